@@ -1,0 +1,44 @@
+const KiB = 1024;
+const MiB = 1024 * KiB;
+const GiB = 1024 * MiB;
+const MINUTE = 60_000;
+const DAY = 24 * 60 * MINUTE;
+
+/** Every bound of the server: its default, and what happens at it. Each can be set under `limits` in server.json. */
+export const limitTable = {
+  bodyBytes: [16 * MiB, 'An encoded body or reply. Larger ones get TOO_LARGE.'],
+  headerBytes: [8 * KiB, 'The headers of one message. Larger ones get TOO_LARGE.'],
+  declarationBytes: [1 * MiB, 'One declaration with all its schemas. Larger ones get TOO_LARGE.'],
+  schemaBytes: [64 * KiB, 'One schema, as JSON. Larger ones get TOO_LARGE.'],
+  eventsPerService: [256, 'Events that one service declares. More get TOO_LARGE.'],
+  connections: [20_000, 'Open connections. More get HTTP status 503.'],
+  services: [100_000, 'Registrations, warm ones included. More get CAPACITY_EXCEEDED.'],
+  senders: [200_000, 'Senders remembered for deduplication. Past it the longest absent is forgotten.'],
+  helloMs: [10_000, 'Time for a new connection to say hello. Then it is closed.'],
+  pendingCalls: [1024, 'Unanswered calls other than sends on one connection. More get CAPACITY_EXCEEDED.'],
+  sendWindow: [4096, 'Unconfirmed sends of one sender. The SDK waits; other clients get CAPACITY_EXCEEDED.'],
+  sendWindowBytes: [8 * MiB, 'The same in bytes. One message may always be unconfirmed, whatever its size.'],
+  receiveWindowBytes: [8 * MiB, 'Unacknowledged bodies that one event of one service holds. More wait on the server.'],
+  socketBytes: [64 * MiB, 'Output waiting for a peer that does not read. Past it the connection is closed.'],
+  paceMessages: [8192, 'Transient messages in one queue, past which their senders are confirmed as it drains.'],
+  paceBytes: [16 * MiB, 'The same in bytes.'],
+  queueTransientMessages: [100_000, 'Transient messages in one queue. More get CAPACITY_EXCEEDED.'],
+  queueTransientBytes: [64 * MiB, 'The same in bytes.'],
+  queueMessages: [1_500_000, 'Messages of any kind in one queue. More get CAPACITY_EXCEEDED.'],
+  messages: [4_000_000, 'Unsettled copies in the whole server. More get CAPACITY_EXCEEDED.'],
+  memoryBytes: [512 * MiB, 'Transient bodies and all headers in the whole server. More get CAPACITY_EXCEEDED.'],
+  storeBytes: [8 * GiB, 'Stored mail, without dead letters. More gets CAPACITY_EXCEEDED; acknowledgements go on.'],
+  deadLetters: [100_000, 'Dead letters. Past it the oldest is discarded, and the log says so.'],
+  deadLetterBytes: [1 * GiB, 'The same in bytes.'],
+  deadLetterMs: [7 * DAY, 'How long a dead letter is kept.'],
+  idempotencyMs: [10 * MINUTE, 'How long an idempotencyKey is remembered.'],
+  idempotencyBytes: [128 * MiB, 'Remembered idempotency keys and their replies. More get CAPACITY_EXCEEDED.'],
+  requestGraceMs: [2000, 'How long a request waits when every candidate is disconnected. Then it fails.'],
+  arrivalGraceMs: [5000, 'How long after a failover or restart a send waits for its addressee to arrive.'],
+} as const satisfies Record<string, readonly [value: number, meaning: string]>;
+
+export type Limits = Record<keyof typeof limitTable, number>;
+
+export const defaultLimits = Object.fromEntries(
+  Object.entries(limitTable).map(([name, [value]]) => [name, value]),
+) as Limits;

@@ -1,0 +1,47 @@
+import type { Limits } from './limits.js';
+
+export type LogLevel = 'debug' | 'info' | 'warn' | 'error' | 'silent';
+
+/** server.json with every default filled in and every path absolute. */
+export interface ServerConfig {
+  name: string;
+  role: number;
+  host: string;
+  port: number;
+  /** The folder of the embedded store. */
+  data: string;
+  /** Lets peers that no reflex has authenticated connect from beyond this machine. */
+  allowAnonymous: boolean;
+  /** Browser origins that may connect, such as `https://app.example.com`. */
+  origins: string[];
+  /** Names under which the server may be reached. */
+  hosts: string[];
+  heartbeatMs: number;
+  /** How long a shutdown waits for running handlers. */
+  shutdownMs: number;
+  logLevel: LogLevel;
+  limits: Limits;
+}
+
+export type ServerSettings = Partial<Omit<ServerConfig, 'limits'>> & { limits?: Partial<Limits> };
+
+/** One entry of reflexes.json. */
+export interface ReflexEntry {
+  use: string;
+  /** Unique in the list. Defaults to `use`. */
+  name?: string;
+  /** Names or patterns with `*`. */
+  match?: { service?: string | string[]; event?: string | string[] };
+  options?: Record<string, unknown>;
+  roles?: number[];
+  enabled?: boolean;
+  timeoutMs?: number;
+}
+
+/** reflexes.json with its directory made absolute. */
+export interface ReflexesConfig {
+  directory: string;
+  reflexes: ReflexEntry[];
+  /** `file:line` of a place in the file, such as `['reflexes', 0, 'options', 'word']`, or of its nearest parent. */
+  locate(path: readonly (string | number)[]): string;
+}

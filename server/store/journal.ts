@@ -1,0 +1,40 @@
+/** The tables of the disk format. Keys and values mean nothing to a journal. */
+export const tables = ['envelopes', 'bodies', 'services', 'lanes', 'idempotency', 'storage'] as const;
+export type Table = (typeof tables)[number];
+
+/** Writes `value` under `key`, or deletes the key when there is no value. Keys are ASCII, at most 256 characters. */
+export interface Change {
+  table: Table;
+  key: string;
+  value?: Uint8Array;
+}
+
+export interface Ownership {
+  /** Higher than that of every earlier owner. */
+  epoch: number;
+  /** Minted when the store is created, and the same ever after. */
+  storeId: string;
+}
+
+/** Where a partition's state is kept. Every failure is a `ReflexError` with the code `STORE_FAILED`. */
+export interface Journal {
+  /** Makes this the only writer. Refuses, changing nothing, a store that is held, damaged or of a newer format. */
+  acquire(): Promise<Ownership>;
+
+  /** Visits a table in key order. `value` is valid only during the call. */
+  load(table: Exclude<Table, 'bodies'>, visit: (key: string, value: Uint8Array) => void): Promise<void>;
+
+  /** The caller's own copies of rows of `bodies`, in the order asked for; `undefined` where there is none. */
+  readBodies(keys: readonly string[]): Promise<(Uint8Array | undefined)[]>;
+
+  /**
+   * Resolves once the whole batch is synced to disk. Rejects, writing nothing, if it cannot be written or `epoch`
+   * no longer owns the partition; a later commit may succeed. The caller runs one commit at a time.
+   */
+  commit(batch: readonly Change[], epoch: number): Promise<void>;
+
+  /** About how many more bytes fit while leaving room for the commits that delete. */
+  room(): Promise<number>;
+
+  close(): Promise<void>;
+}
