@@ -1,0 +1,110 @@
+import { randomUUID } from 'node:crypto';
+import { existsSync } from 'node:fs';
+import { mkdir, open, rename } from 'node:fs/promises';
+import { dirname } from 'node:path';
+import { messageOf } from '../../protocol/errors.js';
+import { lockDirectory } from '../directory-lock.js';
+import { openEnvironment, removeEnvironment, type Environment } from './environment.js';
+import { commit, headerKey } from './rows.js';
+import { Damage, verifyFile } from './verify.js';
+
+const format = 1;
+
+/** An LMDB file that has been verified, in a directory that is locked. */
+export interface Store {
+  environment: Environment;
+  epoch: number;
+  storeId: string;
+  unlock: () => Promise<void>;
+}
+
+/** Opens or creates the store at `path` as its next owner; `undefined` if its directory is held. */
+export async function acquireStore(path: string): Promise<Store | undefined> {
+  await mkdir(dirname(path), { recursive: true, mode: 0o700 });
+  const unlock = await lockDirectory(dirname(path));
+  if (!unlock) return undefined;
+  let environment;
+  try {
+    if (!existsSync(path)) await install(path, writeEmptyStore);
+    verifyFile(path);
+    environment = await openEnvironment(path);
+    return { environment, unlock, ...(await takeOver(environment)) };
+  } catch (error) {
+    await environment?.close();
+    await unlock();
+    throw error;
+  }
+}
+
+/** Waits for commits under way. */
+export async function releaseStore({ environment, unlock }: Store): Promise<void> {
+  try {
+    await environment.close();
+  } finally {
+    await unlock();
+  }
+}
+
+/** Has `write` build a store aside and then moves it to `path`, so a short or empty file there is always damage. */
+export async function install(path: string, write: (draft: string) => Promise<void>): Promise<void> {
+  const draft = `${path}.new`;
+  await removeEnvironment(draft);
+  try {
+    await write(draft);
+    await sync(draft, 'r+');
+    await rename(draft, path);
+  } finally {
+    await removeEnvironment(draft);
+  }
+  // Windows cannot sync a directory.
+  if (process.platform === 'win32') return;
+  await sync(dirname(path), 'r');
+  // The directory may be new too, but its parent need not be readable.
+  await sync(dirname(dirname(path)), 'r').catch(() => {});
+}
+
+/** The cause of a store's failure, and for damage the way out. */
+export function reasonOf(error: unknown): string {
+  if (!(error instanceof Damage)) return messageOf(error);
+  return `it is damaged (${error.message}). Nothing was deleted: restore a backup, or move it away to start empty`;
+}
+
+async function writeEmptyStore(path: string): Promise<void> {
+  const environment = await openEnvironment(path);
+  try {
+    environment.putSync(headerKey, Buffer.from(JSON.stringify({ format, storeId: randomUUID() })), 0);
+  } finally {
+    await environment.close();
+  }
+}
+
+async function takeOver(environment: Environment): Promise<{ epoch: number; storeId: string }> {
+  const { value, version = NaN } = environment.getEntry(headerKey) ?? {};
+  const header = parseHeader(value);
+  if (typeof header?.format === 'number' && header.format > format) {
+    throw new Error(`it has format ${header.format}, and this version reads format ${format}. Upgrade reflexmq`);
+  }
+  if (!value || header?.format !== format || typeof header.storeId !== 'string' || !Number.isSafeInteger(version)) {
+    throw new Damage('it has no ReflexMQ header');
+  }
+  const epoch = version + 1;
+  await commit(environment, version, () => void environment.put(headerKey, value, epoch));
+  return { epoch, storeId: header.storeId };
+}
+
+function parseHeader(value: Uint8Array | undefined): { format?: unknown; storeId?: unknown } | undefined {
+  try {
+    return JSON.parse(new TextDecoder().decode(value)) as object;
+  } catch {
+    return undefined;
+  }
+}
+
+async function sync(path: string, flags: string): Promise<void> {
+  const file = await open(path, flags);
+  try {
+    await file.sync();
+  } finally {
+    await file.close();
+  }
+}

@@ -1,0 +1,123 @@
+import { existsSync, statSync } from 'node:fs';
+import { chmod, mkdir, readdir } from 'node:fs/promises';
+import { dirname, resolve } from 'node:path';
+import { freeDiskBytes, openEnvironment, type Environment } from '../../sdk/platform/lmdb/environment.js';
+import { readRow, scanRows, writeRows, type Row } from '../../sdk/platform/lmdb/rows.js';
+import { acquireStore, install, reasonOf, releaseStore, type Store } from '../../sdk/platform/lmdb/store.js';
+import { Damage, verifyFile } from '../../sdk/platform/lmdb/verify.js';
+import { ReflexError } from '../../sdk/protocol/errors.js';
+import type { Journal, Table } from './journal.js';
+
+const fileName = 'journal.mdb';
+
+/** LMDB copies a page to change it, so deleting needs free space too. */
+const reserveBytes = 32 * 1024 * 1024;
+
+/** The first byte of each table's keys. One tree for all tables means fewer pages to write in a commit. */
+const tags: Record<Table, string> = {
+  bodies: 'b',
+  envelopes: 'e',
+  idempotency: 'i',
+  lanes: 'l',
+  services: 's',
+  storage: 't',
+};
+
+/** The embedded journal: one file in `directory`, which is not touched until `acquire`. */
+export function openLmdb(directory: string): Journal {
+  const path = resolve(directory, fileName);
+  let store: Store | undefined;
+
+  async function use<T>(verb: string, action: (environment: Environment) => T | Promise<T>): Promise<T> {
+    try {
+      if (!store) throw new Error('it is not open');
+      return await action(store.environment);
+    } catch (error) {
+      throw failed(verb, path, error);
+    }
+  }
+
+  return {
+    async acquire() {
+      const acquired = await acquireStore(path).catch((error: unknown) => {
+        throw failed('open', path, error);
+      });
+      if (!acquired) {
+        throw new ReflexError(
+          'STORE_FAILED',
+          `The data directory ${dirname(path)} is in use by another server. Stop that one, or give this one its own with --data.`,
+        );
+      }
+      store = acquired;
+      return { epoch: store.epoch, storeId: store.storeId };
+    },
+
+    load: (table, visit) => use('read', (environment) => scanRows(environment, tags[table], visit)),
+
+    readBodies: (keys) => use('read', (environment) => keys.map((key) => readRow(environment, tags.bodies + key))),
+
+    commit: (batch, epoch) =>
+      use('write to', (environment) => {
+        const rows = batch.map(({ table, key, value }): Row => [tags[table] + key, value]);
+        return writeRows(environment, rows, epoch);
+      }),
+
+    room: () =>
+      use('measure', (environment) => {
+        // A backup that was killed leaves a reader behind, which keeps freed pages from being reused.
+        environment.readerCheck();
+        const reusable = statSync(path).size - usedBytes(environment);
+        return Math.max(0, freeDiskBytes(dirname(path)) - reserveBytes + reusable);
+      }),
+
+    async close() {
+      const closing = store;
+      store = undefined;
+      try {
+        if (closing) await releaseStore(closing);
+      } catch (error) {
+        throw failed('close', path, error);
+      }
+    },
+  };
+}
+
+/** Copies the store in `directory`, as of one commit, into the new or empty folder `target`. A server may be running. */
+export async function backupLmdb(directory: string, target: string): Promise<void> {
+  const path = resolve(directory, fileName);
+  try {
+    if (!existsSync(path)) throw new Error('there is no such file. Name the data directory of a server');
+    await mkdir(target, { recursive: true, mode: 0o700 });
+    if ((await readdir(target)).length > 0) throw new Error(`${target} is not empty. Name a new or empty folder`);
+    await install(resolve(target, fileName), async (draft) => {
+      if (statSync(path).size === 0) throw new Damage('it is cut short');
+      const source = await openEnvironment(path, true);
+      try {
+        // A plain copy follows no pointers, so it is safe on a source that cannot be verified while it changes.
+        await source.backup(draft, false);
+      } finally {
+        await source.close();
+      }
+      await chmod(draft, 0o600);
+      verifyFile(draft);
+    });
+  } catch (error) {
+    throw failed('back up', path, error);
+  }
+}
+
+interface TreeStats {
+  treeBranchPageCount: number;
+  treeLeafPageCount: number;
+  overflowPages: number;
+}
+
+function usedBytes(environment: Environment): number {
+  const stats = environment.getStats() as TreeStats & { free: TreeStats; pageSize: number };
+  const pages = (tree: TreeStats) => tree.treeBranchPageCount + tree.treeLeafPageCount + tree.overflowPages;
+  return (pages(stats) + pages(stats.free)) * stats.pageSize;
+}
+
+function failed(verb: string, path: string, cause: unknown): ReflexError {
+  return new ReflexError('STORE_FAILED', `Cannot ${verb} the store ${path}: ${reasonOf(cause)}.`, { cause });
+}
