@@ -40,6 +40,8 @@ export interface ReflexEntry {
 
 /** reflexes.json with its directory made absolute. */
 export interface ReflexesConfig {
+  /** False when there is no such file, which at a reload must not be taken for an empty list. */
+  found: boolean;
   directory: string;
   reflexes: ReflexEntry[];
   /** `file:line` of a place in the file, such as `['reflexes', 0, 'options', 'word']`, or of its nearest parent. */

@@ -1,0 +1,10 @@
+import { pino, type Logger } from 'pino';
+import type { LogLevel } from '../config/types.js';
+import { writeLine } from './stdout.js';
+
+export type { Logger } from 'pino';
+
+/** Logs JSON lines to stdout. A reader that stops or goes away costs lines, never the process. */
+export function createLogger(level: LogLevel): Logger {
+  return pino({ level }, { write: writeLine });
+}

@@ -1,0 +1,79 @@
+import { Ajv2020, type ErrorObject, type ValidateFunction } from 'ajv/dist/2020.js';
+import formats from 'ajv-formats';
+import { messageOf } from '../../sdk/protocol/errors.js';
+import { explain, placeOf, typesOf } from './explain.js';
+import { invalid, type Locate } from './problems.js';
+import { convert, substitutedKeys } from './variables.js';
+
+/** Returns a copy of a value with defaults filled in, or throws `INVALID_CONFIG`. */
+export type Check<T> = (value: unknown, locate: Locate) => T;
+
+export function checker<T>(schema: object): Check<T> {
+  let validate: ValidateFunction | undefined;
+  return (value, locate) => {
+    validate ??= compile(schema, locate);
+    const result = copy(value);
+    while (!validate(result)) {
+      const errors = validate.errors ?? [];
+      if (!errors.filter((error) => convertVariable(error, result)).length) throw explain(errors, result, locate);
+    }
+    return result as T;
+  };
+}
+
+/**
+ * Checks a reflex's options; `locate` gets paths within them. Without a schema, any options pass.
+ * Only the very object that `readReflexesConfig` gave, not a clone, knows which of its texts came from variables.
+ */
+export function checkOptions(schema: object | undefined, options: unknown, locate: Locate): Record<string, unknown> {
+  const closed = schema && { unevaluatedProperties: false, ...schema };
+  return checker<Record<string, unknown>>({ type: 'object', ...closed })(options ?? {}, locate);
+}
+
+function compile(schema: object, locate: Locate): ValidateFunction {
+  // An instance each, because Ajv keeps all that it compiles and reloads bring new schemas without end.
+  const ajv = new Ajv2020({
+    allErrors: true,
+    verbose: true,
+    useDefaults: true,
+    strict: false,
+    strictNumbers: true,
+    logger: false,
+    meta: false,
+    validateSchema: false,
+  });
+  formats.default(ajv);
+  try {
+    return ajv.compile({ ...schema, $async: false });
+  } catch (cause) {
+    throw invalid(locate([]), `the options schema is not valid (${messageOf(cause)}). Mend it in the reflex.`, {
+      cause,
+    });
+  }
+}
+
+/** Turns the text of a variable into the type that `error` asks for, and says whether it did. */
+function convertVariable(error: ErrorObject, root: unknown): boolean {
+  const { path, holder } = placeOf(error, root);
+  const key = String(path.at(-1));
+  const text = holder?.[key];
+  if (error.keyword !== 'type' || !holder || typeof text !== 'string') return false;
+  const value = substitutedKeys.get(holder)?.has(key) ? convert(text, typesOf(error)) : undefined;
+  if (value !== undefined) holder[key] = value;
+  return value !== undefined;
+}
+
+/** Not `structuredClone`: options given in code may hold functions and instances, which pass as they are. */
+function copy(value: unknown): unknown {
+  if (typeof value !== 'object' || value === null) return value;
+  const prototype: unknown = Object.getPrototypeOf(value);
+  if (!Array.isArray(value) && prototype !== Object.prototype && prototype !== null) return value;
+  const result = Array.isArray(value)
+    ? value.map(copy)
+    : Object.fromEntries(
+        Object.entries(value).flatMap(([key, item]) => (item === undefined ? [] : [[key, copy(item)]])),
+      );
+  const substituted = substitutedKeys.get(value);
+  if (substituted) substitutedKeys.set(result, substituted);
+  return result;
+}

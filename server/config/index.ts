@@ -1,0 +1,5 @@
+export { checkOptions } from './check.js';
+export { defaultLimits, limitTable, type Limits } from './limits.js';
+export { readReflexesConfig, reflexesConfigOf } from './reflexes.js';
+export { readServerConfig } from './server.js';
+export type * from './types.js';

@@ -1,0 +1,104 @@
+import { limitTable } from './limits.js';
+import type { ReflexEntry, ServerConfig } from './types.js';
+
+/** The part of JSON Schema that the definitions below use. */
+export interface Schema {
+  type?: string | string[];
+  description?: string;
+  properties?: Record<string, Schema>;
+  items?: Schema;
+  [keyword: string]: unknown;
+}
+
+const text = { type: 'string', minLength: 1 };
+// A longer timer overflows and fires at once.
+const duration = { type: 'integer', minimum: 1, maximum: 2 ** 31 - 1 };
+const patterns = { type: ['string', 'array'], minLength: 1, minItems: 1, items: text };
+const $schema = { type: 'string', description: 'The schema that editors check this file against.' };
+
+function record(properties: Record<string, Schema>): Schema {
+  return { type: 'object', additionalProperties: false, properties };
+}
+
+const limits = Object.entries(limitTable).map(([name, [value, description]]): [string, Schema] => [
+  name,
+  { type: 'integer', minimum: name.endsWith('GraceMs') ? 0 : 1, default: value, description },
+]);
+
+const serverKeys: Record<keyof ServerConfig, Schema> = {
+  name: { ...text, default: 'main', description: 'The name of this server, as in servers.lst.' },
+  role: { type: 'integer', default: 1, description: 'A number whose meaning is yours. Clients prefer lower roles.' },
+  host: { ...text, default: '127.0.0.1', description: 'The address to listen on.' },
+  port: {
+    type: 'integer',
+    minimum: 0,
+    maximum: 65_535,
+    default: 7600,
+    description: 'The port for WebSocket and HTTP. 0 picks a free one.',
+  },
+  data: { ...text, description: 'The folder of the store, relative to this file. Default: ./data where it is run.' },
+  allowAnonymous: {
+    type: 'boolean',
+    default: false,
+    description: 'Lets peers that no reflex has authenticated connect from beyond this machine.',
+  },
+  origins: {
+    type: 'array',
+    items: text,
+    default: [],
+    description: 'Browser origins that may connect, such as https://app.example.com.',
+  },
+  hosts: {
+    type: 'array',
+    items: text,
+    default: [],
+    description: 'Names under which the server may be reached, such as mq.example.com.',
+  },
+  heartbeatMs: { ...duration, default: 10_000, description: 'How often each connection is checked for life.' },
+  shutdownMs: {
+    ...duration,
+    minimum: 0,
+    default: 10_000,
+    description: 'How long a shutdown waits for running handlers.',
+  },
+  logLevel: {
+    enum: ['debug', 'info', 'warn', 'error', 'silent'],
+    default: 'info',
+    description: 'The least severe lines that are logged.',
+  },
+  limits: { ...record(Object.fromEntries(limits)), default: {}, description: 'The bounds of the server.' },
+};
+
+const entryKeys: Record<keyof ReflexEntry, Schema> = {
+  use: { ...text, description: 'A file or folder in the directory, else a shipped reflex, else an npm package.' },
+  name: { ...text, description: 'Unique in the list. Default: the value of use.' },
+  match: {
+    ...record({
+      service: { ...patterns, description: 'Names of services that the message could reach. * is a wildcard.' },
+      event: { ...patterns, description: 'Names of events. * is a wildcard.' },
+    }),
+    description: 'The messages that this reflex sees. Default: all.',
+  },
+  options: { type: 'object', description: 'Checked against the options schema of the reflex.' },
+  roles: {
+    type: 'array',
+    minItems: 1,
+    items: { type: 'integer' },
+    description: 'Runs only on servers with one of these roles. Default: on all.',
+  },
+  enabled: { type: 'boolean', description: 'false keeps the entry without running it.' },
+  timeoutMs: { ...duration, description: 'How long one call of a hook may take.' },
+};
+
+export const serverSchema = record({ $schema, ...serverKeys });
+
+export const reflexesSchema = record({
+  $schema,
+  directory: { ...text, default: '../reflexes', description: 'The folder of reflexes, relative to this file.' },
+  reflexes: {
+    type: 'array',
+    items: { ...record(entryKeys), required: ['use'] },
+    default: [],
+    description: 'The reflexes that run, in this order.',
+  },
+});
