@@ -1,0 +1,29 @@
+// Starts the server of each system on loopback, with its data in `folder`.
+import { writeFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { findProgram, startProcess, startServer } from '../support/processes.js';
+
+export const natsProgram = findProgram('nats-server');
+
+export const servers = {
+  reflexmq({ folder, workload: { commitDelayMs }, nodeArgs }) {
+    if (!commitDelayMs) return startServer({ data: folder, nodeArgs });
+    const script = new URL('slow-disk-server.js', import.meta.url);
+    return startServer({ data: folder, nodeArgs, script, args: ['--delay', String(commitDelayMs)] });
+  },
+
+  async nats({ folder, workload }) {
+    const config = join(folder, 'nats.conf');
+    const lines = [
+      'listen: "127.0.0.1:-1"',
+      'max_pending: 256MB',
+      'websocket { host: "127.0.0.1", port: -1, no_tls: true, compression: false }',
+      workload.pattern === 'durable' ? `jetstream { store_dir: ${JSON.stringify(folder)} }` : '',
+    ];
+    writeFileSync(config, lines.join('\n'));
+    const server = startProcess(natsProgram, ['--config', config]);
+    await server.logged(({ msg }) => msg.includes('Server is ready'));
+    const { msg } = await server.logged(({ msg }) => msg.includes('websocket clients on'));
+    return { ...server, url: /ws:\/\/\S+/.exec(msg)[0] };
+  },
+};
