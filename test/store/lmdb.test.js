@@ -163,11 +163,16 @@ describe('the embedded journal', () => {
       });
     }
 
+    it('refuses to load a table that has lost a row to its neighbour', async () => {
+      writeFileSync(file(), readFileSync(file(), 'latin1').replaceAll('ekey-999', 'fkey-999'), 'latin1');
+      await using(path(), (journal) => assert.rejects(rowsOf(journal, 'envelopes'), storeFailed(/"key-999" fails/)));
+    });
+
     it('refuses to read a value that changed', async () => {
       writeFileSync(file(), spoil(spoil(readFileSync(file()), text), 'small value'));
       await using(path(), async (journal) => {
         await assert.rejects(journal.readBodies(['b']), storeFailed(/"b" fails its checksum/));
-        await assert.rejects(rowsOf(journal, 'lanes'), storeFailed(/"l" fails its checksum/));
+        await assert.rejects(rowsOf(journal, 'lanes'), storeFailed(/fails its checksum/));
       });
     });
   });

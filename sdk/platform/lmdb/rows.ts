@@ -26,6 +26,12 @@ export function readRow(environment: Environment, key: string): Uint8Array | und
 export function scanRows(environment: Environment, tag: string, visit: (key: string, value: Uint8Array) => void): void {
   const start = Buffer.from(tag);
   const end = Buffer.of(start[0]! + 1);
+  // A row with a damaged tag would be missed in silence. Keys are verified to be in order, so it lies next door.
+  for (const neighbour of [{ start, reverse: true }, { start: end }]) {
+    for (const { key, value, version } of environment.getRange({ ...neighbour, limit: 1, versions: true })) {
+      if (!headerKey.equals(key)) checked(key, value, version);
+    }
+  }
   for (const { key, value, version } of environment.getRange({ start, end, versions: true })) {
     visit((key as Buffer).toString('utf8', 1), checked(key, value, version));
   }
