@@ -1,5 +1,6 @@
 // The other process in the store tests: node child.js ROLE DIRECTORY. It reports in JSON lines and waits to be killed.
 import { setImmediate as nextTurn } from 'node:timers/promises';
+import { openDisk } from '../../dist/sdk/platform/node-disk.js';
 import { openLmdb } from '../../dist/server/store/lmdb.js';
 import { put } from './journal-contract.js';
 
@@ -21,6 +22,14 @@ const roles = {
       await journal.commit([...batch, { table: 'bodies', key: `${n - 20}` }, put('storage', 'last', `${n}`)], epoch);
       report(n);
     }
+  },
+
+  async outbox() {
+    const disk = await openDisk(directory, true);
+    const write = (key, bytes) => disk.write(new Map([[key, new Uint8Array(bytes)]]));
+    const large = await write('large', 4_000_000).catch(refusal);
+    await write('small', 1);
+    report({ large });
   },
 
   async fill() {
