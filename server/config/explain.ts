@@ -1,5 +1,6 @@
 import type { ErrorObject } from 'ajv';
 import { closest, invalid, label, type Locate, type Path } from './problems.js';
+import { TRIMMED } from './schemas.js';
 
 const typeNames: Record<string, string> = {
   string: 'text in double quotes',
@@ -83,5 +84,6 @@ function demand(error: ErrorObject): string {
   }
   if (keyword === 'const') return `must be ${JSON.stringify(params.allowedValue)}`;
   if ((keyword === 'minLength' || keyword === 'minItems') && params.limit === 1) return 'must not be empty';
+  if (params.pattern === TRIMMED) return 'must not start or end with a space';
   return error.message ?? 'is not valid';
 }

@@ -10,10 +10,14 @@ export interface Schema {
   [keyword: string]: unknown;
 }
 
+/** A name with a stray space would silently match nothing. */
+export const TRIMMED = '^\\S(.*\\S)?$';
+
 const text = { type: 'string', minLength: 1 };
+const word = { ...text, pattern: TRIMMED };
 // A longer timer overflows and fires at once.
 const duration = { type: 'integer', minimum: 1, maximum: 2 ** 31 - 1 };
-const patterns = { type: ['string', 'array'], minLength: 1, minItems: 1, items: text };
+const patterns = { ...word, type: ['string', 'array'], minItems: 1, items: word };
 const $schema = { type: 'string', description: 'The schema that editors check this file against.' };
 
 function record(properties: Record<string, Schema>): Schema {
@@ -26,7 +30,7 @@ const limits = Object.entries(limitTable).map(([name, [value, description]]): [s
 ]);
 
 const serverKeys: Record<keyof ServerConfig, Schema> = {
-  name: { ...text, default: 'main', description: 'The name of this server, as in servers.lst.' },
+  name: { ...word, default: 'main', description: 'The name of this server, as in servers.lst.' },
   role: { type: 'integer', default: 1, description: 'A number whose meaning is yours. Clients prefer lower roles.' },
   host: { ...text, default: '127.0.0.1', description: 'The address to listen on.' },
   port: {
@@ -70,8 +74,8 @@ const serverKeys: Record<keyof ServerConfig, Schema> = {
 };
 
 const entryKeys: Record<keyof ReflexEntry, Schema> = {
-  use: { ...text, description: 'A file or folder in the directory, else a shipped reflex, else an npm package.' },
-  name: { ...text, description: 'Unique in the list. Default: the value of use.' },
+  use: { ...word, description: 'A file or folder in the directory, else a shipped reflex, else an npm package.' },
+  name: { ...word, description: 'Unique in the list. Default: the value of use.' },
   match: {
     ...record({
       service: { ...patterns, description: 'Names of services that the message could reach. * is a wildcard.' },

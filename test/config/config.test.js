@@ -69,6 +69,7 @@ describe('configuration', () => {
       ['"prot": 1', /unknown key "prot". Did you mean "port"\?/],
       ['"limits": {"bodybytes": 1}', /"limits.bodybytes". Did you mean "bodyBytes"/],
       ['"__proto__": {}', /unknown key "__proto__"/],
+      ['"name": "main "', /must not start or end with a space/],
       ['"role": 2', /"role" is given twice/],
       ['"port": "80"', /"port" must be a whole number, written without quotes/],
       ['"port": "${MQ_TEST_SECRET}"', /"port" must be a whole number/],

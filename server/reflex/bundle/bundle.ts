@@ -1,0 +1,96 @@
+import { createRequire, SourceMap, type SourceMapPayload } from 'node:module';
+import { dirname } from 'node:path';
+import { fileURLToPath, pathToFileURL } from 'node:url';
+import { compileFunction, constants } from 'node:vm';
+import { messageOf } from '../../../sdk/protocol/errors.js';
+import { invalid } from '../../config/problems.js';
+import type { Compiled } from './compile.js';
+import { RUNTIME, type Runtime } from './plugins.js';
+import type { Sources } from './sources.js';
+
+/** One version of a reflex's code. It runs as a function, which unlike an imported module can be collected. */
+export class Bundle {
+  /** The local files that it is built from. */
+  readonly inputs: string[];
+  /** Changes when the text of an input does. */
+  readonly digest: string;
+  readonly #entry: string;
+  readonly #compiled: Compiled;
+  /** Stands for the bundle in stack traces. */
+  readonly #script: string;
+  #map: SourceMap | undefined;
+
+  constructor(
+    readonly file: string,
+    /** True for a shipped reflex. */
+    readonly trusted: boolean,
+    sources: Sources,
+    compiled: Compiled,
+  ) {
+    this.inputs = sources.inputs;
+    this.digest = sources.digest;
+    this.#entry = sources.entry;
+    this.#compiled = compiled;
+    this.#script = `${sources.entry}.${this.digest.slice(0, 8)}.bundle`;
+  }
+
+  /** Runs it afresh and gives its default export. `globals` shadow the globals of those names in the bundled files. */
+  async evaluate(globals: Record<string, unknown> = {}): Promise<unknown> {
+    const runtime = createRuntime();
+    const scope = { require: createRequire(this.#entry), ...globals, [RUNTIME]: runtime };
+    // The code starts on the second line, which the offset makes the first, so that the source map holds as it is.
+    const body = `'use strict'; return (async () => {\n${this.#compiled.code}\n})();`;
+    try {
+      const run = compileFunction(body, Object.keys(scope), {
+        filename: this.#script,
+        lineOffset: -1,
+        importModuleDynamically: constants.USE_MAIN_CONTEXT_DEFAULT_LOADER,
+      });
+      await Reflect.apply(run, undefined, Object.values(scope));
+    } catch (cause) {
+      throw invalid(this.locate(cause) ?? this.file, `failed while loading: ${messageOf(cause)}`, { cause });
+    }
+    const exported = runtime.exports?.default;
+    if (isEmpty(exported)) {
+      throw invalid(
+        `${this.file}:1`,
+        'the default export is missing or empty. Write: export default defineReflex({ setup }).',
+      );
+    }
+    return exported;
+  }
+
+  /** `file:line` of the first stack frame that is inside this bundle. */
+  locate(error: unknown): string | undefined {
+    const stack = (error as { stack?: unknown } | null | undefined)?.stack;
+    if (typeof stack !== 'string') return undefined;
+    for (const frame of stack.split(`${this.#script}:`).slice(1)) {
+      const position = /^(\d+)(?::(\d+))?/.exec(frame);
+      if (!position) continue;
+      const line = Number(position[1]) - 1;
+      this.#map ??= new SourceMap(JSON.parse(this.#compiled.map) as SourceMapPayload);
+      // The heading of a syntax error has no column.
+      const found = this.#map.findEntry(line, Number(position[2] ?? Infinity) - 1);
+      // esbuild's helpers have no mapping, and get that of an earlier line.
+      if (!('originalSource' in found) || found.generatedLine !== line) continue;
+      const source = new URL(found.originalSource, pathToFileURL(this.#entry));
+      const file = source.protocol === 'file:' && fileURLToPath(source);
+      if (file && this.inputs.includes(file)) return `${file}:${found.originalLine + 1}`;
+    }
+    return undefined;
+  }
+}
+
+function createRuntime(): Runtime {
+  const modules = new Map<string, unknown>();
+  return {
+    load: async (url) => void modules.set(url, await import(url)),
+    loaded: (url) => modules.get(url),
+    meta: (file) => ({ url: pathToFileURL(file).href, filename: file, dirname: dirname(file) }),
+  };
+}
+
+/** A file with no exports at all is taken for CommonJS, whose default export is `{}`. */
+function isEmpty(value: unknown): boolean {
+  return !value || (Object.getPrototypeOf(value) === Object.prototype && Reflect.ownKeys(value).length === 0);
+}

@@ -1,0 +1,77 @@
+import { dirname, resolve } from 'node:path';
+import type { BuildFailure, BuildOptions, Message } from 'esbuild';
+import { messageOf, ReflexError } from '../../../sdk/protocol/errors.js';
+import { buildOrRestart } from './esbuild.js';
+import { hostModules, localFiles, META, RUNTIME } from './plugins.js';
+import { importExtensions, type Sources } from './sources.js';
+
+/** A reflex that cannot be built. A change to one of `inputs` may mend it. */
+export class BuildError extends ReflexError {
+  constructor(
+    message: string,
+    readonly inputs: string[],
+  ) {
+    super('INVALID_CONFIG', message);
+  }
+}
+
+/** The body of an async function, and its source map with paths relative to the entry's folder. */
+export interface Compiled {
+  code: string;
+  map: string;
+}
+
+/** Resolves packages as Node does, not as a bundler for browsers would. */
+export const resolution: BuildOptions = {
+  bundle: true,
+  write: false,
+  platform: 'node',
+  conditions: ['module-sync', 'node-addons'],
+  mainFields: ['main'],
+  resolveExtensions: importExtensions,
+  // Otherwise whatever tsconfig.json lies above the folder would change, or break, a reflex.
+  tsconfigRaw: {},
+  logLevel: 'silent',
+};
+
+export async function compile(sources: Sources): Promise<Compiled> {
+  const folder = dirname(sources.entry);
+  try {
+    const { outputFiles = [] } = await buildOrRestart({
+      ...resolution,
+      stdin: {
+        contents: `import * as entry from ${JSON.stringify(sources.entry)}; ${RUNTIME}.exports = entry;`,
+        resolveDir: folder,
+      },
+      absWorkingDir: folder,
+      outfile: 'bundle.js',
+      format: 'esm',
+      target: `node${process.versions.node}`,
+      sourcemap: 'external',
+      sourcesContent: false,
+      // A "sideEffects": false in a package.json nearby must not drop an import.
+      ignoreAnnotations: true,
+      define: { 'import.meta': META, __dirname: `${META}.dirname`, __filename: `${META}.filename` },
+      plugins: [hostModules(sources), localFiles(sources)],
+    });
+    const output = (ending: string) => outputFiles.find(({ path }) => path.endsWith(ending))!.text;
+    return { code: output('.js'), map: output('.map') };
+  } catch (error) {
+    const [first] = (error as Partial<BuildFailure>).errors ?? [];
+    if (!first) throw new BuildError(`${sources.entry}: cannot be built: ${messageOf(error)}`, sources.inputs);
+    throw describe(first, sources);
+  }
+}
+
+function describe({ text, location }: Message, { entry, inputs }: Sources): BuildError {
+  if (!location || location.file === '<stdin>') return new BuildError(`${entry}: ${text}`, inputs);
+  const file = resolve(dirname(entry), location.file);
+  const missing = /^Could not resolve "(.*)"$/.exec(text)?.[1];
+  let fix = '';
+  if (missing?.startsWith('.')) {
+    fix = '. Check the path, or create the file.';
+    const path = resolve(dirname(file), missing);
+    inputs.push(path, path.replace(/(\.js)?$/, '.ts'));
+  } else if (missing) fix = '. Check the name, or install the package with npm in or above this folder.';
+  return new BuildError(`${file}:${location.line}: ${text}${fix}`, [...new Set([...inputs, file])]);
+}

@@ -1,0 +1,98 @@
+import { isBuiltin } from 'node:module';
+import { dirname, extname, isAbsolute, resolve } from 'node:path';
+import { fileURLToPath, pathToFileURL } from 'node:url';
+import type { Loader, OnResolveArgs, OnResolveResult, Plugin } from 'esbuild';
+import type { Sources } from './sources.js';
+
+/** The variable through which bundled code reaches its `Runtime`. */
+export const RUNTIME = '__reflexRuntime';
+/** The variable that stands for `import.meta`, declared in each file that needs it. */
+export const META = '__reflexMeta';
+
+export interface Runtime {
+  load(url: string): Promise<void>;
+  loaded(url: string): unknown;
+  meta(file: string): object;
+  /** Receives the entry's exports. */
+  exports?: { default?: unknown };
+}
+
+const ownModules = new Map([
+  ['reflexmq', fileURLToPath(new URL('../../../sdk/index.js', import.meta.url))],
+  ['reflexmq/reflex', fileURLToPath(new URL('../api.js', import.meta.url))],
+]);
+
+const loaders: Record<string, Loader> = {
+  '.ts': 'ts',
+  '.mts': 'ts',
+  '.cts': 'ts',
+  '.js': 'js',
+  '.mjs': 'js',
+  '.cjs': 'js',
+};
+const quote = JSON.stringify;
+const NESTED = Symbol('nested');
+
+/** Leaves packages and built-ins to Node, which loads each once and can load native addons. */
+export function hostModules(sources: Sources): Plugin {
+  return {
+    name: 'host-modules',
+    setup(build) {
+      build.onResolve({ filter: /^reflex-(load|exports):/ }, ({ path }) => {
+        const colon = path.indexOf(':');
+        return { namespace: path.slice(0, colon), path: path.slice(colon + 1) };
+      });
+      build.onResolve({ filter: /^/ }, async ({ path, kind, importer, resolveDir, pluginData }) => {
+        if (pluginData === NESTED) return undefined;
+        const own = ownModules.get(path);
+        if (own || isBuiltin(path)) return fromHost(own ?? path, kind);
+        if (path.startsWith('.') || isAbsolute(path)) {
+          sources.probe(resolve(resolveDir, path));
+          return undefined;
+        }
+        const found = await build.resolve(path, { kind, importer, resolveDir, pluginData: NESTED });
+        // Bundled instead: JSON, TypeScript, and linked packages, which are edited like any local file.
+        if (!/[\\/]node_modules[\\/].*\.([cm]?js|node)$/.test(found.path)) return undefined;
+        sources.mention(found.path);
+        return fromHost(found.path, kind);
+      });
+
+      // A function body cannot hold import statements. These three modules together do the work of one.
+      build.onLoad({ filter: /^/, namespace: 'reflex-load' }, ({ path }) => ({
+        contents: `await ${RUNTIME}.load(${quote(path)}); export {};`,
+      }));
+      build.onLoad({ filter: /^/, namespace: 'reflex-exports' }, ({ path }) => ({
+        contents: `module.exports = ${RUNTIME}.loaded(${quote(path)});`,
+      }));
+      build.onLoad({ filter: /^/, namespace: 'reflex-import' }, ({ path }) => ({
+        contents: `import ${quote(`reflex-load:${path}`)};
+          export * from ${quote(`reflex-exports:${path}`)};
+          export default ${RUNTIME}.loaded(${quote(path)}).default;`,
+      }));
+    },
+  };
+}
+
+function fromHost(path: string, kind: OnResolveArgs['kind']): OnResolveResult {
+  if (kind === 'require-call' || kind === 'require-resolve') return { path, external: true };
+  return { namespace: 'reflex-import', path: isAbsolute(path) ? pathToFileURL(path).href : path };
+}
+
+/** Reads local files through `sources`, so that the digest is of the very bytes that were built. */
+export function localFiles(sources: Sources): Plugin {
+  return {
+    name: 'local-files',
+    setup(build) {
+      build.onLoad({ filter: /^/, namespace: 'file' }, ({ path }) => {
+        let contents = new TextDecoder().decode(sources.read(path));
+        const loader = loaders[extname(path)];
+        if (loader && /import\.meta|__dirname|__filename/.test(contents)) {
+          sources.mention(path);
+          // On the first line, so that no line number moves.
+          contents = `var ${META} = ${RUNTIME}.meta(${quote(path)});${contents.replace(/^#!/, '//')}`;
+        }
+        return { contents, loader: loader ?? 'default', resolveDir: dirname(path) };
+      });
+    },
+  };
+}

@@ -1,0 +1,31 @@
+import { resolve } from 'node:path';
+import { Bundle } from './bundle/bundle.js';
+import { compile } from './bundle/compile.js';
+import { findReflex } from './bundle/find.js';
+import { realFile, Sources } from './bundle/sources.js';
+
+export type { Bundle };
+export { BuildError } from './bundle/compile.js';
+export { listReflexFiles } from './bundle/find.js';
+
+const CACHED_BUNDLES = 256;
+
+/** The latest bundle of each file, least recently built first. */
+const cache = new Map<string, { bundle: Bundle; sources: Sources }>();
+
+/** Finds and builds a reflex without running it. Throws a `BuildError` if it cannot. */
+export async function bundleReflex(use: string, directory: string): Promise<Bundle> {
+  const { file, trusted } = await findReflex(use, resolve(directory));
+  const entry = realFile(file) ?? file;
+  const cached = cache.get(file);
+  if (cached?.bundle.trusted === trusted && cached.sources.entry === entry && cached.sources.isCurrent())
+    return cached.bundle;
+
+  const sources = new Sources(entry);
+  sources.probe(file);
+  const bundle = new Bundle(file, trusted, sources, await compile(sources));
+  cache.delete(file);
+  cache.set(file, { bundle, sources });
+  if (cache.size > CACHED_BUNDLES) cache.delete(cache.keys().next().value!);
+  return bundle;
+}
