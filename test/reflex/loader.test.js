@@ -20,7 +20,9 @@ describe('the reflex loader', () => {
     const loader = new URL('../../dist/server/reflex/loader.js', import.meta.url).href;
     const code = `import { bundleReflex } from '${loader}'; import fs from 'node:fs'; ${script}`;
     const flags = ['--expose-gc', '--input-type=module', '-e', code];
-    return (await promisify(execFile)(process.execPath, flags, { cwd: path(), timeout: 170_000 })).stdout;
+    const { stdout, stderr } = await promisify(execFile)(process.execPath, flags, { cwd: path(), timeout: 170_000 });
+    assert.equal(stderr, '');
+    return stdout;
   };
   const packages = {
     'node_modules/esm/package.json': '{"type":"module","exports":{"import":"./main.js"}}',

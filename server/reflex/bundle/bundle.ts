@@ -44,7 +44,8 @@ export class Bundle {
       const run = compileFunction(body, Object.keys(scope), {
         filename: this.#script,
         lineOffset: -1,
-        importModuleDynamically: constants.USE_MAIN_CONTEXT_DEFAULT_LOADER,
+        // Only for an import() that the build could not resolve, because Node prints a warning for this option.
+        importModuleDynamically: /\bimport\(/.test(body) ? constants.USE_MAIN_CONTEXT_DEFAULT_LOADER : undefined,
       });
       await Reflect.apply(run, undefined, Object.values(scope));
     } catch (cause) {
