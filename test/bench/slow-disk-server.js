@@ -10,7 +10,7 @@ const { values } = parseArgs({
   allowPositionals: true,
 });
 
-const journal = await Promise.resolve(openLmdb(values.data));
+const journal = openLmdb(values.data);
 const commit = journal.commit.bind(journal);
 journal.commit = (batch, epoch) => sleep(Number(values.delay)).then(() => commit(batch, epoch));
 

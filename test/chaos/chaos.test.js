@@ -1,0 +1,53 @@
+import assert from 'node:assert/strict';
+import { Rig } from './rig.js';
+import { collect, judge, runChaos, sendUpTo } from './run.js';
+
+const none = { lost: [], handledTwice: [], outOfOrder: [], neverSent: [] };
+
+function assertClean(report, messages) {
+  assert.ifError(report.error);
+  assert.deepEqual(report.violations, none);
+  assert.equal(report.confirmed, messages);
+}
+
+/** Kills the server while 200 confirmed messages wait for receivers that are away. */
+function killWithMailWaiting(script) {
+  const rig = new Rig({ seed: 1, serverCount: 1, script });
+  return judge(rig, async () => {
+    await Promise.all(rig.receivers.map((receiver) => receiver.kill()));
+    await sendUpTo(rig, 200);
+    await rig.servers[0].kill();
+    await rig.servers[0].start();
+    await Promise.all(rig.receivers.map((receiver) => receiver.start()));
+    assert.ok(await rig.until(() => rig.allOn('main'), 10_000), 'the clients come back');
+    return collect(rig, 1500);
+  });
+}
+
+describe('chaos', function () {
+  // Each takes under 20 s. The rest is for a stalled run to give up and say why.
+  this.timeout(90_000);
+
+  it('loses, repeats and reorders nothing on one server', async () => {
+    const report = await runChaos({ seed: 1, messages: 20_000, faults: 9, serverCount: 1 });
+    assertClean(report, 20_000);
+    assert.deepEqual(report.refused, {});
+  });
+
+  it('loses nothing with a spare, and fails over to it', async () => {
+    const report = await runChaos({ seed: 2, messages: 10_000, faults: 6, serverCount: 2 });
+    assertClean(report, 10_000);
+    assert.deepEqual(report.failoversMs.map(Number.isFinite), [true]);
+  });
+
+  it('keeps waiting mail through a kill -9', async () => {
+    assertClean(await killWithMailWaiting(), 200);
+  });
+
+  it('catches a server that confirms mail without storing it', async () => {
+    const report = await killWithMailWaiting(new URL('forgetful-server.js', import.meta.url));
+    assert.ifError(report.error);
+    assert.equal(report.ok, false);
+    assert.equal(report.violations.lost.length, 200);
+  });
+});

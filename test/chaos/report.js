@@ -1,0 +1,54 @@
+// The checker's report as Markdown.
+export const FAILOVER_LIMIT_MS = 1000;
+const EXAMPLES = 5;
+
+const whole = (number) => Math.round(number).toLocaleString('en');
+
+function breakdown(counts) {
+  const parts = Object.entries(counts).map(([name, count]) => `${whole(count)} ${name}`);
+  return parts.join(', ') || '0';
+}
+
+function found(ids) {
+  return ids.length === 0 ? '0' : `**${whole(ids.length)}**, such as ${ids.slice(0, EXAMPLES).join('; ')}`;
+}
+
+function failovers(times) {
+  if (times.length === 0) return 'not measured';
+  const sorted = times.toSorted((a, b) => a - b);
+  const verdict = sorted.at(-1) <= FAILOVER_LIMIT_MS ? 'met' : '**missed**';
+  const spread = `median ${whole(sorted[sorted.length >> 1])} ms, worst ${whole(sorted.at(-1))} ms of ${times.length}`;
+  return `${spread}; ≤ ${whole(FAILOVER_LIMIT_MS)} ms ${verdict}`;
+}
+
+export function formatReport(report, { seed, serverCount, seconds }) {
+  const { violations, repeats, reorderings } = report;
+  const acrossServers = [
+    ['Allowed: repeats across servers', whole(repeats.acrossServers)],
+    ['Allowed: reorderings across servers', whole(reorderings.acrossServers)],
+    ['Allowed: waited on the spare until the receivers went there', whole(report.leftOnSpare ?? 0)],
+    ['From killing main to new mail handled through the spare', failovers(report.failoversMs)],
+  ];
+  const rows = [
+    [`Seed ${seed}, ${serverCount === 1 ? 'one server' : 'two servers'}, ${whole(seconds)} s`, 'Result'],
+    ['---', '---'],
+    ['Faults', breakdown(report.faults)],
+    ['Messages', breakdown({ sent: report.sent, confirmed: report.confirmed, 'handler runs': report.handled })],
+    ['Sends that failed', breakdown(report.refused)],
+    ['Confirmed and lost', found(violations.lost)],
+    ['Handled twice by one living receiver', found(violations.handledTwice)],
+    ['Out of order where order is promised', found(violations.outOfOrder)],
+    ['Handled but never sent', found(violations.neverSent)],
+    ['Allowed: repeats across receiver restarts', whole(repeats.acrossRestarts)],
+    ['Allowed: repeats across competing workers', whole(repeats.acrossWorkers)],
+    ['Allowed: reorderings across receiver restarts', whole(reorderings.acrossRestarts)],
+    ['Allowed: retries that were overtaken', whole(reorderings.retried)],
+    ['Allowed: mail returned by a competing worker and overtaken', whole(reorderings.returned)],
+    ...(serverCount > 1 ? acrossServers : []),
+    ...(report.deadLetters ?? []).map(({ server, id, reason }) => [
+      `Dead letter ${id} on ${server}`,
+      JSON.stringify(reason),
+    ]),
+  ];
+  return rows.map((cells) => `| ${cells.join(' | ')} |`).join('\n');
+}

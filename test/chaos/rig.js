@@ -1,0 +1,123 @@
+// Real servers, senders and receivers, with a proxy between each client and each server.
+import { writeFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { removeFolder, startNode, startServer, temporaryFolder } from '../support/processes.js';
+import { startProxy } from '../support/proxy.js';
+import * as cast from './cast.js';
+import { History, now, openRecorder } from './history.js';
+import { Party } from './party.js';
+
+const POLL_MS = 5;
+const START_MS = 15_000;
+
+export class Rig {
+  parties = new Map();
+  servers = [];
+  senders = [];
+  receivers = [];
+  #scratch = [];
+  #launches = 0;
+  #allowed = 0;
+  /** For each sender, what its dead processes had confirmed. */
+  #inherited = new Map();
+
+  /** `folder` receives the history and the logs. `script` stands in for `reflexmq serve`. */
+  constructor({ seed, serverCount, script, folder = temporaryFolder() }) {
+    Object.assign(this, { seed, serverCount, script, folder });
+    this.history = new History(folder);
+    this.history.follow('rig');
+    this.record = openRecorder(folder, 'rig');
+  }
+
+  async start() {
+    const config = this.#scratchFolder();
+    writeFileSync(join(config, 'server.json'), JSON.stringify({ heartbeatMs: cast.HEARTBEAT_MS }));
+    for (const entry of cast.servers.slice(0, this.serverCount)) this.servers.push(this.#addServer(entry, config));
+    for (const entry of cast.receivers) this.receivers.push(await this.#addClient('receiver.js', entry));
+    for (const entry of cast.senders) this.senders.push(await this.#addClient('sender.js', entry));
+    await Promise.all(this.servers.map((party) => party.start()));
+    await Promise.all([...this.receivers, ...this.senders].map((party) => party.start()));
+    if (!(await this.until(() => this.allOn('main'), START_MS))) throw new Error('The clients did not connect.');
+  }
+
+  allOn(server) {
+    const states = [...this.receivers, ...this.senders].map((party) => this.history.stateOf(party.process));
+    return states.every((state) => state?.is === 'open' && state.server === server);
+  }
+
+  /** Lets the senders go on until `total` messages are confirmed between them. */
+  allow(total) {
+    this.#allowed = Math.max(this.#allowed, Math.round(total));
+    for (const [index, party] of this.senders.entries()) {
+      const share = Math.floor((this.#allowed + index) / this.senders.length);
+      // The callback takes the error of a send to a process that has just died.
+      party.running?.child.send({ quota: share - (this.#inherited.get(party.name) ?? 0) }, () => {});
+    }
+  }
+
+  /** Follows the history until `condition` holds (true) or time runs out (false). Throws if a process crashes. */
+  async until(condition, timeoutMs) {
+    const deadline = now() + timeoutMs;
+    for (;;) {
+      this.history.read();
+      for (const { crash } of this.parties.values()) if (crash) throw crash;
+      if (condition()) return true;
+      if (now() > deadline) return false;
+      await sleep(POLL_MS);
+    }
+  }
+
+  async close() {
+    await Promise.all([...this.parties.values()].map((party) => party.kill()));
+    await Promise.all(this.servers.flatMap(({ proxies }) => proxies).map((proxy) => proxy.close()));
+    this.history.close();
+    for (const folder of this.#scratch) removeFolder(folder);
+  }
+
+  #scratchFolder() {
+    this.#scratch.push(temporaryFolder());
+    return this.#scratch.at(-1);
+  }
+
+  #add(name, hooks) {
+    this.parties.set(name, new Party(name, { folder: this.folder, ...hooks }));
+    return this.parties.get(name);
+  }
+
+  #addServer({ name, role }, config) {
+    const data = this.#scratchFolder();
+    // Each process takes a free port, because another program may have taken the last one.
+    const point = (port) => party.proxies.forEach((proxy) => proxy.retarget(port));
+    const launch = async () => {
+      const server = await startServer({ config, data, name, role, script: this.script, timeoutMs: 60_000 });
+      point(server.port);
+      return server;
+    };
+    const party = this.#add(name, { launch, ended: () => point(undefined) });
+    return party;
+  }
+
+  async #addClient(script, entry) {
+    const outbox = entry.diskOutbox ? this.#scratchFolder() : undefined;
+    const servers = [];
+    const launch = (process) => {
+      this.history.follow(process);
+      const seed = this.seed * 1000 + this.#launches++;
+      const setup = JSON.stringify({ ...entry, process, servers, outbox, seed, folder: this.folder });
+      return startNode(new URL(script, import.meta.url), [setup], { ipc: true });
+    };
+    const ended = (process) => {
+      this.history.finish(process);
+      this.#inherited.set(entry.party, this.history.count('confirmed', entry.party));
+    };
+    const party = this.#add(entry.party, { launch, ended });
+    for (const [index, server] of this.servers.entries()) {
+      const proxy = await startProxy();
+      party.proxies.push(proxy);
+      server.proxies.push(proxy);
+      servers.push({ ...cast.servers[index], url: proxy.url });
+    }
+    return party;
+  }
+}
