@@ -143,6 +143,9 @@ describe('the embedded journal', () => {
       'overwritten at the start': (bytes) => bytes.fill(0, 0, 64),
       'zeroed in the middle': (bytes) => bytes.fill(0, bytes.length / 2, bytes.length / 2 + 32_768),
       'overwritten in the middle': (bytes) => bytes.fill('junk', bytes.length / 2, bytes.length / 2 + 32_768),
+      // Byte 148 of each header is in the number of the last page.
+      'that claims terabytes': (bytes) =>
+        bytes.fill(4, 148, 149).fill(4, bytes.readUInt32LE(48) + 148, bytes.readUInt32LE(48) + 149),
       'changed in a key': (bytes) => spoil(bytes, 'ekey-1500'),
     };
 

@@ -5,11 +5,13 @@ const PAGE = { number: 0, transaction: 8, flags: 18, lower: 20, upper: 22, span:
 const META = { magic: 24, version: 28, pageSize: 48, free: 48, main: 96, lastPage: 144, transaction: 152, size: 160 };
 const TREE = { flags: 4, depth: 6, entries: 32, root: 40 };
 const NODE = { flags: 4, keySize: 6, size: 8 };
-const OVERFLOW = { page: 0, span: 16 };
+const OVERFLOW = { page: 0, span: 16, size: 24 };
 const KIND = { branch: 1, leaf: 2, overflow: 4, meta: 8, mask: 0x6f };
 const MAGIC = 0xbeefc0de;
 const INTEGER_KEYS = 8;
 const VERSIONED = 0x100;
+/** LMDB may lose track of a few free pages, which harms nothing. */
+const maxLeakedPages = 4096;
 
 export class Damage extends Error {}
 
@@ -22,8 +24,9 @@ export function verifyFile(path: string): void {
   const file = openSync(path, 'r');
   try {
     const walk = new Walk(file);
-    walk.tree(META.free);
     walk.tree(META.main);
+    walk.tree(META.free);
+    walk.freePages();
   } catch (error) {
     throw error instanceof RangeError ? new Damage('a page points outside itself') : error;
   } finally {
@@ -41,6 +44,8 @@ class Walk {
   private readonly overflowHeader = view(PAGE.size);
   /** One page buffer for each level of the tree. */
   private levels: DataView[] = [];
+  private readonly freeLists: DataView[] = [];
+  private freedBy = 0;
   private inFreeList = false;
   private entries = 0;
   private previous = { page: view(0), start: 0, size: 0 };
@@ -76,11 +81,32 @@ class Walk {
     if (this.entries !== uint64(this.meta, at + TREE.entries)) throw new Damage('rows are missing');
   }
 
+  /** Checks that no page in use is listed as free, and that those past the end of the file are. */
+  freePages(): void {
+    let unlisted = this.lastPage + 1 - this.pageCount;
+    for (const list of this.freeLists) {
+      const length = uint64(list, 0);
+      const entry = (i: number) => (i > length ? 0 : Number(list.getBigInt64(i * 8, true)));
+      for (let i = 1; i <= length; i++) {
+        // An entry is a page number, a gap (0), or the negated length of a run whose first page follows.
+        const span = entry(i) < 0 ? -entry(i++) : 1;
+        const first = entry(i);
+        if (first === 0 && span <= this.lastPage) continue;
+        if (first < 2 || first + span > this.lastPage + 1 || this.seen.subarray(first, first + span).includes(1)) {
+          throw new Damage('its list of free pages is invalid');
+        }
+        unlisted -= span;
+      }
+    }
+    if (unlisted > maxLeakedPages) throw new Damage('its header is invalid');
+  }
+
   private visit(number: number, level: number): void {
     const page = this.readPage(this.levels[level]!, number, 1, level > 0 ? KIND.branch : KIND.leaf);
     const lower = page.getUint16(PAGE.lower, true);
     const upper = page.getUint16(PAGE.upper, true);
     if (lower === 0 || lower % 2 !== 0 || lower > upper) throw invalid(number);
+    let unaccounted = this.pageSize - PAGE.size - upper;
     for (let slot = 0; slot < lower; slot += 2) {
       const node = PAGE.size + page.getUint16(PAGE.size + slot, true);
       const keySize = page.getUint16(node + NODE.keySize, true);
@@ -93,12 +119,20 @@ class Walk {
       const flags = page.getUint16(node + NODE.flags, true);
       if (level > 0) this.visit(size + flags * 2 ** 32, level - 1);
       else if (!this.acceptValue(page, number * this.pageSize, data, size, flags)) throw invalid(number);
+      const nodeSize = data - node + (level > 0 ? 0 : flags === 1 ? OVERFLOW.size : size);
+      unaccounted -= nodeSize + (nodeSize % 2);
     }
+    // Nodes are packed, and LMDB moves memory on the strength of that.
+    if (unaccounted !== 0) throw invalid(number);
   }
 
   /** A key out of order would hide its neighbours from a search. */
   private acceptKey(page: DataView, start: number, size: number): boolean {
-    if (this.inFreeList) return size === 8;
+    if (this.inFreeList) {
+      const before = this.freedBy;
+      this.freedBy = uint64(page, start);
+      return size === 8 && before <= this.freedBy && this.freedBy <= this.transaction;
+    }
     const { previous } = this;
     const shared = Math.min(size, previous.size);
     let order = 0;
@@ -124,14 +158,7 @@ class Walk {
       if (header.getUint32(PAGE.span, true) !== span || PAGE.size + size > span * this.pageSize) return false;
       position = first * this.pageSize + PAGE.size;
     } else if (data + size > this.pageSize) return false;
-    return !this.inFreeList || this.acceptFreePages(this.read(view(size), position));
-  }
-
-  /** After its length come page numbers, and negated lengths of runs. */
-  private acceptFreePages(list: DataView): boolean {
-    for (let i = uint64(list, 0); i > 0; i--) {
-      if (Math.abs(Number(list.getBigInt64(i * 8, true))) > this.lastPage) return false;
-    }
+    if (this.inFreeList) this.freeLists.push(this.read(view(size), position));
     return true;
   }
 
