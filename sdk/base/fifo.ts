@@ -1,0 +1,53 @@
+/** A queue whose `shift` costs the same at any length. */
+export class Fifo<T> {
+  #items: (T | undefined)[] = [];
+  #head = 0;
+
+  get length(): number {
+    return this.#items.length - this.#head;
+  }
+
+  at(index: number): T | undefined {
+    return this.#items[this.#head + index];
+  }
+
+  push(item: T): void {
+    this.#items.push(item);
+  }
+
+  shift(): T | undefined {
+    const items = this.#items;
+    if (this.#head === items.length) return undefined;
+    const item = items[this.#head];
+    items[this.#head++] = undefined;
+    if (this.#head >= 256 && this.#head * 2 >= items.length) {
+      this.#items = items.slice(this.#head);
+      this.#head = 0;
+    }
+    return item;
+  }
+
+  toArray(): T[] {
+    return this.#items.slice(this.#head) as T[];
+  }
+
+  /** Empties the queue and returns what it held. */
+  drain(): T[] {
+    const items = this.toArray();
+    this.#items = [];
+    this.#head = 0;
+    return items;
+  }
+}
+
+/** Binary search in a list that is ordered by `seq`. */
+export function findBySeq<T extends { seq: number }>(list: Fifo<T> | T[], seq: number): T | undefined {
+  for (let low = 0, high = list.length - 1; low <= high;) {
+    const middle = (low + high) >>> 1;
+    const item = list.at(middle)!;
+    if (item.seq === seq) return item;
+    if (item.seq < seq) low = middle + 1;
+    else high = middle - 1;
+  }
+  return undefined;
+}

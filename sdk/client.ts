@@ -1,0 +1,278 @@
+import { platform } from '#platform';
+import { Emitter } from './base/emitter.js';
+import { Conditions, MAX_TIMER_MS, now, within } from './base/time.js';
+import { fetchToken, keepRenewing } from './credentials.js';
+import { Inbox } from './inbox/inbox.js';
+import { declarationOf, type UntypedOptions } from './options.js';
+import { DurableArea } from './outbox/durable.js';
+import { Outbox } from './outbox/outbox.js';
+import { failure, type Failure, messageOf, ReflexError, toFailure } from './protocol/errors.js';
+import { pack, unpack } from './protocol/frames.js';
+import { randomSecret } from './protocol/ids.js';
+import type { Hello } from './protocol/operations.js';
+import type { Declaration, DisconnectMode, Undeliverable } from './protocol/types.js';
+import type { ServerInfo, Session, SessionListener } from './session.js';
+import { Connector, type Owner } from './transport/connector.js';
+import { readServers } from './transport/servers.js';
+import type { Dial } from './transport/socket.js';
+import { Watches } from './watches.js';
+
+export type State =
+  | { is: 'connecting'; reason?: Failure }
+  | { is: 'open'; server: ServerInfo }
+  | { is: 'idle' }
+  | { is: 'closed'; reason: Failure };
+
+export interface ServiceEvents {
+  state: State;
+  /** A message that this service sent was accepted, and then could not be delivered. */
+  undeliverable: Undeliverable;
+  /** A failure that no call is there to throw: a handler's, a refused token, a takeover. */
+  error: ReflexError;
+}
+
+export interface CloseOptions {
+  /** How long running handlers, requests and unconfirmed sends get to finish. Default 10 s. */
+  timeoutMs?: number;
+  disconnect?: DisconnectMode;
+}
+
+const LEAVE_TIMEOUT_MS = 2000;
+
+/** The life of one client: joins its connector, outbox and inbox, from the first connect to the close. */
+export class Client implements Owner {
+  readonly events = new Emitter<ServiceEvents>();
+  readonly conditions = new Conditions();
+  readonly watches = new Watches();
+  readonly inbox: Inbox;
+  readonly outbox: Outbox;
+  readonly connector: Connector;
+  state: State = { is: 'connecting' };
+  /** The primary session, or the last one while there is none. */
+  latest!: Session;
+  durable: DurableArea | undefined;
+  declaration: Declaration;
+  readonly #process = { id: randomSecret(), startedAt: now() };
+  #idleTimer: ReturnType<typeof setInterval> | undefined;
+  #busy = false;
+  #closing: Promise<void> | undefined;
+  #released: Promise<void> | undefined;
+
+  constructor(
+    public options: UntypedOptions,
+    dial: Dial,
+  ) {
+    const { maxMessages = 1_000_000, maxBytes = 256 * 1024 * 1024 } = options.outbox ?? {};
+    this.outbox = new Outbox({ maxMessages, maxBytes }, this.conditions);
+    this.inbox = new Inbox(this.conditions, (job, cause) => {
+      if (!this.events.has('error')) return;
+      const message = `the handler of "${job.source.heading.event}" failed on ${job.id}: ${messageOf(cause)}`;
+      this.events.emit('error', new ReflexError('HANDLER_FAILED', message, { cause }));
+    });
+    this.connector = new Connector(dial, options, this);
+    this.declaration = this.declare(options);
+  }
+
+  /** Takes `options` as the declaration from now on. Telling the servers is the caller's part. */
+  declare(options: UntypedOptions): Declaration {
+    const declaration = unpack(pack({ machine: platform.machine, ...declarationOf(options) })) as Declaration;
+    for (const [event, settings] of Object.entries(options.events ?? {})) {
+      const changed = this.declaration === undefined || settings !== this.options.events?.[event];
+      if (changed && settings?.handler !== undefined) this.inbox.setHandler(event, settings);
+    }
+    this.options = options;
+    return (this.declaration = declaration);
+  }
+
+  async open(): Promise<void> {
+    try {
+      await this.#openDurableArea();
+      this.connector.start();
+      await this.session();
+    } catch (error) {
+      this.#end(toFailure(error));
+      await this.#released;
+      throw error;
+    }
+    const { idleMs } = this.options;
+    if (idleMs !== undefined) this.#idleTimer = setInterval(() => this.#dropIfIdle(), Math.min(idleMs, MAX_TIMER_MS));
+  }
+
+  /** Notes a call, and restores a connection that was dropped for being idle. */
+  wake(): void {
+    this.#busy = true;
+    if (this.state.is !== 'idle') return;
+    this.#setState({ is: 'connecting' });
+    this.connector.start();
+  }
+
+  /** The primary session, waiting a bounded time for there to be one. */
+  async session(): Promise<Session> {
+    this.wake();
+    const timeoutMs = this.options.connectTimeoutMs ?? 5000;
+    if (this.state.is === 'connecting') await this.conditions.within(timeoutMs, () => this.state.is !== 'connecting');
+    if (this.state.is === 'closed') throw ReflexError.from(this.state.reason);
+    if (this.connector.primary !== undefined) return this.connector.primary;
+    const failures = [...this.connector.failures];
+    const causes = failures.map(([where, { message }]) => `${where}: ${message}`).join('; ') || 'none answered';
+    const code = failures.find(([, { code }]) => code !== 'DISCONNECTED' && code !== 'NOT_NEEDED')?.[1].code;
+    const message = `no server could be reached within ${timeoutMs} ms (${causes}). Check that one is running there.`;
+    throw new ReflexError(code ?? 'DISCONNECTED', message, { retryable: true });
+  }
+
+  close(options: CloseOptions): Promise<void> {
+    return (this.#closing ??= this.#close(options));
+  }
+
+  receives(): boolean {
+    return Object.keys(this.declaration.events!).length > 0;
+  }
+
+  token(): Promise<string | undefined> {
+    return fetchToken(this.options.token);
+  }
+
+  hello(): Hello {
+    const { id, startedAt } = this.#process;
+    const process = { id, ageMs: Math.round(now() - startedAt) };
+    return { service: this.declaration, secret: this.durable?.secret ?? id, process };
+  }
+
+  attach(session: Session): SessionListener {
+    const { inbox, outbox } = this;
+    const feed = inbox.attach(session);
+    const stopRenewing = keepRenewing(session, this.options.token, this.#report);
+    this.#greet(session);
+    return {
+      onDelivery: (kind, reader) => {
+        this.#busy = true;
+        inbox.read(feed, kind, reader);
+      },
+      onConfirm: (upTo) => outbox.confirm(session, upTo),
+      onOutcome: (seq, outcome) => outbox.outcome(session, seq, outcome),
+      onReply: (seq, body) => outbox.reply(session, seq, body),
+      onNotice: ([name, params]) => {
+        if (name === 'cancel') inbox.cancel(feed, params);
+        else if (name === 'recalled') feed.recalling.delete(params.event);
+        else if (name === 'services') this.watches.notice(session, params);
+        else if (name === 'undeliverable') this.events.emit('undeliverable', params);
+      },
+      onFrameRead: () => {
+        feed.trim();
+        outbox.pump();
+      },
+      onFrameEnd: () => feed.writeAcks(),
+      onClose: () => {
+        stopRenewing();
+        inbox.detach(feed);
+        outbox.lost(session);
+      },
+    };
+  }
+
+  onPrimary(session: Session | undefined, reason?: Failure): void {
+    if (session === undefined) return this.#setState({ is: 'connecting', reason });
+    const moved =
+      this.latest === undefined ? this.outbox.unconfirmed > 0 : this.latest.welcome.memory !== session.welcome.memory;
+    if (moved) session.tell('moved', {});
+    this.latest = session;
+    this.outbox.use(session);
+    this.watches.moveTo(session, this.#report);
+    this.#setState({ is: 'open', server: session.server });
+  }
+
+  expects(session: Session): boolean {
+    return this.outbox.expects(session);
+  }
+
+  onRefused(reason: Failure): void {
+    if (this.state.is === 'closed') return;
+    this.#report(ReflexError.from(reason));
+    // The next token may be good, but a first connect that is refused should say so at once.
+    const mayMend = reason.code === 'UNAUTHENTICATED' && typeof this.options.token === 'function';
+    if (!mayMend || this.latest === undefined) this.#end(reason);
+  }
+
+  readonly #report = (error: unknown): void => {
+    this.events.emit('error', error instanceof ReflexError ? error : ReflexError.from(toFailure(error)));
+  };
+
+  #greet(session: Session): void {
+    const { user } = session.welcome;
+    try {
+      this.durable?.checkUser(user);
+      if (this.latest !== undefined && this.latest.welcome.origin !== session.welcome.origin) {
+        throw new ReflexError('FORBIDDEN', `server ${session.server.name} takes this client for another user`);
+      }
+    } catch (error) {
+      session.close(toFailure(error));
+      return this.onRefused({ ...toFailure(error), code: (error as ReflexError).code });
+    }
+    this.outbox.greet(session);
+    if (this.#closing !== undefined) session.tell('drain', {});
+  }
+
+  async #openDurableArea(): Promise<void> {
+    const { outbox, key, servers } = this.options;
+    const location = outbox?.directory ?? outbox?.indexedDB;
+    if (location === undefined) return;
+    const listed = (await readServers(servers)).flatMap(({ urls }) => urls);
+    const list = typeof servers === 'object' && 'list' in servers ? [servers.list] : [];
+    this.durable = new DurableArea(location, { key: key!, servers: [...list, ...listed] }, this.#report);
+    const { sends, handled } = await this.durable.open(({ seq, route: { params } }, error) => {
+      if (this.state.is === 'closed') return;
+      const notice = { id: this.outbox.ids.of(seq), event: params.event, to: params.to, reason: toFailure(error) };
+      // Later, so that a listener added right after `connect()` hears it.
+      setTimeout(() => this.events.emit('undeliverable', notice));
+    });
+    this.outbox.durable = this.inbox.handled.durable = this.durable;
+    this.outbox.recover(sends, this.durable.lastSeq);
+    this.inbox.handled.recover(handled);
+  }
+
+  #dropIfIdle(): void {
+    const calling = this.connector.sessions.some((session) => session.calling);
+    const busy = this.#busy || calling || this.outbox.expects() || !this.inbox.idle || this.watches.size > 0;
+    this.#busy = false;
+    if (busy || this.state.is !== 'open' || this.#closing !== undefined) return;
+    for (const session of this.connector.sessions) session.frames.flush();
+    this.connector.stop(failure('DISCONNECTED', 'the connection was idle'));
+    this.#setState({ is: 'idle' });
+  }
+
+  async #close({ timeoutMs = 10_000, disconnect }: CloseOptions): Promise<void> {
+    const { inbox, outbox, connector } = this;
+    const deadline = now() + timeoutMs;
+    const callAll = (call: (session: Session) => Promise<unknown>) => Promise.allSettled(connector.sessions.map(call));
+    if (this.state.is === 'idle') await this.session().catch(this.#report);
+    await within(
+      timeoutMs,
+      callAll((session) => session.call('drain', {})),
+    );
+    const finished = () => this.state.is === 'closed' || (inbox.idle && outbox.unconfirmed + outbox.requests === 0);
+    await this.conditions.within(deadline - now(), finished);
+    await within(
+      LEAVE_TIMEOUT_MS,
+      callAll((session) => session.call('leave', { disconnect })),
+    );
+    this.#end(failure('CLOSED', 'this service has been closed'));
+    await this.#released;
+  }
+
+  #end(reason: Failure): void {
+    if (this.state.is === 'closed') return;
+    this.#setState({ is: 'closed', reason });
+    clearInterval(this.#idleTimer);
+    this.outbox.close(reason);
+    this.connector.stop(reason);
+    this.inbox.close(reason);
+    this.inbox.handled.durable = undefined;
+    this.#released = this.durable?.close().catch(this.#report);
+  }
+
+  #setState(state: State): void {
+    this.state = state;
+    this.events.emit('state', state);
+    this.conditions.check();
+  }
+}

@@ -1,0 +1,29 @@
+import { platform } from '#platform';
+import { Client } from './client.js';
+import type { AnyContract } from './contract.js';
+import { checkSettings, type ConnectOptions, type OutboxOptions, type UntypedOptions } from './options.js';
+import { ReflexError } from './protocol/errors.js';
+import { Service } from './service.js';
+import type { Dial } from './transport/socket.js';
+
+export async function openClient(options: UntypedOptions, dial: Dial): Promise<Client> {
+  checkSettings(options);
+  const client = new Client(options, dial);
+  await client.open();
+  return client;
+}
+
+/** Resolves once a server has accepted the declaration. From then on the service reconnects by itself. */
+export async function connect<Contract = AnyContract, Name extends keyof Contract = keyof Contract>(
+  options: ConnectOptions<Contract, Name> = {} as ConnectOptions<Contract, Name>,
+): Promise<Service<Contract, Contract[Name]>> {
+  return new Service(await openClient(options as UntypedOptions, platform.dial));
+}
+
+/** Deletes a durable outbox that no service has open, with its unconfirmed sends. */
+export async function purgeOutbox({ directory, indexedDB }: OutboxOptions): Promise<void> {
+  const location = directory ?? indexedDB;
+  if (location === undefined)
+    throw new ReflexError('INVALID_ARGUMENT', 'purgeOutbox() needs { directory } or { indexedDB }');
+  await (await platform.openDisk(location, false))?.destroy();
+}

@@ -1,0 +1,72 @@
+import type { Envelope, EventSettings, Extras, RouteOptions } from './protocol/types.js';
+
+/**
+ * A contract names each service's events with their bodies and replies:
+ * `interface Shop { billing: { charge: { body: { amount: number }; reply: { ok: boolean } } } }`.
+ * Without one, any name is allowed and bodies are `unknown`.
+ */
+export type AnyContract = Record<string, Record<string, { body: unknown; reply: unknown }>>;
+
+/** The events of the service that `To` names, or of every service when it names none exactly. */
+export type EventsOf<Contract, To> = To extends keyof Contract
+  ? Contract[To]
+  : To extends { name: infer Name extends keyof Contract }
+    ? Contract[Name]
+    : Contract[keyof Contract];
+
+export type EventName<Events> = Events extends unknown ? keyof Events & string : never;
+
+type Part<Events, Event, Key extends string> = Events extends unknown
+  ? Event extends keyof Events
+    ? Key extends keyof Events[Event]
+      ? Events[Event][Key]
+      : void
+    : never
+  : never;
+
+export type BodyOf<Events, Event> = Part<Events, Event, 'body'>;
+export type ReplyOf<Events, Event> = Part<Events, Event, 'reply'>;
+
+export interface Message<Body = unknown> extends Envelope {
+  body: Body;
+  /** The name of the server that delivered it. */
+  server: string;
+}
+
+export interface RunningMessage<Body = unknown> extends Message<Body> {
+  /** Aborts when the handler's time is up, the caller gives up, or the service closes without waiting. */
+  readonly signal: AbortSignal;
+}
+
+export interface PulledMessage<Body = unknown, Reply = unknown> extends Message<Body> {
+  /** Resolves once the server has recorded it. A request's sender gets `reply`. */
+  ack(reply?: Reply): Promise<void>;
+  /** Counts a failed attempt. An error with `retryable: false` makes it the last. */
+  nack(reason?: string | Error): Promise<void>;
+}
+
+/** A union that narrows by `event`. */
+export type PulledFrom<Events, Event> = Event extends string
+  ? PulledMessage<BodyOf<Events, Event>, ReplyOf<Events, Event>> & { event: Event }
+  : never;
+
+export interface EventOptions<Body = unknown, Reply = unknown> extends EventSettings {
+  /** Returning acknowledges, and answers a request. Without a handler, messages wait for `get()`. */
+  handler?(this: void, body: Body, message: RunningMessage<Body>): Reply | Promise<Reply>;
+}
+
+export type EventTable<Events> = {
+  [Event in keyof Events]?: EventOptions<BodyOf<Events, Event>, ReplyOf<Events, Event>>;
+};
+
+export interface SendOptions extends RouteOptions, Extras {
+  /** Not started later than this long after the call. */
+  ttlMs?: number;
+  /** Fails the call with ABORTED, and withdraws the message if it still waits. */
+  signal?: AbortSignal;
+}
+
+export interface RequestOptions extends Omit<SendOptions, 'copies' | 'until'> {
+  /** Counted from the call. Default 30 s. */
+  timeoutMs?: number;
+}

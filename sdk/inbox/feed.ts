@@ -1,0 +1,85 @@
+import { Fifo } from '../base/fifo.js';
+import { now } from '../base/time.js';
+import { type Reader, Span } from '../protocol/bytes.js';
+import { decode } from '../protocol/decode.js';
+import { Kind, Weight } from '../protocol/frames.js';
+import type { Heading } from '../protocol/operations.js';
+import type { Session } from '../session.js';
+import { type Handled, Origin } from './handled.js';
+import { Job, type Source } from './job.js';
+
+/** How a handler ended, when there is more to say than that it succeeded. */
+export type Answer = Span | { reason: string; retryable: boolean };
+
+/** The mail of one session: reads its deliveries and writes their acknowledgements. */
+export class Feed {
+  readonly serverName: string;
+  /** Events whose deliveries are dropped until the server says that it has taken them back. */
+  readonly recalling = new Set<string>();
+  lastTag = 0;
+  readonly #sources: Source[] = [];
+  /** Answers that a broken link would lose. A plain success needs no copy: `Handled` has it. */
+  readonly #unseen = new Fifo<{ job: Job; answer: Answer; frame: number }>();
+  #firstAck = 0;
+  #ackCount = 0;
+
+  constructor(
+    readonly session: Session,
+    readonly handled: Handled,
+  ) {
+    this.serverName = session.server.name;
+  }
+
+  get open(): boolean {
+    return this.session.ended === undefined;
+  }
+
+  readHeading(reader: Reader): void {
+    const slot = reader.uint();
+    // Frozen, because every message of the route shares its `from` and `to`.
+    const heading = decode(reader.span(), 'frozen') as Heading;
+    this.#sources[slot] = { heading, origin: new Origin(heading.origin, this.handled), feed: this };
+  }
+
+  readJob(reader: Reader): Job {
+    const job = new Job(this.#sources[reader.uint()]!, reader.uint(), reader.uint(), reader.uint());
+    const timeLeft = reader.uint();
+    if (timeLeft !== 0) job.expiresAt = now() + timeLeft;
+    job.headers = reader.optionalSpan();
+    job.body = reader.span();
+    this.lastTag = job.tag;
+    return job;
+  }
+
+  acknowledge(tag: number): void {
+    if (tag !== this.#firstAck + this.#ackCount) this.writeAcks();
+    if (this.#ackCount++ === 0) this.#firstAck = tag;
+    this.session.frames.open();
+    this.session.frames.end(Weight.Ack);
+  }
+
+  writeAcks(): void {
+    if (this.#ackCount === 0) return;
+    const writer = this.session.frames.begin(Kind.Ack);
+    writer.uint(this.#firstAck);
+    writer.uint(this.#ackCount);
+    this.#ackCount = 0;
+  }
+
+  answer(job: Job, answer: Answer): void {
+    const { frames } = this.session;
+    this.#unseen.push({ job, answer, frame: frames.current });
+    if (answer instanceof Span) frames.record(Kind.Reply, job.tag, answer, Weight.RoundTrip);
+    else this.session.tell('nack', { tag: job.tag, ...answer });
+  }
+
+  /** Drops the answers that have arrived. */
+  trim(): void {
+    const unseen = this.#unseen;
+    while (unseen.length > 0 && unseen.at(0)!.frame <= this.session.frames.arrived) unseen.shift();
+  }
+
+  takeUnseen(): { job: Job; answer: Answer }[] {
+    return this.#unseen.drain();
+  }
+}

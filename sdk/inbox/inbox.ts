@@ -1,0 +1,169 @@
+import { type Conditions, MAX_TIMER_MS } from '../base/time.js';
+import type { EventOptions } from '../contract.js';
+import { type Reader, Span } from '../protocol/bytes.js';
+import { encode } from '../protocol/encode.js';
+import { failure, type Failure, messageOf } from '../protocol/errors.js';
+import { Kind } from '../protocol/frames.js';
+import type { Notices } from '../protocol/operations.js';
+import { DEFAULT_HANDLER_TIMEOUT_MS } from '../protocol/types.js';
+import type { Session } from '../session.js';
+import { type Answer, Feed } from './feed.js';
+import { Handled, Origin } from './handled.js';
+import type { Job } from './job.js';
+import { Runner } from './runner.js';
+
+const MAX_LOST_ANSWERS = 16_384;
+const MAX_REASON = 2000;
+
+/** Brings the deliveries of every session to their handlers, and sees to it that no id runs twice. */
+export class Inbox {
+  readonly handled = new Handled();
+  readonly feeds = new Set<Feed>();
+  readonly #runners = new Map<string, Runner>();
+  /** By id: answers that went down with their link, to give when the message comes again. */
+  readonly #lostAnswers = new Map<string, { attempt: number; answer: Answer }>();
+  readonly #orphanTimers = new Set<ReturnType<typeof setTimeout>>();
+  #lastRunner: Runner | undefined;
+
+  constructor(
+    readonly conditions: Conditions,
+    readonly onHandlerError: (job: Job, error: unknown) => void,
+  ) {}
+
+  get idle(): boolean {
+    return [...this.#runners.values()].every((runner) => runner.idle);
+  }
+
+  /** A runner outlives its event's removal, since deliveries may still be on their way. */
+  setHandler(event: string, options: EventOptions): void {
+    const runner = this.#runners.get(event) ?? new Runner(event, this);
+    this.#runners.set(event, runner);
+    runner.configure(options);
+    runner.forgetPrefetch();
+  }
+
+  attach(session: Session): Feed {
+    for (const runner of this.#runners.values()) runner.forgetPrefetch();
+    const feed = new Feed(session, this.handled);
+    this.feeds.add(feed);
+    return feed;
+  }
+
+  detach(feed: Feed): void {
+    this.feeds.delete(feed);
+    for (const { job, answer } of feed.takeUnseen()) this.#keepLost(job, answer);
+    for (const runner of this.#runners.values()) runner.drop((job) => job.source.feed === feed);
+    for (const job of this.handled.jobs()) {
+      job.repeats = job.repeats?.filter((repeat) => repeat.source.feed !== feed);
+      if (job.source.feed === feed && job.release !== undefined) this.#timeOrphan(job);
+    }
+    this.conditions.check();
+  }
+
+  read(feed: Feed, kind: number, reader: Reader): void {
+    if (kind === Kind.Route) return feed.readHeading(reader);
+    const job = feed.readJob(reader);
+    const { event } = job.source.heading;
+    if (feed.recalling.size > 0 && feed.recalling.has(event)) return;
+    if (this.#lastRunner?.event !== event) this.#lastRunner = this.#runners.get(event);
+    this.#lastRunner!.offer(job);
+  }
+
+  cancel(feed: Feed, { id, tag, reason, revoked }: Notices['cancel']): void {
+    const isIt = (job: Job) => job.source.feed === feed && job.tag === tag;
+    const { origin, seq } = Origin.of(id, this.handled);
+    const job = origin.job(seq);
+    if (!revoked) return job?.abort(reason);
+    for (const runner of this.#runners.values()) runner.drop(isIt);
+    if (job === undefined) return;
+    job.repeats = job.repeats?.filter((repeat) => !isIt(repeat));
+    job.revoke(reason);
+  }
+
+  /** Whether the job is to run. If its id is running or has ended here, this takes care of it. */
+  isFresh(job: Job): boolean {
+    const { origin, heading, feed } = job.source;
+    const running = origin.job(job.seq);
+    if (running !== undefined) {
+      (running.repeats ??= []).push(job);
+      return false;
+    }
+    if (this.#lostAnswers.size > 0 && this.#repeatAnswer(job)) return false;
+    if (!origin.has(job.seq)) return true;
+    if (!heading.request) feed.acknowledge(job.tag);
+    else feed.answer(job, { reason: 'it was handled earlier, and that reply is gone', retryable: false });
+    return false;
+  }
+
+  succeed(job: Job, reply: unknown): void {
+    const { origin, heading, feed } = job.source;
+    origin.add(job.seq, heading.stored);
+    if (heading.request) this.#answer(job, encodeReply(reply, feed.session));
+    else if (feed.open && !job.revoked) feed.acknowledge(job.tag);
+  }
+
+  fail(job: Job, error: unknown): void {
+    this.#answer(job, refusalOf(error));
+    this.onHandlerError(job, error);
+  }
+
+  expire(job: Job): void {
+    job.source.feed.answer(job, { reason: 'its time ran out before it could start', retryable: true });
+  }
+
+  close(reason: Failure): void {
+    for (const timer of this.#orphanTimers) clearTimeout(timer);
+    for (const job of this.handled.jobs()) job.abort(reason);
+  }
+
+  #answer(job: Job, answer: Answer): void {
+    if (job.source.feed.open && !job.revoked) job.source.feed.answer(job, answer);
+    else if (!job.revoked) this.#keepLost(job, answer);
+  }
+
+  #keepLost(job: Job, answer: Answer): void {
+    if (this.#lostAnswers.size >= MAX_LOST_ANSWERS) this.#lostAnswers.delete(this.#lostAnswers.keys().next().value!);
+    this.#lostAnswers.set(job.id, { attempt: job.attempt, answer });
+  }
+
+  #repeatAnswer(job: Job): boolean {
+    const lost = this.#lostAnswers.get(job.id);
+    this.#lostAnswers.delete(job.id);
+    // A later attempt means that the server has counted the failure already.
+    if (lost === undefined || (lost.attempt !== job.attempt && !(lost.answer instanceof Span))) return false;
+    job.source.feed.answer(job, lost.answer);
+    return true;
+  }
+
+  /** Its server can no longer time it, and a handler that never ends must not keep its place for ever. */
+  #timeOrphan(job: Job): void {
+    const timeoutMs = this.#runners.get(job.source.heading.event)!.options.timeoutMs ?? DEFAULT_HANDLER_TIMEOUT_MS;
+    const timer = setTimeout(
+      () => {
+        this.#orphanTimers.delete(timer);
+        if (job.release !== undefined) job.revoke(failure('TIMEOUT', `the handler ran past its ${timeoutMs} ms`));
+      },
+      Math.min(timeoutMs, MAX_TIMER_MS),
+    );
+    this.#orphanTimers.add(timer);
+  }
+}
+
+export function refusalOf(error: unknown): { reason: string; retryable: boolean } {
+  const retryable = (error as { retryable?: unknown } | null | undefined)?.retryable !== false;
+  return { reason: messageOf(error).slice(0, MAX_REASON), retryable };
+}
+
+function encodeReply(reply: unknown, session: Session): Answer {
+  try {
+    const encoded = encode(reply, 'reply');
+    const { bodyBytes } = session.welcome.limits;
+    if (encoded.length <= bodyBytes) return encoded;
+    return {
+      reason: `its reply of ${encoded.length} bytes is over limits.bodyBytes of ${bodyBytes}`,
+      retryable: false,
+    };
+  } catch (error) {
+    return refusalOf(error);
+  }
+}

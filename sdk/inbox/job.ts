@@ -1,0 +1,90 @@
+import type { RunningMessage } from '../contract.js';
+import type { Span } from '../protocol/bytes.js';
+import { type Failure, ReflexError } from '../protocol/errors.js';
+import type { Heading } from '../protocol/operations.js';
+import type { Profile } from '../protocol/profile.js';
+import type { Headers, Sender } from '../protocol/types.js';
+import type { Feed } from './feed.js';
+import type { Origin } from './handled.js';
+
+/** One route by which mail reaches this client. */
+export interface Source {
+  heading: Heading;
+  origin: Origin;
+  feed: Feed;
+}
+
+/** One delivery of a message. */
+export class Job {
+  headers: Span | undefined = undefined;
+  body: Span | undefined = undefined;
+  expiresAt = 0;
+  /** Gives its place among the event's running handlers back. Set while it has one. */
+  release: (() => void) | undefined = undefined;
+  /** The server has taken it back, so there is nobody to answer. */
+  revoked = false;
+  /** Deliveries of the same id that came while this one ran, and wait for its end. */
+  repeats: Job[] | undefined = undefined;
+  #abort: AbortController | undefined = undefined;
+
+  constructor(
+    readonly source: Source,
+    public tag: number,
+    readonly seq: number,
+    readonly attempt: number,
+  ) {}
+
+  get id(): string {
+    return this.source.origin.of(this.seq);
+  }
+
+  /** Made on demand: it costs more than the rest of a delivery. */
+  get signal(): AbortSignal {
+    return (this.#abort ??= new AbortController()).signal;
+  }
+
+  abort(reason: Failure): void {
+    (this.#abort ??= new AbortController()).abort(ReflexError.from(reason));
+  }
+
+  revoke(reason: Failure): void {
+    this.revoked = true;
+    this.abort(reason);
+    this.vacate();
+  }
+
+  vacate(): void {
+    const release = this.release;
+    this.release = undefined;
+    release?.();
+  }
+}
+
+export class HandlerMessage implements RunningMessage {
+  declare readonly id: string;
+  declare readonly event: string;
+  declare readonly to: Profile;
+  declare readonly from: Sender;
+  declare readonly headers: Headers;
+  declare readonly body: unknown;
+  declare readonly attempt: number;
+  declare readonly server: string;
+  readonly #job: Job;
+
+  constructor(job: Job, headers: Headers, body: unknown) {
+    const { heading, feed } = job.source;
+    this.#job = job;
+    this.id = job.id;
+    this.event = heading.event;
+    this.to = heading.to;
+    this.from = heading.from;
+    this.headers = headers;
+    this.body = body;
+    this.attempt = job.attempt;
+    this.server = feed.serverName;
+  }
+
+  get signal(): AbortSignal {
+    return this.#job.signal;
+  }
+}

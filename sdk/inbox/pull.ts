@@ -1,0 +1,42 @@
+import type { PulledMessage } from '../contract.js';
+import { ReflexError } from '../protocol/errors.js';
+import type { Handed } from '../protocol/operations.js';
+import type { Feed } from './feed.js';
+import { Origin } from './handled.js';
+import { refusalOf } from './inbox.js';
+import { Job } from './job.js';
+
+/** What `get()` returns, or nothing if this process has already handled the message or still holds it. */
+export function takePulled(feed: Feed, handed: Handed): PulledMessage | undefined {
+  const { tag, request, body, ...envelope } = handed;
+  const { origin, seq } = Origin.of(handed.id, feed.handled);
+  if (origin.has(seq)) return void feed.acknowledge(tag);
+  const heading = { ...envelope, origin: origin.origin, request, stored: true };
+  const job = new Job({ heading, origin, feed }, tag, seq, handed.attempt);
+  const holder = origin.job(seq);
+  // It came back because a link broke, not because its time ran out: the first holder settles this delivery.
+  if (holder !== undefined && !holder.revoked) return void (holder.repeats ??= []).push(job);
+  origin.setJob(seq, job);
+
+  let settled: Promise<void> | undefined;
+  const settle = async (call: (current: Job) => Promise<unknown>) => {
+    if (origin.job(seq) === job) origin.setJob(seq, undefined);
+    if (job.revoked)
+      throw new ReflexError('TIMEOUT', `message ${handed.id} was not settled within its event's timeoutMs`);
+    await call(job.repeats?.at(-1) ?? job);
+  };
+  return {
+    ...envelope,
+    body,
+    server: feed.serverName,
+    ack: (reply) =>
+      (settled ??= settle((current) => {
+        origin.add(seq, true);
+        return current.source.feed.session.call('ack', { tag: current.tag, reply });
+      })),
+    nack: (reason = 'refused with nack()') =>
+      (settled ??= settle((current) =>
+        current.source.feed.session.call('nack', { tag: current.tag, ...refusalOf(reason) }),
+      )),
+  };
+}

@@ -1,0 +1,143 @@
+import { Fifo } from '../base/fifo.js';
+import { now } from '../base/time.js';
+import type { EventOptions } from '../contract.js';
+import { decode } from '../protocol/decode.js';
+import type { Extras, Headers } from '../protocol/types.js';
+import type { Inbox } from './inbox.js';
+import { HandlerMessage, type Job } from './job.js';
+import { Prefetch, RECALL_MS } from './prefetch.js';
+
+const NO_HEADERS: Headers = Object.freeze({});
+/** From here on `concurrency` alone keeps the link busy, and runs need not be timed. */
+const AMPLE_CONCURRENCY = 512;
+
+/** Runs one event's handler: in the order of delivery, and `concurrency` at a time over all sessions. */
+export class Runner {
+  #handler!: NonNullable<EventOptions['handler']>;
+  #concurrency = 1;
+  #running = 0;
+  #pumping = false;
+  readonly #waiting = new Fifo<Job>();
+  readonly #prefetch = new Prefetch();
+  #recallTimer: ReturnType<typeof setTimeout> | undefined;
+  options!: EventOptions;
+
+  constructor(
+    readonly event: string,
+    readonly inbox: Inbox,
+  ) {}
+
+  get idle(): boolean {
+    return this.#running + this.#waiting.length === 0;
+  }
+
+  configure(options: EventOptions): void {
+    this.options = options;
+    this.#handler = options.handler!;
+    this.#concurrency = options.concurrency ?? 1;
+    this.#pump();
+  }
+
+  offer(job: Job): void {
+    if (this.#running < this.#concurrency && this.#waiting.length === 0) return this.#start(job);
+    this.#waiting.push(job);
+    if (this.#prefetch.count > 0) this.#watchWaiting();
+  }
+
+  /** Removes the waiting jobs that `test` picks. */
+  drop(test: (job: Job) => boolean): void {
+    for (const job of this.#waiting.drain()) if (!test(job)) this.#waiting.push(job);
+  }
+
+  /** The server starts a new session, and a changed declaration, without prefetch. */
+  forgetPrefetch(): void {
+    if (this.#prefetch.count > 0) this.#recall();
+  }
+
+  #start(job: Job): void {
+    const { origin, heading } = job.source;
+    if (!this.inbox.isFresh(job)) return;
+    if (job.expiresAt !== 0 && job.expiresAt <= now()) return this.inbox.expire(job);
+    const startedAt = this.#concurrency < AMPLE_CONCURRENCY ? now() : 0;
+    let result: unknown;
+    this.#running++;
+    try {
+      const body = decode(job.body!);
+      const headers = job.headers === undefined ? NO_HEADERS : (decode(job.headers) as Required<Extras>['headers']);
+      const handler = this.#handler;
+      result = handler(body, new HandlerMessage(job, headers, body));
+    } catch (error) {
+      this.#running--;
+      return this.inbox.fail(job, error);
+    }
+    if (typeof (result as PromiseLike<unknown> | undefined)?.then !== 'function') {
+      this.#running--;
+      this.inbox.succeed(job, heading.request ? result : undefined);
+      return this.#observe(startedAt);
+    }
+    job.release = this.#release;
+    origin.setJob(job.seq, job);
+    Promise.resolve(result).then(
+      (reply) => this.#end(job, startedAt, true, reply),
+      (error: unknown) => this.#end(job, startedAt, false, error),
+    );
+  }
+
+  #end(job: Job, startedAt: number, succeeded: boolean, result: unknown): void {
+    job.source.origin.setJob(job.seq, undefined);
+    if (succeeded) this.inbox.succeed(job, result);
+    else this.inbox.fail(job, result);
+    this.#observe(startedAt);
+    // Ahead of what waits, since they came earlier.
+    if (job.repeats !== undefined)
+      for (const one of [...job.repeats, ...this.#waiting.drain()]) this.#waiting.push(one);
+    if (job.release === undefined) this.#pump();
+    else job.vacate();
+  }
+
+  readonly #release = (): void => {
+    this.#running--;
+    this.#pump();
+  };
+
+  #pump(): void {
+    if (this.#pumping) return;
+    this.#pumping = true;
+    while (this.#running < this.#concurrency && this.#waiting.length > 0) this.#start(this.#waiting.shift()!);
+    this.#pumping = false;
+    if (this.#running === 0) this.inbox.conditions.check();
+  }
+
+  #observe(startedAt: number): void {
+    if (startedAt === 0) return;
+    const next = this.#prefetch.observe(now() - startedAt, this.#concurrency);
+    if (next === 'recall') this.#recall();
+    if (next !== 'count') return;
+    for (const { session } of this.inbox.feeds)
+      session.tell('prefetch', { event: this.event, count: this.#prefetch.count });
+  }
+
+  #watchWaiting(): void {
+    if (this.#recallTimer !== undefined) return;
+    const newest = this.#waiting.at(this.#waiting.length - 1)!;
+    this.#recallTimer = setTimeout(() => {
+      this.#recallTimer = undefined;
+      if (this.#prefetch.count === 0 || this.#waiting.length === 0) return;
+      if (this.#waiting.toArray().includes(newest)) this.#recall();
+      else this.#watchWaiting();
+    }, RECALL_MS);
+  }
+
+  /** Hands back all that has not started, and what is still on its way here. */
+  #recall(): void {
+    this.#prefetch.reset();
+    const waiting = this.#waiting.drain();
+    for (const feed of this.inbox.feeds) {
+      if (feed.recalling.has(this.event)) continue;
+      feed.recalling.add(this.event);
+      const recallFrom = waiting.find((job) => job.source.feed === feed)?.tag ?? feed.lastTag + 1;
+      feed.session.tell('prefetch', { event: this.event, count: 0, recallFrom });
+    }
+    this.inbox.conditions.check();
+  }
+}

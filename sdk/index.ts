@@ -1,0 +1,35 @@
+export { connect, purgeOutbox } from './connect.js';
+export { ReflexError } from './protocol/errors.js';
+
+export type { CloseOptions, ServiceEvents, State } from './client.js';
+export type {
+  AnyContract,
+  EventOptions,
+  Message,
+  PulledMessage,
+  RequestOptions,
+  RunningMessage,
+  SendOptions,
+} from './contract.js';
+export type { ConnectOptions, OutboxOptions } from './options.js';
+export type { ErrorCode, Failure } from './protocol/errors.js';
+export type { Profile, Properties } from './protocol/profile.js';
+export type { ServerEntry } from './protocol/servers-list.js';
+export type {
+  DeadLetter,
+  DeadLetterProfile,
+  Delivery,
+  DisconnectMode,
+  Envelope,
+  Headers,
+  JsonSchema,
+  MessageProfile,
+  Sender,
+  Sent,
+  ServiceChange,
+  ServiceInfo,
+  Undeliverable,
+  WaitingEnvelope,
+} from './protocol/types.js';
+export type { Service } from './service.js';
+export type { ServerInfo } from './session.js';

@@ -1,0 +1,324 @@
+import { Deadlines } from '../base/deadlines.js';
+import { Fifo, findBySeq } from '../base/fifo.js';
+import { type Conditions, now } from '../base/time.js';
+import type { Span } from '../protocol/bytes.js';
+import { decode } from '../protocol/decode.js';
+import { encode } from '../protocol/encode.js';
+import { failure, type Failure, ReflexError, toFailure } from '../protocol/errors.js';
+import { Kind, RouteSlots, Weight } from '../protocol/frames.js';
+import { Ids } from '../protocol/ids.js';
+import type { Outcome, Welcome } from '../protocol/operations.js';
+import type { Profile } from '../protocol/profile.js';
+import type { Verb } from '../protocol/types.js';
+import type { Session } from '../session.js';
+import type { DurableArea } from './durable.js';
+import { encodeExtras, lifetimeOf, Pending } from './pending.js';
+import { type AnySendOptions, type Route, Routes } from './routes.js';
+
+export interface OutboxBounds {
+  maxMessages: number;
+  maxBytes: number;
+}
+
+/** Numbers a client's sends and keeps each until a server confirms it. They go to one session at a time, in order. */
+export class Outbox {
+  ids = new Ids('');
+  durable: DurableArea | undefined;
+  /** Requests that have not ended. */
+  requests = 0;
+  #lastSeq = 0;
+  readonly #routes = new Routes();
+  readonly #unsent = new Fifo<Pending>();
+  #unsentBytes = 0;
+  /** Written and unconfirmed. These and the paced ones use up the server's window. */
+  readonly #written = new Fifo<Pending>();
+  #usedMessages = 0;
+  #usedBytes = 0;
+  /** Confirmed, and waiting for a reply, `until` or the end of pacing. */
+  readonly #awaiting = new Map<number, Pending>();
+  readonly #deadlines = new Deadlines<Pending>((pending) => this.#expire(pending));
+  #limits: Welcome['limits'] | undefined;
+  #link: { session: Session; slots: RouteSlots<Route> } | undefined;
+  /** Takes over once the current session has confirmed what it was given, so that nothing is sent to both. */
+  #successor: Session | undefined;
+  /** What a server said of earlier sends before its session took over. */
+  readonly #early = new WeakMap<Session, (() => void)[]>();
+  #closed: Failure | undefined;
+
+  constructor(
+    readonly bounds: OutboxBounds,
+    readonly conditions: Conditions,
+  ) {}
+
+  get unconfirmed(): number {
+    return this.#unsent.length + this.#written.length;
+  }
+
+  /** Whether anything is still expected from `session`, or from any if none is given. */
+  expects(session?: Session): boolean {
+    if (session === undefined) return this.unconfirmed + this.#awaiting.size > 0;
+    return this.#link?.session === session || [...this.#awaiting.values()].some((one) => one.session === session);
+  }
+
+  /** Continues the numbering of an earlier process, with its unconfirmed sends first. */
+  recover(pendings: Pending[], lastSeq: number): void {
+    this.#lastSeq = lastSeq;
+    for (const pending of pendings) this.#enqueue(pending);
+  }
+
+  send(verb: Verb, to: Profile, event: string, body: unknown, options: AnySendOptions | undefined): Promise<unknown> {
+    return new Promise((resolve, reject) => {
+      if (this.#closed !== undefined) throw ReflexError.from(this.#closed);
+      const route = this.#routes.find(verb, to, event, options);
+      const lifetime = lifetimeOf(route, options);
+      const extras = options === undefined ? undefined : encodeExtras(options);
+      const encoded = encode(body);
+      this.#checkRoom(encoded, extras);
+      if (options?.signal?.aborted) throw new ReflexError('ABORTED', 'the signal was aborted before the call');
+      const pending = new Pending(++this.#lastSeq, route, encoded, resolve, reject);
+      pending.extras = extras;
+      if (lifetime !== Infinity) pending.expiresAt = now() + lifetime;
+      if (options?.signal !== undefined) this.#listen(pending, options.signal);
+      if (route.stored && !route.request) this.durable?.keep(pending);
+      this.#enqueue(pending);
+    });
+  }
+
+  /** Reconciles what is awaited with what a server that has just welcomed this client still knows. */
+  greet(session: Session): void {
+    const { server, memory, received, origin, limits } = session.welcome;
+    if (this.ids.origin !== origin) this.ids = new Ids(origin);
+    this.#limits = limits;
+    this.#lastSeq = Math.max(this.#lastSeq, received);
+    for (const pending of this.#awaiting.values()) {
+      const before = pending.session!.welcome;
+      const survives = pending.route.stored && pending.seq <= received && before.server.storeId === server.storeId;
+      if (before.memory === memory || survives) pending.session = session;
+    }
+  }
+
+  /** Makes `session` the one that sends go to. */
+  use(session: Session): void {
+    this.#successor = this.#link?.session === session ? undefined : session;
+    this.pump();
+  }
+
+  lost(session: Session): void {
+    if (this.#successor === session) this.#successor = undefined;
+    if (this.#link?.session === session) this.#link = undefined;
+    if (this.#link !== undefined) this.#abandonAwaited();
+    this.pump();
+  }
+
+  confirm(session: Session, upTo: number): void {
+    if (session !== this.#link?.session) return this.#keepEarly(session, () => this.confirm(session, upTo));
+    const written = this.#written;
+    while (written.length > 0 && written.at(0)!.seq <= upTo) {
+      const pending = written.shift()!;
+      const paced = pending.note?.paced === true && !pending.ended;
+      if (!paced) this.#release(pending);
+      if (pending.ended) continue;
+      if (paced || pending.route.awaitsEnd) this.#await(pending);
+      else this.#succeed(pending);
+    }
+    this.pump();
+    this.conditions.check();
+  }
+
+  outcome(session: Session, seq: number, outcome: Outcome): void {
+    const pending = this.#find(session, seq);
+    if (pending === undefined) {
+      if (session !== this.#link?.session) this.#keepEarly(session, () => this.outcome(session, seq, outcome));
+    } else if (outcome.error !== undefined) this.#fail(pending, outcome.error);
+    else if (outcome.done) this.#succeed(pending);
+    else pending.note = outcome;
+  }
+
+  reply(session: Session, seq: number, body: Span): void {
+    const pending = this.#find(session, seq);
+    if (pending === undefined) return;
+    const value = decode(body);
+    if (this.#end(pending)) pending.resolve(value);
+  }
+
+  /** Fails all that has not ended. What the durable area holds stays there for the next process. */
+  close(reason: Failure): void {
+    this.#closed = reason;
+    this.#link = this.#successor = undefined;
+    this.#deadlines.stop();
+    const kept = this.durable !== undefined;
+    this.durable = undefined;
+    for (const pending of [...this.#awaiting.values(), ...this.#written.drain(), ...this.#unsent.drain()]) {
+      const mayHappen = pending.session !== undefined || (kept && pending.route.stored);
+      this.#fail(pending, { ...toFailure(ReflexError.from(reason)), outcome: mayHappen ? 'unknown' : 'refused' });
+    }
+  }
+
+  #checkRoom(body: Span, extras: Span | undefined): void {
+    const { bodyBytes, headerBytes } = this.#limits!;
+    if (body.length > bodyBytes || (extras !== undefined && extras.length > headerBytes)) {
+      const [size, name, limit] =
+        body.length > bodyBytes ? [body.length, 'bodyBytes', bodyBytes] : [extras!.length, 'headerBytes', headerBytes];
+      throw new ReflexError('TOO_LARGE', `${size} bytes is over the server's limits.${name} of ${limit}`);
+    }
+    if (this.#unsent.length >= this.bounds.maxMessages || this.#unsentBytes >= this.bounds.maxBytes) {
+      const advice = 'Await sends, or raise outbox.maxMessages and outbox.maxBytes.';
+      throw new ReflexError('CAPACITY_EXCEEDED', `the outbox is full with ${this.#unsent.length} messages. ${advice}`);
+    }
+  }
+
+  #listen(pending: Pending, signal: AbortSignal): void {
+    const abort = () => {
+      if (pending.session !== undefined) pending.session.tell('clear', { id: this.ids.of(pending.seq) });
+      this.#giveUp(pending, 'ABORTED', 'the signal was aborted');
+    };
+    signal.addEventListener('abort', abort);
+    pending.stopListening = () => signal.removeEventListener('abort', abort);
+  }
+
+  #enqueue(pending: Pending): void {
+    if (pending.route.request) this.requests++;
+    if (pending.expiresAt !== 0) pending.deadline = this.#deadlines.add(pending.expiresAt, pending);
+    if (this.#unsent.length === 0 && this.#hasRoomFor(pending)) return this.#write(pending);
+    this.#unsent.push(pending);
+    this.#unsentBytes += pending.body.length;
+  }
+
+  #hasRoomFor(pending: Pending): boolean {
+    if (this.#link === undefined || this.#successor !== undefined) return false;
+    const { sendWindow, sendWindowBytes } = this.#link.session.welcome.limits;
+    const fits = this.#usedMessages < sendWindow && this.#usedBytes + pending.body.length <= sendWindowBytes;
+    return fits || this.#usedMessages === 0;
+  }
+
+  /** Writes what the window has room for. */
+  pump(): void {
+    if (this.#successor !== undefined && (this.#link === undefined || this.#written.length === 0)) this.#switch();
+    for (let next; (next = this.#unsent.at(0)) !== undefined && (next.ended || this.#hasRoomFor(next));) {
+      this.#unsent.shift();
+      this.#unsentBytes -= next.body.length;
+      if (!next.ended) this.#write(next);
+    }
+  }
+
+  #switch(): void {
+    const session = this.#successor!;
+    const { memory, received } = session.welcome;
+    this.#link = { session, slots: new RouteSlots<Route>(session.frames, (route) => route.encoded) };
+    const unconfirmed = [...this.#written.toArray(), ...this.#unsent.drain()];
+    for (const pending of this.#written.drain()) this.#release(pending);
+    this.#unsentBytes = 0;
+    this.#abandonAwaited();
+    for (const pending of unconfirmed) {
+      const forgotten = pending.session !== undefined && pending.session.welcome.memory !== memory;
+      if (forgotten && (pending.seq > received || pending.note?.paced)) pending.note = undefined;
+      // Sent again, a request could run a second time on another worker.
+      if (forgotten && pending.route.request && !pending.route.stored) this.#abandon(pending);
+      if (pending.seq <= received) {
+        this.#occupy(pending, session);
+        if (forgotten && pending.route.awaitsEnd && !pending.route.stored) this.#abandon(pending);
+      } else if (!pending.ended) {
+        this.#unsent.push(pending);
+        this.#unsentBytes += pending.body.length;
+      }
+    }
+    this.#successor = undefined;
+    for (const replay of this.#early.get(session) ?? []) replay();
+    this.#early.delete(session);
+  }
+
+  #keepEarly(session: Session, replay: () => void): void {
+    if (!this.#early.has(session)) this.#early.set(session, []);
+    this.#early.get(session)!.push(replay);
+  }
+
+  #write(pending: Pending): void {
+    const { session, slots } = this.#link!;
+    if (pending.body.length > session.welcome.limits.bodyBytes) {
+      return this.#giveUp(pending, 'TOO_LARGE', `the body is over limits.bodyBytes of server ${session.server.name}`);
+    }
+    this.#occupy(pending, session);
+    const slot = slots.slotOf(pending.route);
+    const writer = session.frames.begin(Kind.Message);
+    writer.uint(slot);
+    writer.uint(pending.seq);
+    writer.uint(pending.expiresAt === 0 ? 0 : Math.max(1, Math.floor(pending.expiresAt - now())));
+    writer.span(pending.extras);
+    writer.span(pending.body);
+    session.frames.end(pending.route.request ? Weight.RoundTrip : Weight.Message);
+  }
+
+  #occupy(pending: Pending, session: Session): void {
+    pending.session = session;
+    this.#written.push(pending);
+    this.#usedMessages++;
+    this.#usedBytes += pending.body.length;
+  }
+
+  #release(pending: Pending): void {
+    this.#usedMessages--;
+    this.#usedBytes -= pending.body.length;
+  }
+
+  #await(pending: Pending): void {
+    this.#awaiting.set(pending.seq, pending);
+    this.durable?.forget(pending);
+    // From here the server reports an expiry; only a request's caller is promised an answer on time.
+    if (!pending.route.request) this.#deadlines.cancel(pending.deadline);
+  }
+
+  #find(session: Session, seq: number): Pending | undefined {
+    const pending = findBySeq(this.#written, seq) ?? this.#awaiting.get(seq);
+    return pending?.session === session ? pending : undefined;
+  }
+
+  #abandonAwaited(): void {
+    for (const pending of this.#awaiting.values()) if (pending.session!.ended !== undefined) this.#abandon(pending);
+  }
+
+  #abandon(pending: Pending): void {
+    if (!pending.route.awaitsEnd) this.#succeed(pending);
+    else this.#giveUp(pending, 'DISCONNECTED', 'the server that had this message went away before its outcome came');
+  }
+
+  #expire(pending: Pending): void {
+    const { request, params } = pending.route;
+    const what = `"${params.event}" to ${JSON.stringify(params.to)}`;
+    const cause = request ? 'got no reply within its timeoutMs' : 'was not accepted within its ttlMs';
+    this.#giveUp(
+      pending,
+      'TIMEOUT',
+      `${what} ${pending.session ? cause : 'ran out of time before a server could take it'}`,
+    );
+  }
+
+  #giveUp(pending: Pending, code: string, message: string): void {
+    this.#fail(pending, failure(code, message, { outcome: pending.session === undefined ? 'refused' : 'unknown' }));
+    this.pump();
+  }
+
+  #succeed(pending: Pending): void {
+    if (!this.#end(pending)) return;
+    const { note } = pending;
+    const id = note?.id ?? this.ids.of(pending.seq);
+    if (note?.copies === undefined) pending.resolve({ id });
+    else if (note.overflowed === undefined) pending.resolve({ id, copies: note.copies });
+    else pending.resolve({ id, copies: note.copies, overflowed: note.overflowed });
+  }
+
+  #fail(pending: Pending, cause: Failure): void {
+    if (this.#end(pending)) pending.reject(ReflexError.from(cause));
+  }
+
+  #end(pending: Pending): boolean {
+    if (pending.ended) return false;
+    pending.ended = true;
+    this.#deadlines.cancel(pending.deadline);
+    pending.stopListening?.();
+    this.durable?.forget(pending);
+    if (pending.route.request) this.requests--;
+    if (this.#awaiting.size > 0 && this.#awaiting.delete(pending.seq) && pending.note?.paced) this.#release(pending);
+    this.conditions.check();
+    return true;
+  }
+}

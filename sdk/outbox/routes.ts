@@ -1,0 +1,78 @@
+import type { RequestOptions, SendOptions } from '../contract.js';
+import type { Span } from '../protocol/bytes.js';
+import { encode } from '../protocol/encode.js';
+import { ReflexError } from '../protocol/errors.js';
+import { ROUTE_SLOTS } from '../protocol/frames.js';
+import type { Profile } from '../protocol/profile.js';
+import { deliveryOf, type RouteParams, type Verb } from '../protocol/types.js';
+
+export type AnySendOptions = SendOptions & RequestOptions;
+
+export class Route {
+  readonly encoded: Span;
+  readonly request: boolean;
+  readonly stored: boolean;
+  /** Whether a confirmation leaves the sender still waiting. */
+  readonly awaitsEnd: boolean;
+
+  constructor(readonly params: RouteParams) {
+    this.encoded = encode(params, 'options');
+    this.request = params.verb === 'request';
+    this.stored = deliveryOf(params) !== 'transient';
+    this.awaitsEnd = this.request || (params.until ?? 'accepted') !== 'accepted';
+    if (this.encoded.length > MAX_ROUTE_BYTES) {
+      throw new ReflexError('TOO_LARGE', `the addressee and event take more than ${MAX_ROUTE_BYTES} bytes`);
+    }
+  }
+}
+
+const MAX_ROUTE_BYTES = 16 * 1024;
+const NO_OPTIONS: AnySendOptions = {};
+
+/** Finds the one `Route` object for calls that differ only in their body. */
+export class Routes {
+  /** By event, then by name or by the JSON of a profile. */
+  readonly #byName = new Map<string, Map<string, Route[]>>();
+  readonly #byProfile = new Map<string, Map<string, Route[]>>();
+  #count = 0;
+
+  find(verb: Verb, to: Profile, event: string, options = NO_OPTIONS): Route {
+    const table = typeof to === 'string' ? this.#byName : this.#byProfile;
+    const key = typeof to === 'string' ? to : profileKey(to);
+    const known = table.get(event)?.get(key) ?? [];
+    const { delivery, copies, until, priority, excludeSelf } = options;
+    for (const route of known) {
+      const { params } = route;
+      const sameCopies = params.verb === verb && params.copies === copies && params.excludeSelf === excludeSelf;
+      if (sameCopies && params.delivery === delivery && params.until === until && params.priority === priority) {
+        return route;
+      }
+    }
+    const snapshot = typeof to === 'string' ? to : (JSON.parse(key) as Profile);
+    const route = new Route({ verb, to: snapshot, event, delivery, copies, until, priority, excludeSelf });
+    if (++this.#count > ROUTE_SLOTS * 4) {
+      this.#byName.clear();
+      this.#byProfile.clear();
+      this.#count = 0;
+    }
+    table.set(event, (table.get(event) ?? new Map<string, Route[]>()).set(key, [...known, route]));
+    return route;
+  }
+}
+
+/** JSON drops `undefined`, which would quietly turn `{ user: undefined }` into everybody. */
+export function profileKey(profile: Profile): string {
+  if (typeof profile === 'object' && profile !== null) {
+    refuseUndefined(profile);
+    refuseUndefined(profile.properties ?? {});
+    return JSON.stringify(profile);
+  }
+  throw new ReflexError('INVALID_ARGUMENT', `the addressee must be a service name or a profile, not ${profile}`);
+}
+
+export function refuseUndefined(fields: object): void {
+  for (const key in fields) {
+    if ((fields as Record<string, unknown>)[key] !== undefined) continue;
+    throw new ReflexError('INVALID_ARGUMENT', `"${key}" is undefined in the profile. Leave it out to match any.`);
+  }
+}

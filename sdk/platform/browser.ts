@@ -1,0 +1,36 @@
+import { SUBPROTOCOL } from '../transport/socket.js';
+import { openDisk } from './browser-disk.js';
+import type { Platform } from './platform.js';
+
+const utf8 = new TextDecoder('utf-8', { ignoreBOM: true });
+
+// A message to oneself is the one prompt task that a background tab does not throttle.
+const tasks: (() => void)[] = [];
+const { port1, port2 } = new MessageChannel();
+port1.onmessage = () => tasks.shift()?.();
+
+export const platform: Platform = {
+  machine: undefined,
+  allocate: (size) => new Uint8Array(size),
+  readUtf8: (bytes, start, end) => utf8.decode(bytes.subarray(start, end)),
+  afterTask(task) {
+    tasks.push(task);
+    port2.postMessage(0);
+  },
+  compile: undefined,
+  readLocal: (location) => fetch(location, { cache: 'no-cache' }),
+  openDisk,
+
+  dial(url, events) {
+    const socket = new WebSocket(url, SUBPROTOCOL);
+    socket.binaryType = 'arraybuffer';
+    let reason = "no connection (is the server running, and is this page's origin among its origins?)";
+    socket.onopen = () => {
+      reason = 'the connection closed';
+      events.onOpen();
+    };
+    socket.onmessage = ({ data }: MessageEvent<ArrayBuffer>) => events.onFrame(new Uint8Array(data));
+    socket.onclose = () => events.onClose(reason);
+    return { send: (frame) => socket.send(frame as Uint8Array<ArrayBuffer>), close: () => socket.close() };
+  },
+};

@@ -1,0 +1,35 @@
+import { readFile } from 'node:fs/promises';
+import { hostname } from 'node:os';
+import { compileFunction } from 'node:vm';
+import WebSocket from 'ws';
+import { SUBPROTOCOL } from '../transport/socket.js';
+import { openDisk } from './node-disk.js';
+import type { Platform } from './platform.js';
+
+const resolved = Promise.resolve();
+
+export const platform: Platform = {
+  machine: hostname(),
+  allocate: (size) => Buffer.allocUnsafe(size),
+  readUtf8: (bytes, start, end) => Buffer.prototype.toString.call(bytes, 'utf8', start, end),
+  // A tick that is queued from a microtask runs after all the other microtasks.
+  afterTask: (task) => void resolved.then(() => process.nextTick(task)),
+  compile: (parameter, source) => compileFunction(source, [parameter]),
+  readLocal: (location) => readFile(location.startsWith('file:') ? new URL(location) : location),
+  openDisk,
+
+  dial(url, events) {
+    // The server bounds what it accepts, and so what it passes on.
+    const socket = new WebSocket(url, SUBPROTOCOL, { perMessageDeflate: false, maxPayload: 0 });
+    let reason = 'the connection closed';
+    socket.on('open', () => events.onOpen());
+    socket.on('message', (data: Buffer) => events.onFrame(data));
+    socket.on('error', (error: NodeJS.ErrnoException) => (reason = error.message || (error.code ?? reason)));
+    socket.on('unexpected-response', (_request, response) => {
+      events.onClose(`HTTP ${response.statusCode} ${response.statusMessage}`);
+      socket.terminate();
+    });
+    socket.on('close', () => events.onClose(reason));
+    return { send: (frame) => socket.send(frame), close: () => socket.terminate() };
+  },
+};

@@ -1,0 +1,19 @@
+import type { Dial } from '../transport/socket.js';
+import type { Disk } from './disk.js';
+
+/** All that differs between Node and browsers. `#platform` resolves to one of the two. */
+export interface Platform {
+  /** The default for a declaration's `machine`. */
+  machine: string | undefined;
+  dial: Dial;
+  /** Bytes that need not be zeroed. */
+  allocate(size: number): Uint8Array;
+  readUtf8(bytes: Uint8Array, start: number, end: number): string;
+  /** Runs `task` once the current task and the promise callbacks that it set off are done. */
+  afterTask(task: () => void): void;
+  /** Compiles a function of one parameter. Absent in browsers, where a content security policy may forbid it. */
+  compile: ((parameter: string, source: string) => unknown) | undefined;
+  /** The bytes at a location that is not an http(s) URL. */
+  readLocal(location: string): Promise<Uint8Array | Response>;
+  openDisk(location: string, create: boolean): Promise<Disk | undefined>;
+}

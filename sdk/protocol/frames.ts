@@ -1,0 +1,148 @@
+import { platform } from '#platform';
+import { Reader, Span, Writer } from './bytes.js';
+import { decode } from './decode.js';
+import { encode } from './encode.js';
+import { MAX_WRAPPED_DEPTH } from './tags.js';
+
+/** The first byte of each record in a binary frame. docs/protocol.md gives their fields. */
+export const Kind = {
+  Call: 1,
+  Result: 2,
+  Error: 3,
+  Route: 4,
+  Message: 5,
+  Reply: 6,
+  Ack: 7,
+  Confirm: 8,
+  Outcome: 9,
+} as const;
+
+/** How many routes each end of a connection remembers. The writer reuses the slots in turn. */
+export const ROUTE_SLOTS = 1024;
+
+/** Frames are capped so that the two ends work side by side, not in turns. Requests and replies weigh more. */
+const FRAME_WEIGHT = 192;
+export const Weight = { Ack: 0.5, Message: 1, RoundTrip: 6 } as const;
+const FRAME_BYTES = 192 * 1024;
+
+/** Idle connections hold no buffer: they borrow one for each frame. */
+const spareWriters: Writer[] = [];
+
+export function pack(value: unknown): Span {
+  return encode(value, 'params', MAX_WRAPPED_DEPTH);
+}
+
+export function unpack(span: Span): unknown {
+  return decode(span, 'own', MAX_WRAPPED_DEPTH);
+}
+
+export interface FrameSink {
+  send(frame: Uint8Array): void;
+  schedule(flush: () => void): void;
+  /** Adds the records that are held back until a frame leaves, so that one of them covers many messages. */
+  finish(): void;
+}
+
+/** One connection's frames. Each starts with a count of the frames received, so both ends know what has arrived. */
+export class Frames {
+  /** How many frames the other end is known to have. */
+  arrived = 0;
+  #sent = 0;
+  #received = 0;
+  #writer: Writer | undefined;
+  #weight = 0;
+  #scheduled = false;
+  readonly #sink: FrameSink;
+
+  constructor(sink: FrameSink) {
+    this.#sink = sink;
+  }
+
+  /** The number of the frame that the next record goes into. */
+  get current(): number {
+    return this.#sent + 1;
+  }
+
+  /** Counts an incoming frame and returns a reader at its first record. */
+  read(frame: Uint8Array): Reader {
+    const reader = new Reader(Span.of(frame));
+    this.arrived = reader.uint();
+    this.#received++;
+    return reader;
+  }
+
+  /** Makes sure that a frame leaves soon, even an empty one. */
+  open(): Writer {
+    if (this.#writer !== undefined) return this.#writer;
+    const writer = (this.#writer = spareWriters.pop() ?? new Writer(1024));
+    writer.uint(this.#received);
+    if (!this.#scheduled) this.#sink.schedule(this.#flushScheduled);
+    this.#scheduled = true;
+    return writer;
+  }
+
+  begin(kind: number): Writer {
+    const writer = this.open();
+    writer.byte(kind);
+    return writer;
+  }
+
+  /** Follows each record, and sends the frame if that filled it. */
+  end(weight: number): void {
+    this.#weight += weight;
+    if (this.#weight >= FRAME_WEIGHT || this.#writer!.length >= FRAME_BYTES) this.flush();
+  }
+
+  /** Writes a whole record of the common form: a number and a value. */
+  record(kind: number, id: number, value: Span, weight: number = Weight.Message): void {
+    const writer = this.begin(kind);
+    writer.uint(id);
+    writer.span(value);
+    this.end(weight);
+  }
+
+  flush(): void {
+    const writer = this.#writer;
+    if (writer === undefined) return;
+    this.#sink.finish();
+    this.#writer = undefined;
+    this.#weight = 0;
+    this.#sent++;
+    const frame = platform.allocate(writer.length);
+    frame.set(writer.bytes.subarray(writer.start, writer.at));
+    writer.discard();
+    if (spareWriters.length < 64 && writer.bytes.length <= FRAME_BYTES * 4) spareWriters.push(writer);
+    this.#sink.send(frame);
+  }
+
+  readonly #flushScheduled = (): void => {
+    this.#scheduled = false;
+    this.flush();
+  };
+}
+
+/** Sends each route once, and a small number after that. */
+export class RouteSlots<Route> {
+  readonly #slots = new Map<Route, number>();
+  readonly #routes: Route[] = [];
+  #next = 0;
+  #last = 0;
+
+  constructor(
+    readonly frames: Frames,
+    readonly describe: (route: Route) => Span,
+  ) {}
+
+  slotOf(route: Route): number {
+    if (this.#routes[this.#last] === route) return this.#last;
+    return (this.#last = this.#slots.get(route) ?? this.#define(route));
+  }
+
+  #define(route: Route): number {
+    const slot = this.#next++ % ROUTE_SLOTS;
+    this.#slots.delete(this.#routes[slot]!);
+    this.#slots.set((this.#routes[slot] = route), slot);
+    this.frames.record(Kind.Route, slot, this.describe(route));
+    return slot;
+  }
+}

@@ -1,0 +1,169 @@
+import type { Failure } from './errors.js';
+import type { Identity, Profile, Properties, Scalar } from './profile.js';
+
+export type Delivery = 'transient' | 'guaranteed' | 'persistent';
+export type Until = 'accepted' | 'delivered' | 'processed';
+export type DisconnectMode = 'warm' | 'failure' | 'success';
+export type Status = 'active' | 'inactive';
+export type Verb = 'send' | 'broadcast' | 'request';
+export type Headers = Record<string, Scalar>;
+export type JsonSchema = boolean | object;
+
+export interface EventSettings {
+  /** Bodies that it refuses are not offered to this service. */
+  schema?: JsonSchema;
+  /** A reply that it refuses fails the request. */
+  reply?: JsonSchema;
+  /** Whether the schemas' `format` keywords are checked. Default true. */
+  assertFormats?: boolean;
+  /** How many messages of this event run at once. Default 1. */
+  concurrency?: number;
+  /** Default 5 attempts. The wait between them starts at `backoffMs` (200) and doubles, up to a minute. */
+  retry?: { attempts?: number; backoffMs?: number };
+  /** How long a handler, or the caller of `get()`, has to acknowledge. Default 30 s. */
+  timeoutMs?: number;
+}
+
+export interface EventDeclaration extends EventSettings {
+  /** Its messages wait for `get` and are not pushed. */
+  pull?: boolean;
+}
+
+/** The parts of a declaration that can change while the service runs. */
+export interface Traits {
+  type?: string;
+  properties?: Properties;
+  /** An inactive service gets no mail. What already waits for it stays. */
+  status?: Status;
+  /** Of the candidates with room, the one with the highest gets a limited copy. Default 0. */
+  priority?: number;
+}
+
+export interface ServiceSettings extends Traits {
+  name?: string;
+  /** A claim, which is ignored once a reflex authenticates. */
+  user?: string;
+  machine?: string;
+  /** An identity that outlives the process. A newer process with the same key takes over. */
+  key?: string;
+  /** What becomes of this service's mail when it goes away. */
+  disconnect?: DisconnectMode;
+  /** How long it stays warm. Default one hour with a `key`, one minute without. */
+  reconnectTimeoutMs?: number;
+}
+
+export interface Declaration extends ServiceSettings {
+  events?: Record<string, EventDeclaration>;
+}
+
+export interface EventInfo extends EventDeclaration {
+  /** Messages that wait for this service, including those that others could take. */
+  waiting: number;
+  /** Messages that it holds and has not acknowledged. */
+  running: number;
+}
+
+export interface ServiceInfo extends Identity {
+  status: Status;
+  priority: number;
+  /** False while it is warm. */
+  connected: boolean;
+  events: Record<string, EventInfo>;
+}
+
+export type ServiceChange =
+  { is: 'snapshot'; services: ServiceInfo[] } | { is: 'added' | 'changed' | 'removed'; service: ServiceInfo };
+
+/** What many messages have in common. The binary encoding sends it once. */
+export interface RouteOptions {
+  delivery?: Delivery;
+  /** How many different services get it. */
+  copies?: number | 'all';
+  /** When the send resolves. Default `'accepted'`. */
+  until?: Until;
+  /** 0 to 9, higher first. Default 0. */
+  priority?: number;
+  excludeSelf?: boolean;
+}
+
+export interface RouteParams extends RouteOptions {
+  verb: Verb;
+  to: Profile;
+  event: string;
+}
+
+/** What differs from message to message. */
+export interface Extras {
+  headers?: Headers;
+  /** Not delivered before this long after it is accepted. */
+  delayMs?: number;
+  /** A second send with the same key, by the same user, gets the first one's outcome. */
+  idempotencyKey?: string;
+  /** Messages to one addressee that share it run one at a time, through their retries. */
+  orderKey?: string;
+}
+
+export interface Sent {
+  id: string;
+  /** How many copies were made. Given for all but a single copy. */
+  copies?: number;
+  /** How many more were dead-lettered or, if transient, dropped because their mailbox was full. */
+  overflowed?: number;
+}
+
+/** Stamped by the server. */
+export type Sender = Pick<Identity, 'id' | 'name' | 'user' | 'machine'>;
+
+export interface Envelope {
+  id: string;
+  event: string;
+  to: Profile;
+  from: Sender;
+  headers: Headers;
+  /** 1 the first time. */
+  attempt: number;
+}
+
+export interface WaitingEnvelope extends Envelope {
+  priority: number;
+  /** In milliseconds since 1970. */
+  acceptedAt: number;
+  /** Of the encoded body, in bytes. */
+  size: number;
+}
+
+/** Matches the messages that fit every field given. `*` in a string stands for any text. */
+export interface MessageProfile {
+  id?: string;
+  event?: string;
+  from?: Profile;
+  headers?: Headers;
+}
+
+export interface Undeliverable {
+  id: string;
+  event: string;
+  to: Profile;
+  reason: Failure;
+}
+
+export interface DeadLetter extends Omit<WaitingEnvelope, 'attempt'> {
+  reason: Failure;
+  attempts: number;
+  diedAt: number;
+  /** The id of the service that a broadcast's copy was for. */
+  service?: string;
+  /** Given when `bodies` is asked for. */
+  body?: unknown;
+}
+
+export interface DeadLetterProfile extends MessageProfile {
+  /** Matched against how the message was addressed. */
+  to?: Profile;
+}
+
+export function deliveryOf(route: RouteParams): Delivery {
+  return route.delivery ?? (route.verb === 'request' ? 'transient' : 'guaranteed');
+}
+
+export const DEFAULT_HANDLER_TIMEOUT_MS = 30_000;

@@ -1,0 +1,210 @@
+import { now } from './base/time.js';
+import type { Client, CloseOptions, ServiceEvents, State } from './client.js';
+import type * as C from './contract.js';
+import { takePulled } from './inbox/pull.js';
+import type { UntypedOptions } from './options.js';
+import { refuseUndefined } from './outbox/routes.js';
+import { ReflexError } from './protocol/errors.js';
+import type { Method, Params, Result } from './protocol/operations.js';
+import { fieldsOf, type Profile, type ProfileFields } from './protocol/profile.js';
+import type * as T from './protocol/types.js';
+import type { ServerInfo } from './session.js';
+
+/** Offers the contract's names as completions, and still allows any profile. */
+type To<Contract> = (keyof Contract & string) | `${string}*${string}` | ProfileFields;
+type Event<Contract, Addressee> = C.EventName<C.EventsOf<Contract, Addressee>>;
+type Body<Contract, Addressee, Name> = C.BodyOf<C.EventsOf<Contract, Addressee>, Name>;
+
+/** With several servers, how long `get()` waits on the preferred one before it asks the others again. */
+const GET_SLICE_MS = 250;
+
+/** A connected service. `Contract` types what it sends, and `Own` the events that it receives. */
+export class Service<Contract = C.AnyContract, Own = Contract[keyof Contract]> {
+  readonly #client: Client;
+  #declaring: Promise<unknown> = Promise.resolve();
+
+  constructor(client: Client) {
+    this.#client = client;
+  }
+
+  /** Its id on the current server. */
+  get id(): string {
+    return this.#client.latest.welcome.id;
+  }
+
+  /** The server that it sends to, or last did. */
+  get server(): ServerInfo {
+    return this.#client.latest.server;
+  }
+
+  get state(): State {
+    return this.#client.state;
+  }
+
+  /** Returns a function that removes the listener. */
+  on<Name extends keyof ServiceEvents>(name: Name, listener: (value: ServiceEvents[Name]) => void): () => void {
+    return this.#client.events.on(name, listener);
+  }
+
+  /** One copy, to one candidate. By default it resolves once the message is on the server's disk. */
+  send<const A extends To<Contract>, E extends Event<Contract, A>>(
+    to: A,
+    event: E,
+    body: Body<Contract, A, E>,
+    options?: C.SendOptions,
+  ): Promise<T.Sent> {
+    return this.#send('send', to, event, body, options) as Promise<T.Sent>;
+  }
+
+  /** A copy for each candidate. */
+  broadcast<const A extends To<Contract>, E extends Event<Contract, A>>(
+    to: A,
+    event: E,
+    body: Body<Contract, A, E>,
+    options?: C.SendOptions,
+  ): Promise<T.Sent & { copies: number }> {
+    return this.#send('broadcast', to, event, body, options) as Promise<T.Sent & { copies: number }>;
+  }
+
+  /** Resolves to what one candidate's handler returns. A request that fails is not retried. */
+  request<const A extends To<Contract>, E extends Event<Contract, A>>(
+    to: A,
+    event: E,
+    body: Body<Contract, A, E>,
+    options?: C.RequestOptions,
+  ): Promise<C.ReplyOf<C.EventsOf<Contract, A>, E>> {
+    return this.#send('request', to, event, body, options) as Promise<never>;
+  }
+
+  /** Withdraws the copies of a message that still wait. Resolves to whether there were any. */
+  async clear(id: string): Promise<boolean> {
+    return (await this.#callAll('clear', { id })).some(({ cleared }) => cleared);
+  }
+
+  /** What waits for this service, oldest first and without bodies. At most `limit`, by default 1,000. */
+  async envelopes(match: T.MessageProfile = {}, { limit = 1000 } = {}): Promise<T.WaitingEnvelope[]> {
+    const envelopes = (await this.#callAll('envelopes', { match: checked(match), limit })).flat();
+    return envelopes.sort((a, b) => a.acceptedAt - b.acceptedAt).slice(0, limit);
+  }
+
+  /** Takes the oldest match among the events without a handler, waiting up to `timeoutMs` (default 0) for one. */
+  async get<E extends C.EventName<Own> = C.EventName<Own>>(
+    match: T.MessageProfile & { event?: E } = {},
+    { timeoutMs = 0 } = {},
+  ): Promise<C.PulledFrom<Own, E> | undefined> {
+    const deadline = now() + timeoutMs;
+    for (let again = true; again || now() < deadline;) {
+      again = false;
+      const primary = await this.#client.session();
+      const feeds = [...this.#client.inbox.feeds].sort((a, b) => +(a.session === primary) - +(b.session === primary));
+      for (const feed of feeds) {
+        const leftMs = Math.min(Math.max(0, Math.ceil(deadline - now())), feeds.length > 1 ? GET_SLICE_MS : 60_000);
+        const params = { match: checked(match), timeoutMs: feed.session === primary ? leftMs : 0 };
+        const handed = await feed.session.call('get', params).catch((error: unknown) => {
+          if (feed.open) throw error;
+        });
+        const message = handed ? takePulled(feed, handed) : undefined;
+        if (message !== undefined) return message as C.PulledFrom<Own, E>;
+        again ||= handed !== null;
+      }
+    }
+    return undefined;
+  }
+
+  /** Declares an event, or replaces its declaration. */
+  addEvent<E extends C.EventName<Own>>(
+    event: E,
+    options: C.EventOptions<C.BodyOf<Own, E>, C.ReplyOf<Own, E>> = {},
+  ): Promise<void> {
+    return this.#redeclare(({ events }) => ({ events: { ...events, [event]: options as C.EventOptions } }));
+  }
+
+  removeEvent(event: C.EventName<Own>): Promise<void> {
+    return this.#redeclare(({ events: { [event]: _removed, ...events } = {} }) => ({ events }));
+  }
+
+  /** Replaces the traits that are given. `properties` is replaced whole. */
+  update(traits: T.Traits): Promise<void> {
+    const fixed = Object.keys(traits).find((name) => !['type', 'properties', 'status', 'priority'].includes(name));
+    if (fixed === undefined) return this.#redeclare(() => traits);
+    return Promise.reject(
+      new ReflexError('INVALID_ARGUMENT', `update() takes type, properties, status and priority, not "${fixed}"`),
+    );
+  }
+
+  /** Who is there, with their events, schemas and queue depth. */
+  async services(match: Profile = {}): Promise<T.ServiceInfo[]> {
+    return (await this.#client.session()).call('services', { match: checked(fieldsOf(match)) });
+  }
+
+  /** Gives `listener` a snapshot, then each change, and a new snapshot after a reconnect. Resolves to how to stop. */
+  async watch(match: Profile, listener: (change: T.ServiceChange) => void): Promise<() => void> {
+    return this.#client.watches.add(await this.#client.session(), checked(fieldsOf(match)), listener);
+  }
+
+  /** Oldest first. At most `limit`, by default 1,000. */
+  async deadLetters({
+    limit,
+    bodies,
+    ...match
+  }: T.DeadLetterProfile & { limit?: number; bodies?: boolean } = {}): Promise<T.DeadLetter[]> {
+    return (await this.#client.session()).call('deadLetters', { match: checked(match), limit, bodies });
+  }
+
+  /** Puts matching dead letters back in their queues, with fresh attempts. Resolves to how many. */
+  async redrive(match: T.DeadLetterProfile): Promise<number> {
+    return (await (await this.#client.session()).call('redrive', { match: checked(match) })).count;
+  }
+
+  /** Deletes matching dead letters. Resolves to how many. */
+  async purge(match: T.DeadLetterProfile): Promise<number> {
+    return (await (await this.#client.session()).call('purge', { match: checked(match) })).count;
+  }
+
+  /** Resolves once every stored send so far is confirmed or in the durable outbox, if there is one. */
+  async saved(): Promise<void> {
+    const { durable, conditions, outbox } = this.#client;
+    await (durable?.saved() ?? conditions.until(() => outbox.unconfirmed === 0));
+  }
+
+  /** Takes no more mail, finishes running handlers, requests and unconfirmed sends, and disconnects. */
+  close(options: CloseOptions = {}): Promise<void> {
+    const { disconnect = 'warm' } = options;
+    if (['warm', 'failure', 'success'].includes(disconnect)) return this.#client.close(options);
+    return Promise.reject(new ReflexError('INVALID_ARGUMENT', `"disconnect" must be 'warm', 'failure' or 'success'`));
+  }
+
+  #send(verb: T.Verb, to: Profile, event: string, body: unknown, options: C.SendOptions | undefined): Promise<unknown> {
+    this.#client.wake();
+    return this.#client.outbox.send(verb, to, event, body, options);
+  }
+
+  /** Only the primary server's failure counts: the others may go away at any time. */
+  async #callAll<M extends Method>(method: M, params: Params<M>): Promise<Result<M>[]> {
+    const primary = await this.#client.session();
+    const first = await primary.call(method, params);
+    const others = this.#client.connector.sessions.filter((session) => session !== primary);
+    const results = await Promise.allSettled(others.map((session) => session.call(method, params)));
+    return [first, ...results.flatMap((result) => (result.status === 'fulfilled' ? [result.value] : []))];
+  }
+
+  /** One change at a time, so that a refused one can be undone. */
+  #redeclare(change: (current: UntypedOptions) => UntypedOptions): Promise<void> {
+    const client = this.#client;
+    const apply = async () => {
+      await client.session();
+      const before = client.options;
+      const { type, properties, status, priority, events } = client.declare({ ...before, ...change(before) });
+      await this.#callAll('declare', { type, properties, status, priority, events }).catch((error: unknown) => {
+        client.declare(before);
+        throw error;
+      });
+    };
+    return (this.#declaring = this.#declaring.then(apply, apply));
+  }
+}
+
+function checked<Match extends object>(match: Match): Match {
+  refuseUndefined(match);
+  return match;
+}

@@ -1,0 +1,188 @@
+import { platform } from '#platform';
+import { malformed, type Reader, type Span } from './protocol/bytes.js';
+import { failure, type Failure, messageOf, ReflexError } from './protocol/errors.js';
+import { Frames, Kind, pack, unpack } from './protocol/frames.js';
+import {
+  type Hello,
+  type Method,
+  MISSED_HEARTBEATS,
+  type Notice,
+  type Outcome,
+  type Params,
+  type Result,
+  type Welcome,
+} from './protocol/operations.js';
+import type { Dial, Socket } from './transport/socket.js';
+
+export interface ServerInfo {
+  name: string;
+  role: number;
+  url: string;
+}
+
+/** Takes the records of an open session, in the order they came. */
+export interface SessionListener {
+  /** Reads the fields of a `Route` or `Message` record. */
+  onDelivery(kind: number, reader: Reader): void;
+  onConfirm(upTo: number): void;
+  onOutcome(seq: number, outcome: Outcome): void;
+  onReply(seq: number, body: Span): void;
+  onNotice(notice: Notice): void;
+  /** A frame has been read whole. */
+  onFrameRead(): void;
+  /** A frame is about to leave. */
+  onFrameEnd(): void;
+  onClose(reason: Failure): void;
+}
+
+interface Call {
+  resolve(result: unknown): void;
+  reject(error: ReflexError): void;
+}
+
+const OPEN_TIMEOUT_MS = 3000;
+const HELLO_TIMEOUT_MS = 15_000;
+
+/** One connection to one server, from dialling to its end. It is never reused. */
+export class Session {
+  readonly frames: Frames;
+  /** Both are set before the listener is asked for. */
+  welcome!: Welcome;
+  server!: ServerInfo;
+  ended: Failure | undefined;
+  readonly #socket: Socket;
+  readonly #calls = new Map<number, Call>();
+  #lastCall = 0;
+  #listener: SessionListener | undefined;
+  #watchdog: ReturnType<typeof setTimeout> | undefined;
+  #silentBeats = 0;
+
+  /** Ends in exactly one of `onWelcome` and `onRefusal`. */
+  constructor(
+    dial: Dial,
+    entry: { url: string } & Partial<ServerInfo>,
+    handshake: { hello(): Hello; onWelcome(session: Session): SessionListener; onRefusal(reason: Failure): void },
+  ) {
+    this.frames = new Frames({
+      send: (frame) => this.ended === undefined && this.#socket.send(frame),
+      schedule: (flush) => platform.afterTask(flush),
+      finish: () => this.#listener?.onFrameEnd(),
+    });
+    const giveUpAfter = (ms: number) => {
+      clearTimeout(this.#watchdog);
+      this.#watchdog = setTimeout(() => this.close(failure('DISCONNECTED', `no answer within ${ms} ms`)), ms);
+    };
+    this.#socket = dial(entry.url, {
+      onOpen: () => {
+        giveUpAfter(HELLO_TIMEOUT_MS);
+        this.frames.record(Kind.Call, ++this.#lastCall, pack(['hello', handshake.hello()]));
+      },
+      onFrame: (frame) => this.#read(frame),
+      onClose: (reason) => this.close(failure('DISCONNECTED', reason)),
+    });
+    giveUpAfter(OPEN_TIMEOUT_MS);
+    // Callbacks, not a promise: the records behind the welcome in its frame need their listener at once.
+    this.#calls.set(1, {
+      resolve: (result) => {
+        const { server, heartbeatMs } = (this.welcome = result as Welcome);
+        this.server = { name: entry.name ?? server.name, role: entry.role ?? server.role, url: entry.url };
+        this.#watch(heartbeatMs);
+        this.#listener = handshake.onWelcome(this);
+      },
+      reject: (error) => {
+        this.close(error);
+        handshake.onRefusal(this.ended!);
+      },
+    });
+  }
+
+  get calling(): boolean {
+    return this.#calls.size > 0;
+  }
+
+  call<M extends Method>(method: M, params: Params<M>): Promise<Result<M>> {
+    return new Promise((resolve, reject) => {
+      if (this.ended !== undefined) throw ReflexError.from(this.ended);
+      const call = pack([method, params]);
+      this.#calls.set(++this.#lastCall, { resolve, reject });
+      this.#listener?.onFrameEnd();
+      this.frames.record(Kind.Call, this.#lastCall, call);
+    });
+  }
+
+  /** A call that wants no answer. */
+  tell<M extends Method>(method: M, params: Params<M>): void {
+    this.#listener?.onFrameEnd();
+    this.frames.record(Kind.Call, 0, pack([method, params]));
+  }
+
+  close(reason: Failure): void {
+    if (this.ended !== undefined) return;
+    this.ended = reason;
+    clearTimeout(this.#watchdog);
+    this.#socket.close();
+    for (const call of this.#calls.values())
+      call.reject(ReflexError.from({ ...reason, message: reason.message, outcome: 'unknown' }));
+    this.#calls.clear();
+    this.#listener?.onClose(reason);
+  }
+
+  /** Counts ticks, not time, so that a paused process or a throttled tab does not blame the server. */
+  #watch(heartbeatMs: number): void {
+    clearTimeout(this.#watchdog);
+    this.#watchdog = setInterval(() => {
+      if (++this.#silentBeats < MISSED_HEARTBEATS) return;
+      this.close(failure('DISCONNECTED', `the server missed ${MISSED_HEARTBEATS} heartbeats`));
+    }, heartbeatMs);
+  }
+
+  #read(frame: Uint8Array): void {
+    this.#silentBeats = 0;
+    try {
+      const reader = this.frames.read(frame);
+      while (reader.at < reader.end && this.ended === undefined) this.#readRecord(reader);
+      this.#listener?.onFrameRead();
+    } catch (error) {
+      this.close(
+        failure('PROTOCOL_ERROR', `the server's frame was unreadable: ${messageOf(error)}`, { retryable: true }),
+      );
+    }
+  }
+
+  #readRecord(reader: Reader): void {
+    const kind = reader.byte();
+    const listener = this.#listener!;
+    switch (kind) {
+      case Kind.Message:
+      case Kind.Route:
+        return listener.onDelivery(kind, reader);
+      case Kind.Confirm:
+        return listener.onConfirm(reader.uint());
+      case Kind.Reply:
+        return listener.onReply(reader.uint(), reader.span());
+      case Kind.Outcome:
+        return listener.onOutcome(reader.uint(), unpack(reader.span()) as Outcome);
+      case Kind.Call:
+        reader.uint();
+        return this.#notice(unpack(reader.span()) as Notice);
+      case Kind.Result:
+      case Kind.Error:
+        return this.#answer(kind, reader.uint(), unpack(reader.span()));
+      default:
+        throw malformed(`unknown record ${kind}`);
+    }
+  }
+
+  #answer(kind: number, id: number, value: unknown): void {
+    const call = this.#calls.get(id);
+    this.#calls.delete(id);
+    if (kind === Kind.Result) call?.resolve(value);
+    else call?.reject(ReflexError.from(value as Failure));
+  }
+
+  #notice(notice: Notice): void {
+    if (notice[0] === 'ping') this.frames.open();
+    else if (notice[0] === 'closing') this.close(notice[1]);
+    else this.#listener?.onNotice(notice);
+  }
+}

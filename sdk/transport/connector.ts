@@ -1,0 +1,198 @@
+import { Conditions, within } from '../base/time.js';
+import { failure, type Failure, toFailure } from '../protocol/errors.js';
+import type { Hello } from '../protocol/operations.js';
+import { Session, type SessionListener } from '../session.js';
+import { type Candidate, readServers, type Servers } from './servers.js';
+import type { Dial } from './socket.js';
+
+export interface ConnectorOptions {
+  servers?: Servers;
+  roles?: readonly number[];
+  allServers?: boolean;
+}
+
+/** What a connector needs from its client. */
+export interface Owner {
+  /** Whether it declares events, so that mail for it may wait on any server. */
+  receives(): boolean;
+  token(): Promise<string | undefined>;
+  hello(): Hello;
+  attach(session: Session): SessionListener;
+  /** Sends now go to `session`, or wait. */
+  onPrimary(session: Session | undefined, reason?: Failure): void;
+  /** Whether it still waits for outcomes from `session`. */
+  expects(session: Session): boolean;
+  /** A server refused it for a reason that trying again will not mend. */
+  onRefused(reason: Failure): void;
+}
+
+const FIRST_RETRY_MS = 250;
+const MAX_RETRY_MS = 5000;
+/** How often a better server is tried while another one serves. */
+const PROBE_MS = 1000;
+/** How long a server that does not answer delays trying the next. */
+const STAGGER_MS = 500;
+/** A spare is left once no mail has come for this long, by when its senders have had time to return too. */
+const QUIET_MS = 3 * PROBE_MS;
+
+/** Keeps a session with the best server that answers, and with others for as long as they hold mail. */
+export class Connector {
+  primary: Session | undefined;
+  /** Why each server last failed, for the message when none can be reached. */
+  readonly failures = new Map<string, Failure>();
+  readonly #sessions = new Map<string, Session>();
+  readonly #dialling = new Map<string, Session | undefined>();
+  /** Servers known to hold nothing for this client. */
+  readonly #drained = new Set<string>();
+  readonly #wake = new Conditions();
+  #candidates: Candidate[] = [];
+  #run: object | undefined;
+  #retries = 0;
+
+  constructor(
+    readonly dial: Dial,
+    readonly options: ConnectorOptions,
+    readonly owner: Owner,
+  ) {}
+
+  get sessions(): Session[] {
+    return [...this.#sessions.values()];
+  }
+
+  start(): void {
+    if (this.#run === undefined) void this.#keepConnected((this.#run = {}));
+  }
+
+  /** Stops dialling and closes every session. `start` may follow. */
+  stop(reason: Failure): void {
+    this.#run = this.primary = undefined;
+    this.#retries = 0;
+    this.#wake.check();
+    for (const session of [...this.#dialling.values(), ...this.#sessions.values()]) session?.close(reason);
+    this.#dialling.clear();
+  }
+
+  async #keepConnected(run: object): Promise<void> {
+    while (this.#run === run) {
+      await this.#round(run);
+      const lost = () => this.#run !== run || this.primary === undefined;
+      if (this.#candidates.length < 2) await this.#wake.until(lost);
+      else await this.#wake.within((PROBE_MS * (1 + Math.random())) / 2, lost);
+      if (this.primary !== undefined) continue;
+      // Random from the first retry on, or a thousand dropped clients would all return in the same instant.
+      const delayMs = Math.random() * Math.min(MAX_RETRY_MS, FIRST_RETRY_MS * 2 ** (this.#retries++ / 3));
+      await this.#wake.within(delayMs, () => this.#run !== run);
+    }
+  }
+
+  async #round(run: object): Promise<void> {
+    if (this.primary === undefined) await this.#readList();
+    for (const candidate of this.#candidates) {
+      if (this.#run !== run) return;
+      if (this.#sessions.has(candidate.key) || this.#dialling.has(candidate.key) || !this.#wants(candidate)) continue;
+      await within(STAGGER_MS, this.#reach(candidate, run));
+    }
+    if (this.options.allServers) return;
+    for (const [key, session] of this.#sessions) if (session !== this.primary) void this.#leaveIfDrained(key, session);
+  }
+
+  /** A list that has become unreadable must not strand a client that has an earlier one. */
+  async #readList(): Promise<void> {
+    try {
+      this.#candidates = await readServers(this.options.servers, this.options.roles);
+    } catch (error) {
+      const reason = toFailure(error, 'INVALID_CONFIG');
+      this.failures.set('the server list', reason);
+      if (this.#candidates.length === 0 && !reason.retryable) this.owner.onRefused(reason);
+    }
+  }
+
+  #rank(key: string | undefined): number {
+    const rank = this.#candidates.findIndex((candidate) => candidate.key === key);
+    return rank < 0 ? this.#candidates.length : rank;
+  }
+
+  #isBetter(candidate: Candidate): boolean {
+    const primaryKey = [...this.#sessions].find(([, session]) => session === this.primary)?.[0];
+    return this.primary === undefined || this.#rank(candidate.key) < this.#rank(primaryKey);
+  }
+
+  #wants(candidate: Candidate): boolean {
+    const mayHoldMail = this.owner.receives() && !this.#drained.has(candidate.key);
+    return this.#isBetter(candidate) || this.options.allServers === true || mayHoldMail;
+  }
+
+  async #reach(candidate: Candidate, run: object): Promise<void> {
+    const { key, urls } = candidate;
+    this.#dialling.set(key, undefined);
+    let reason: Failure | undefined;
+    for (const url of urls) {
+      reason = await this.#open(candidate, url, run).catch((error: unknown) => toFailure(error, 'DISCONNECTED'));
+      if (this.#run !== run) return;
+      if (reason === undefined) break;
+      this.failures.set(url, reason);
+      if (reason.code !== 'DISCONNECTED') break;
+    }
+    this.#dialling.delete(key);
+    if (reason?.code === 'NOT_NEEDED') this.#drained.add(key);
+    else if (reason?.code === 'REPLACED' || (reason?.retryable === false && this.primary === undefined)) {
+      this.owner.onRefused(reason);
+    }
+  }
+
+  async #open(candidate: Candidate, url: string, run: object): Promise<Failure | undefined> {
+    const token = await this.owner.token();
+    if (this.#run !== run) return undefined;
+    return new Promise((resolve) => {
+      const hello = (): Hello => ({
+        ...this.owner.hello(),
+        token,
+        roles: candidate.role === undefined ? (this.options.roles as number[] | undefined) : undefined,
+        exceptStores: this.sessions.map((session) => session.welcome.server.storeId),
+        onlyWithMail: !this.#isBetter(candidate) && !this.options.allServers,
+      });
+      const onWelcome = (session: Session) => {
+        resolve(undefined);
+        return this.#adopt(candidate, session);
+      };
+      const { name, role } = candidate;
+      this.#dialling.set(
+        candidate.key,
+        new Session(this.dial, { name, role, url }, { hello, onWelcome, onRefusal: resolve }),
+      );
+    });
+  }
+
+  #adopt(candidate: Candidate, session: Session): SessionListener {
+    const better = this.#isBetter(candidate);
+    const listener = this.owner.attach(session);
+    if (session.ended !== undefined) return listener;
+    this.#sessions.set(candidate.key, session);
+    this.#drained.delete(candidate.key);
+    this.#retries = 0;
+    if (better) this.owner.onPrimary((this.primary = session));
+    return {
+      ...listener,
+      onClose: (reason) => {
+        this.#sessions.delete(candidate.key);
+        listener.onClose(reason);
+        if (reason.code === 'REPLACED') this.owner.onRefused(reason);
+        else if (session === this.primary) this.#replacePrimary(reason);
+      },
+    };
+  }
+
+  #replacePrimary(reason: Failure): void {
+    const [best] = [...this.#sessions].sort(([a], [b]) => this.#rank(a) - this.#rank(b));
+    this.owner.onPrimary((this.primary = best?.[1]), reason);
+    this.#wake.check();
+  }
+
+  async #leaveIfDrained(key: string, session: Session): Promise<void> {
+    if (this.owner.expects(session)) return;
+    const { left } = await session.call('leave', { ifQuietMs: QUIET_MS }).catch(() => ({ left: false }));
+    if (!left) return;
+    this.#drained.add(key);
+    session.close(failure('DISCONNECTED', 'it left a server that held no more of its mail'));
+  }
+}

@@ -1,0 +1,19 @@
+/** Names the binary encoding and its version. A client that asks for no subprotocol gets JSON-RPC. */
+export const SUBPROTOCOL = 'reflexmq.v1';
+
+export interface Socket {
+  /** The socket may keep `frame`. */
+  send(frame: Uint8Array): void;
+  close(): void;
+}
+
+export interface SocketEvents {
+  onOpen(): void;
+  /** The receiver may keep `frame`. */
+  onFrame(frame: Uint8Array): void;
+  /** Also when it never opened. May be called more than once. */
+  onClose(reason: string): void;
+}
+
+/** Starts a connection. No event fires before it returns. */
+export type Dial = (url: string, events: SocketEvents) => Socket;
