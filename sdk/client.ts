@@ -124,6 +124,11 @@ export class Client implements Owner {
     return (this.#closing ??= this.#close(options));
   }
 
+  /** Ends at once and tells no server, as a crash would. */
+  abandon(): void {
+    this.#end(failure('CLOSED', 'the server that this service ran in has been closed'));
+  }
+
   receives(): boolean {
     return Object.keys(this.declaration.events!).length > 0;
   }

@@ -19,7 +19,7 @@ export const limitTable = {
   sendWindow: [4096, 'Unconfirmed sends of one sender. The SDK waits; other clients get CAPACITY_EXCEEDED.'],
   sendWindowBytes: [8 * MiB, 'The same in bytes. One message may always be unconfirmed, whatever its size.'],
   receiveWindowBytes: [8 * MiB, 'Unacknowledged bodies that one event of one service holds. More wait on the server.'],
-  socketBytes: [64 * MiB, 'Output waiting for a peer that does not read. Past it the connection is closed.'],
+  socketBytes: [256 * MiB, 'Output waiting for a peer that does not read. Past it the connection is closed.'],
   paceMessages: [8192, 'Transient messages in one queue, past which their senders are confirmed as it drains.'],
   paceBytes: [16 * MiB, 'The same in bytes.'],
   queueTransientMessages: [100_000, 'Transient messages in one queue. More get CAPACITY_EXCEEDED.'],

@@ -1,0 +1,24 @@
+import { type Command, configFolder, integerFlag, storeFlags } from './command.js';
+
+export const serve: Command = {
+  summary: 'Run a server until SIGTERM or Ctrl-C',
+  operands: '',
+  flags: {
+    ...storeFlags,
+    host: ['H', 'the address to listen on (default 127.0.0.1)'],
+    port: ['N', 'the port, or 0 for a free one (default 7600)'],
+    name: ['N', "this server's name (default main)"],
+    role: ['N', "this server's role (default 1)"],
+  },
+  example: 'reflexmq serve --port 7601 --name spare --role 2 --data ./spare-data',
+
+  async run({ config, data, host, port, name, role }) {
+    const settings = { data, host, name, port: integerFlag('port', port), role: integerFlag('role', role) };
+    const { createServer } = await import('../server.js');
+    // The listeners stay, since `npm start` passes on a Ctrl-C that the terminal has already sent.
+    const stop = new Promise((resolve) => process.on('SIGTERM', resolve).on('SIGINT', resolve));
+    const server = await createServer({ config: configFolder(config), ...settings });
+    await stop;
+    await server.close();
+  },
+};

@@ -1,0 +1,141 @@
+import { Fifo } from '../../sdk/base/fifo.js';
+import { type Identity, matchesProfile, type ProfileFields } from '../../sdk/protocol/profile.js';
+import type { Copy, Message } from './message.js';
+import type { Will } from './orphans.js';
+import { Queue } from './queue.js';
+import type { Registry } from './registry.js';
+import type { Route } from './route.js';
+import type { Consumer, Service } from './service.js';
+import { TermsIndex, termsOf } from './terms-index.js';
+
+/** A profile and an event, with the consumers that match them now and the mail that waits for one of those. */
+export class Address {
+  /** Highest service priority first. Replaced, never changed. */
+  consumers: Consumer[] = [];
+  readonly main = new Queue(this, []);
+  /** The main queue, then those that exclude someone. */
+  queues = [this.main];
+  open = 0;
+  transient = 0;
+  transientBytes = 0;
+  requests = 0;
+  /** Persistent messages to all, which each new consumer gets a copy of. */
+  seeds: Set<Copy> | undefined = undefined;
+  /** Messages whose senders wait for this address to drain. */
+  paced: Fifo<Message> | undefined = undefined;
+  /** Left by the consumer that went last. */
+  will: Will | undefined = undefined;
+  retired = false;
+
+  constructor(
+    readonly key: string,
+    readonly namespace: string,
+    readonly profile: ProfileFields,
+    readonly event: string,
+  ) {}
+
+  /** Whether a connected handler is working on its mail. */
+  get attended(): boolean {
+    return this.consumers.some(({ service, pull }) => !pull && service.attachment !== undefined && service.active);
+  }
+
+  excluding(excluded: readonly Consumer[]): Queue {
+    const current = excluded.filter((consumer) => this.consumers.includes(consumer));
+    const same = (queue: Queue) =>
+      queue.excluded.length === current.length && current.every((one) => queue.excluded.includes(one));
+    const known = this.queues.find(same);
+    if (known !== undefined) return known;
+    const queue = new Queue(this, current);
+    queue.rematch();
+    this.queues = [...this.queues.filter((other) => other === this.main || other.open > 0), queue];
+    return queue;
+  }
+
+  setConsumers(consumers: Consumer[]): void {
+    this.consumers = consumers.sort((a, b) => b.service.priority - a.service.priority);
+    for (const queue of this.queues) queue.rematch();
+  }
+
+  pace(message: Message): void {
+    (this.paced ??= new Fifo()).push(message);
+  }
+}
+
+const MIN_SWEEP_SIZE = 8192;
+
+/** Keeps every address matched with its consumers, so that a send looks nothing up. */
+export class Addresses {
+  readonly #byKey = new Map<string, Address>();
+  readonly #index = new TermsIndex<Address>();
+  #sweepAt = MIN_SWEEP_SIZE;
+
+  constructor(readonly registry: Registry) {}
+
+  of(route: Route): Address {
+    if (route.address?.retired === false) return route.address;
+    return (route.address = this.get(route.lane.namespace, route.profile, route.event));
+  }
+
+  ownOf(consumer: Consumer): Address {
+    if (consumer.own?.retired === false) return consumer.own;
+    return (consumer.own = this.get(consumer.service.namespace, { id: consumer.service.id }, consumer.event));
+  }
+
+  get(namespace: string, profile: ProfileFields, event: string): Address {
+    const { id, name, user, machine, type, properties } = profile;
+    const key = JSON.stringify([namespace, event, id, name, user, machine, type, properties]);
+    const known = this.#byKey.get(key);
+    if (known !== undefined) return known;
+    const address = new Address(key, namespace, profile, event);
+    const consumers = this.registry
+      .find(namespace, profile)
+      .flatMap((service) => service.consumers.filter((one) => one.event === event));
+    for (const consumer of consumers) consumer.addresses.add(address);
+    address.setConsumers(consumers);
+    this.#byKey.set(key, address);
+    this.#index.add(termOf(address), address);
+    return address;
+  }
+
+  matching(namespace: string, identity: Identity, event: string): Address[] {
+    const likely = termsOf(namespace, identity, 'identity').flatMap((term) => [...this.#index.get(term + event)]);
+    return likely.filter((address) => matchesProfile(address.profile, identity));
+  }
+
+  /** Matches `service` anew in place of the consumers it had. Returns every address that it was or is part of. */
+  rematch(service: Service, before: readonly Consumer[], registered: boolean): Set<Address> {
+    const touched = new Set(before.flatMap((consumer) => [...consumer.addresses]));
+    for (const consumer of before) consumer.addresses.clear();
+    const joining = new Map<Address, Consumer>();
+    for (const consumer of registered ? service.consumers : []) {
+      for (const address of this.matching(service.namespace, service.identity, consumer.event)) {
+        consumer.addresses.add(address);
+        joining.set(address, consumer);
+        touched.add(address);
+      }
+    }
+    for (const address of touched) {
+      const others = address.consumers.filter((consumer) => consumer.service !== service);
+      address.setConsumers(joining.has(address) ? [...others, joining.get(address)!] : others);
+    }
+    return touched;
+  }
+
+  /** Forgets the addresses that hold no mail, once there are many. Called where nobody is holding on to one. */
+  sweep(): void {
+    if (this.#byKey.size < this.#sweepAt) return;
+    for (const address of this.#byKey.values()) {
+      if (address.open > 0) continue;
+      address.retired = true;
+      for (const consumer of address.consumers) consumer.addresses.delete(address);
+      address.setConsumers([]);
+      this.#byKey.delete(address.key);
+      this.#index.delete(termOf(address), address);
+    }
+    this.#sweepAt = MIN_SWEEP_SIZE + 2 * (this.#byKey.size + this.registry.services.size);
+  }
+}
+
+function termOf({ namespace, profile, event }: Address): string {
+  return termsOf(namespace, profile, 'profile')[0] + event;
+}

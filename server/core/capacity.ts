@@ -1,0 +1,92 @@
+import { failure, type Failure } from '../../sdk/protocol/errors.js';
+import { describeProfile } from '../../sdk/protocol/profile.js';
+import type { Limits } from '../config/limits.js';
+import type { Address } from './address.js';
+import type { Copy, Message } from './message.js';
+import { OVERHEAD_BYTES } from './segments.js';
+
+/** Counts what the server holds against its limits, and slows senders down before they reach one. */
+export class Capacity {
+  copies = 0;
+  memoryBytes = 0;
+  storeBytes = 0;
+  /** What the journal last said it had room for, less what has been accepted since. */
+  diskRoom = Infinity;
+
+  constructor(readonly limits: Limits) {}
+
+  refusalFor(message: Message): Failure | undefined {
+    const { limits } = this;
+    if (this.copies >= limits.messages) return this.full('the server', 'messages');
+    if (this.memoryBytes + memoryOf(message) > limits.memoryBytes) return this.full('the server', 'memoryBytes');
+    if (!message.route.stored) return undefined;
+    if (this.storeBytes + message.size > limits.storeBytes) return this.full('the store', 'storeBytes');
+    if (message.size <= this.diskRoom) return undefined;
+    return failure('STORE_FAILED', "the server's disk is nearly full, and what is left is kept for acknowledgements");
+  }
+
+  refusalAt(address: Address, message: Message): Failure | undefined {
+    const { limits } = this;
+    if (address.open >= limits.queueMessages) return this.full(address, 'queueMessages');
+    if (message.route.stored || address.transient === 0) return undefined;
+    if (address.transient >= limits.queueTransientMessages) return this.full(address, 'queueTransientMessages');
+    if (address.transientBytes + message.size > limits.queueTransientBytes)
+      return this.full(address, 'queueTransientBytes');
+    return undefined;
+  }
+
+  /** Counts a copy in (1) or out (-1), and its message with the first or last one. */
+  count({ message, queue }: Copy, step: 1 | -1): void {
+    const { address } = queue;
+    const { route } = message;
+    this.copies += step;
+    queue.open += step;
+    address.open += step;
+    if (route.request) address.requests += step;
+    if (!route.stored) {
+      address.transient += step;
+      address.transientBytes += step * message.size;
+      if (step < 0 && address.paced !== undefined) this.unpace(address, 1);
+    }
+    message.open += step;
+    if (message.open !== (step > 0 ? 1 : 0)) return;
+    this.memoryBytes += step * memoryOf(message);
+    if (!route.stored) return;
+    this.storeBytes += step * (message.size + OVERHEAD_BYTES);
+    if (step > 0) this.diskRoom -= message.size + OVERHEAD_BYTES;
+  }
+
+  /** Makes the sender of a transient message wait if all of its receivers are behind. One slow receiver does not. */
+  pace(message: Message): void {
+    let shortest: Address | undefined;
+    for (let copy = message.copy; copy !== undefined; copy = copy.sibling) {
+      const { address } = copy.queue;
+      const behind = address.transient > this.limits.paceMessages || address.transientBytes > this.limits.paceBytes;
+      if (!behind && address.attended) return;
+      if (behind && address.transient < (shortest?.transient ?? Infinity) && address.attended) shortest = address;
+    }
+    if (shortest === undefined) return;
+    message.route.lane.report(message.seq, { paced: true }, false);
+    if (message.route.until === 'accepted') shortest.pace(message);
+  }
+
+  /** Lets `count` senders go on: one for each copy that leaves, so that the queue neither grows nor runs dry. */
+  unpace(address: Address, count: number): void {
+    const paced = address.paced!;
+    for (; count > 0 && paced.length > 0; count--) {
+      const { route, seq } = paced.shift()!;
+      route.lane.report(seq, { done: true }, false);
+    }
+    if (paced.length === 0) address.paced = undefined;
+  }
+
+  full(what: string | Address, limit: keyof Limits): Failure {
+    const subject =
+      typeof what === 'string' ? what : `the queue of "${what.event}" for the service ${describeProfile(what.profile)}`;
+    return failure('CAPACITY_EXCEEDED', `${subject} is full: limits.${limit} is ${this.limits[limit]}`);
+  }
+}
+
+function memoryOf({ route, size, details }: Message): number {
+  return (route.stored ? 0 : size) + (details?.headers?.length ?? 0);
+}

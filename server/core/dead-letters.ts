@@ -1,0 +1,159 @@
+import { now } from '../../sdk/base/time.js';
+import { decode } from '../../sdk/protocol/decode.js';
+import type { Failure } from '../../sdk/protocol/errors.js';
+import type { DeadLetter, DeadLetterProfile } from '../../sdk/protocol/types.js';
+import { filterOf } from './filters.js';
+import { type Copy, type Death, waitingEnvelopeOf } from './message.js';
+import type { Partition } from './partition.js';
+import { boundTo } from './records.js';
+import { OVERHEAD_BYTES } from './segments.js';
+import type { Service } from './service.js';
+
+const MAX_LISTED_BYTES = 32 * 1024 * 1024;
+
+/** Copies that have failed. Each stays in its message's segment, so dying and being redriven move no body. */
+export class DeadLetters {
+  /** Oldest first. */
+  readonly #copies = new Set<Copy>();
+  /** By the id of a sender that has not heard of them yet. */
+  readonly #unnoticed = new Map<string, Set<Copy>>();
+  #bytes = 0;
+  /** Since the last sweep, which logs them: a line for each would cost more than the failure. */
+  #added = 0;
+  #discarded = 0;
+  #latest: Failure | undefined;
+
+  constructor(readonly core: Partition) {}
+
+  get size(): number {
+    return this.#copies.size;
+  }
+
+  add(copy: Copy): void {
+    this.restore(copy);
+    this.#added++;
+    this.#latest = deathOf(copy).reason;
+    if (!deathOf(copy).noticed) this.#notify(copy);
+    const { deadLetters, deadLetterBytes } = this.core.limits;
+    if (this.size <= deadLetters && this.#bytes <= deadLetterBytes) return;
+    // A little more than needed, since finding the oldest of a churning Set is slow.
+    this.#discardWhile(() => this.size > deadLetters - Math.floor(deadLetters / 1000) || this.#bytes > deadLetterBytes);
+  }
+
+  restore(copy: Copy): void {
+    const { route, size } = copy.message;
+    this.#copies.add(copy);
+    this.#bytes += size + OVERHEAD_BYTES;
+    if (!deathOf(copy).noticed)
+      this.#unnoticed.set(route.from.id, (this.#unnoticed.get(route.from.id) ?? new Set<Copy>()).add(copy));
+  }
+
+  /** Tells a sender that has just connected what failed while it was away. */
+  notifyAll(sender: Service): void {
+    for (const copy of this.#unnoticed.get(sender.id) ?? []) this.#notify(copy);
+  }
+
+  notifyNow({ message: { id, route } }: Copy, reason: Failure, onSeen?: () => void): void {
+    const sender = this.core.registry.services.get(route.from.id);
+    if (sender === undefined || sender.draining) return;
+    sender.attachment?.link.notify('undeliverable', { id, event: route.event, to: route.params.to, reason }, onSeen);
+  }
+
+  async list(namespace: string, match: DeadLetterProfile, limit: number, withBodies: boolean): Promise<DeadLetter[]> {
+    let bytes = 0;
+    const fits = ({ message }: Copy) => !withBodies || (bytes += message.size) - message.size < MAX_LISTED_BYTES;
+    const copies = this.#find(namespace, match).slice(0, limit).filter(fits);
+    const letters = copies.map((copy): DeadLetter => {
+      const { attempt: _attempt, ...envelope } = waitingEnvelopeOf(copy, copy.message.details?.headers);
+      const { reason, diedAt } = deathOf(copy);
+      return { ...envelope, reason, attempts: copy.attempts, diedAt: Math.floor(diedAt), service: boundTo(copy) };
+    });
+    const bodies = withBodies ? await this.core.segments.read(copies.map(({ message }) => message)) : [];
+    return letters.map((letter, index) => ({ ...letter, body: bodies[index] && decode(bodies[index]) }));
+  }
+
+  /** Each goes back to its place in the queue with fresh attempts and no time limit. */
+  redrive(namespace: string, match: DeadLetterProfile): number {
+    const { addresses, backlog, capacity, dispatcher, segments } = this.core;
+    const copies = this.#find(namespace, match);
+    dispatcher.together(() => {
+      for (const copy of copies) {
+        const { message } = copy;
+        const service = boundTo(copy);
+        this.#delete(copy);
+        copy.queue = (
+          service === undefined
+            ? addresses.of(message.route)
+            : addresses.get(namespace, { id: service }, message.route.event)
+        ).main;
+        Object.assign(copy, { state: 'new', attempts: 0, history: 'delivered' });
+        if (message.details !== undefined) message.details.expiresAt = 0;
+        capacity.count(copy, 1);
+        segments.touch(message);
+        backlog.enter(copy);
+      }
+    });
+    return copies.length;
+  }
+
+  purge(namespace: string, match: DeadLetterProfile): number {
+    const copies = this.#find(namespace, match);
+    for (const copy of copies) this.#discard(copy);
+    return copies.length;
+  }
+
+  sweep(): void {
+    const { limits, log } = this.core;
+    const oldestKept = now() - limits.deadLetterMs;
+    this.#discardWhile((copy) => deathOf(copy).diedAt < oldestKept);
+    if (this.#added > 0)
+      log.warn({ count: this.#added, code: this.#latest!.code, latest: this.#latest!.message }, 'dead letters');
+    if (this.#discarded > 0)
+      log.warn({ count: this.#discarded }, 'the oldest dead letters were discarded at their limit');
+    this.#added = this.#discarded = 0;
+  }
+
+  #find(namespace: string, match: DeadLetterProfile): Copy[] {
+    const matches = filterOf(match);
+    return [...this.#copies].filter((copy) => copy.message.route.lane.namespace === namespace && matches(copy));
+  }
+
+  #notify(copy: Copy): void {
+    const death = deathOf(copy);
+    this.notifyNow(copy, death.reason, () => {
+      if (copy.state !== death) return;
+      death.noticed = true;
+      this.#noticed(copy);
+      this.core.segments.touch(copy.message);
+    });
+  }
+
+  #noticed(copy: Copy): void {
+    const { id } = copy.message.route.from;
+    const copies = this.#unnoticed.get(id);
+    if (copies?.delete(copy) && copies.size === 0) this.#unnoticed.delete(id);
+  }
+
+  #discardWhile(test: (copy: Copy) => boolean): void {
+    for (const copy of this.#copies) {
+      if (!test(copy)) return;
+      this.#discard(copy);
+      this.#discarded++;
+    }
+  }
+
+  #discard(copy: Copy): void {
+    this.#delete(copy);
+    this.core.outcomes.discard(copy);
+  }
+
+  #delete(copy: Copy): void {
+    this.#copies.delete(copy);
+    this.#bytes -= copy.message.size + OVERHEAD_BYTES;
+    this.#noticed(copy);
+  }
+}
+
+function deathOf(copy: Copy): Death {
+  return copy.state as Death;
+}

@@ -1,0 +1,194 @@
+import { Fifo } from '../../sdk/base/fifo.js';
+import type { Span } from '../../sdk/protocol/bytes.js';
+import { decode } from '../../sdk/protocol/decode.js';
+import { messageOf } from '../../sdk/protocol/errors.js';
+import type { Copy, Message } from './message.js';
+import type { Partition } from './partition.js';
+import type { DeliveryVerdict } from './policy.js';
+import { precedes, Queue, readAhead } from './queue.js';
+import type { Consumer, Service } from './service.js';
+
+const READ_RETRY_MS = 1000;
+
+/**
+ * The one place where waiting copies meet consumers with room. Between calls nothing waits that a ready service
+ * could take, so a new copy that finds room may go at once without overtaking anything.
+ */
+export class Dispatcher {
+  /** Queues and services to look at. Work that turns up while dispatching goes here, not onto the stack. */
+  readonly #agenda = new Fifo<Queue | Service>();
+  #busy = false;
+
+  constructor(readonly core: Partition) {}
+
+  place(copy: Copy): void {
+    const { queue } = copy;
+    const consumer = this.#choose(queue, copy);
+    if (consumer !== undefined && !this.#busy && consumer.backlog.size === 0 && copy.message.body !== undefined) {
+      this.#busy = true;
+      this.#offer(copy, consumer);
+      return this.#work();
+    }
+    queue.insert(copy);
+    if (consumer !== undefined) this.wake(consumer.pull ? consumer.service : queue);
+    if (consumer?.pull) this.wake(queue);
+    if (consumer === undefined) this.core.orphans.watch(queue, copy);
+  }
+
+  /** Hands out what has become possible: a queue has new mail or consumers, or a service has new room. */
+  wake(subject: Queue | Service): void {
+    if (this.#agenda.at(this.#agenda.length - 1) !== subject) this.#agenda.push(subject);
+    if (this.#busy) return;
+    this.#busy = true;
+    this.#work();
+  }
+
+  /** Holds dispatch back until `change` has put all of its copies in place, so that they leave in order. */
+  together(change: () => void): void {
+    if (this.#busy) return change();
+    this.#busy = true;
+    try {
+      change();
+    } finally {
+      this.#work();
+    }
+  }
+
+  #work(): void {
+    for (let subject; (subject = this.#agenda.shift()) !== undefined;) {
+      if (subject instanceof Queue) this.#drain(subject);
+      else while (this.#step(subject));
+    }
+    this.#busy = false;
+  }
+
+  #drain(queue: Queue): void {
+    while (queue.head !== undefined) {
+      const consumer = this.#choose(queue, queue.head);
+      if (consumer === undefined || !this.#step(consumer.service)) return;
+    }
+  }
+
+  /** A free handler before one that would only prefetch; then the highest priority; then the least loaded. */
+  #choose(queue: Queue, copy: Copy): Consumer | undefined {
+    const { consumers } = queue;
+    const windowBytes = this.core.limits.receiveWindowBytes;
+    if (!this.core.dispatches(queue)) return undefined;
+    let best: Consumer | undefined;
+    for (let step = 0, index = queue.turn; step < consumers.length; step++, index++) {
+      const consumer = consumers[index % consumers.length]!;
+      if (!consumer.service.ready || !consumer.hasRoomFor(copy, windowBytes)) continue;
+      if (best !== undefined && !isBetter(consumer, best)) continue;
+      best = consumer;
+      queue.turn = (index + 1) % consumers.length;
+      if (consumer.held === 0 && consumer.service.priority === consumers[0]!.service.priority) break;
+    }
+    return best;
+  }
+
+  /** Offers a service the first copy that it has room for, over all its events. Returns whether there was one. */
+  #step(service: Service): boolean {
+    if (!service.ready) return false;
+    const windowBytes = this.core.limits.receiveWindowBytes;
+    let first: Copy | undefined;
+    let taker: Consumer | undefined;
+    for (const consumer of service.consumers) {
+      if (consumer.backlog.size === 0) continue;
+      const copy = this.#firstFor(consumer, windowBytes);
+      if (copy !== undefined && (first === undefined || precedes(copy, first))) [first, taker] = [copy, consumer];
+    }
+    if (first === undefined) return false;
+    if (first.message.body === undefined) {
+      void this.#stallForBodies(service, first);
+    } else {
+      first.queue.remove(first);
+      this.#offer(first, taker!);
+    }
+    return true;
+  }
+
+  #firstFor(consumer: Consumer, windowBytes: number): Copy | undefined {
+    let first: Copy | undefined;
+    if (consumer.pull && consumer.service.pullers.length === 0) return undefined;
+    for (const queue of consumer.backlog) {
+      let copy = queue.head;
+      if (copy === undefined) {
+        consumer.backlog.delete(queue);
+        queue.announced = false;
+      }
+      if (consumer.pull) while (copy !== undefined && !consumer.hasRoomFor(copy, windowBytes)) copy = copy.next;
+      if (copy !== undefined && (first === undefined || precedes(copy, first)) && this.core.dispatches(queue))
+        first = copy;
+    }
+    return first !== undefined && consumer.hasRoomFor(first, windowBytes) ? first : undefined;
+  }
+
+  /** Gives a copy that is in no queue to the consumer, if it may have it. */
+  #offer(copy: Copy, consumer: Consumer): void {
+    const { outcomes, policy, holdback } = this.core;
+    const { message } = copy;
+    const { service } = consumer;
+    copy.state = 'aside';
+    if (message.details !== undefined && outcomes.expireIfDue(copy)) return;
+    if (!suits(message, consumer)) return outcomes.passOver(copy, consumer, undefined);
+    if (holdback.holdsBehind(copy, service)) return;
+    const body = message.body!;
+    const verdict = policy.inspect(copy, service);
+    if (!(verdict instanceof Promise)) return this.#hand(copy, consumer, body, verdict);
+
+    const { attachment } = service;
+    service.stalled = true;
+    void verdict.then((result) => {
+      this.together(() => {
+        service.stalled = false;
+        this.wake(service);
+        if (copy.state !== 'aside' || outcomes.expireIfDue(copy)) return;
+        const stillWanted =
+          service.attachment === attachment && service.ready && copy.queue.consumers.includes(consumer);
+        if (stillWanted && consumer.hasRoomFor(copy, Infinity) && suits(message, consumer, body))
+          this.#hand(copy, consumer, body, result);
+        else this.place(copy);
+      });
+    });
+  }
+
+  #hand(copy: Copy, consumer: Consumer, body: Span, verdict: DeliveryVerdict): void {
+    const { leases, outcomes, holdback } = this.core;
+    if (verdict === undefined) return leases.grant(copy, consumer, body, copy.message.details?.headers);
+    if (verdict.is === 'rejected') return outcomes.passOver(copy, consumer, verdict.reason);
+    if (verdict.is === 'failed') return holdback.hold(copy, consumer.service);
+    const problem = consumer.validator?.check(decode(verdict.body, 'peek'), 'body');
+    if (problem === undefined) return leases.grant(copy, consumer, verdict.body, verdict.headers);
+    this.core.log.error({ event: consumer.event, problem }, "onDeliver made a body that its receiver's schema refuses");
+    holdback.hold(copy, consumer.service);
+  }
+
+  async #stallForBodies(service: Service, first: Copy): Promise<void> {
+    service.stalled = true;
+    try {
+      await this.core.segments.load(readAhead(first));
+    } catch (error) {
+      if (!this.core.stopped) this.core.log.error({ reason: messageOf(error) }, 'stored mail cannot be read');
+      await this.core.conditions.within(READ_RETRY_MS, () => this.core.stopped);
+    }
+    service.stalled = false;
+    this.wake(service);
+  }
+}
+
+function isBetter(a: Consumer, b: Consumer): boolean {
+  const free = a.held < a.concurrency;
+  if (free !== b.held < b.concurrency) return free;
+  if (a.service.priority !== b.service.priority) return a.service.priority > b.service.priority;
+  return a.held * b.concurrency < b.held * a.concurrency;
+}
+
+/** Whether a consumer whose profile matches is also allowed the message, and accepts its body. */
+export function suits(message: Message, { service, validator }: Consumer, body = message.body!): boolean {
+  const { route, details } = message;
+  if (route.excludes(service.id) || (route.copies !== 'all' && details?.takenBy?.has(service.id))) return false;
+  if (validator === undefined || validator === message.acceptedBy) return true;
+  if (validator.check(decode(body, 'peek'), 'body') !== undefined) return false;
+  message.acceptedBy = validator;
+  return true;
+}

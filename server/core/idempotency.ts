@@ -1,0 +1,133 @@
+import { now } from '../../sdk/base/time.js';
+import { Span } from '../../sdk/protocol/bytes.js';
+import type { Failure } from '../../sdk/protocol/errors.js';
+import { pack, unpack } from '../../sdk/protocol/frames.js';
+import type { Outcome } from '../../sdk/protocol/operations.js';
+import type { Message } from './message.js';
+import { NO_REPLY } from './outcomes.js';
+import type { Partition } from './partition.js';
+
+interface IdempotencyRecord {
+  /** The first send's id and copies. */
+  sent: Outcome;
+  expiresAt: number;
+  /** How it ended, once it has: a failure, a reply, or plain success. */
+  end?: Failure | Uint8Array | true;
+}
+
+export interface Remembered extends IdempotencyRecord {
+  key: string;
+  stored: boolean;
+  /** Until it is on disk the first send may still be refused. */
+  uncommitted: boolean;
+  /** Repeats that wait for the end. */
+  repeats?: Message[];
+}
+
+const RECORD_BYTES = 256;
+
+/** Remembers what became of each `idempotencyKey`. A key's record is committed with its message. */
+export class Idempotency {
+  bytes = 0;
+  /** In the order that they expire. */
+  readonly #records = new Map<string, Remembered>();
+
+  constructor(readonly core: Partition) {}
+
+  find(key: string): Remembered | undefined {
+    const record = this.#records.get(key);
+    if (record === undefined || record.expiresAt > now()) return record;
+    this.#delete(record);
+    return undefined;
+  }
+
+  remember(message: Message, note: Outcome | undefined): void {
+    const { more, route, id, acceptedAt } = message;
+    const expiresAt = acceptedAt + this.core.limits.idempotencyMs;
+    const uncommitted = route.stored && message.kept > 0;
+    this.#add(
+      (more.remembered = {
+        key: more.idempotencyKey!,
+        sent: { ...note, id },
+        expiresAt,
+        stored: route.stored,
+        uncommitted,
+      }),
+    );
+    this.#save(more.remembered);
+  }
+
+  /** Gives `message` the outcome of the first send with its key, and makes no copy of it. */
+  repeat(record: Remembered, message: Message): void {
+    const { lane, until } = message.route;
+    lane.report(message.seq, record.sent, true);
+    if (until === 'accepted') return;
+    if (record.end !== undefined) return this.#answer(message, record.end);
+    message.body = undefined;
+    (record.repeats ??= []).push(message);
+    (lane.borrowed ??= new Set()).add(message.seq);
+  }
+
+  end(message: Message, end: Failure | Span | undefined): void {
+    const record = message.details!.remembered!;
+    if (record.end !== undefined) return;
+    const current = this.#records.get(record.key) === record;
+    if (current) this.bytes += end instanceof Span ? end.length : 0;
+    record.end = end instanceof Span ? new Uint8Array(end.toBytes()) : (end ?? true);
+    for (const repeat of record.repeats?.splice(0) ?? []) this.#answer(repeat, record.end);
+    // A request that never started has had no effect, so trying it again must be possible.
+    const neverRan = message.route.request && end !== undefined && !(end instanceof Span) && end.outcome === 'refused';
+    if (current && neverRan) this.#delete(record);
+    else if (current) this.#save(record);
+  }
+
+  forget({ details }: Message): void {
+    if (details?.remembered !== undefined) this.#delete(details.remembered);
+  }
+
+  restore(rows: [key: string, value: Uint8Array][]): void {
+    const records = rows.map(([key, value]) => ({
+      ...(unpack(Span.of(value)) as IdempotencyRecord),
+      key,
+      stored: true,
+      uncommitted: false,
+    }));
+    for (const record of records.sort((a, b) => a.expiresAt - b.expiresAt)) this.#add(record);
+  }
+
+  sweep(): void {
+    const time = now();
+    for (const record of this.#records.values()) {
+      if (record.expiresAt > time) return;
+      this.#delete(record);
+    }
+  }
+
+  #answer({ route: { lane, request, stored }, seq }: Message, end: NonNullable<Remembered['end']>): void {
+    const reply = end instanceof Uint8Array ? Span.of(end) : NO_REPLY;
+    const success = request ? reply : ({ done: true } as const);
+    lane.borrowed?.delete(seq);
+    this.core.lanes.report(lane, seq, end === true || end instanceof Uint8Array ? success : { error: end }, stored);
+  }
+
+  #add(record: Remembered): void {
+    this.#records.set(record.key, record);
+    this.bytes += sizeOf(record);
+  }
+
+  #delete(record: Remembered): void {
+    if (this.#records.get(record.key) !== record) return;
+    this.#records.delete(record.key);
+    this.bytes -= sizeOf(record);
+    if (record.stored) this.core.committer.put('idempotency', record.key, undefined);
+  }
+
+  #save({ key, sent, expiresAt, end, stored }: Remembered): void {
+    const record: IdempotencyRecord = { sent, expiresAt, end };
+    if (stored) this.core.committer.put('idempotency', key, pack(record).toBytes());
+  }
+}
+
+function sizeOf({ end }: Remembered): number {
+  return RECORD_BYTES + (end instanceof Uint8Array ? end.length : 0);
+}

@@ -1,0 +1,194 @@
+import { findBySeq } from '../../sdk/base/fifo.js';
+import { now } from '../../sdk/base/time.js';
+import { detach } from '../../sdk/protocol/bytes.js';
+import { decode } from '../../sdk/protocol/decode.js';
+import { failure, type Failure, messageOf } from '../../sdk/protocol/errors.js';
+import type { Outcome } from '../../sdk/protocol/operations.js';
+import { describeProfile } from '../../sdk/protocol/profile.js';
+import type { Address } from './address.js';
+import type { Lane } from './lane.js';
+import type { Message } from './message.js';
+import type { Partition } from './partition.js';
+import type { Route } from './route.js';
+import type { Validator } from './schemas.js';
+import type { Consumer } from './service.js';
+
+/** A promise says when to try again. */
+type Verdict = Failure | undefined | Promise<unknown>;
+
+/** Behind this many in its queue, a stored message's body is left to the disk. */
+const NEAR_THE_HEAD = 2048;
+
+/** Decides on each arriving message and makes its copies. */
+export class Intake {
+  lastRank = 0;
+  /** Arrivals that are refused already, kept only so that their refusal takes its turn in the lane. */
+  readonly spoiled = new WeakMap<Message, Failure>();
+
+  constructor(readonly core: Partition) {}
+
+  /**
+   * Accepts the message or finds the reason to refuse it, and tells its lane in the same step, so that no commit
+   * comes between the two. Its copies do not move until `release`.
+   */
+  admit(message: Message): void {
+    const verdict = message.body === undefined ? this.spoiled.get(message) : this.core.policy.screen(message);
+    if (verdict instanceof Promise) void verdict.then((reason) => this.#screened(message, reason));
+    else this.#screened(message, verdict);
+  }
+
+  #screened(message: Message, refusal: Failure | undefined): void {
+    if (this.core.stopped) return;
+    const verdict = refusal ?? this.#accept(message);
+    if (verdict instanceof Promise) void verdict.then(() => this.#readmit(message));
+    else this.core.lanes.decided(message, verdict);
+  }
+
+  /** Whoever arrived during a wait may bring reflexes that have not seen the message. */
+  #readmit(message: Message): void {
+    if (!this.core.stopped) this.admit(message);
+  }
+
+  /** Clears a message, also one that has not had its turn yet. Returns whether any of it still waited. */
+  retract(lane: Lane, seq: number): boolean {
+    const early = findBySeq(lane.undecided, seq);
+    const message = lane.find(seq);
+    if (early === undefined) return message !== undefined && this.core.outcomes.clear(message);
+    early.body = undefined;
+    this.spoiled.set(early, failure('CLEARED', `message ${early.id} was cleared`));
+    return true;
+  }
+
+  /** Lets an accepted message's copies go, once it is on disk if it needs to be. */
+  release(message: Message): void {
+    const { backlog, outcomes, segments } = this.core;
+    if (message.details !== undefined) outcomes.watchExpiry(message);
+    if (!message.route.stored && message.copy!.queue.length > 0) this.core.capacity.pace(message);
+    let shortest = Infinity;
+    for (let copy = message.copy; copy !== undefined; copy = copy.sibling) {
+      if (copy.state === 'new') backlog.enter(copy);
+      else if (copy.state !== 'ended') outcomes.released(copy);
+      if (copy.state !== 'ended' && typeof copy.state === 'string') shortest = Math.min(shortest, copy.queue.length);
+    }
+    if (shortest === Infinity || message.body === undefined) return;
+    // It waits, so it must not keep its whole frame alive.
+    if (message.details?.headers !== undefined) message.details.headers = detach(message.details.headers);
+    if (message.segment === undefined) message.body = detach(message.body);
+    else if (shortest <= NEAR_THE_HEAD) segments.cache(message, detach(message.body));
+    else message.body = undefined;
+  }
+
+  #accept(message: Message): Verdict {
+    const { addresses, capacity, idempotency, limits } = this.core;
+    const { route, details } = message;
+    const earlier = details?.idempotencyKey === undefined ? undefined : idempotency.find(details.idempotencyKey);
+    if (earlier?.uncommitted) return this.core.committer.flush();
+    if (earlier !== undefined) return void idempotency.repeat(earlier, message);
+
+    message.acceptedAt = now();
+    if (details !== undefined && details.expiresAt !== 0 && details.expiresAt <= message.acceptedAt) {
+      return failure('TIMEOUT', `"${route.event}" ran out of time before it was accepted`);
+    }
+    addresses.sweep();
+    const address = addresses.of(route);
+    const candidates = findCandidates(message, address);
+    if (!Array.isArray(candidates)) return candidates;
+    if (candidates.length === 0 && !route.persistent) {
+      if (route.lane.graceUntil > message.acceptedAt) return this.#awaitAddressee(message);
+      if (route.copies !== 'all') return noAddressee(route);
+    }
+    const refusal =
+      capacity.refusalFor(message) ??
+      (route.copies === 'all' && !route.persistent ? undefined : capacity.refusalAt(address, message));
+    if (refusal !== undefined) return refusal;
+    if (details?.idempotencyKey !== undefined && idempotency.bytes >= limits.idempotencyBytes)
+      return capacity.full('the server', 'idempotencyBytes');
+
+    message.rank = ++this.lastRank;
+    const note =
+      route.copies === 'all'
+        ? this.#copyForAll(message, address, candidates)
+        : this.#copyForSome(message, address, candidates.length);
+    if (note !== undefined) route.lane.report(message.seq, note, true);
+    if (details?.idempotencyKey !== undefined) idempotency.remember(message, note);
+    if (message.kept > 0 && route.stored) this.core.segments.add(message);
+    if (message.open === 0) this.core.outcomes.answer(message, undefined);
+    return undefined;
+  }
+
+  #copyForSome(message: Message, address: Address, candidates: number): Outcome | undefined {
+    const { copies, persistent, until } = message.route;
+    const count = persistent ? (copies as number) : Math.min(copies as number, candidates);
+    this.core.backlog.create(message, address);
+    if (until === 'delivered') message.more.undelivered = count;
+    if (copies === 1) return undefined;
+    message.more.takenBy = new Set();
+    message.more.unissued = count - 1;
+    return { copies: count };
+  }
+
+  #copyForAll(message: Message, address: Address, candidates: Consumer[]): Outcome {
+    const { addresses, backlog, capacity, outcomes } = this.core;
+    const { route } = message;
+    if (route.persistent) {
+      backlog.create(message, address);
+      message.more.takenBy = new Set(candidates.map(({ service }) => service.id));
+    }
+    let overflowed = 0;
+    for (const consumer of candidates) {
+      const own = addresses.ownOf(consumer);
+      const full = capacity.refusalAt(own, message);
+      if (full === undefined) backlog.create(message, own);
+      else if (route.stored) outcomes.stillborn(message, own, full);
+      if (full !== undefined) overflowed++;
+    }
+    const copies = candidates.length - overflowed;
+    if (route.until === 'delivered') message.more.undelivered = copies;
+    return overflowed === 0 ? { copies } : { copies, overflowed };
+  }
+
+  /** After a failover the sender may simply have got here before its addressee. */
+  #awaitAddressee(message: Message): Promise<void> {
+    const { registry, conditions } = this.core;
+    const { version } = registry;
+    const until = Math.min(message.route.lane.graceUntil, message.details?.expiresAt || Infinity);
+    return conditions.within(until - now() + 1, () => registry.version !== version || this.core.stopped);
+  }
+}
+
+/** The consumers that would take the message, though no more than it has copies; or why its body is refused. */
+function findCandidates(message: Message, address: Address): Consumer[] | Failure {
+  const { route } = message;
+  let body: unknown;
+  try {
+    body = decode(message.body!, 'peek');
+  } catch (error) {
+    return failure('INVALID_BODY', `the body is ${messageOf(error)}`);
+  }
+  const wanted = route.copies === 'all' ? Infinity : route.copies;
+  const candidates: Consumer[] = [];
+  let refusedBy: Validator | undefined;
+  let problem: string | undefined;
+  for (const consumer of address.consumers) {
+    const { service, validator } = consumer;
+    if (!service.active || route.excludes(service.id)) continue;
+    if (validator !== undefined && validator !== message.acceptedBy) {
+      if (validator === refusedBy) continue;
+      const found = validator.check(body, 'body');
+      if (found === undefined) message.acceptedBy = validator;
+      else [refusedBy, problem] = [validator, found];
+      if (found !== undefined) continue;
+    }
+    if (candidates.push(consumer) === wanted) break;
+  }
+  if (candidates.length > 0 || problem === undefined) return candidates;
+  return failure(
+    'INVALID_BODY',
+    `no service ${describeProfile(route.profile)} accepts this "${route.event}": ${problem}`,
+  );
+}
+
+function noAddressee({ profile, event, request }: Route): Failure {
+  const advice = request ? '' : " To wait for one, send with delivery: 'persistent'.";
+  return failure('NO_ADDRESSEE', `no active service ${describeProfile(profile)} handles "${event}".${advice}`);
+}

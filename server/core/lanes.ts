@@ -1,0 +1,195 @@
+import { Deadlines } from '../../sdk/base/deadlines.js';
+import { now } from '../../sdk/base/time.js';
+import { Span } from '../../sdk/protocol/bytes.js';
+import { failure, type Failure } from '../../sdk/protocol/errors.js';
+import { pack, unpack } from '../../sdk/protocol/frames.js';
+import type { Outcome } from '../../sdk/protocol/operations.js';
+import type { Committer, Contributor } from '../store/committer.js';
+import type { Change } from '../store/journal.js';
+import { Lane } from './lane.js';
+import type { Message } from './message.js';
+import type { Partition } from './partition.js';
+
+/** A lane on disk. It is committed with the messages that it covers, so a resend gets their first outcome. */
+interface Mark {
+  namespace: string;
+  user?: string;
+  decided: number;
+  retentionMs: number;
+  reports: [seq: number, outcome: Outcome | Uint8Array][];
+}
+
+const MISSED_END = failure('DISCONNECTED', 'the server restarted before the first send with this key ended', {
+  outcome: 'unknown',
+});
+
+/** Moves each sender's messages through their lane: decide, commit, release, confirm. */
+export class Lanes implements Contributor {
+  readonly byOrigin = new Map<string, Lane>();
+  readonly retention = new Deadlines<Lane>((lane) => this.forget(lane));
+  /** In the order they went. */
+  readonly #absent = new Set<Lane>();
+  #dirty = new Set<Lane>();
+  #lastDirty: Lane | undefined;
+
+  constructor(
+    readonly core: Partition,
+    readonly committer: Committer,
+  ) {}
+
+  get(origin: string, namespace: string, user: string | undefined): Lane {
+    const lane = this.byOrigin.get(origin) ?? new Lane(origin, namespace, user, this.core.limits.socketBytes);
+    this.byOrigin.set(origin, lane);
+    return lane;
+  }
+
+  /** Its sender is here. */
+  claim(lane: Lane, retentionMs: number): Lane {
+    this.byOrigin.set(lane.origin, lane);
+    this.retention.cancel(lane.retention);
+    this.#absent.delete(lane);
+    if (lane.forgotten) lane.memory += '+';
+    lane.forgotten = false;
+    lane.retentionMs = retentionMs;
+    return lane;
+  }
+
+  /** Its sender has gone, and may come back. */
+  release(lane: Lane): void {
+    lane.attachment = undefined;
+    if (lane.received === 0 || lane.retentionMs === 0) return this.forget(lane);
+    this.retention.cancel(lane.retention);
+    lane.retention = this.retention.add(now() + lane.retentionMs, lane);
+    this.#absent.add(lane);
+    if (this.#absent.size > this.core.limits.senders) this.forget(this.#absent.values().next().value!);
+  }
+
+  forget(lane: Lane): void {
+    this.retention.cancel(lane.retention);
+    this.#absent.delete(lane);
+    lane.attachment = undefined;
+    lane.forgotten = true;
+    if (lane.onDisk) this.touch(lane);
+    this.dropIfUnused(lane);
+  }
+
+  /** A forgotten lane stays while it has mail, which is found through it. */
+  dropIfUnused(lane: Lane): void {
+    if (lane.forgotten && !lane.hasMail && lane.undecided.length === 0 && !lane.deciding)
+      this.byOrigin.delete(lane.origin);
+  }
+
+  submit(message: Message): void {
+    const { lane } = message.route;
+    lane.received = message.seq;
+    if (!lane.deciding && lane.undecided.length === 0 && !this.core.draining) return this.#decide(lane, message);
+    lane.undecided.push(message);
+    lane.pendingBytes += message.size;
+    this.#resume(lane);
+  }
+
+  /** Tells a sender how an accepted message ended. */
+  report(lane: Lane, seq: number, outcome: Outcome | Span, stored: boolean): void {
+    lane.report(seq, outcome, stored);
+    if (stored && lane.onDisk) this.touch(lane);
+  }
+
+  touch(lane: Lane): void {
+    if (lane === this.#lastDirty) return;
+    this.#dirty.add((this.#lastDirty = lane));
+    this.committer.request();
+  }
+
+  contribute(batch: Change[]): (error: Failure | undefined) => void {
+    const covered = [...this.#dirty].map((lane) => [lane, lane.decided] as const);
+    this.#dirty = new Set();
+    this.#lastDirty = undefined;
+    for (const [lane] of covered) {
+      lane.onDisk = !lane.forgotten;
+      batch.push({
+        table: 'lanes',
+        key: lane.origin,
+        value: lane.forgotten ? undefined : pack(markOf(lane)).toBytes(),
+      });
+    }
+    return (error) => {
+      for (const [lane, upTo] of covered) {
+        if (error !== undefined) this.#dirty.add(lane);
+        this.#releaseUpTo(lane, upTo, error);
+      }
+    };
+  }
+
+  restore(origin: string, value: Uint8Array): void {
+    const mark = unpack(Span.of(value)) as Mark;
+    const lane = this.get(origin, mark.namespace, mark.user);
+    lane.received = lane.decided = lane.confirmed = mark.decided;
+    lane.retentionMs = mark.retentionMs;
+    lane.onDisk = true;
+    for (const [seq, outcome] of mark.reports)
+      lane.report(seq, outcome instanceof Uint8Array ? Span.of(outcome) : outcome, true);
+    this.release(lane);
+  }
+
+  #resume(lane: Lane): void {
+    if (lane.resuming) return;
+    lane.resuming = true;
+    while (!lane.deciding && lane.undecided.length > 0 && this.core.admitsFrom(lane.undecided.at(0)!.route.from)) {
+      const message = lane.undecided.shift()!;
+      lane.pendingBytes -= message.size;
+      this.#decide(lane, message);
+    }
+    lane.resuming = false;
+    this.dropIfUnused(lane);
+  }
+
+  #decide(lane: Lane, message: Message): void {
+    lane.deciding = true;
+    this.core.intake.admit(message);
+  }
+
+  /** Takes the verdict on the message whose turn it is, and starts on the next. */
+  decided(message: Message, reason: Failure | undefined): void {
+    const { lane } = message.route;
+    lane.deciding = false;
+    lane.screening = undefined;
+    lane.decided = message.seq;
+    if (reason !== undefined) lane.report(message.seq, { error: reason }, true);
+    else if (message.kept > 0) this.#releaseInTurn(lane, message);
+    // A request's confirmation can ride with its reply, which saves the caller a frame.
+    lane.confirm(!message.route.request);
+    if (lane.undecided.length > 0 || lane.forgotten) this.#resume(lane);
+  }
+
+  #releaseInTurn(lane: Lane, message: Message): void {
+    if (!message.route.stored && lane.unreleased.length === 0) return this.core.intake.release(message);
+    lane.unreleased.push(message);
+    lane.pendingBytes += message.size;
+    if (message.route.stored) this.touch(lane);
+  }
+
+  #releaseUpTo(lane: Lane, upTo: number, error: Failure | undefined): void {
+    for (let message; (message = lane.unreleased.at(0)) !== undefined;) {
+      if (message.route.stored && message.seq > upTo) break;
+      lane.unreleased.shift();
+      lane.pendingBytes -= message.size;
+      if (error === undefined || !message.route.stored) {
+        this.core.intake.release(message);
+      } else {
+        this.core.outcomes.withdraw(message);
+        lane.report(message.seq, { error }, true);
+      }
+    }
+    lane.confirm(true);
+  }
+}
+
+function markOf(lane: Lane): Mark {
+  const { namespace, user, decided, retentionMs } = lane;
+  const reports: Mark['reports'] = [];
+  for (const { seq, outcome, stored } of lane.reports) {
+    if (stored) reports.push([seq, outcome instanceof Span ? outcome.toBytes() : outcome]);
+  }
+  for (const seq of lane.borrowed ?? []) reports.push([seq, { error: MISSED_END }]);
+  return { namespace, user, decided, retentionMs, reports };
+}

@@ -1,0 +1,26 @@
+import type { Span } from '../../sdk/protocol/bytes.js';
+import type { Failure } from '../../sdk/protocol/errors.js';
+import type { Notices, Outcome } from '../../sdk/protocol/operations.js';
+import type { Lease } from './message.js';
+
+/** How the core reaches a connected peer, whatever its encoding. No method calls back into the core. */
+export interface Link {
+  deliver(lease: Lease): void;
+  /** All sends up to `seq` are decided, and those that were not refused are accepted. May be late if not `urgent`. */
+  confirm(seq: number, urgent: boolean): void;
+  /** A span is a request's reply. */
+  report(seq: number, outcome: Outcome | Span): void;
+  /** Calls `onSeen` later, once the peer is known to have the notice. */
+  notify<Name extends keyof Notices>(name: Name, params: Notices[Name], onSeen?: () => void): void;
+  /** What is written now has been seen by the peer once `seen` reaches this number. */
+  readonly position: number;
+  readonly seen: number;
+}
+
+/** A peer's connection, as the core knows it. */
+export interface Attachment {
+  readonly link: Link;
+  /** The process at the other end, and when it started by this server's clock. */
+  readonly process: { id: string; startedAt: number };
+  close(reason: Failure): void;
+}

@@ -1,0 +1,59 @@
+import { MAX_TIMER_MS } from '../../sdk/base/time.js';
+import type { MessageProfile, WaitingEnvelope } from '../../sdk/protocol/types.js';
+import { suits } from './dispatcher.js';
+import { filterOf } from './filters.js';
+import { type Lease, waitingEnvelopeOf } from './message.js';
+import type { Partition } from './partition.js';
+import { readAhead } from './queue.js';
+import type { Puller, Service } from './service.js';
+
+/** Leases the first match among the service's events without a handler, waiting up to `timeoutMs` for one. */
+export function pull(
+  core: Partition,
+  service: Service,
+  match: MessageProfile,
+  timeoutMs: number,
+): Promise<Lease | undefined> {
+  return new Promise((resolve) => {
+    let timer: NodeJS.Timeout | undefined;
+    const puller: Puller = {
+      matches: filterOf(match),
+      take(lease) {
+        clearTimeout(timer);
+        service.pullers = service.pullers.filter((other) => other !== puller);
+        resolve(lease);
+      },
+    };
+    // Mail that is being read from disk or judged by a reflex was there in time.
+    const giveUp = () => (service.stalled ? (timer = setTimeout(giveUp, 1)) : puller.take(undefined));
+    service.pullers = [...service.pullers, puller];
+    core.dispatcher.wake(service);
+    if (!service.pullers.includes(puller)) return;
+    if (timeoutMs === 0) giveUp();
+    else timer = setTimeout(giveUp, Math.min(timeoutMs, MAX_TIMER_MS));
+  });
+}
+
+/** What waits that the service could be given, oldest first. A reflex that hides a message hides its envelope too. */
+export async function listEnvelopes(
+  core: Partition,
+  service: Service,
+  match: MessageProfile,
+  limit: number,
+): Promise<WaitingEnvelope[]> {
+  const matches = filterOf(match);
+  const found = service.consumers.flatMap((consumer) =>
+    [...consumer.backlog].flatMap((queue) => queue.oldest(matches, limit).map((copy) => ({ copy, consumer }))),
+  );
+  found.sort((a, b) => a.copy.message.rank - b.copy.message.rank);
+  const envelopes: WaitingEnvelope[] = [];
+  for (const { copy, consumer } of found) {
+    if (envelopes.length === limit) break;
+    if (copy.message.body === undefined) await core.segments.load(readAhead(copy));
+    if (copy.state !== 'queued' || copy.message.body === undefined || !suits(copy.message, consumer)) continue;
+    const verdict = await core.policy.inspect(copy, service);
+    if (verdict === undefined) envelopes.push(waitingEnvelopeOf(copy, copy.message.details?.headers));
+    else if (verdict.is === 'changed') envelopes.push(waitingEnvelopeOf(copy, verdict.headers));
+  }
+  return envelopes;
+}

@@ -1,0 +1,144 @@
+import type { Deadline } from '../../sdk/base/deadlines.js';
+import type { Span } from '../../sdk/protocol/bytes.js';
+import { decode } from '../../sdk/protocol/decode.js';
+import type { Failure } from '../../sdk/protocol/errors.js';
+import { formatId } from '../../sdk/protocol/ids.js';
+import type { Envelope, Headers, WaitingEnvelope } from '../../sdk/protocol/types.js';
+import type { Remembered } from './idempotency.js';
+import type { Queue } from './queue.js';
+import type { Route } from './route.js';
+import type { Validator } from './schemas.js';
+import type { Segment } from './segments.js';
+import type { Consumer } from './service.js';
+
+/** What most messages do without. It is kept apart because a million of them must fit in the heap. */
+export class Details {
+  headers: Span | undefined = undefined;
+  /** Times are 0 when not set. */
+  expiresAt = 0;
+  expiry: Deadline<Message> | undefined = undefined;
+  dueAt = 0;
+  orderKey: string | undefined = undefined;
+  idempotencyKey: string | undefined = undefined;
+  remembered: Remembered | undefined = undefined;
+  /** For a seed or several limited copies: the ids of the services that have one. */
+  takenBy: Set<string> | undefined = undefined;
+  /** Limited copies are made one at a time, each when the one before it is taken. */
+  unissued = 0;
+  /** For `until: 'delivered'`. */
+  undelivered = 0;
+  /** The sender has been told how it ended. */
+  answered = false;
+}
+
+export class Message {
+  /** Its place in time among all the server's messages. */
+  rank = 0;
+  acceptedAt = 0;
+  size: number;
+  details: Details | undefined = undefined;
+  /** A schema that is known to accept the body. */
+  acceptedBy: Validator | undefined = undefined;
+  /** The newest copy. The others follow by `sibling`. */
+  copy: Copy | undefined = undefined;
+  /** Copies that have not been settled, and those plus the dead letters. */
+  open = 0;
+  kept = 0;
+  segment: Segment | undefined = undefined;
+  offset = 0;
+
+  constructor(
+    public route: Route,
+    readonly seq: number,
+    /** Absent while it is only on disk. */
+    public body: Span | undefined,
+  ) {
+    this.size = body === undefined ? 0 : body.length;
+  }
+
+  get id(): string {
+    return formatId(this.route.lane.origin, this.seq);
+  }
+
+  /** Its details, made if it had none. */
+  get more(): Details {
+    return (this.details ??= new Details());
+  }
+
+  /** Forgets the ended copies but the first and last, for a seed that makes new ones without end. */
+  pruneCopies(): void {
+    for (let copy = this.copy; copy !== undefined; copy = copy.sibling) {
+      while (copy.sibling?.state === 'ended' && copy.sibling.sibling !== undefined) copy.sibling = copy.sibling.sibling;
+    }
+  }
+
+  /** Those that are open or dead. */
+  copies(): Copy[] {
+    const copies = [];
+    for (let copy = this.copy; copy !== undefined; copy = copy.sibling) if (copy.state !== 'ended') copies.push(copy);
+    return copies.reverse();
+  }
+}
+
+/** Where a copy is, when it is neither leased nor dead. `aside` is for one that some part of the core has parked. */
+export type Place = 'new' | 'queued' | 'aside' | 'seed' | 'ended';
+
+export class Copy {
+  state: Place | Lease | Death = 'new';
+  previous: Copy | undefined = undefined;
+  next: Copy | undefined = undefined;
+  sibling: Copy | undefined;
+  /** Failed so far. */
+  attempts = 0;
+  /** `suspect`: a receiver went away with it, so it is not prefetched again and a second crash is plainly its own. */
+  history: 'fresh' | 'delivered' | 'suspect' = 'fresh';
+
+  constructor(
+    readonly message: Message,
+    public queue: Queue,
+  ) {
+    this.sibling = message.copy;
+    message.copy = this;
+  }
+
+  /** Whether it is neither settled nor with a receiver. */
+  get waits(): boolean {
+    return typeof this.state === 'string' && this.state !== 'ended';
+  }
+}
+
+/** A copy in the hands of a receiver. */
+export class Lease {
+  constructor(
+    readonly copy: Copy,
+    readonly consumer: Consumer,
+    readonly tag: number,
+    public dueAt: number,
+    /** What this receiver gets, which a reflex may have changed. */
+    readonly body: Span,
+    readonly headers: Span | undefined,
+  ) {}
+}
+
+export class Death {
+  constructor(
+    readonly reason: Failure,
+    readonly diedAt: number,
+    /** Whether the sender has been told. */
+    public noticed: boolean,
+  ) {}
+}
+
+export function headersOf(headers: Span | undefined): Headers {
+  return headers === undefined ? {} : (decode(headers) as Headers);
+}
+
+export function envelopeOf({ message, attempts }: Copy, headers: Span | undefined): Envelope {
+  const { event, params, from } = message.route;
+  return { id: message.id, event, to: params.to, from, headers: headersOf(headers), attempt: attempts + 1 };
+}
+
+export function waitingEnvelopeOf(copy: Copy, headers: Span | undefined): WaitingEnvelope {
+  const { route, acceptedAt, size } = copy.message;
+  return { ...envelopeOf(copy, headers), priority: route.priority, acceptedAt: Math.floor(acceptedAt), size };
+}

@@ -1,0 +1,95 @@
+import { Deadlines } from '../../sdk/base/deadlines.js';
+import { now } from '../../sdk/base/time.js';
+import { failure } from '../../sdk/protocol/errors.js';
+import { describeProfile } from '../../sdk/protocol/profile.js';
+import type { Copy } from './message.js';
+import type { Partition } from './partition.js';
+import type { Queue } from './queue.js';
+import { boundTo } from './records.js';
+import { KEYED_RECONNECT_MS } from './service.js';
+
+/** What a service that stops being a candidate leaves for the mail that nobody else can take. */
+export interface Will {
+  /** `successor`: all of it waits for another candidate. `named successor`: only what was addressed by name. */
+  mail: 'success' | 'failure' | 'successor' | 'named successor';
+  waitMs: number;
+  /** Whether its copies of broadcasts are simply cleared, as for a closed tab. */
+  clearsBroadcasts: boolean;
+}
+
+const PATIENT: Will = { mail: 'successor', waitMs: KEYED_RECONNECT_MS, clearsBroadcasts: false };
+
+/** Sees to it that mail which nobody is there to take still ends. */
+export class Orphans {
+  readonly reviews = new Deadlines<Queue>((queue) => this.review(queue));
+
+  constructor(readonly core: Partition) {}
+
+  /** `copy` has been queued and found no room. */
+  watch(queue: Queue, copy: Copy): void {
+    if (queue.consumers.length === 0) {
+      const fate = this.#fateOf(copy, (queue.orphanedSince ||= now()));
+      this.#reviewAt(queue, typeof fate === 'number' ? fate : 0);
+    } else if (copy.message.route.request && !isConnected(queue)) {
+      this.#reviewAt(queue, copy.message.acceptedAt + this.core.limits.requestGraceMs);
+    }
+  }
+
+  /** The queue's consumers, or their connections, have changed. */
+  changed(queue: Queue): void {
+    queue.orphanedSince = queue.consumers.length > 0 ? 0 : queue.orphanedSince || now();
+    queue.unattendedSince = isConnected(queue) ? 0 : queue.unattendedSince || now();
+    if (queue.length > 0 && queue.unattendedSince !== 0) this.review(queue);
+  }
+
+  review(queue: Queue): void {
+    const { outcomes, dispatcher } = this.core;
+    const { profile, event, requests } = queue.address;
+    this.reviews.cancel(queue.review);
+    queue.review = undefined;
+    if (isConnected(queue) || (queue.consumers.length > 0 && requests === 0)) return;
+    const nobody = queue.consumers.length > 0 ? 'no connected service' : 'no service';
+    const reason = failure('NO_ADDRESSEE', `${nobody} ${describeProfile(profile)} is left that takes this "${event}"`);
+    dispatcher.together(() => {
+      // Settling one copy may queue the next with its `orderKey`, so this goes on until nothing more is due.
+      for (let settled = true; settled;) {
+        settled = false;
+        const time = now();
+        for (const copy of Array.from(queue)) {
+          const fate = copy.state === 'queued' ? this.#fateOf(copy, queue.orphanedSince) : Infinity;
+          if (typeof fate === 'number' && fate > time) this.#reviewAt(queue, fate);
+          else if (fate === 'success') outcomes.succeed(copy, undefined);
+          else if (fate === 'clear') outcomes.drop(copy);
+          else outcomes.fail(copy, copy.history === 'fresh' ? reason : { ...reason, outcome: 'unknown' });
+          settled ||= copy.state !== 'queued' && copy.message.details?.orderKey !== undefined;
+        }
+      }
+    });
+  }
+
+  /** How the copy ends now, or the time at which it fails. */
+  #fateOf(copy: Copy, orphanedSince: number): 'success' | 'clear' | number {
+    const { queue, message } = copy;
+    const { route } = message;
+    const bound = boundTo(copy) !== undefined;
+    if (route.persistent && !bound) return Infinity;
+    if (route.request) return Math.max(message.acceptedAt, queue.unattendedSince) + this.core.limits.requestGraceMs;
+    if (queue.consumers.length > 0) return Infinity;
+    const { mail, waitMs, clearsBroadcasts } = queue.address.will ?? PATIENT;
+    if (bound && clearsBroadcasts) return 'clear';
+    if (mail === 'success') return 'success';
+    const waits = mail === 'successor' || (mail === 'named successor' && queue.address.profile.name !== undefined);
+    return waits ? Math.max(orphanedSince, message.acceptedAt) + waitMs : 0;
+  }
+
+  #reviewAt(queue: Queue, at: number): void {
+    // Later by a little, so that one pass over a long queue ends many copies.
+    if (at === Infinity || (queue.review !== undefined && queue.review.at <= at + 100)) return;
+    this.reviews.cancel(queue.review);
+    queue.review = this.reviews.add(Math.max(at, now() + Math.min(queue.length / 100, 5000)), queue);
+  }
+}
+
+function isConnected(queue: Queue): boolean {
+  return queue.consumers.some(({ service }) => service.attachment !== undefined);
+}

@@ -1,0 +1,211 @@
+import { Deadlines } from '../../sdk/base/deadlines.js';
+import { now } from '../../sdk/base/time.js';
+import type { Span } from '../../sdk/protocol/bytes.js';
+import { encode } from '../../sdk/protocol/encode.js';
+import { failure, type Failure } from '../../sdk/protocol/errors.js';
+import type { Address } from './address.js';
+import { Copy, Death, Lease, type Message } from './message.js';
+import type { Partition } from './partition.js';
+import { boundTo, isSeed } from './records.js';
+import type { Consumer } from './service.js';
+
+export const NO_REPLY = encode(undefined);
+
+/** The one way for a copy to end, and for its sender to hear of it. */
+export class Outcomes {
+  readonly expiries = new Deadlines<Message>((message) => this.#expire(message));
+  /** Copies since the server started. Every copy ever made is among these or still open. */
+  readonly counts = { acknowledged: 0, cleared: 0, failed: 0 };
+
+  constructor(readonly core: Partition) {}
+
+  succeed(copy: Copy, reply: Span | undefined): void {
+    const { message } = copy;
+    this.counts.acknowledged++;
+    this.#settle(copy, 'ended');
+    if (message.open === 0) this.answer(message, message.route.request ? (reply ?? NO_REPLY) : undefined);
+  }
+
+  /** Ends a copy that nobody is to hear of: it is no longer wanted. */
+  drop(copy: Copy): void {
+    const { message } = copy;
+    this.counts.cleared++;
+    if (copy.history === 'fresh') this.#countDelivery(message);
+    this.#settle(copy, 'ended');
+    if (message.open === 0) this.answer(message, undefined);
+  }
+
+  /** Dead-letters a copy. Transient mail gets a dead letter only when a handler has failed on it. */
+  fail(copy: Copy, reason: Failure): void {
+    const { message } = copy;
+    const { route } = message;
+    const { deadLetters, segments } = this.core;
+    const awaited = route.until !== 'accepted' && message.details?.answered !== true;
+    this.counts.failed++;
+    if (copy.history === 'fresh' && message.details !== undefined) message.details.unissued = 0;
+    this.answer(message, reason);
+    if (!route.stored && (route.request || copy.attempts === 0)) {
+      if (!awaited && !route.request) deadLetters.notifyNow(copy, reason);
+      return this.#settle(copy, 'ended');
+    }
+    if (message.segment === undefined) {
+      segments.add(message);
+      this.core.lanes.touch(route.lane);
+    }
+    this.#settle(copy, new Death(reason, now(), route.request));
+    // Its body is on disk, or on its way there.
+    if (message.open === 0) message.body = undefined;
+    deadLetters.add(copy);
+  }
+
+  /** A broadcast's copy that found its mailbox full. It becomes a dead letter when its message is released. */
+  stillborn(message: Message, address: Address, reason: Failure): void {
+    this.counts.failed++;
+    new Copy(message, address.main).state = new Death(reason, now(), false);
+    this.core.backlog.keep(message);
+  }
+
+  released(copy: Copy): void {
+    if (copy.state instanceof Death) this.core.deadLetters.add(copy);
+  }
+
+  /** Takes a copy away from a consumer that cannot have it: its schema refuses it, or a reflex gave `reason`. */
+  passOver(copy: Copy, consumer: Consumer, reason: Failure | undefined): void {
+    const { route, details } = copy.message;
+    if (boundTo(copy) !== undefined && (reason !== undefined || route.persistent)) {
+      details?.takenBy?.delete(consumer.service.id);
+      return this.drop(copy);
+    }
+    const queue = copy.queue.address.excluding([...copy.queue.excluded, consumer]);
+    if (reason !== undefined && queue.consumers.length === 0 && !route.persistent) return this.fail(copy, reason);
+    this.core.backlog.move(copy, queue);
+    this.core.dispatcher.place(copy);
+  }
+
+  delivered(copy: Copy, consumer: Consumer): void {
+    const { message } = copy;
+    if (copy.history === 'fresh') this.#countDelivery(message);
+    if (message.route.copies !== 'all' && message.details!.takenBy !== undefined)
+      this.core.backlog.taken(copy, consumer);
+  }
+
+  /** Withdraws the copies that still wait, and asks whoever runs a request to stop. Returns whether any waited. */
+  clear(message: Message): boolean {
+    const reason = failure('CLEARED', `message ${message.id} was cleared`);
+    const waiting = message.copies().filter((copy) => copy.waits);
+    if (message.route.request) this.#cancel(message, failure('ABORTED', 'the caller has given up'));
+    if (waiting.length === 0) return false;
+    message.more.unissued = 0;
+    this.answer(message, reason);
+    this.core.dispatcher.together(() => waiting.forEach((copy) => this.drop(copy)));
+    return true;
+  }
+
+  /** Undoes the acceptance of a message that could not be committed. */
+  withdraw(message: Message): void {
+    this.core.idempotency.forget(message);
+    for (const copy of message.copies()) {
+      if (copy.state instanceof Death) this.discard(copy);
+      else this.#settle(copy, 'ended');
+    }
+  }
+
+  /** Lets go of a dead letter. */
+  discard(copy: Copy): void {
+    copy.state = 'ended';
+    this.#unkeep(copy.message);
+  }
+
+  watchExpiry(message: Message): void {
+    const details = message.details!;
+    if (details.remembered !== undefined) details.remembered.uncommitted = false;
+    if (details.expiresAt !== 0 && message.open > 0) details.expiry = this.expiries.add(details.expiresAt, message);
+  }
+
+  /** Ends a copy that is about to be queued or started if its time is up, which a timer may not have noticed yet. */
+  expireIfDue(copy: Copy): boolean {
+    const expiresAt = copy.message.details?.expiresAt ?? 0;
+    if (expiresAt === 0 || expiresAt > now()) return false;
+    this.#timeOut(copy);
+    return true;
+  }
+
+  /** Tells a sender that waits for it how its message ended: with a failure, a reply, or plain success. */
+  answer(message: Message, end: Failure | Span | undefined): void {
+    if (message.details?.remembered !== undefined) this.core.idempotency.end(message, end);
+    this.#tell(message, end);
+  }
+
+  #tell(message: Message, end: Failure | Span | undefined): void {
+    const { route } = message;
+    if (route.until === 'accepted' || message.details?.answered) return;
+    message.more.answered = true;
+    this.core.segments.touch(message);
+    this.core.lanes.report(
+      route.lane,
+      message.seq,
+      end === undefined ? { done: true } : 'code' in end ? { error: end } : end,
+      route.stored,
+    );
+  }
+
+  #countDelivery(message: Message): void {
+    if (message.route.until === 'delivered' && --message.details!.undelivered === 0) this.#tell(message, undefined);
+  }
+
+  #expire(message: Message): void {
+    this.core.dispatcher.together(() => {
+      for (const copy of message.copies()) if (copy.waits) this.#timeOut(copy);
+    });
+    if (!message.route.request || message.open === 0) return;
+    const reason = failure('TIMEOUT', `"${message.route.event}" got no reply within its timeoutMs`, {
+      outcome: 'unknown',
+    });
+    this.#tell(message, reason);
+    this.#cancel(message, reason);
+  }
+
+  #timeOut(copy: Copy): void {
+    const { route, details } = copy.message;
+    // A seed for all has no last copy: if anybody took one, it has done its job.
+    if (isSeed(copy) && details!.takenBy!.size > 0) return this.drop(copy);
+    const cause = route.request ? 'got no reply within its timeoutMs' : 'was not handled within its ttlMs';
+    const outcome = copy.history === 'fresh' ? 'refused' : 'unknown';
+    this.fail(copy, failure('TIMEOUT', `"${route.event}" ${cause}`, { outcome }));
+  }
+
+  #cancel(message: Message, reason: Failure): void {
+    for (const { state } of message.copies()) {
+      if (!(state instanceof Lease)) continue;
+      state.consumer.service.attachment?.link.notify('cancel', {
+        tag: state.tag,
+        id: message.id,
+        reason,
+        revoked: false,
+      });
+    }
+  }
+
+  #settle(copy: Copy, state: 'ended' | Death): void {
+    const { backlog, capacity, segments } = this.core;
+    const { message } = copy;
+    const { details } = message;
+    backlog.leave(copy);
+    copy.state = state;
+    capacity.count(copy, -1);
+    if (state === 'ended') this.#unkeep(message);
+    else segments.touch(message);
+    if (details === undefined) return;
+    if (message.open === 0) this.expiries.cancel(details.expiry);
+    if (details.orderKey !== undefined) backlog.settled(copy);
+  }
+
+  #unkeep(message: Message): void {
+    if (--message.kept > 0) return this.core.segments.touch(message);
+    const { lane } = message.route;
+    this.core.segments.remove(message);
+    message.body = undefined;
+    lane.unlist();
+    if (lane.forgotten) this.core.lanes.dropIfUnused(lane);
+  }
+}

@@ -1,0 +1,134 @@
+import { Conditions, now } from '../../sdk/base/time.js';
+import { messageOf } from '../../sdk/protocol/errors.js';
+import type { Sender } from '../../sdk/protocol/types.js';
+import type { Logger } from '../base/log.js';
+import type { Limits } from '../config/limits.js';
+import { Committer } from '../store/committer.js';
+import type { Journal } from '../store/journal.js';
+import { Addresses } from './address.js';
+import { Backlog } from './backlog.js';
+import { Capacity } from './capacity.js';
+import { DeadLetters } from './dead-letters.js';
+import { Dispatcher } from './dispatcher.js';
+import { Holdback } from './holdback.js';
+import { Idempotency } from './idempotency.js';
+import { Intake } from './intake.js';
+import { Lanes } from './lanes.js';
+import { Leases } from './leases.js';
+import { Orphans } from './orphans.js';
+import { Outcomes } from './outcomes.js';
+import type { Policy } from './policy.js';
+import { Presence } from './presence.js';
+import type { Queue } from './queue.js';
+import { recover } from './recovery.js';
+import { Registry } from './registry.js';
+import { Segments } from './segments.js';
+
+const SWEEP_MS = 1000;
+const DRAIN_POLL_MS = 10;
+
+/** Mail and services in memory, with one owner and one journal. Its parts reach each other through it. */
+export class Partition {
+  readonly conditions = new Conditions();
+  readonly registry = new Registry();
+  readonly addresses = new Addresses(this.registry);
+  readonly presence = new Presence(this);
+  readonly intake = new Intake(this);
+  readonly backlog = new Backlog(this);
+  readonly dispatcher = new Dispatcher(this);
+  readonly holdback = new Holdback(this);
+  readonly leases = new Leases(this);
+  readonly outcomes = new Outcomes(this);
+  readonly orphans = new Orphans(this);
+  readonly deadLetters = new DeadLetters(this);
+  readonly idempotency = new Idempotency(this);
+  readonly capacity: Capacity;
+  readonly committer: Committer;
+  readonly segments: Segments;
+  readonly lanes: Lanes;
+  policy!: Policy;
+  storeId = '';
+  /** Shutting down: what is under way may finish, and nothing new starts. */
+  draining = false;
+  stopped = false;
+  #sweeper: NodeJS.Timeout | undefined;
+  #sweeping: Promise<void> | undefined;
+
+  constructor(
+    journal: Journal,
+    readonly limits: Limits,
+    readonly log: Logger,
+  ) {
+    this.capacity = new Capacity(limits);
+    this.committer = new Committer(journal, log);
+    this.segments = new Segments(this.committer);
+    this.lanes = new Lanes(this, this.committer);
+    // In this order, since a lane releases its messages only once their segments know that they are on disk.
+    this.committer.contributors.push(this.segments, this.lanes);
+  }
+
+  async acquire(): Promise<void> {
+    const { journal } = this.committer;
+    ({ epoch: this.committer.epoch, storeId: this.storeId } = await journal.acquire());
+    try {
+      await recover(this);
+      this.capacity.diskRoom = await journal.room();
+    } catch (error) {
+      await this.close();
+      throw error;
+    }
+    this.committer.start();
+    this.#sweeper = setInterval(() => void (this.#sweeping ??= this.#sweep()), SWEEP_MS);
+  }
+
+  /** While draining, only a running handler may send: it may need to in order to finish. */
+  admitsFrom(sender: Sender): boolean {
+    return !this.draining || (!this.stopped && (this.registry.services.get(sender.id)?.leases.size ?? 0) > 0);
+  }
+
+  /** While draining, only queues with transient mail move: stored mail can wait for the next start. */
+  dispatches(queue: Queue): boolean {
+    return !this.draining || (!this.stopped && queue.address.transient > 0);
+  }
+
+  /** Resolves once every receiver has settled what it holds, or after `timeoutMs`. */
+  async drain(timeoutMs: number): Promise<void> {
+    const deadline = now() + timeoutMs;
+    this.draining = true;
+    await this.committer.flush();
+    const busy = () => this.leases.count > 0 || [...this.registry.services.values()].some(({ stalled }) => stalled);
+    while (busy() && now() < deadline) await new Promise((resolve) => setTimeout(resolve, DRAIN_POLL_MS));
+    this.stopped = true;
+    this.conditions.check();
+    await this.committer.flush();
+  }
+
+  async close(): Promise<void> {
+    this.draining = this.stopped = true;
+    const { presence, backlog, leases, outcomes, orphans, lanes, holdback } = this;
+    const timers = [
+      presence.absences,
+      backlog.delays,
+      backlog.backoffs,
+      leases.timers,
+      outcomes.expiries,
+      orphans.reviews,
+    ];
+    for (const timer of [...timers, lanes.retention, holdback]) timer.stop();
+    clearInterval(this.#sweeper);
+    await this.#sweeping;
+    await this.committer.close();
+  }
+
+  async #sweep(): Promise<void> {
+    this.deadLetters.sweep();
+    this.idempotency.sweep();
+    try {
+      this.capacity.diskRoom = await this.committer.journal.room();
+      if (this.capacity.diskRoom > 0) await this.segments.compact();
+    } catch (error) {
+      this.log.error({ reason: messageOf(error) }, 'the store cannot be tidied');
+    }
+    this.#sweeping = undefined;
+  }
+}

@@ -1,0 +1,123 @@
+import type { Deadline } from '../../sdk/base/deadlines.js';
+import type { Address } from './address.js';
+import type { Copy, Message } from './message.js';
+import type { Consumer } from './service.js';
+
+/** Whether `a` is to be delivered before `b`. */
+export function precedes({ message: a }: Copy, { message: b }: Copy): boolean {
+  return a.route.priority === b.route.priority ? a.rank < b.rank : a.route.priority > b.route.priority;
+}
+
+const READ_AHEAD_MESSAGES = 512;
+const READ_AHEAD_BYTES = 1024 * 1024;
+
+/** The message of `first` and of those behind it, as many as are worth reading from disk in one go. */
+export function readAhead(first: Copy): Message[] {
+  const messages: Message[] = [];
+  let bytes = 0;
+  for (let copy: Copy | undefined = first; copy !== undefined && bytes < READ_AHEAD_BYTES; copy = copy.next) {
+    bytes += copy.message.size;
+    if (messages.push(copy.message) === READ_AHEAD_MESSAGES) break;
+  }
+  return messages;
+}
+
+/**
+ * Copies that wait for the same consumers, highest priority first and then oldest first.
+ *
+ * A copy that one consumer cannot take moves to a queue that excludes that consumer. So the head of a queue is
+ * always worth offering, and nobody scans past what they have refused.
+ */
+export class Queue {
+  head: Copy | undefined = undefined;
+  length = 0;
+  /** Unsettled copies that belong here, including those that are leased or parked. */
+  open = 0;
+  /** The address's consumers less the excluded, highest service priority first. */
+  consumers: Consumer[] = [];
+  /** Where the next search for a consumer starts, so that equals take turns. */
+  turn = 0;
+  /** Whether every consumer has this queue in its backlog. */
+  announced = false;
+  /** Since when it has had no consumer, and no connected one; or 0. */
+  orphanedSince = 0;
+  unattendedSince = 0;
+  review: Deadline<Queue> | undefined = undefined;
+  /** The last copy of each priority. */
+  readonly #tails: (Copy | undefined)[] = [];
+
+  constructor(
+    readonly address: Address,
+    readonly excluded: readonly Consumer[],
+  ) {}
+
+  insert(copy: Copy): void {
+    const { priority } = copy.message.route;
+    const previous = this.#placeFor(copy, priority);
+    const next = previous === undefined ? this.head : previous.next;
+    copy.previous = previous;
+    copy.next = next;
+    if (previous === undefined) this.head = copy;
+    else previous.next = copy;
+    if (next !== undefined) next.previous = copy;
+    if (next?.message.route.priority !== priority) this.#tails[priority] = copy;
+    copy.state = 'queued';
+    this.length++;
+    if (this.announced) return;
+    this.announced = true;
+    for (const consumer of this.consumers) consumer.backlog.add(this);
+  }
+
+  remove(copy: Copy): void {
+    const { previous, next } = copy;
+    const { priority } = copy.message.route;
+    if (previous === undefined) this.head = next;
+    else previous.next = next;
+    if (next !== undefined) next.previous = previous;
+    if (this.#tails[priority] === copy) {
+      this.#tails[priority] = previous?.message.route.priority === priority ? previous : undefined;
+    }
+    copy.previous = copy.next = undefined;
+    copy.state = 'aside';
+    this.length--;
+  }
+
+  /** Takes its consumers anew from its address. */
+  rematch(): void {
+    for (const consumer of this.consumers) consumer.backlog.delete(this);
+    const { consumers } = this.address;
+    this.consumers = this.excluded.length === 0 ? consumers : consumers.filter((one) => !this.excluded.includes(one));
+    this.announced = this.length > 0;
+    if (this.announced) for (const consumer of this.consumers) consumer.backlog.add(this);
+  }
+
+  /** The first `limit` matches of each priority, which include the `limit` oldest of all. */
+  oldest(matches: (copy: Copy) => boolean, limit: number): Copy[] {
+    const found = [];
+    let count = 0;
+    for (let copy = this.head; copy !== undefined; copy = copy.next) {
+      const tail: Copy = this.#tails[copy.message.route.priority]!;
+      if (matches(copy) && found.push(copy) && ++count === limit) copy = tail;
+      if (copy === tail) count = 0;
+    }
+    return found;
+  }
+
+  *[Symbol.iterator](): Iterator<Copy> {
+    for (let copy = this.head; copy !== undefined; copy = copy.next) yield copy;
+  }
+
+  /** The copy to insert after. New mail belongs near the end and returned mail near the start, so it looks at both. */
+  #placeFor(copy: Copy, priority: number): Copy | undefined {
+    let back = this.#tails[priority];
+    if (back !== undefined && !precedes(copy, back)) return back;
+    let above: Copy | undefined;
+    for (let higher = priority + 1; higher < this.#tails.length && above === undefined; higher++)
+      above = this.#tails[higher];
+    if (back === undefined) return above;
+    for (let front = above === undefined ? this.head! : above.next!; ; front = front.next!, back = back.previous!) {
+      if (precedes(copy, front)) return front.previous;
+      if (!precedes(copy, back)) return back;
+    }
+  }
+}

@@ -1,0 +1,120 @@
+import { Span } from '../../sdk/protocol/bytes.js';
+import type { Failure } from '../../sdk/protocol/errors.js';
+import { pack, unpack } from '../../sdk/protocol/frames.js';
+import type { RouteParams, Sender } from '../../sdk/protocol/types.js';
+import { type Copy, Death, Lease, type Message } from './message.js';
+import type { Route } from './route.js';
+import type { Segment } from './segments.js';
+
+// These shapes are disk format 1. Changing one needs a new format number and a migration.
+
+export interface RouteRecord {
+  origin: string;
+  namespace: string;
+  user?: string;
+  from: Sender;
+  params: RouteParams;
+}
+
+/** `service` is the id of the one service that the copy is for, or null. */
+export type CopyRecord = [
+  service: string | null,
+  attempts: number,
+  state?: 'seed' | { reason: Failure; diedAt: number; noticed: boolean },
+];
+
+/** Left out for a message with no options and one untried copy. */
+export interface DetailsRecord {
+  copies: CopyRecord[];
+  headers?: Uint8Array;
+  expiresAt?: number;
+  dueAt?: number;
+  orderKey?: string;
+  idempotencyKey?: string;
+  takenBy?: string[];
+  unissued?: number;
+  answered?: boolean;
+}
+
+export type MessageRecord = [
+  route: number,
+  seq: number,
+  rank: number,
+  acceptedAt: number,
+  offset: number,
+  size: number,
+  details?: DetailsRecord,
+];
+
+export interface EnvelopesRecord {
+  /** The length of the segment's row of bodies. */
+  bytes: number;
+  routes: RouteRecord[];
+  messages: MessageRecord[];
+}
+
+export function decodeEnvelopes(value: Uint8Array): EnvelopesRecord {
+  return unpack(Span.of(value)) as EnvelopesRecord;
+}
+
+export function encodeEnvelopes(segment: Segment): Uint8Array {
+  const routes: Route[] = [];
+  const messages = segment.messages.map((message) => {
+    const { route, seq, rank, acceptedAt, offset, size } = message;
+    const index = routes.lastIndexOf(route);
+    const record: MessageRecord = [index >= 0 ? index : routes.push(route) - 1, seq, rank, acceptedAt, offset, size];
+    if (!isPlain(message)) record.push(detailsRecord(message));
+    return record;
+  });
+  const record: EnvelopesRecord = { bytes: segment.bytes, routes: routes.map(routeRecord), messages };
+  return pack(record).toBytes();
+}
+
+function isPlain({ details, copy, route }: Message): boolean {
+  return details === undefined && route.copies === 1 && copy!.attempts === 0 && !(copy!.state instanceof Death);
+}
+
+function routeRecord({ lane: { origin, namespace, user }, from, params }: Route): RouteRecord {
+  return { origin, namespace, user, from, params };
+}
+
+function detailsRecord(message: Message): DetailsRecord {
+  const { details, route } = message;
+  const copies = message.copies();
+  // A limited copy that is only leased goes back to its queue in a restart, and its holder may take it again.
+  const holders = new Set(
+    route.copies === 'all' ? [] : copies.map(({ state }) => state instanceof Lease && state.consumer.service.id),
+  );
+  return {
+    copies: copies.map(copyRecord),
+    headers: details?.headers?.toBytes(),
+    expiresAt: details?.expiresAt || undefined,
+    dueAt: details?.dueAt || undefined,
+    orderKey: details?.orderKey,
+    idempotencyKey: details?.idempotencyKey,
+    takenBy: details?.takenBy && [...details.takenBy].filter((id) => !holders.has(id)),
+    unissued: details?.unissued || undefined,
+    answered: details?.answered || undefined,
+  };
+}
+
+function copyRecord(copy: Copy): CopyRecord {
+  const { state, attempts } = copy;
+  if (isSeed(copy)) return [null, 0, state instanceof Death ? deathRecord(state) : 'seed'];
+  const service = boundTo(copy) ?? null;
+  return state instanceof Death ? [service, attempts, deathRecord(state)] : [service, attempts];
+}
+
+function deathRecord({ reason, diedAt, noticed }: Death): CopyRecord[2] {
+  return { reason, diedAt, noticed };
+}
+
+/** Whether it stands for the copies of a persistent message to all that are yet to be made. It is always the first. */
+export function isSeed({ message: { route }, sibling }: Copy): boolean {
+  return route.persistent && route.copies === 'all' && sibling === undefined;
+}
+
+/** The id of the service that a broadcast's copy is for. */
+export function boundTo(copy: Copy): string | undefined {
+  return copy.message.route.copies === 'all' && !isSeed(copy) ? copy.queue.address.profile.id : undefined;
+}

@@ -1,0 +1,107 @@
+import { Span } from '../../sdk/protocol/bytes.js';
+import { messageOf, ReflexError } from '../../sdk/protocol/errors.js';
+import { Copy, Death, Message } from './message.js';
+import type { Partition } from './partition.js';
+import { decodeEnvelopes, type DetailsRecord, type RouteRecord } from './records.js';
+import { Route } from './route.js';
+
+/** Rebuilds a partition's memory from its journal. Bodies stay on disk, and every service starts out warm. */
+export async function recover(core: Partition): Promise<void> {
+  const { journal } = core.committer;
+  try {
+    await journal.load('services', (id, value) => core.presence.restore(id, value));
+    await journal.load('lanes', (origin, value) => core.lanes.restore(origin, value));
+    const keys: [string, Uint8Array][] = [];
+    await journal.load('idempotency', (key, value) => keys.push([key, new Uint8Array(value)]));
+    core.idempotency.restore(keys);
+    enter(core, await loadMessages(core));
+  } catch (error) {
+    if (error instanceof ReflexError && error.code === 'STORE_FAILED') throw error;
+    throw new ReflexError(
+      'STORE_FAILED',
+      `the store is damaged (${messageOf(error)}). Nothing was changed; restore a backup.`,
+    );
+  }
+}
+
+async function loadMessages(core: Partition): Promise<Message[]> {
+  const messages: Message[] = [];
+  const known = new Map<string, Route>();
+  const routeOf = (record: RouteRecord) => {
+    const key = JSON.stringify(record);
+    if (!known.has(key)) {
+      const remembered = core.lanes.byOrigin.has(record.origin);
+      const lane = core.lanes.get(record.origin, record.namespace, record.user);
+      lane.forgotten ||= !remembered;
+      known.set(key, new Route(lane, Object.freeze(record.from), record.params));
+    }
+    return known.get(key)!;
+  };
+  await core.committer.journal.load('envelopes', (key, value) => {
+    const record = decodeEnvelopes(value);
+    const routes = record.routes.map(routeOf);
+    const segment = Object.assign(core.segments.restore(key), { bytes: record.bytes });
+    for (const [route, seq, rank, acceptedAt, offset, size, details] of record.messages) {
+      const message = new Message(routes[route]!, seq, undefined);
+      message.rank = rank;
+      message.acceptedAt = acceptedAt;
+      message.size = size;
+      core.segments.adopt(segment, message, offset);
+      if (details === undefined) core.capacity.count(new Copy(message, core.addresses.of(message.route).main), 1);
+      else restoreDetails(core, message, details);
+      messages.push(message);
+    }
+    core.segments.noteIfSparse(segment);
+  });
+  return messages;
+}
+
+function restoreDetails(
+  core: Partition,
+  message: Message,
+  { copies, headers, takenBy, ...plain }: DetailsRecord,
+): void {
+  const { route } = message;
+  if (headers !== undefined || takenBy !== undefined || Object.keys(plain).length > 0 || route.until !== 'accepted') {
+    const remembered = plain.idempotencyKey === undefined ? undefined : core.idempotency.find(plain.idempotencyKey);
+    Object.assign(message.more, plain, { headers: headers && Span.of(headers), takenBy: takenBy && new Set(takenBy) });
+    if (remembered?.sent.id === message.id) message.more.remembered = remembered;
+  }
+  // A seed is known by being its message's first copy, so one that has ended leaves a stand-in.
+  if (route.persistent && route.copies === 'all' && copies[0]![0] !== null)
+    new Copy(message, core.addresses.of(route).main).state = 'ended';
+  for (const [service, attempts, state] of copies) {
+    const address =
+      service === null
+        ? core.addresses.of(route)
+        : core.addresses.get(route.lane.namespace, { id: service }, route.event);
+    const copy = new Copy(message, address.main);
+    copy.attempts = attempts;
+    if (typeof state === 'object') copy.state = new Death(state.reason, state.diedAt, state.noticed);
+    else core.capacity.count(copy, 1);
+  }
+  if (route.until === 'delivered') message.more.undelivered = message.open + message.more.unissued;
+}
+
+/** Compaction and delays move messages about, so both orders are worked out again. */
+function enter(core: Partition, messages: Message[]): void {
+  for (const message of messages.sort((a, b) => a.seq - b.seq)) {
+    const { lane } = message.route;
+    lane.received = lane.decided = lane.confirmed = Math.max(lane.decided, message.seq);
+    for (let copy = message.copy; copy !== undefined; copy = copy.sibling)
+      if (copy.state !== 'ended') core.backlog.keep(message);
+  }
+  const dead: Copy[] = [];
+  core.intake.lastRank = messages.sort((a, b) => a.rank - b.rank).at(-1)?.rank ?? 0;
+  for (const message of messages) {
+    if (message.details !== undefined) core.outcomes.watchExpiry(message);
+    for (let copy = message.copy; copy !== undefined; copy = copy.sibling) {
+      // It may have been handed out before the restart.
+      copy.history = message.route.until === 'delivered' ? 'fresh' : 'delivered';
+      if (copy.state === 'new') core.backlog.enter(copy);
+      else if (copy.state instanceof Death) dead.push(copy);
+    }
+  }
+  for (const copy of dead.sort((a, b) => (a.state as Death).diedAt - (b.state as Death).diedAt))
+    core.deadLetters.restore(copy);
+}

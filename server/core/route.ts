@@ -1,0 +1,60 @@
+import { decode } from '../../sdk/protocol/decode.js';
+import { encode } from '../../sdk/protocol/encode.js';
+import { ReflexError } from '../../sdk/protocol/errors.js';
+import type { Heading } from '../../sdk/protocol/operations.js';
+import { fieldsOf, type ProfileFields } from '../../sdk/protocol/profile.js';
+import { deliveryOf, type RouteParams, type Sender, type Until } from '../../sdk/protocol/types.js';
+import type { Address } from './address.js';
+import type { Lane } from './lane.js';
+
+/** All that the messages of one sender to one addressee have in common, so that each holds only a pointer to it. */
+export class Route {
+  readonly profile: ProfileFields;
+  readonly event: string;
+  readonly request: boolean;
+  readonly stored: boolean;
+  readonly persistent: boolean;
+  readonly copies: number | 'all';
+  readonly until: Until;
+  readonly priority: number;
+  /** Kept by `Addresses`. */
+  address: Address | undefined = undefined;
+  /** Kept by the policy, for what it has worked out about this route. */
+  screening: unknown = undefined;
+
+  constructor(
+    readonly lane: Lane,
+    readonly from: Sender,
+    readonly params: RouteParams,
+  ) {
+    // A frozen copy, because reflexes see it.
+    if (typeof params.to !== 'string') params.to = decode(encode(params.to), 'frozen') as ProfileFields;
+    this.profile = fieldsOf(params.to);
+    this.event = params.event;
+    this.request = params.verb === 'request';
+    this.stored = deliveryOf(params) !== 'transient';
+    this.persistent = params.delivery === 'persistent';
+    this.copies = params.copies ?? (params.verb === 'broadcast' ? 'all' : 1);
+    this.until = this.request ? 'processed' : (params.until ?? 'accepted');
+    this.priority = params.priority ?? 0;
+    if (this.request && (this.copies !== 1 || params.until !== undefined)) {
+      throw new ReflexError(
+        'INVALID_ARGUMENT',
+        'a request has one copy and one reply: it takes no "copies" or "until"',
+      );
+    }
+    if (this.persistent && this.copies === 'all' && this.until !== 'accepted') {
+      throw new ReflexError('INVALID_ARGUMENT', 'a persistent message to all has no last copy for "until" to wait for');
+    }
+  }
+
+  get heading(): Heading {
+    const { event, from, request, stored } = this;
+    return { origin: this.lane.origin, event, to: this.params.to, from, request, stored };
+  }
+
+  /** Whether the sender has ruled this service out. */
+  excludes(serviceId: string): boolean {
+    return this.params.excludeSelf === true && serviceId === this.from.id;
+  }
+}

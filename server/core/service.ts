@@ -1,0 +1,195 @@
+import type { Deadline } from '../../sdk/base/deadlines.js';
+import { failure, ReflexError, toFailure } from '../../sdk/protocol/errors.js';
+import type { Identity } from '../../sdk/protocol/profile.js';
+import {
+  type Declaration,
+  DEFAULT_HANDLER_TIMEOUT_MS,
+  type EventDeclaration,
+  type JsonSchema,
+  type Sender,
+  type ServiceInfo,
+} from '../../sdk/protocol/types.js';
+import type { Limits } from '../config/limits.js';
+import type { Address } from './address.js';
+import type { Attachment } from './link.js';
+import type { Copy, Lease } from './message.js';
+import type { Queue } from './queue.js';
+import { compileSchema, type Validator } from './schemas.js';
+
+export const KEYED_RECONNECT_MS = 3_600_000;
+const KEYLESS_RECONNECT_MS = 60_000;
+const MAX_BACKOFF_MS = 60_000;
+/** How many messages of one event `get` may leave unsettled. */
+const PULL_WINDOW = 16_384;
+
+/** An event's declaration with its schemas compiled. */
+export interface Terms {
+  declaration: EventDeclaration;
+  validator: Validator | undefined;
+  replyValidator: Validator | undefined;
+}
+
+/** Throws what is wrong with the events, so that a declaration is taken whole or not at all. */
+export function compileTerms(events: Declaration['events'] = {}, limits: Limits): Map<string, Terms> {
+  const entries = Object.entries(events);
+  if (entries.length > limits.eventsPerService) {
+    throw new ReflexError(
+      'TOO_LARGE',
+      `${entries.length} events is over limits.eventsPerService of ${limits.eventsPerService}`,
+    );
+  }
+  return new Map(
+    entries.map(([event, declaration]) => {
+      const compile = (part: string, schema: JsonSchema | undefined) => {
+        const options = { assertFormats: declaration.assertFormats ?? true, maxBytes: limits.schemaBytes };
+        try {
+          return schema === undefined ? undefined : compileSchema(schema, options);
+        } catch (error) {
+          const { code, message } = toFailure(error);
+          throw ReflexError.from(failure(code, `the ${part} of the event "${event}" is refused: ${message}`));
+        }
+      };
+      const [validator, replyValidator] = [compile('schema', declaration.schema), compile('reply', declaration.reply)];
+      return [event, { declaration, validator, replyValidator }];
+    }),
+  );
+}
+
+/** A `get` that has not been answered. */
+export interface Puller {
+  matches(copy: Copy): boolean;
+  take(lease: Lease | undefined): void;
+}
+
+let lastSerial = 0;
+
+/** One event of one service: what it accepts, and how much it can take. */
+export class Consumer {
+  readonly serial = ++lastSerial;
+  readonly validator: Validator | undefined;
+  readonly pull: boolean;
+  terms!: Terms;
+  concurrency = 1;
+  timeoutMs = 0;
+  /** Room beyond `concurrency`, which a client grants while its handler is quick. */
+  prefetch = 0;
+  held = 0;
+  heldBytes = 0;
+  readonly addresses = new Set<Address>();
+  /** The queues that may have something for it. Empty ones are dropped when it next looks. */
+  readonly backlog = new Set<Queue>();
+  /** The address of the copies that are for this service alone. Kept by `Addresses`. */
+  own: Address | undefined = undefined;
+
+  constructor(
+    readonly service: Service,
+    readonly event: string,
+    terms: Terms,
+  ) {
+    this.validator = terms.validator;
+    this.pull = terms.declaration.pull === true;
+    this.setTerms(terms);
+  }
+
+  get maxAttempts(): number {
+    return this.terms.declaration.retry?.attempts ?? 5;
+  }
+
+  setTerms(terms: Terms): void {
+    this.terms = terms;
+    this.concurrency = this.pull ? PULL_WINDOW : (terms.declaration.concurrency ?? 1);
+    this.timeoutMs = terms.declaration.timeoutMs ?? DEFAULT_HANDLER_TIMEOUT_MS;
+  }
+
+  backoffMs(attempts: number): number {
+    const firstMs = this.terms.declaration.retry?.backoffMs ?? 200;
+    return Math.min(firstMs * 2 ** Math.min(attempts - 1, 32), Math.max(firstMs, MAX_BACKOFF_MS));
+  }
+
+  hasRoomFor(copy: Copy, windowBytes: number): boolean {
+    if (this.pull) return this.held < this.concurrency && this.service.pullers.some((one) => one.matches(copy));
+    if (this.heldBytes >= windowBytes) return false;
+    return this.held < this.concurrency || (this.held < this.concurrency + this.prefetch && copy.history !== 'suspect');
+  }
+}
+
+/** A registration, with a connection unless it is warm. */
+export class Service {
+  declaration!: Declaration;
+  identity!: Identity;
+  active = true;
+  priority = 0;
+  consumers: Consumer[] = [];
+  attachment: Attachment | undefined = undefined;
+  /** The process that last had the connection. */
+  processId: string | undefined = undefined;
+  /** It is closing, and takes no more mail. */
+  draining = false;
+  /** It waits for a body or a reflex, and nothing may overtake that. */
+  stalled = false;
+  readonly leases = new Map<number, Lease>();
+  lastTag = 0;
+  lastMailAt = 0;
+  absentSince = 0;
+  pullers: Puller[] = [];
+  /** Leases on their last attempt when its link broke. They wait briefly for the same process to come back. */
+  suspended: Lease[] = [];
+  leaseTimer: Deadline<Service> | undefined = undefined;
+  absenceTimer: Deadline<Service> | undefined = undefined;
+
+  constructor(
+    readonly id: string,
+    readonly namespace: string,
+    /** The user that a reflex said it is. */
+    readonly owner: string | undefined,
+  ) {}
+
+  get ready(): boolean {
+    return this.attachment !== undefined && this.active && !this.draining && !this.stalled;
+  }
+
+  get reconnectTimeoutMs(): number {
+    const { reconnectTimeoutMs, key } = this.declaration;
+    return reconnectTimeoutMs ?? (key === undefined ? KEYLESS_RECONNECT_MS : KEYED_RECONNECT_MS);
+  }
+
+  /** A pure sender with no name is of no interest to anybody. */
+  get listed(): boolean {
+    return this.identity.name !== undefined || this.consumers.length > 0;
+  }
+
+  get sender(): Sender {
+    const { id, name, user, machine } = this.identity;
+    return Object.freeze(withoutUndefined({ id, name, user, machine }));
+  }
+
+  setDeclaration(declaration: Declaration, terms: Map<string, Terms>): void {
+    const { name, user, machine, type, properties, status, priority } = (this.declaration = declaration);
+    this.identity = withoutUndefined({ id: this.id, name, user, machine, type, properties });
+    this.active = status !== 'inactive';
+    this.priority = priority ?? 0;
+    // A new schema makes a new consumer, which is offered again what the old one refused.
+    this.consumers = [...terms].map(([event, one]) => {
+      const known = this.consumers.find((consumer) => consumer.event === event);
+      const same =
+        known !== undefined && known.validator === one.validator && known.pull === (one.declaration.pull === true);
+      if (!same) return new Consumer(this, event, one);
+      known.setTerms(one);
+      return known;
+    });
+  }
+
+  info(): ServiceInfo {
+    const events = this.consumers.map(({ event, terms, backlog, held }) => {
+      const waiting = [...backlog].reduce((sum, queue) => sum + queue.length, 0);
+      return [event, { ...terms.declaration, waiting, running: held }] as const;
+    });
+    const status = this.active ? 'active' : 'inactive';
+    const connected = this.attachment !== undefined;
+    return { ...this.identity, status, priority: this.priority, connected, events: Object.fromEntries(events) };
+  }
+}
+
+function withoutUndefined<T extends object>(fields: T): T {
+  return Object.fromEntries(Object.entries(fields).filter(([, value]) => value !== undefined)) as T;
+}

@@ -1,0 +1,172 @@
+import type { Deadline } from '../../sdk/base/deadlines.js';
+import { now } from '../../sdk/base/time.js';
+import type { Span } from '../../sdk/protocol/bytes.js';
+import { failure, type Failure, ReflexError, toFailure } from '../../sdk/protocol/errors.js';
+import type { Method } from '../../sdk/protocol/operations.js';
+import type { Lane } from '../core/lane.js';
+import type { Attachment, Link } from '../core/link.js';
+import type { Partition } from '../core/partition.js';
+import type { Route } from '../core/route.js';
+import type { Service } from '../core/service.js';
+import type { Peer } from '../reflex/api.js';
+import type { Connections } from './connections.js';
+import { shape } from './shapes.js';
+import { type Operation, operations } from './table.js';
+
+/** A link as an encoding provides it. */
+export interface Wire extends Link {
+  /** For an encoding whose sends are calls: resolves or rejects as the send numbered `seq` does. */
+  awaitOutcome?(seq: number, route: Route): Promise<unknown>;
+  /** Whether anything has come from the peer since this was last asked. It also asks the peer for a sign of life. */
+  beat(): boolean;
+  /** Says why, and closes the transport. */
+  end(reason: Failure): void;
+}
+
+export type Answer = (error: Failure | undefined, result?: unknown) => void;
+
+const checks = new Map(
+  Object.entries(operations).map(([method, { params }]) => [method, shape<never>(params, method)]),
+);
+
+export function isMethod(method: unknown): method is Method {
+  return checks.has(method as string);
+}
+
+/** One peer, whatever its transport and encoding: runs its calls, and lets go of what it holds when it ends. */
+export class Connection implements Attachment {
+  readonly core: Partition;
+  /** These are set by `hello`, which comes before any other operation. */
+  service!: Service;
+  lane!: Lane;
+  process!: Attachment['process'];
+  durable = false;
+  state: 'new' | 'greeting' | 'open' | 'left' | 'closed' = 'new';
+  watchers: Map<number, () => void> | undefined = undefined;
+  silentBeats = 0;
+  /** Until hello, the time it has to say it; after that, the expiry of its credentials. */
+  deadline: Deadline<Connection> | undefined = undefined;
+  #early: (() => void)[] | undefined = undefined;
+  #pendingCalls = 0;
+
+  constructor(
+    readonly context: Connections,
+    readonly link: Wire,
+    public peer: Peer,
+  ) {
+    this.core = context.core;
+  }
+
+  /** Runs an operation. `answer` is called once, at once if the operation needs no waiting. */
+  call(method: Method, params: unknown, answer: Answer): void {
+    if (method === 'hello' && this.state === 'new') return this.#greet(params, answer);
+    // A peer that needs no name or token may leave its hello out.
+    if (this.state === 'new') this.#greet({}, (error) => error && this.close(error));
+    if (this.state === 'greeting' && this.#early!.length < this.core.limits.pendingCalls) {
+      return void this.#early!.push(() => this.call(method, params, answer));
+    }
+    if (this.state === 'left' || this.state === 'closed') return answer(failure('CLOSED', 'this connection has ended'));
+    if (method === 'hello') return answer(failure('INVALID_ARGUMENT', 'hello comes once, before any other call'));
+    const { permission } = operations[method];
+    const counted = permission !== 'send' && permission !== 'own';
+    if (this.state === 'greeting' || (counted && this.#pendingCalls >= this.core.limits.pendingCalls)) {
+      return answer(failure('CAPACITY_EXCEEDED', 'too many calls are unanswered (limits.pendingCalls)'));
+    }
+    if (counted) this.#pendingCalls++;
+    this.#run(method, params, (error, result) => {
+      if (counted) this.#pendingCalls--;
+      answer(error, result);
+    });
+  }
+
+  checkSize(body: Span): Span {
+    const { bodyBytes } = this.core.limits;
+    if (body.length <= bodyBytes) return body;
+    throw new ReflexError('TOO_LARGE', `${body.length} bytes is over the server's limits.bodyBytes of ${bodyBytes}`);
+  }
+
+  assertOpen(): void {
+    if (this.state === 'closed' || this.state === 'left')
+      throw new ReflexError('DISCONNECTED', 'the connection has ended');
+  }
+
+  setPeer(peer: Peer): void {
+    const { deadlines } = this.context;
+    this.peer = peer;
+    if (this.lane !== undefined) this.lane.peer = peer;
+    deadlines.cancel(this.deadline);
+    const expires = peer.expiresAt !== undefined && this.state !== 'closed';
+    this.deadline = expires ? deadlines.add(now() + peer.expiresAt! - Date.now(), this) : undefined;
+  }
+
+  /** Asks the reflexes again who this is. Its mail belongs to the user it was, so it cannot become another. */
+  async reauthenticate(token = this.peer.token): Promise<void> {
+    const peer = await this.context.access.authenticate({ ...this.peer, token });
+    if (peer.user === this.peer.user && peer.namespace === this.peer.namespace) return this.setPeer(peer);
+    throw new ReflexError('UNAUTHENTICATED', 'the credentials of this connection now belong to another user');
+  }
+
+  unwatch(watch: number): void {
+    this.watchers?.get(watch)?.();
+    this.watchers?.delete(watch);
+  }
+
+  /** Lets go of its watches, lane and service. `leave` sees to the service, if this connection still has it. */
+  depart(leave: () => void): void {
+    if (this.state !== 'closed') this.state = 'left';
+    for (const watch of this.watchers?.keys() ?? []) this.unwatch(watch);
+    if (this.core.stopped) return;
+    if (this.lane?.attachment === this) this.core.lanes.release(this.lane);
+    if (this.service?.attachment === this) leave();
+  }
+
+  close(reason: Failure): void {
+    if (this.state === 'closed') return;
+    this.state = 'closed';
+    this.context.remove(this, reason);
+    this.link.end(reason);
+    this.depart(() => this.core.presence.depart(this.service, false));
+  }
+
+  #greet(params: unknown, answer: Answer): void {
+    this.state = 'greeting';
+    const early = (this.#early = []);
+    this.#run('hello', params, (error, welcome) => {
+      // Nothing may come between the welcome and the replay, or they would disagree.
+      answer(error, error === undefined ? { ...(welcome as object), received: this.lane.received } : undefined);
+      this.#early = undefined;
+      if (error !== undefined) return this.close(error);
+      if (this.state === 'closed') return this.core.lanes.release(this.lane);
+      this.state = 'open';
+      this.lane.attach(this);
+      this.core.presence.start(this.service);
+      for (const call of early as (() => void)[]) call();
+    });
+  }
+
+  #run(method: Method, params: unknown, answer: Answer): void {
+    const operation = operations[method] as Operation<Method>;
+    const fail = (error: unknown) => {
+      if (!(error instanceof ReflexError)) this.core.log.error({ err: error, method }, 'an operation failed');
+      answer(toFailure(error));
+    };
+    let result: unknown;
+    try {
+      const checked = checks.get(method)!(params ?? {});
+      const { permission } = operation;
+      const asksItself = permission === 'own' || permission === 'send' || permission === 'register';
+      const allowed = asksItself
+        ? undefined
+        : this.context.access.require({ operation: method, permission, params: checked }, this.peer);
+      const run = () => {
+        this.assertOpen();
+        return operation.run(this, checked);
+      };
+      result = allowed instanceof Promise ? allowed.then(run) : run();
+    } catch (error) {
+      return fail(error);
+    }
+    if (result instanceof Promise) result.then((value) => answer(undefined, value), fail);
+    else answer(undefined, result);
+  }
+}

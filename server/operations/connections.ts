@@ -1,0 +1,91 @@
+import { Deadlines } from '../../sdk/base/deadlines.js';
+import { now } from '../../sdk/base/time.js';
+import { failure, type Failure, toFailure } from '../../sdk/protocol/errors.js';
+import { MISSED_HEARTBEATS } from '../../sdk/protocol/operations.js';
+import type { ServerConfig } from '../config/types.js';
+import type { Partition } from '../core/partition.js';
+import type { Access } from '../reflex/access.js';
+import type { Peer } from '../reflex/api.js';
+import { Connection, type Wire } from './connection.js';
+
+/** Every open connection, with the timers that watch over them all. */
+export class Connections {
+  readonly deadlines = new Deadlines<Connection>((connection) => this.#overdue(connection));
+  readonly #open = new Set<Connection>();
+  readonly #heartbeat: NodeJS.Timeout;
+
+  constructor(
+    readonly core: Partition,
+    readonly access: Access,
+    readonly config: ServerConfig,
+  ) {
+    this.#heartbeat = setInterval(() => this.#beat(), config.heartbeatMs);
+  }
+
+  get size(): number {
+    return this.#open.size;
+  }
+
+  /** A `patient` connection may be a person typing, and gets no time limit for hello where none is needed. */
+  add(link: Wire, peer: Peer, patient = false): Connection {
+    const connection = new Connection(this, link, peer);
+    this.#open.add(connection);
+    if (!patient || this.access.authenticates)
+      connection.deadline = this.deadlines.add(now() + this.core.limits.helloMs, connection);
+    return connection;
+  }
+
+  remove(connection: Connection, reason: Failure): void {
+    this.#open.delete(connection);
+    this.deadlines.cancel(connection.deadline);
+    const { address } = connection.peer;
+    this.core.log.debug(
+      { address, service: connection.service?.identity.name, code: reason.code, reason: reason.message },
+      'disconnected',
+    );
+  }
+
+  /** Closes the connections that the reflexes of a reload would not have let in. */
+  async recheck(): Promise<void> {
+    const check = async (connection: Connection) => {
+      await connection.reauthenticate();
+      const { peer, service } = connection;
+      if (this.access.authenticates && service.identity.user !== peer.user) {
+        connection.close(failure('DISCONNECTED', 'the server now authenticates its users'));
+      }
+      await this.access.admitService(peer, service.id, service.declaration, () => {});
+      if (connection.watchers?.size)
+        await this.access.require({ operation: 'watch', permission: 'list', params: {} }, peer);
+    };
+    const connections = [...this.#open].filter(({ state, peer }) => state !== 'new' && peer.reflex === undefined);
+    await Promise.all(
+      connections.map(async (connection) => {
+        // One that is still being greeted has been judged in part by the old reflexes, and simply comes again.
+        if (connection.state === 'greeting')
+          connection.close(failure('DISCONNECTED', 'the reflexes changed during hello'));
+        else if (connection.state === 'open')
+          await check(connection).catch((error: unknown) => connection.close(toFailure(error)));
+      }),
+    );
+  }
+
+  close(): void {
+    clearInterval(this.#heartbeat);
+    this.deadlines.stop();
+    for (const connection of this.#open) connection.close(failure('DISCONNECTED', 'the server is shutting down'));
+  }
+
+  #overdue(connection: Connection): void {
+    const expired = failure('UNAUTHENTICATED', 'the credentials have expired. A token function renews them in time.');
+    const late = failure('TIMEOUT', `hello was not done within limits.helloMs of ${this.core.limits.helloMs}`);
+    connection.close(connection.state === 'open' ? expired : late);
+  }
+
+  #beat(): void {
+    for (const connection of this.#open) {
+      connection.silentBeats = connection.link.beat() ? 0 : connection.silentBeats + 1;
+      if (connection.silentBeats < MISSED_HEARTBEATS) continue;
+      connection.close(failure('DISCONNECTED', `the client missed ${MISSED_HEARTBEATS} heartbeats`));
+    }
+  }
+}

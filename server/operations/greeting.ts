@@ -1,0 +1,129 @@
+import { now } from '../../sdk/base/time.js';
+import { failure, ReflexError } from '../../sdk/protocol/errors.js';
+import { pack } from '../../sdk/protocol/frames.js';
+import { randomSecret } from '../../sdk/protocol/ids.js';
+import type { Hello, Params, Result, Welcome } from '../../sdk/protocol/operations.js';
+import type { Declaration } from '../../sdk/protocol/types.js';
+import { digest } from '../core/presence.js';
+import { KEYED_RECONNECT_MS } from '../core/service.js';
+import type { Connection } from './connection.js';
+
+/** A secret that outlives its process belongs to a durable outbox, which may come back much later. */
+const DURABLE_RETENTION_MS = 7 * 24 * 3_600_000;
+
+/** Authenticates a peer and gives it its service and its lane. `Connection` starts both once the welcome is out. */
+export async function greet(connection: Connection, hello: Hello): Promise<Welcome> {
+  const { core, access, config } = connection.context;
+  const { secret = randomSecret(), process = { id: secret, ageMs: 0 }, service: claimed = {} } = hello;
+  if (hello.roles?.includes(config.role) === false) throw notNeeded(`its role is ${config.role}`);
+  if (hello.exceptStores?.includes(core.storeId)) throw notNeeded('the client is connected to it already');
+  connection.process = { id: process.id, startedAt: now() - process.ageMs };
+
+  const peer = await access.authenticate({ ...connection.peer, token: hello.token ?? connection.peer.token });
+  const { namespace, user, reflex } = peer;
+  const declaration = { ...claimed, user: access.authenticates || reflex !== undefined ? user : claimed.user };
+  const id = digest(
+    core.storeId,
+    namespace,
+    user,
+    reflex,
+    ...(claimed.key === undefined ? ['process', secret] : ['key', claimed.key]),
+  );
+  checkDeclarationSize(connection, declaration);
+  if (hello.onlyWithMail && !hasMailFor(connection, namespace, { ...declaration, id }))
+    throw notNeeded('it holds no mail for this service');
+  await access.admitService(peer, id, declaration, () => {
+    connection.assertOpen();
+    connection.service = core.presence.join(id, namespace, user, declaration, connection);
+  });
+  connection.setPeer(peer);
+
+  // So that the registration survives a crash from here on. A full disk must not keep out those who would empty it.
+  if (connection.service.consumers.length > 0) await core.committer.flush();
+  connection.assertOpen();
+  const lane = core.lanes.get(digest(namespace, user, reflex, secret), namespace, user);
+  lane.attachment?.close(failure('DISCONNECTED', 'the client has connected again'));
+  const retentionMs =
+    secret === process.id ? Math.max(KEYED_RECONNECT_MS, connection.service.reconnectTimeoutMs) : DURABLE_RETENTION_MS;
+  connection.lane = core.lanes.claim(lane, hello.secret === undefined ? 0 : retentionMs);
+  connection.lane.peer = peer;
+  connection.durable = secret !== process.id;
+
+  const { bodyBytes, headerBytes, sendWindow, sendWindowBytes } = core.limits;
+  return {
+    server: { name: config.name, role: config.role, storeId: core.storeId },
+    id,
+    user: peer.user,
+    origin: lane.origin,
+    received: lane.received,
+    memory: lane.memory,
+    heartbeatMs: config.heartbeatMs,
+    expiresInMs: expiresInMs(connection),
+    limits: { bodyBytes, headerBytes, sendWindow, sendWindowBytes },
+  };
+}
+
+export async function renew(connection: Connection, { token }: Params<'renew'>): Promise<Result<'renew'>> {
+  await connection.reauthenticate(token);
+  return { expiresInMs: expiresInMs(connection) };
+}
+
+export async function redeclare(connection: Connection, traits: Params<'declare'>): Promise<null> {
+  const { context, core, peer, service } = connection;
+  const { type, properties, status, priority, events } = traits;
+  const declaration = { ...service.declaration, type, properties, status, priority, events };
+  checkDeclarationSize(connection, declaration);
+  await context.access.admitService(peer, service.id, declaration, () => {
+    connection.assertOpen();
+    core.presence.redeclare(service, declaration);
+  });
+  await core.committer.flush();
+  return null;
+}
+
+/** With `ifQuietMs` it leaves only if no mail is here for it, and keeps no registration that could attract more. */
+export async function leave(
+  connection: Connection,
+  { disconnect, ifQuietMs }: Params<'leave'>,
+): Promise<Result<'leave'>> {
+  const { core, service, lane } = connection;
+  if (ifQuietMs === undefined) {
+    connection.depart(() => core.presence.depart(service, true, disconnect));
+    if (!connection.durable) core.lanes.forget(lane);
+  } else {
+    const waiting = service.consumers.some(({ addresses }) =>
+      [...addresses].some((address) => address.open > (address.seeds?.size ?? 0)),
+    );
+    if (waiting || now() - service.lastMailAt < ifQuietMs) return { left: false };
+    connection.depart(() =>
+      core.presence.remove(service, { mail: 'successor', waitMs: service.reconnectTimeoutMs, clearsBroadcasts: false }),
+    );
+  }
+  await core.committer.flush();
+  return { left: true };
+}
+
+function hasMailFor({ core }: Connection, namespace: string, identity: Declaration & { id: string }): boolean {
+  if (core.registry.services.has(identity.id)) return true;
+  const addresses = Object.keys(identity.events ?? {}).flatMap((event) =>
+    core.addresses.matching(namespace, identity, event),
+  );
+  return addresses.some((address) => address.open > 0);
+}
+
+function checkDeclarationSize({ core }: Connection, declaration: Declaration): void {
+  const { length } = pack(declaration);
+  if (length <= core.limits.declarationBytes) return;
+  throw new ReflexError(
+    'TOO_LARGE',
+    `a declaration of ${length} bytes is over limits.declarationBytes of ${core.limits.declarationBytes}`,
+  );
+}
+
+function expiresInMs({ peer }: Connection): number | undefined {
+  return peer.expiresAt === undefined ? undefined : peer.expiresAt - Date.now();
+}
+
+function notNeeded(why: string): ReflexError {
+  return new ReflexError('NOT_NEEDED', `this server was passed over: ${why}`, { retryable: true });
+}

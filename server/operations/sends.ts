@@ -1,0 +1,106 @@
+import { now } from '../../sdk/base/time.js';
+import type { Span } from '../../sdk/protocol/bytes.js';
+import { encode } from '../../sdk/protocol/encode.js';
+import { failure, type Failure, ReflexError, toFailure } from '../../sdk/protocol/errors.js';
+import { DEFAULT_REQUEST_TIMEOUT_MS, type SendParams } from '../../sdk/protocol/operations.js';
+import type { Extras, RouteParams, Verb } from '../../sdk/protocol/types.js';
+import { Message } from '../core/message.js';
+import { digest } from '../core/presence.js';
+import { Route } from '../core/route.js';
+import type { Connection } from './connection.js';
+import * as is from './shapes.js';
+
+const MAX_ROUTE_BYTES = 16 * 1024;
+export const checkRoute = is.shape<RouteParams>(
+  is.record({ ...is.routeFields, verb: { enum: ['send', 'broadcast', 'request'] } }, ['verb', 'to', 'event']),
+  'the send',
+);
+export const checkExtras = is.shape<Extras>(is.record(is.extraFields), 'the send');
+
+/** Throws if the parameters contradict each other. */
+export function routeOf({ lane, service }: Connection, params: RouteParams): Route {
+  if (typeof params.to !== 'string' && encode(params.to).length > MAX_ROUTE_BYTES) {
+    throw new ReflexError('TOO_LARGE', `the addressee's profile takes more than ${MAX_ROUTE_BYTES} bytes`);
+  }
+  return new Route(lane, service.sender, params);
+}
+
+/** Puts one send into its sender's lane. Both encodings come through here. */
+export function submit(
+  connection: Connection,
+  route: Route,
+  seq: number,
+  lifetimeMs: number,
+  extras: Extras | undefined,
+  body: Span,
+): void {
+  const { core } = connection;
+  const message = new Message(route, seq, body);
+  try {
+    connection.checkSize(body);
+    if (extras !== undefined) applyExtras(message, extras, core.limits.headerBytes);
+  } catch (error) {
+    return submitRefusal(connection, seq, toFailure(error));
+  }
+  const lifetime = lifetimeMs === 0 && route.request ? DEFAULT_REQUEST_TIMEOUT_MS : lifetimeMs;
+  if (lifetime !== 0) message.more.expiresAt = now() + lifetime;
+  core.lanes.submit(message);
+}
+
+/** A send that is malformed still has a number, so its refusal takes its turn like any other. */
+export function submitRefusal(connection: Connection, seq: number, reason: Failure): void {
+  const message = new Message(routeOf(connection, { verb: 'send', to: '?', event: '?' }), seq, undefined);
+  connection.core.intake.spoiled.set(message, reason);
+  connection.core.lanes.submit(message);
+}
+
+/** Sets what is given and leaves the rest. */
+export function applyExtras(
+  message: Message,
+  { headers, delayMs, orderKey, idempotencyKey }: Extras,
+  maxHeaderBytes: number,
+): void {
+  const { more, route } = message;
+  if (headers !== undefined) more.headers = encodeHeaders(headers, maxHeaderBytes);
+  if (delayMs !== undefined) more.dueAt = delayMs === 0 ? 0 : now() + delayMs;
+  if (orderKey !== undefined) more.orderKey = orderKey;
+  if (idempotencyKey === undefined) return;
+  // With the addressee and event, so that two different messages about "order 17" are both sent.
+  const { namespace, user } = route.lane;
+  more.idempotencyKey = digest(namespace, user, JSON.stringify(route.profile), route.event, idempotencyKey);
+}
+
+export function encodeHeaders(headers: NonNullable<Extras['headers']>, maxBytes: number): Span {
+  const encoded = encode(headers, 'headers');
+  if (encoded.length <= maxBytes) return encoded;
+  throw new ReflexError('TOO_LARGE', `headers of ${encoded.length} bytes are over limits.headerBytes of ${maxBytes}`);
+}
+
+/** A send as an ordinary call, which the server numbers. */
+export function sendByCall(connection: Connection, verb: Verb, params: SendParams): Promise<unknown> {
+  const { core, lane, link } = connection;
+  const { to, event, delivery, copies, until, priority, excludeSelf, body, ttlMs, timeoutMs, ...extras } = params;
+  if (link.awaitOutcome === undefined) {
+    throw new ReflexError('INVALID_ARGUMENT', 'in the binary encoding a send is a Message record, not a call');
+  }
+  const { sendWindow, sendWindowBytes } = core.limits;
+  if (lane.received - lane.confirmed >= sendWindow || lane.pendingBytes > sendWindowBytes) {
+    throw ReflexError.from(
+      failure('CAPACITY_EXCEEDED', 'too many sends are unconfirmed (limits.sendWindow). Wait for their answers.'),
+    );
+  }
+  const route = routeOf(connection, { verb, to, event, delivery, copies, until, priority, excludeSelf });
+  const encoded = encode(body);
+  const lifetimeMs = Math.min(ttlMs ?? Infinity, timeoutMs ?? (route.request ? DEFAULT_REQUEST_TIMEOUT_MS : Infinity));
+  const seq = lane.received + 1;
+  const outcome = link.awaitOutcome(seq, route);
+  submit(
+    connection,
+    route,
+    seq,
+    lifetimeMs === Infinity ? 0 : lifetimeMs,
+    Object.keys(extras).length > 0 ? extras : undefined,
+    encoded,
+  );
+  return outcome;
+}

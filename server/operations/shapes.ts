@@ -1,0 +1,93 @@
+import { Ajv, type ErrorObject, type ValidateFunction } from 'ajv';
+import { ReflexError } from '../../sdk/protocol/errors.js';
+import { closest } from '../config/problems.js';
+
+const ajv = new Ajv({ allowUnionTypes: true, strictTypes: false, verbose: true });
+
+export const record = (properties: Record<string, object | boolean>, required: string[] = []) => ({
+  type: 'object',
+  properties,
+  required,
+  additionalProperties: false,
+});
+const table = (values: object) => ({ type: 'object', propertyNames: name, additionalProperties: values });
+export const integer = (minimum: number, maximum = Number.MAX_SAFE_INTEGER) => ({ type: 'integer', minimum, maximum });
+export const duration = (minimum = 0) => ({ type: 'number', minimum, maximum: 2 ** 48 });
+export const flag = { type: 'boolean' };
+export const name = { type: 'string', minLength: 1, maxLength: 256 };
+export const text = (maxLength: number) => ({ type: 'string', maxLength });
+
+const scalarTypes = ['string', 'number', 'boolean', 'null'];
+const scalar = { type: scalarTypes };
+const properties = { ...table({ type: [...scalarTypes, 'array'], items: scalar, maxItems: 4096 }), maxProperties: 256 };
+const headers = table(scalar);
+const schema = { type: ['object', 'boolean'] };
+
+export const profile = {
+  ...record({ id: name, name, user: name, machine: name, type: name, properties }),
+  ...name,
+  type: ['string', 'object'],
+};
+export const messageProfile = record({ id: name, event: name, from: profile, headers });
+export const deadLetterProfile = record({ ...messageProfile.properties, to: profile });
+export const disconnect = { enum: ['warm', 'failure', 'success'] };
+
+const event = record({
+  schema,
+  reply: schema,
+  assertFormats: flag,
+  concurrency: integer(1, 16_384),
+  retry: record({ attempts: integer(1), backoffMs: duration() }),
+  timeoutMs: duration(1),
+  pull: flag,
+});
+export const traits = {
+  type: name,
+  properties,
+  status: { enum: ['active', 'inactive'] },
+  priority: { type: 'number' },
+  events: table(event),
+};
+export const declaration = record({
+  ...traits,
+  name,
+  user: name,
+  machine: name,
+  key: name,
+  disconnect,
+  reconnectTimeoutMs: duration(),
+});
+
+export const routeFields = {
+  to: profile,
+  event: name,
+  delivery: { enum: ['transient', 'guaranteed', 'persistent'] },
+  copies: { ...integer(1), type: ['integer', 'string'], pattern: '^all$', description: "a whole number or 'all'" },
+  until: { enum: ['accepted', 'delivered', 'processed'] },
+  priority: integer(0, 9),
+  excludeSelf: flag,
+};
+export const extraFields = { headers, delayMs: duration(), idempotencyKey: name, orderKey: name };
+
+/** A check that throws INVALID_ARGUMENT. It is compiled when first used, which keeps start-up short. */
+export function shape<T>(definition: object, label: string): (value: unknown) => T {
+  let validate: ValidateFunction<T> | undefined;
+  return (value) => {
+    validate ??= ajv.compile<T>(definition);
+    if (validate(value)) return value;
+    throw new ReflexError('INVALID_ARGUMENT', `${label}: ${explain(validate.errors![0]!)}`);
+  };
+}
+
+function explain({ instancePath, keyword, params, message, parentSchema, propertyName }: ErrorObject): string {
+  const path = instancePath.slice(1, 200).replaceAll('/', '.');
+  const subject = `${propertyName === undefined ? '' : 'a key in '}${path === '' ? 'it' : `"${path}"`}`;
+  if (keyword === 'enum') return `${subject} must be one of ${(params.allowedValues as string[]).join(', ')}`;
+  if (keyword === 'required') return `"${path && `${path}.`}${params.missingProperty as string}" is missing`;
+  if (keyword !== 'additionalProperties')
+    return `${subject} ${parentSchema?.description ? `must be ${parentSchema.description as string}` : message}`;
+  const unknown = (params.additionalProperty as string).slice(0, 64);
+  const known = Object.keys(parentSchema!.properties as object);
+  const guess = closest(unknown, known);
+  return `"${path && `${path}.`}${unknown}" is unknown. ${guess ? `Did you mean "${guess}"?` : `Known: ${known.join(', ')}.`}`;
+}

@@ -1,0 +1,211 @@
+import { now } from '../../sdk/base/time.js';
+import { decode } from '../../sdk/protocol/decode.js';
+import { encode } from '../../sdk/protocol/encode.js';
+import { ReflexError } from '../../sdk/protocol/errors.js';
+import { parseId } from '../../sdk/protocol/ids.js';
+import type { Handed, Method, Params, Result } from '../../sdk/protocol/operations.js';
+import { fieldsOf } from '../../sdk/protocol/profile.js';
+import type { Verb } from '../../sdk/protocol/types.js';
+import { listEnvelopes, pull } from '../core/mailbox.js';
+import { envelopeOf, type Lease } from '../core/message.js';
+import type { Eventually } from '../core/policy.js';
+import type { Permission } from '../reflex/api.js';
+import type { Connection } from './connection.js';
+import { greet, leave, redeclare, renew } from './greeting.js';
+import { sendByCall } from './sends.js';
+import * as is from './shapes.js';
+
+export interface Operation<M extends Method> {
+  params: object;
+  /**
+   * What `authorize` is asked for before `run`. `own` concerns only what the peer already holds and is never
+   * refused; `send` and `register` are asked for further in, where the message or declaration is known.
+   */
+  permission: Permission | 'own';
+  run(connection: Connection, params: Params<M>): Eventually<Result<M>>;
+}
+
+const DEFAULT_LIMIT = 1000;
+const MAX_WATCHES = 256;
+const limit = is.integer(1, 100_000);
+const tag = is.integer(1);
+
+function sending(verb: Verb) {
+  const fields = { ...is.routeFields, ...is.extraFields, body: true, ttlMs: is.duration(1) };
+  return {
+    params: is.record(verb === 'request' ? { ...fields, timeoutMs: is.duration(1) } : fields, ['to', 'event']),
+    permission: 'send' as const,
+    run: (connection: Connection, params: Params<Verb>) => sendByCall(connection, verb, params) as Promise<never>,
+  };
+}
+
+/** Everything that a client may ask for, in any encoding and over any transport. */
+export const operations: { [M in Method]: Operation<M> } = {
+  hello: {
+    params: is.record({
+      token: is.text(16_384),
+      service: is.declaration,
+      secret: { ...is.name, minLength: 16 },
+      process: is.record({ id: is.name, ageMs: is.duration() }, ['id', 'ageMs']),
+      roles: { type: 'array', items: { type: 'integer' } },
+      exceptStores: { type: 'array', items: is.name },
+      onlyWithMail: is.flag,
+    }),
+    permission: 'register',
+    run: greet,
+  },
+  renew: { params: is.record({ token: is.text(16_384) }, ['token']), permission: 'own', run: renew },
+  declare: { params: is.record(is.traits), permission: 'register', run: redeclare },
+  moved: {
+    params: is.record({}),
+    permission: 'own',
+    run({ core, lane }) {
+      lane.graceUntil = now() + core.limits.arrivalGraceMs;
+      return null;
+    },
+  },
+  drain: {
+    params: is.record({}),
+    permission: 'own',
+    run({ service }) {
+      service.draining = true;
+      for (const puller of service.pullers) puller.take(undefined);
+      return null;
+    },
+  },
+  leave: { params: is.record({ disconnect: is.disconnect, ifQuietMs: is.duration() }), permission: 'own', run: leave },
+
+  send: sending('send'),
+  broadcast: sending('broadcast'),
+  request: sending('request'),
+  clear: {
+    params: is.record({ id: is.name }, ['id']),
+    permission: 'clear',
+    async run({ core, peer, lane: own }, { id }) {
+      const { origin, seq } = parseId(id);
+      const lane = core.lanes.byOrigin.get(origin);
+      // Another user's message is not told apart from one that is gone.
+      if (lane === undefined || lane.namespace !== peer.namespace || lane.user !== own.user) return { cleared: false };
+      const cleared = core.intake.retract(lane, seq);
+      if (cleared) await core.committer.durable();
+      return { cleared };
+    },
+  },
+
+  ack: {
+    params: is.record({ tag, reply: true }, ['tag']),
+    permission: 'own',
+    run(connection, { tag, reply }) {
+      const encoded = connection.checkSize(encode(reply, 'reply'));
+      return settling(connection, tag, () => connection.core.leases.acknowledge(connection.service, tag, encoded));
+    },
+  },
+  nack: {
+    params: is.record({ tag, reason: is.text(4096), retryable: is.flag }, ['tag']),
+    permission: 'own',
+    run: (connection, { tag, reason = 'no reason was given', retryable = true }) =>
+      settling(connection, tag, () => connection.core.leases.refuse(connection.service, tag, reason, retryable)),
+  },
+  prefetch: {
+    params: is.record({ event: is.name, count: is.integer(0, 4096), recallFrom: tag }, ['event', 'count']),
+    permission: 'own',
+    run({ core, service }, { event, count, recallFrom }) {
+      core.leases.prefetch(service, event, count, recallFrom);
+      return null;
+    },
+  },
+  get: {
+    params: is.record({ match: is.messageProfile, timeoutMs: is.duration() }),
+    permission: 'receive',
+    async run({ core, service }, { match = {}, timeoutMs = 0 }) {
+      if (!service.consumers.some((consumer) => consumer.pull)) {
+        throw new ReflexError(
+          'INVALID_ARGUMENT',
+          'get() needs an event that is declared without a handler, as in { audit: {} }',
+        );
+      }
+      const lease = await pull(core, service, match, timeoutMs);
+      return lease === undefined ? null : handedOf(lease);
+    },
+  },
+  envelopes: {
+    params: is.record({ match: is.messageProfile, limit }),
+    permission: 'receive',
+    run: ({ core, service }, { match = {}, limit = DEFAULT_LIMIT }) => listEnvelopes(core, service, match, limit),
+  },
+
+  services: {
+    params: is.record({ match: is.profile }),
+    permission: 'list',
+    run: ({ core, peer }, { match = {} }) => core.registry.list(peer.namespace, fieldsOf(match)),
+  },
+  watch: {
+    params: is.record({ watch: is.integer(0), match: is.profile }, ['watch']),
+    permission: 'list',
+    run(connection, { watch, match = {} }) {
+      const { core, peer, link } = connection;
+      connection.unwatch(watch);
+      const watchers = (connection.watchers ??= new Map());
+      if (watchers.size >= MAX_WATCHES)
+        throw new ReflexError('CAPACITY_EXCEEDED', `a connection has at most ${MAX_WATCHES} watches`);
+      watchers.set(
+        watch,
+        core.registry.watch(peer.namespace, fieldsOf(match), (change) => link.notify('services', { watch, change })),
+      );
+      return null;
+    },
+  },
+  unwatch: {
+    params: is.record({ watch: is.integer(0) }, ['watch']),
+    permission: 'own',
+    run(connection, { watch }) {
+      connection.unwatch(watch);
+      return null;
+    },
+  },
+
+  deadLetters: {
+    params: is.record({ match: is.deadLetterProfile, limit, bodies: is.flag }),
+    permission: 'administer',
+    run: ({ core, peer }, { match = {}, limit = DEFAULT_LIMIT, bodies = false }) =>
+      core.deadLetters.list(peer.namespace, match, limit, bodies),
+  },
+  redrive: {
+    params: is.record({ match: is.deadLetterProfile }, ['match']),
+    permission: 'administer',
+    async run({ core, peer }, { match }) {
+      const count = core.deadLetters.redrive(peer.namespace, match);
+      await core.committer.durable();
+      return { count };
+    },
+  },
+  purge: {
+    params: is.record({ match: is.deadLetterProfile }, ['match']),
+    permission: 'administer',
+    async run({ core, peer }, { match }) {
+      const count = core.deadLetters.purge(peer.namespace, match);
+      await core.committer.durable();
+      return { count };
+    },
+  },
+};
+
+export function handedOf({ copy, tag, headers, body }: Lease): Handed {
+  return { ...envelopeOf(copy, headers), tag, request: copy.message.route.request, body: decode(body) };
+}
+
+/** Answers once the settlement is on disk, if its message is. */
+function settling({ core, service }: Connection, tag: number, settle: () => void): Eventually<null> {
+  const lease = service.leases.get(tag);
+  if (lease === undefined) {
+    throw new ReflexError(
+      'TIMEOUT',
+      `the message with tag ${tag} is no longer held: it was settled, or its time ran out`,
+      { retryable: false },
+    );
+  }
+  const { stored } = lease.copy.message.route;
+  settle();
+  core.dispatcher.wake(service);
+  return stored ? core.committer.durable().then(() => null) : null;
+}

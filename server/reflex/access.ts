@@ -1,0 +1,132 @@
+import { failure, type Failure, ReflexError } from '../../sdk/protocol/errors.js';
+import type { Declaration } from '../../sdk/protocol/types.js';
+import type { Eventually } from '../core/policy.js';
+import type { Registry } from '../core/registry.js';
+import type { Action, Peer } from './api.js';
+import { type Generation, passThrough } from './generation.js';
+import { checkAllow, checkCredentials, rejectionIn, requireRejection } from './verdicts.js';
+import { serviceView } from './views.js';
+
+export interface Exposure {
+  /** Whether other machines can reach the server. */
+  readonly exposed: boolean;
+  readonly allowAnonymous: boolean;
+}
+
+/** Who a peer is and what it may do: the reflexes' word, over the rules that hold without one. */
+export class Access {
+  constructor(
+    readonly chain: { readonly generation: Generation },
+    readonly exposure: Exposure,
+    readonly registry: Registry,
+  ) {}
+
+  get authenticates(): boolean {
+    return this.chain.generation.with.onConnect.length > 0;
+  }
+
+  async authenticate({ token, headers, address, reflex }: Peer): Promise<Peer> {
+    let peer: Peer = Object.freeze({ token, headers, address, namespace: '', reflex });
+    if (reflex !== undefined) return Object.freeze({ ...peer, user: `reflex:${reflex}` });
+    const { generation } = this.chain;
+    const take = (result: unknown) => {
+      const refusal = rejectionIn(result, 'UNAUTHENTICATED');
+      const given = refusal === undefined ? Object.entries(checkCredentials(result)) : [];
+      peer = Object.freeze({ ...peer, ...Object.fromEntries(given.filter(([, value]) => value !== undefined)) });
+      return refusal;
+    };
+    raise(
+      await generation.run(
+        passThrough('onConnect', generation.with.onConnect, ({ hooks }) => hooks.onConnect!(peer), take),
+      ),
+    );
+    if ((peer.expiresAt ?? Infinity) <= Date.now())
+      throw new ReflexError('UNAUTHENTICATED', 'the credentials have expired');
+    if (peer.user !== undefined || address === 'in-process' || !this.exposure.exposed || this.exposure.allowAnonymous)
+      return peer;
+    throw new ReflexError(
+      'UNAUTHENTICATED',
+      'no reflex has said who this is, and the server does not set allowAnonymous',
+    );
+  }
+
+  /** Why the peer may not do this, if it may not. */
+  refusalOf(action: Action, peer: Peer, generation = this.chain.generation): Eventually<Failure | undefined> {
+    if (peer.reflex !== undefined) return undefined;
+    let granted = false;
+    const take = (result: unknown) => {
+      const refusal = rejectionIn(result, 'FORBIDDEN');
+      granted ||= refusal === undefined && checkAllow(result).allow;
+      return refusal;
+    };
+    const finish = (refusal: Failure | undefined) => refusal ?? (granted ? undefined : this.#withoutGrant(action));
+    Object.freeze(action);
+    const refusal = generation.run(
+      passThrough('authorize', generation.with.authorize, ({ hooks }) => hooks.authorize!(action, peer), take),
+    );
+    return refusal instanceof Promise ? refusal.then(finish) : finish(refusal);
+  }
+
+  /** The same, as a throw or a rejection. */
+  require(action: Action, peer: Peer): Eventually<void> {
+    const refusal = this.refusalOf(action, peer);
+    return refusal instanceof Promise ? refusal.then(raise) : raise(refusal);
+  }
+
+  /** Calls `admit` if the peer may have this declaration, in the same step as the last look at who holds its name. */
+  async admitService(peer: Peer, id: string, declaration: Declaration, admit: () => void): Promise<void> {
+    if (peer.reflex !== undefined) return admit();
+    const { generation } = this.chain;
+    const { namespace, user } = peer;
+    const { name } = declaration;
+    const service =
+      generation.with.authorize.length + generation.with.onRegister.length > 0
+        ? serviceView({ id, namespace, declaration })
+        : { id, name, namespace };
+    const isShared = () =>
+      this.authenticates &&
+      name !== undefined &&
+      this.registry.named(namespace, name).some((other) => other.id !== id && other.owner !== user);
+    const shared = isShared();
+    const reflexes = generation.with.onRegister.filter((reflex) => reflex.matchesService(name));
+    generation.hold();
+    try {
+      raise(
+        await this.refusalOf(
+          { operation: this.registry.services.has(id) ? 'declare' : 'hello', permission: 'register', service, shared },
+          peer,
+          generation,
+        ),
+      );
+      raise(
+        await generation.run(
+          passThrough(
+            'onRegister',
+            reflexes,
+            ({ hooks }) => hooks.onRegister!(service),
+            (result) => requireRejection(result, 'REJECTED'),
+          ),
+        ),
+      );
+    } finally {
+      generation.release();
+    }
+    return !shared && isShared() ? this.admitService(peer, id, declaration, admit) : admit();
+  }
+
+  #withoutGrant(action: Action): Failure | undefined {
+    const advice = 'unless a reflex returns { allow: true } from authorize';
+    if (action.permission === 'register' && action.shared) {
+      return failure(
+        'FORBIDDEN',
+        `another user holds the name "${action.service.name}", which is closed to others ${advice}`,
+      );
+    }
+    if (action.permission !== 'administer' || (!this.authenticates && !this.exposure.exposed)) return undefined;
+    return failure('FORBIDDEN', `${action.operation} is administration, which is closed ${advice}`);
+  }
+}
+
+function raise(refusal: Failure | undefined): void {
+  if (refusal !== undefined) throw ReflexError.from(refusal);
+}

@@ -1,0 +1,100 @@
+import { Deadlines } from '../../sdk/base/deadlines.js';
+import { now } from '../../sdk/base/time.js';
+import type { Failure } from '../../sdk/protocol/errors.js';
+import type { Eventually } from '../core/policy.js';
+import type { Reflex } from './reflex.js';
+
+export type HookName = 'onConnect' | 'authorize' | 'onRegister' | 'onMessage' | 'onDeliver';
+
+/** One trip through a chain. */
+export interface Pass {
+  readonly hook: HookName;
+  /** The reflex whose turn it is. */
+  next(): Reflex | undefined;
+  call(reflex: Reflex): unknown;
+  /** Takes a result other than `undefined`. Gives the refusal that ends the pass, and throws if it is no verdict. */
+  take(result: unknown, reflex: Reflex): Failure | undefined;
+}
+
+let lastSerial = 0;
+
+/** A compiled chain. A pass that starts in one generation ends in it, and keeps its reflexes from being disposed. */
+export class Generation {
+  readonly serial = ++lastSerial;
+  readonly with: Record<HookName, Reflex[]>;
+  readonly #timeouts = new Deadlines<() => void>((timeOut) => timeOut());
+  #holders = 1;
+
+  constructor(readonly reflexes: readonly Reflex[]) {
+    const having = (hook: HookName) => reflexes.filter(({ hooks }) => hooks[hook] !== undefined);
+    this.with = {
+      onConnect: having('onConnect'),
+      authorize: having('authorize'),
+      onRegister: having('onRegister'),
+      onMessage: having('onMessage'),
+      onDeliver: having('onDeliver'),
+    };
+    for (const reflex of reflexes) reflex.hold();
+  }
+
+  /** Runs a pass, synchronously until a hook returns a promise. Gives the refusal, if there is one. */
+  run(pass: Pass): Eventually<Failure | undefined> {
+    for (let reflex; (reflex = pass.next()) !== undefined;) {
+      try {
+        const result = pass.call(reflex);
+        if (result === undefined) continue;
+        if (typeof (result as PromiseLike<unknown> | null)?.then === 'function')
+          return this.#await(pass, reflex, result);
+        const refusal = pass.take(result, reflex);
+        if (refusal !== undefined) return refusal;
+      } catch (error) {
+        return reflex.failed(pass.hook, error);
+      }
+    }
+    return undefined;
+  }
+
+  inspectorsOf(service: string | undefined, event: string): Reflex[] {
+    return this.with.onDeliver.filter((reflex) => reflex.matchesEvent(event) && reflex.matchesService(service));
+  }
+
+  hold(): void {
+    this.#holders++;
+  }
+
+  /** The host lets go once, when it retires this generation. */
+  release(): void {
+    if (--this.#holders > 0) return;
+    this.#timeouts.stop();
+    for (const reflex of this.reflexes) reflex.release();
+  }
+
+  /** Gives up on the hooks that are still running. */
+  abandon(): void {
+    this.#timeouts.stop();
+  }
+
+  async #await(pass: Pass, reflex: Reflex, pending: unknown): Promise<Failure | undefined> {
+    let deadline;
+    this.hold();
+    try {
+      const result = await new Promise((resolve, reject) => {
+        deadline = this.#timeouts.add(now() + reflex.timeoutMs, () => reject(reflex.timedOut()));
+        (pending as PromiseLike<unknown>).then(resolve, reject);
+      });
+      this.#timeouts.cancel(deadline);
+      return (result === undefined ? undefined : pass.take(result, reflex)) ?? this.run(pass);
+    } catch (error) {
+      this.#timeouts.cancel(deadline);
+      return reflex.failed(pass.hook, error);
+    } finally {
+      this.release();
+    }
+  }
+}
+
+/** A pass through `reflexes` in their order. */
+export function passThrough(hook: HookName, reflexes: readonly Reflex[], call: Pass['call'], take: Pass['take']): Pass {
+  let index = 0;
+  return { hook, next: () => reflexes[index++], call, take };
+}

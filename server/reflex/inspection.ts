@@ -1,0 +1,42 @@
+import type { Failure } from '../../sdk/protocol/errors.js';
+import type { Limits } from '../config/limits.js';
+import type { Copy } from '../core/message.js';
+import type { DeliveryVerdict, Eventually } from '../core/policy.js';
+import type { Service } from '../core/service.js';
+import { encodeHeaders } from '../operations/sends.js';
+import { type Generation, passThrough } from './generation.js';
+import { encodeBody } from './screening.js';
+import { checkCopyChange, rejectionIn } from './verdicts.js';
+import { messageView, serviceView } from './views.js';
+
+/** Runs the `onDeliver` chain on one copy for one receiver. */
+export function inspect(
+  { message, attempts }: Copy,
+  service: Service,
+  generation: Generation,
+  limits: Limits,
+): Eventually<DeliveryVerdict> {
+  const reflexes = generation.inspectorsOf(service.identity.name, message.route.event);
+  if (reflexes.length === 0) return undefined;
+  let body = message.body!;
+  let headers = message.details?.headers;
+  let view = messageView(message, body, headers, attempts + 1);
+  let verdict: DeliveryVerdict;
+
+  const take = (result: unknown) => {
+    const reason = rejectionIn(result, 'REJECTED');
+    if (reason !== undefined) return (verdict = { is: 'rejected', reason }).reason;
+    const { change } = checkCopyChange(result);
+    if ('body' in change) body = encodeBody(change.body, limits);
+    if (change.headers !== undefined) headers = encodeHeaders(change.headers, limits.headerBytes);
+    view = messageView(message, body, headers, attempts + 1);
+    verdict = { is: 'changed', body, headers };
+    return undefined;
+  };
+  const finish = (refusal: Failure | undefined): DeliveryVerdict =>
+    refusal === undefined || verdict?.is === 'rejected' ? verdict : { is: 'failed' };
+  const refusal = generation.run(
+    passThrough('onDeliver', reflexes, ({ hooks }) => hooks.onDeliver!(view, serviceView(service)), take),
+  );
+  return refusal instanceof Promise ? refusal.then(finish) : finish(refusal);
+}

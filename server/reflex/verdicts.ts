@@ -1,0 +1,52 @@
+import { failure, type Failure } from '../../sdk/protocol/errors.js';
+import * as is from '../operations/shapes.js';
+import type { CopyChange, Credentials, MessageChange, Rejection } from './api.js';
+
+const copyFields = { body: true, headers: is.extraFields.headers };
+const { to, event, priority } = is.routeFields;
+const { delayMs, orderKey } = is.extraFields;
+const label = 'what it returned is no verdict';
+
+const checkRejection = is.shape<Rejection>(
+  is.record(
+    {
+      reject: { type: 'string' },
+      code: { type: 'string', pattern: '^[A-Z][A-Z0-9_]{0,63}$' },
+      retryAfterMs: is.duration(),
+    },
+    ['reject'],
+  ),
+  label,
+);
+export const checkCredentials = is.shape<Credentials>(
+  is.record({ user: is.name, namespace: is.text(256), claims: { type: 'object' }, expiresAt: { type: 'number' } }),
+  label,
+);
+export const checkAllow = is.shape<{ allow: true }>(is.record({ allow: { const: true } }, ['allow']), label);
+export const checkCopyChange = is.shape<{ change: CopyChange }>(
+  is.record({ change: is.record(copyFields) }, ['change']),
+  label,
+);
+export const checkMessageChange = is.shape<{ change: MessageChange }>(
+  is.record({ change: is.record({ ...copyFields, to, event, priority, delayMs, orderKey, ttlMs: is.duration(1) }) }, [
+    'change',
+  ]),
+  label,
+);
+
+/** The refusal in a hook's result, if it is a `{ reject }`. */
+export function rejectionIn(result: unknown, defaultCode: string): Failure | undefined {
+  if (typeof result === 'object' && result !== null && !('reject' in result)) return undefined;
+  return requireRejection(result, defaultCode);
+}
+
+export function requireRejection(result: unknown, defaultCode: string): Failure {
+  const { reject, code = defaultCode, retryAfterMs } = checkRejection(result);
+  // These two tell the SDK to stop for good or to move on, which is the server's to say.
+  if (code === 'REPLACED' || code === 'NOT_NEEDED') throw new Error(`the code ${code} is reserved`);
+  return failure(
+    code,
+    reject.slice(0, 2000),
+    retryAfterMs === undefined ? undefined : { retryAfterMs, retryable: true },
+  );
+}

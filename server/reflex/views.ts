@@ -1,0 +1,44 @@
+import type { Span } from '../../sdk/protocol/bytes.js';
+import { decode } from '../../sdk/protocol/decode.js';
+import { pack } from '../../sdk/protocol/frames.js';
+import { MAX_WRAPPED_DEPTH } from '../../sdk/protocol/tags.js';
+import { type Declaration, deliveryOf, type Headers } from '../../sdk/protocol/types.js';
+import type { Message } from '../core/message.js';
+import type { Service } from '../core/service.js';
+import type * as api from './api.js';
+
+const NO_HEADERS = Object.freeze({});
+const services = new WeakMap<Declaration, api.DeclaredService>();
+
+/** A deep copy that cannot be changed. */
+export function frozen<T>(value: T): T {
+  return decode(pack(value), 'frozen', MAX_WRAPPED_DEPTH) as T;
+}
+
+/** A message as hooks see it. Throws if its body is malformed. */
+export function messageView(message: Message, body: Span, headers: Span | undefined, attempt: number): api.Message {
+  const { route } = message;
+  return Object.freeze({
+    id: message.id,
+    event: route.event,
+    to: route.params.to,
+    from: route.from,
+    headers: headers === undefined ? NO_HEADERS : (decode(headers, 'frozen') as Headers),
+    body: decode(body, 'frozen'),
+    attempt,
+    namespace: route.lane.namespace,
+    delivery: deliveryOf(route.params),
+    copies: route.copies,
+    priority: route.priority,
+    request: route.request,
+  });
+}
+
+export function serviceView({
+  id,
+  namespace,
+  declaration,
+}: Pick<Service, 'id' | 'namespace' | 'declaration'>): api.DeclaredService {
+  if (!services.has(declaration)) services.set(declaration, frozen({ ...declaration, key: undefined, id, namespace }));
+  return services.get(declaration)!;
+}

@@ -1,0 +1,110 @@
+import { resolve } from 'node:path';
+import { openClient } from '../sdk/connect.js';
+import type { Client } from '../sdk/client.js';
+import type { AnyContract } from '../sdk/contract.js';
+import type { ConnectOptions, UntypedOptions } from '../sdk/options.js';
+import { Service } from '../sdk/service.js';
+import { createLogger, type Logger } from './base/log.js';
+import { readServerConfig, type ReflexEntry, reflexesConfigOf, type ServerSettings } from './config/index.js';
+import { Partition } from './core/partition.js';
+import { Host } from './reflex/host.js';
+import type { Journal } from './store/journal.js';
+import { openLmdb } from './store/lmdb.js';
+import { dialInProcess, IN_PROCESS } from './transport/in-process.js';
+import { type Attach, Listener } from './transport/listener.js';
+
+/** The keys of server.json win over that file. */
+export interface ServerOptions extends ServerSettings, Partial<Attach> {
+  /** A folder with server.json and reflexes.json. Without one, no file is read. */
+  config?: string;
+  /** In place of reflexes.json. */
+  reflexes?: ReflexEntry[];
+  /** Where `reflexes` are looked for. Default `./reflexes`. */
+  directory?: string;
+  /** False for a server with no port, which only `connect()` reaches. */
+  listen?: boolean;
+  /** A pino logger, in place of JSON lines on standard output. */
+  log?: Logger;
+  /** In place of the embedded store in `data`. */
+  journal?: Journal;
+}
+
+export interface Server {
+  /** Where clients connect. Empty while nothing listens. */
+  readonly url: string;
+  /** A service in this process. It uses no socket, and meets the same reflexes as any other. */
+  connect<Contract = AnyContract, Name extends keyof Contract = keyof Contract>(
+    options?: ConnectOptions<Contract, Name>,
+  ): Promise<Service<Contract, Contract[Name]>>;
+  /** Resolves once the reflexes now on disk are live, or the log has why not. Saving one does this by itself. */
+  reload(): Promise<void>;
+  /** Lets running handlers finish for up to `shutdownMs`, then disconnects everybody and closes the store. */
+  close(): Promise<void>;
+}
+
+/** Resolves once it serves. If it cannot, it rejects with a `ReflexError` and leaves nothing open. */
+export async function createServer(options: ServerOptions = {}): Promise<Server> {
+  const {
+    config: folder,
+    reflexes,
+    directory = 'reflexes',
+    listen = true,
+    log: givenLog,
+    journal,
+    server,
+    path,
+    ...settings
+  } = options;
+  const config = await readServerConfig(folder, settings);
+  const source =
+    reflexes === undefined && folder !== undefined
+      ? resolve(folder)
+      : reflexesConfigOf(reflexes ?? [], resolve(directory));
+  const log = givenLog ?? createLogger(config.logLevel);
+  const listener = new Listener(config, server && { server, path });
+  const exposure = {
+    get exposed() {
+      return listen && listener.exposed;
+    },
+    allowAnonymous: config.allowAnonymous,
+  };
+
+  const core = new Partition(journal ?? openLmdb(config.data), config.limits, log);
+  await core.acquire();
+  const host = (core.policy = new Host(core, config, source, exposure));
+  const clients = new Set<Client>();
+  let closing: Promise<void> | undefined;
+  const close = async () => {
+    await core.drain(config.shutdownMs);
+    await host.close();
+    for (const client of clients) client.abandon();
+    await listener.close();
+    await core.close();
+  };
+
+  try {
+    await host.start();
+    if (listen) await listener.open(host.connections);
+  } catch (error) {
+    await close();
+    throw error;
+  }
+  if (listener.url !== undefined) log.info({ url: listener.url, name: config.name, role: config.role }, 'listening');
+
+  return {
+    get url() {
+      return listener.url ?? '';
+    },
+    async connect(clientOptions) {
+      const client = await openClient(
+        { ...(clientOptions as UntypedOptions), servers: IN_PROCESS },
+        dialInProcess(host.connections),
+      );
+      clients.add(client);
+      client.events.on('state', ({ is }) => is === 'closed' && clients.delete(client));
+      return new Service(client);
+    },
+    reload: () => host.reload(),
+    close: () => (closing ??= close()),
+  };
+}

@@ -1,0 +1,211 @@
+import { now } from '../../sdk/base/time.js';
+import { malformed, type Reader, Span } from '../../sdk/protocol/bytes.js';
+import { decode } from '../../sdk/protocol/decode.js';
+import { failure, type Failure, ReflexError, toFailure } from '../../sdk/protocol/errors.js';
+import {
+  Frames,
+  type FrameSink,
+  Kind,
+  pack,
+  ROUTE_SLOTS,
+  RouteSlots,
+  unpack,
+  Weight,
+} from '../../sdk/protocol/frames.js';
+import type { Notices, Outcome } from '../../sdk/protocol/operations.js';
+import type { Extras } from '../../sdk/protocol/types.js';
+import type { Lease } from '../core/message.js';
+import { Route } from '../core/route.js';
+import { type Connection, isMethod, type Wire } from '../operations/connection.js';
+import type { Connections } from '../operations/connections.js';
+import { checkExtras, checkRoute, routeOf, submit, submitRefusal } from '../operations/sends.js';
+import type { Peer } from '../reflex/api.js';
+import type { Channel, Encoding } from './channel.js';
+
+const PING = Span.of(new Uint8Array(pack(['ping', null]).toBytes()));
+/** How long a confirmation that nobody waits for looks for a frame to ride in. */
+const LATE_CONFIRM_MS = 10;
+const MAX_ACK_RUN = 65_536;
+
+/** One immediate for all connections, after every readable socket has had its say. */
+let dueFlushes: (() => void)[] = [];
+function flushAll(): void {
+  const flushes = dueFlushes;
+  dueFlushes = [];
+  for (const flush of flushes) flush();
+}
+
+const describe = (route: Route) => pack(route.heading);
+
+/** The compact encoding that the SDK speaks. */
+export class BinaryEncoding implements Encoding, Wire, FrameSink {
+  readonly connection: Connection;
+  readonly #channel: Channel;
+  readonly #frames = new Frames(this);
+  #headings: RouteSlots<Route> | undefined;
+  /** A route that was refused keeps its slot, so that each message on it gets the reason. */
+  readonly #routes: (Route | Failure)[] = [];
+  #unconfirmed = 0;
+  #confirmTimer: NodeJS.Timeout | undefined;
+  #onSeen: { position: number; call: () => void }[] | undefined;
+
+  constructor(connections: Connections, channel: Channel, peer: Peer) {
+    this.#channel = channel;
+    this.connection = connections.add(this, peer);
+  }
+
+  get position(): number {
+    return this.#frames.current;
+  }
+
+  get seen(): number {
+    return this.#frames.arrived;
+  }
+
+  receive(frame: Uint8Array): void {
+    const { connection } = this;
+    try {
+      const reader = this.#frames.read(frame);
+      while (reader.at < reader.end && connection.state !== 'closed') this.#readRecord(reader);
+    } catch (error) {
+      if (!(error instanceof ReflexError)) connection.core.log.error({ err: error }, 'a frame could not be handled');
+      return connection.close(toFailure(error));
+    }
+    if (connection.state === 'open') connection.lane.trim();
+    while (this.#onSeen?.length && this.#onSeen[0]!.position <= this.seen) this.#onSeen.shift()!.call();
+  }
+
+  deliver({ copy, tag, headers, body }: Lease): void {
+    const { route, seq, details } = copy.message;
+    const slot = (this.#headings ??= new RouteSlots(this.#frames, describe)).slotOf(route);
+    const writer = this.#frames.begin(Kind.Message);
+    writer.uint(slot);
+    writer.uint(tag);
+    writer.uint(seq);
+    writer.uint(copy.attempts + 1);
+    writer.uint(
+      details === undefined || details.expiresAt === 0 ? 0 : Math.max(1, Math.floor(details.expiresAt - now())),
+    );
+    writer.span(headers);
+    writer.span(body);
+    this.#frames.end(route.request ? Weight.RoundTrip : Weight.Message);
+  }
+
+  confirm(seq: number, urgent: boolean): void {
+    this.#unconfirmed = seq;
+    if (urgent) return void this.#frames.open();
+    this.#confirmTimer ??= setTimeout(() => {
+      this.#confirmTimer = undefined;
+      if (this.#unconfirmed !== 0) this.#frames.open();
+    }, LATE_CONFIRM_MS);
+  }
+
+  report(seq: number, outcome: Outcome | Span): void {
+    if (outcome instanceof Span) this.#frames.record(Kind.Reply, seq, outcome, Weight.RoundTrip);
+    else this.#frames.record(Kind.Outcome, seq, pack(outcome));
+  }
+
+  notify<Name extends keyof Notices>(name: Name, params: Notices[Name], onSeen?: () => void): void {
+    if (onSeen !== undefined) (this.#onSeen ??= []).push({ position: this.position, call: onSeen });
+    this.#frames.record(Kind.Call, 0, pack([name, params]));
+    if (onSeen !== undefined) this.#frames.record(Kind.Call, 0, PING);
+  }
+
+  /** A record, not a WebSocket ping, because a page cannot see those and must notice their absence. */
+  beat(): boolean {
+    this.#frames.record(Kind.Call, 0, PING);
+    return this.#channel.heard();
+  }
+
+  end(reason: Failure): void {
+    clearTimeout(this.#confirmTimer);
+    this.finish();
+    this.notify('closing', reason);
+    this.#frames.flush();
+    this.#channel.close(reason);
+  }
+
+  send(frame: Uint8Array): void {
+    this.#channel.send(frame);
+  }
+
+  schedule(flush: () => void): void {
+    if (dueFlushes.push(flush) === 1) setImmediate(flushAll);
+  }
+
+  finish(): void {
+    if (this.#unconfirmed === 0) return;
+    this.#frames.begin(Kind.Confirm).uint(this.#unconfirmed);
+    this.#unconfirmed = 0;
+  }
+
+  #readRecord(reader: Reader): void {
+    const kind = reader.byte();
+    if (kind === Kind.Call) return this.#readCall(reader.uint(), unpack(reader.span()));
+    const { core, service, state } = this.connection;
+    if (state === 'left') return void (reader.at = reader.end);
+    if (state !== 'open') throw malformed('only calls may come before the welcome');
+    if (kind === Kind.Message) return this.#readMessage(reader);
+    if (kind === Kind.Route) return this.#readRoute(reader.uint(), reader.span());
+    const tag = reader.uint();
+    if (kind === Kind.Reply) {
+      core.leases.acknowledge(service, tag, this.connection.checkSize(reader.span()));
+    } else if (kind === Kind.Ack) {
+      const count = reader.uint();
+      if (count > MAX_ACK_RUN || tag + count - 1 > service.lastTag)
+        throw malformed('it acknowledges what was never delivered');
+      core.dispatcher.together(() => {
+        for (let offset = 0; offset < count; offset++) core.leases.acknowledge(service, tag + offset);
+      });
+    } else {
+      throw malformed(`unknown record ${kind}`);
+    }
+    core.dispatcher.wake(service);
+  }
+
+  #readCall(id: number, call: unknown): void {
+    const [method, params] = Array.isArray(call) ? (call as unknown[]) : [];
+    const answer = (error: Failure | undefined, result?: unknown) => {
+      if (id !== 0) this.#frames.record(error === undefined ? Kind.Result : Kind.Error, id, pack(error ?? result));
+    };
+    if (isMethod(method)) this.connection.call(method, params, answer);
+    else answer(failure('INVALID_ARGUMENT', 'this server has no such operation'));
+  }
+
+  #readRoute(slot: number, params: Span): void {
+    if (slot >= ROUTE_SLOTS) throw malformed(`route slots end at ${ROUTE_SLOTS - 1}`);
+    try {
+      this.#routes[slot] = routeOf(this.connection, checkRoute(decode(params)));
+    } catch (error) {
+      this.#routes[slot] = toFailure(error);
+    }
+  }
+
+  #readMessage(reader: Reader): void {
+    const { connection } = this;
+    const { lane, core } = connection;
+    const route = this.#routes[reader.uint()];
+    const seq = reader.uint();
+    const lifetimeMs = reader.uint();
+    const encodedExtras = reader.optionalSpan();
+    const body = reader.span();
+    if (route === undefined) throw malformed('a message names a route that was not defined');
+    if (seq <= lane.received) return;
+    // Twice the window, since a client that has reconnected no longer counts the sends it gave up on.
+    const { sendWindow, sendWindowBytes, bodyBytes } = core.limits;
+    if (
+      lane.undecided.length + lane.unreleased.length > 2 * sendWindow ||
+      lane.pendingBytes > 2 * (sendWindowBytes + bodyBytes)
+    ) {
+      throw new ReflexError('PROTOCOL_ERROR', 'the client sent far more than its window', { retryable: true });
+    }
+    if (!(route instanceof Route)) return submitRefusal(connection, seq, route);
+    let extras: Extras | undefined;
+    try {
+      if (encodedExtras !== undefined) extras = checkExtras(decode(encodedExtras));
+    } catch (error) {
+      return submitRefusal(connection, seq, toFailure(error));
+    }
+    submit(connection, route, seq, lifetimeMs, extras, body);
+  }
+}

@@ -1,0 +1,37 @@
+import { failure } from '../../sdk/protocol/errors.js';
+import type { Dial } from '../../sdk/transport/socket.js';
+import type { Connections } from '../operations/connections.js';
+import { BinaryEncoding } from './binary.js';
+import type { Channel } from './channel.js';
+
+/** What an in-process client has for a URL. Nothing is dialled. */
+export const IN_PROCESS = [{ url: 'ws://in-process' }];
+
+/** Hands frames across in memory, so that a client in this process takes the same path as any other. */
+export function dialInProcess(connections: Connections, reflex?: string): Dial {
+  return (_url, events) => {
+    if (connections.core.stopped) {
+      setImmediate(() => events.onClose('the server has been closed'));
+      return { send() {}, close() {} };
+    }
+    const channel: Channel = {
+      // An immediate, so that two busy ends cannot keep the sockets waiting.
+      send: (frame) => setImmediate(() => events.onFrame(frame as Uint8Array)),
+      ping() {},
+      heard: () => true,
+      close: (reason) => setImmediate(() => events.onClose(reason.message)),
+    };
+    const encoding = new BinaryEncoding(connections, channel, {
+      address: 'in-process',
+      headers: {},
+      namespace: '',
+      reflex,
+    });
+    queueMicrotask(() => events.onOpen());
+    return {
+      send: (frame) => queueMicrotask(() => encoding.receive(frame)),
+      close: () =>
+        queueMicrotask(() => encoding.connection.close(failure('DISCONNECTED', 'the client closed its end'))),
+    };
+  };
+}

@@ -1,0 +1,178 @@
+import { Fifo } from '../../sdk/base/fifo.js';
+import { Span } from '../../sdk/protocol/bytes.js';
+import { decode } from '../../sdk/protocol/decode.js';
+import { type Failure, messageOf, ReflexError } from '../../sdk/protocol/errors.js';
+import { formatId } from '../../sdk/protocol/ids.js';
+import type { Notices, Outcome } from '../../sdk/protocol/operations.js';
+import type { Lease } from '../core/message.js';
+import type { Route } from '../core/route.js';
+import { type Connection, isMethod, type Wire } from '../operations/connection.js';
+import type { Connections } from '../operations/connections.js';
+import { handedOf } from '../operations/table.js';
+import type { Peer } from '../reflex/api.js';
+import type { Channel, Encoding } from './channel.js';
+import { fromJson, toJson } from './json.js';
+
+const Code = {
+  Parse: -32700,
+  InvalidRequest: -32600,
+  NoMethod: -32601,
+  InvalidParams: -32602,
+  Internal: -32603,
+  Server: -32000,
+};
+const MAX_BATCH = 4096;
+const utf8 = new TextDecoder();
+
+interface Incoming {
+  jsonrpc?: unknown;
+  id?: unknown;
+  method?: unknown;
+  params?: unknown;
+  result?: unknown;
+  error?: { message?: unknown; data?: { retryable?: unknown } } | null;
+}
+
+/** A send whose call has not been answered. */
+interface Waiting {
+  route: Route;
+  note: Outcome;
+  resolve(result: unknown): void;
+  reject(error: ReflexError): void;
+}
+
+/** JSON-RPC 2.0, for a client that asks for no subprotocol. A delivery is a request to the client. */
+export class JsonRpcEncoding implements Encoding, Wire {
+  readonly connection: Connection;
+  /** It gives no receipts, so what is written counts as seen. */
+  readonly position = 0;
+  readonly seen = 0;
+  readonly #channel: Channel;
+  readonly #sends = new Map<number, Waiting>();
+  readonly #unconfirmed = new Fifo<number>();
+
+  constructor(connections: Connections, channel: Channel, peer: Peer) {
+    this.#channel = channel;
+    this.connection = connections.add(this, peer, true);
+  }
+
+  receive(frame: Uint8Array): void {
+    let parsed: unknown;
+    try {
+      parsed = fromJson(utf8.decode(frame));
+    } catch (error) {
+      return this.#write(errorOf(null, Code.Parse, `Parse error: ${messageOf(error)}`));
+    }
+    if (!Array.isArray(parsed)) this.#handle(parsed, (response) => response && this.#write(response));
+    else if (parsed.length > 0 && parsed.length <= MAX_BATCH) this.#handleBatch(parsed);
+    else this.#write(errorOf(null, Code.InvalidRequest, `Invalid Request: a batch holds 1 to ${MAX_BATCH} calls`));
+    if (this.connection.state === 'open') this.connection.lane.trim();
+  }
+
+  awaitOutcome(seq: number, route: Route): Promise<unknown> {
+    this.#unconfirmed.push(seq);
+    return new Promise((resolve, reject) => this.#sends.set(seq, { route, note: {}, resolve, reject }));
+  }
+
+  deliver(lease: Lease): void {
+    this.#write({ jsonrpc: '2.0', id: lease.tag, method: 'message', params: handedOf(lease) });
+  }
+
+  confirm(upTo: number): void {
+    while (this.#unconfirmed.length > 0 && this.#unconfirmed.at(0)! <= upTo) {
+      const seq = this.#unconfirmed.shift()!;
+      const send = this.#sends.get(seq);
+      if (send?.route.until === 'accepted' && !send.note.paced) this.report(seq, { done: true });
+    }
+  }
+
+  report(seq: number, outcome: Outcome | Span): void {
+    const send = this.#sends.get(seq);
+    if (send === undefined) return;
+    const { id = formatId(send.route.lane.origin, seq), copies, overflowed } = send.note;
+    if (outcome instanceof Span) send.resolve(decode(outcome));
+    else if (outcome.error !== undefined) send.reject(ReflexError.from(outcome.error));
+    else if (outcome.done) send.resolve({ id, copies, overflowed });
+    else return void Object.assign(send.note, outcome);
+    this.#sends.delete(seq);
+  }
+
+  notify<Name extends keyof Notices>(method: Name, params: Notices[Name], onSeen?: () => void): void {
+    this.#write({ jsonrpc: '2.0', method, params });
+    if (onSeen !== undefined) queueMicrotask(onSeen);
+  }
+
+  beat(): boolean {
+    this.#channel.ping();
+    return this.#channel.heard();
+  }
+
+  end(reason: Failure): void {
+    this.notify('closing', reason);
+    this.#channel.close(reason);
+  }
+
+  #write(message: object): void {
+    this.#channel.send(toJson(message));
+  }
+
+  #handleBatch(batch: unknown[]): void {
+    const responses: object[] = [];
+    let left = batch.length;
+    for (const message of batch) {
+      this.#handle(message, (response) => {
+        if (response !== undefined) responses.push(response);
+        if (--left === 0 && responses.length > 0) this.#write(responses);
+      });
+    }
+  }
+
+  #handle(incoming: unknown, respond: (response?: object) => void): void {
+    const message = (typeof incoming === 'object' && incoming !== null ? incoming : {}) as Incoming;
+    const { jsonrpc, id, method, params = {} } = message;
+    const validId = id === null || typeof id === 'string' || typeof id === 'number';
+    if (jsonrpc === '2.0' && method === undefined && validId && ('result' in message || 'error' in message)) {
+      this.#settle(message);
+      return respond();
+    }
+    if (
+      jsonrpc !== '2.0' ||
+      typeof method !== 'string' ||
+      typeof params !== 'object' ||
+      params === null ||
+      (id !== undefined && !validId)
+    ) {
+      return respond(errorOf(validId ? id : null, Code.InvalidRequest, 'Invalid Request'));
+    }
+    const answer = (response: object) => respond(id === undefined ? undefined : response);
+    if (!isMethod(method)) return answer(errorOf(id, Code.NoMethod, 'Method not found'));
+    this.connection.call(method, Array.isArray(params) && params.length === 0 ? {} : params, (error, result = null) => {
+      if (error === undefined) return answer({ jsonrpc: '2.0', id, result });
+      const code =
+        error.code === 'INVALID_ARGUMENT'
+          ? Code.InvalidParams
+          : error.code === 'INTERNAL'
+            ? Code.Internal
+            : Code.Server;
+      answer(errorOf(id, code, error.message, error));
+    });
+  }
+
+  /** The client's response to a delivery. */
+  #settle({ id: tag, result, error }: Incoming): void {
+    if (this.connection.state !== 'open') return;
+    const refuse = (reason: string, retryable: boolean) =>
+      this.connection.call('nack', { tag, reason: reason.slice(0, 2000), retryable }, () => {});
+    if (error !== undefined && error !== null) return refuse(messageOf(error), error.data?.retryable !== false);
+    const request = this.connection.service.leases.get(tag as number)?.copy.message.route.request;
+    this.connection.call(
+      'ack',
+      { tag, reply: request ? result : undefined },
+      (problem) => problem && refuse(problem.message, false),
+    );
+  }
+}
+
+function errorOf(id: unknown, code: number, message: string, data?: Failure): object {
+  return { jsonrpc: '2.0', id, error: { code, message, data } };
+}

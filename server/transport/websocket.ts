@@ -1,0 +1,98 @@
+import type { IncomingMessage } from 'node:http';
+import type { Socket } from 'node:net';
+import type { Duplex } from 'node:stream';
+import { type WebSocket, WebSocketServer } from 'ws';
+import { failure, type Failure } from '../../sdk/protocol/errors.js';
+import { SUBPROTOCOL } from '../../sdk/transport/socket.js';
+import type { Connections } from '../operations/connections.js';
+import { BinaryEncoding } from './binary.js';
+import type { Channel, Encoding } from './channel.js';
+import { JsonRpcEncoding } from './json-rpc.js';
+
+const CLOSE_TIMEOUT_MS = 1000;
+
+class WebSocketChannel implements Channel {
+  encoding!: Encoding;
+  #bytesRead = 0;
+
+  constructor(
+    readonly webSocket: WebSocket,
+    readonly socket: Socket,
+  ) {}
+
+  send(frame: Uint8Array | string): void {
+    const { connection } = this.encoding;
+    if (this.socket.writableLength <= connection.core.limits.socketBytes) return this.webSocket.send(frame);
+    this.webSocket.terminate();
+  }
+
+  ping(): void {
+    this.webSocket.ping();
+  }
+
+  heard(): boolean {
+    const before = this.#bytesRead;
+    return (this.#bytesRead = this.socket.bytesRead) !== before;
+  }
+
+  close({ code }: Failure): void {
+    if (this.webSocket.readyState === this.webSocket.CLOSED) return;
+    this.webSocket.close(code === 'PROTOCOL_ERROR' ? 1002 : code === 'DISCONNECTED' ? 1001 : 1008, code.slice(0, 30));
+    const timer = setTimeout(() => this.webSocket.terminate(), CLOSE_TIMEOUT_MS);
+    this.webSocket.once('close', () => clearTimeout(timer));
+  }
+}
+
+/** The listeners below are shared, and find their channel here: closures for each socket would add up. */
+const encodings = new WeakMap<WebSocket, Encoding>();
+
+function onMessage(this: WebSocket, frame: Buffer): void {
+  const encoding = encodings.get(this)!;
+  if (encoding.connection.state !== 'closed') encoding.receive(frame);
+}
+
+function onError(this: WebSocket, error: Error): void {
+  encodings.get(this)!.connection.close(failure('PROTOCOL_ERROR', error.message));
+}
+
+function onClose(this: WebSocket): void {
+  encodings.get(this)!.connection.close(failure('DISCONNECTED', 'the connection closed'));
+}
+
+export function refuseUpgrade(socket: Duplex, status: number, reason: string): void {
+  socket.on('error', () => socket.destroy());
+  socket.end(`HTTP/1.1 ${status} ${reason}\r\nConnection: close\r\nContent-Length: 0\r\n\r\n`, () => socket.destroy());
+}
+
+/** Returns the listener that turns an HTTP upgrade into a connection. */
+export function acceptWebSockets(
+  connections: Connections,
+): (request: IncomingMessage, socket: Duplex, head: Buffer) => void {
+  const { limits } = connections.core;
+  const server = new WebSocketServer({
+    noServer: true,
+    clientTracking: false,
+    perMessageDeflate: false,
+    // Room for the largest body as base64 or escaped JSON, or behind a frame's other records.
+    maxPayload: 2 * limits.bodyBytes + limits.declarationBytes + 1024 * 1024,
+    handleProtocols: (offered) => offered.has(SUBPROTOCOL) && SUBPROTOCOL,
+  });
+  return (request, socket, head) => {
+    if (connections.core.draining) return refuseUpgrade(socket, 503, 'The server is shutting down');
+    if (connections.size >= limits.connections)
+      return refuseUpgrade(socket, 503, 'The server is at limits.connections');
+    server.handleUpgrade(request, socket, head, (webSocket) => {
+      const { headers } = request;
+      const token = /^Bearer +(.+)$/i.exec(headers.authorization ?? '')?.[1];
+      const peer = { address: request.socket.remoteAddress ?? '', headers, token, namespace: '' };
+      const channel = new WebSocketChannel(webSocket, socket as Socket);
+      channel.encoding = new (webSocket.protocol === SUBPROTOCOL ? BinaryEncoding : JsonRpcEncoding)(
+        connections,
+        channel,
+        peer,
+      );
+      encodings.set(webSocket, channel.encoding);
+      webSocket.on('message', onMessage).on('error', onError).on('close', onClose);
+    });
+  };
+}
