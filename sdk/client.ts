@@ -163,7 +163,7 @@ export class Client implements Owner {
         else if (name === 'undeliverable') this.events.emit('undeliverable', params);
       },
       onFrameRead: () => {
-        feed.trim();
+        feed.frameRead();
         outbox.pump();
       },
       onFrameEnd: () => feed.writeAcks(),

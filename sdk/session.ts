@@ -64,7 +64,7 @@ export class Session {
     handshake: { hello(): Hello; onWelcome(session: Session): SessionListener; onRefusal(reason: Failure): void },
   ) {
     this.frames = new Frames({
-      send: (frame) => this.ended === undefined && this.#socket.send(frame),
+      send: (frame) => this.ended !== undefined || this.#socket.send(frame),
       schedule: (flush) => platform.afterTask(flush),
       finish: () => this.#listener?.onFrameEnd(),
     });

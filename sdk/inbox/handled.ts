@@ -1,3 +1,4 @@
+import { Ring, seqOf } from '../base/ring.js';
 import type { DurableArea } from '../outbox/durable.js';
 import type { Job } from './job.js';
 import { formatId, Ids, parseId } from '../protocol/ids.js';
@@ -11,7 +12,7 @@ interface Page {
   readonly key: string;
   readonly bits: Uint8Array;
   stored: boolean;
-  running?: Map<number, Job>;
+  running: Ring<Job> | undefined;
 }
 
 /** The ids that are running or have succeeded here. At its bound it forgets the pages that have gone unused the longest. */
@@ -20,12 +21,12 @@ export class Handled {
   readonly #pages = new Map<string, Page>();
 
   recover(pages: [key: string, bits: Uint8Array][]): void {
-    for (const [key, bits] of pages) this.#pages.set(key, { key, bits, stored: true });
+    for (const [key, bits] of pages) this.#pages.set(key, { key, bits, stored: true, running: undefined });
   }
 
   page(origin: string, number: number): Page {
     const key = formatId(origin, number);
-    const page = this.#pages.get(key) ?? { key, bits: new Uint8Array(PAGE_IDS / 8), stored: false };
+    const page = this.#pages.get(key) ?? { key, bits: new Uint8Array(PAGE_IDS / 8), stored: false, running: undefined };
     this.#pages.delete(key);
     this.#pages.set(key, page);
     if (this.#pages.size > MAX_PAGES) this.#trim();
@@ -33,7 +34,7 @@ export class Handled {
   }
 
   jobs(): Job[] {
-    return [...this.#pages.values()].flatMap((page) => [...(page.running?.values() ?? [])]);
+    return [...this.#pages.values()].flatMap((page) => page.running?.all() ?? []);
   }
 
   /** Many at once, since finding the oldest entry of a churning Map is slow. */
@@ -78,14 +79,19 @@ export class Origin extends Ids {
   }
 
   job(seq: number): Job | undefined {
-    const bit = this.#turnTo(seq);
-    return this.#page.running?.get(bit);
+    this.#turnTo(seq);
+    return this.#page.running?.get(seq);
   }
 
-  setJob(seq: number, job: Job | undefined): void {
-    const bit = this.#turnTo(seq);
-    if (job === undefined) this.#page.running?.delete(bit);
-    else (this.#page.running ??= new Map()).set(bit, job);
+  start(job: Job): void {
+    this.#turnTo(job.seq);
+    (this.#page.running ??= new Ring<Job>(seqOf)).add(job);
+  }
+
+  end(job: Job): void {
+    this.#turnTo(job.seq);
+    this.#page.running?.delete(job);
+    if (this.#page.running?.size === 0) this.#page.running = undefined;
   }
 
   #turnTo(seq: number): number {

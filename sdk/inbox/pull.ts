@@ -16,11 +16,12 @@ export function takePulled(feed: Feed, handed: Handed): PulledMessage | undefine
   const holder = origin.job(seq);
   // It came back because a link broke, not because its time ran out: the first holder settles this delivery.
   if (holder !== undefined && !holder.revoked) return void (holder.repeats ??= []).push(job);
-  origin.setJob(seq, job);
+  if (holder !== undefined) origin.end(holder);
+  origin.start(job);
 
   let settled: Promise<void> | undefined;
   const settle = async (call: (current: Job) => Promise<unknown>) => {
-    if (origin.job(seq) === job) origin.setJob(seq, undefined);
+    origin.end(job);
     if (job.revoked)
       throw new ReflexError('TIMEOUT', `message ${handed.id} was not settled within its event's timeoutMs`);
     await call(job.repeats?.at(-1) ?? job);

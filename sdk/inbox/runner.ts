@@ -57,8 +57,10 @@ export class Runner {
   #start(job: Job): void {
     const { origin, heading } = job.source;
     if (!this.inbox.isFresh(job)) return;
-    if (job.expiresAt !== 0 && job.expiresAt <= now()) return this.inbox.expire(job);
-    const startedAt = this.#concurrency < AMPLE_CONCURRENCY ? now() : 0;
+    const timed = this.#concurrency < AMPLE_CONCURRENCY;
+    const time = timed || job.expiresAt !== 0 ? now() : 0;
+    if (job.expiresAt !== 0 && job.expiresAt <= time) return this.inbox.expire(job);
+    const startedAt = timed ? time : 0;
     let result: unknown;
     this.#running++;
     try {
@@ -76,7 +78,7 @@ export class Runner {
       return this.#observe(startedAt);
     }
     job.release = this.#release;
-    origin.setJob(job.seq, job);
+    origin.start(job);
     Promise.resolve(result).then(
       (reply) => this.#end(job, startedAt, true, reply),
       (error: unknown) => this.#end(job, startedAt, false, error),
@@ -84,7 +86,7 @@ export class Runner {
   }
 
   #end(job: Job, startedAt: number, succeeded: boolean, result: unknown): void {
-    job.source.origin.setJob(job.seq, undefined);
+    job.source.origin.end(job);
     if (succeeded) this.inbox.succeed(job, result);
     else this.inbox.fail(job, result);
     this.#observe(startedAt);

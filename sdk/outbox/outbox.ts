@@ -1,5 +1,6 @@
 import { Deadlines } from '../base/deadlines.js';
 import { Fifo, findBySeq } from '../base/fifo.js';
+import { Ring, seqOf } from '../base/ring.js';
 import { type Conditions, now } from '../base/time.js';
 import type { Span } from '../protocol/bytes.js';
 import { decode } from '../protocol/decode.js';
@@ -12,7 +13,7 @@ import type { Profile } from '../protocol/profile.js';
 import type { Verb } from '../protocol/types.js';
 import type { Session } from '../session.js';
 import type { DurableArea } from './durable.js';
-import { encodeExtras, lifetimeOf, Pending } from './pending.js';
+import { encodeExtras, lifetimeOf, Pending, timeLeftOf } from './pending.js';
 import { type AnySendOptions, type Route, Routes } from './routes.js';
 
 export interface OutboxBounds {
@@ -35,7 +36,7 @@ export class Outbox {
   #usedMessages = 0;
   #usedBytes = 0;
   /** Confirmed, and waiting for a reply, `until` or the end of pacing. */
-  readonly #awaiting = new Map<number, Pending>();
+  readonly #awaiting = new Ring<Pending>(seqOf);
   readonly #deadlines = new Deadlines<Pending>((pending) => this.#expire(pending));
   #limits: Welcome['limits'] | undefined;
   #link: { session: Session; slots: RouteSlots<Route> } | undefined;
@@ -57,7 +58,7 @@ export class Outbox {
   /** Whether anything is still expected from `session`, or from any if none is given. */
   expects(session?: Session): boolean {
     if (session === undefined) return this.unconfirmed + this.#awaiting.size > 0;
-    return this.#link?.session === session || [...this.#awaiting.values()].some((one) => one.session === session);
+    return this.#link?.session === session || this.#awaiting.all().some((one) => one.session === session);
   }
 
   /** Continues the numbering of an earlier process, with its unconfirmed sends first. */
@@ -80,7 +81,7 @@ export class Outbox {
       if (lifetime !== Infinity) pending.expiresAt = now() + lifetime;
       if (options?.signal !== undefined) this.#listen(pending, options.signal);
       if (route.stored && !route.request) this.durable?.keep(pending);
-      this.#enqueue(pending);
+      this.#enqueue(pending, lifetime);
     });
   }
 
@@ -90,7 +91,7 @@ export class Outbox {
     if (this.ids.origin !== origin) this.ids = new Ids(origin);
     this.#limits = limits;
     this.#lastSeq = Math.max(this.#lastSeq, received);
-    for (const pending of this.#awaiting.values()) {
+    for (const pending of this.#awaiting.all()) {
       const before = pending.session!.welcome;
       const survives = pending.route.stored && pending.seq <= received && before.server.storeId === server.storeId;
       if (before.memory === memory || survives) pending.session = session;
@@ -148,7 +149,7 @@ export class Outbox {
     this.#deadlines.stop();
     const kept = this.durable !== undefined;
     this.durable = undefined;
-    for (const pending of [...this.#awaiting.values(), ...this.#written.drain(), ...this.#unsent.drain()]) {
+    for (const pending of [...this.#awaiting.all(), ...this.#written.drain(), ...this.#unsent.drain()]) {
       const mayHappen = pending.session !== undefined || (kept && pending.route.stored);
       this.#fail(pending, { ...toFailure(ReflexError.from(reason)), outcome: mayHappen ? 'unknown' : 'refused' });
     }
@@ -176,10 +177,10 @@ export class Outbox {
     pending.stopListening = () => signal.removeEventListener('abort', abort);
   }
 
-  #enqueue(pending: Pending): void {
+  #enqueue(pending: Pending, timeLeft = timeLeftOf(pending)): void {
     if (pending.route.request) this.requests++;
     if (pending.expiresAt !== 0) pending.deadline = this.#deadlines.add(pending.expiresAt, pending);
-    if (this.#unsent.length === 0 && this.#hasRoomFor(pending)) return this.#write(pending);
+    if (this.#unsent.length === 0 && this.#hasRoomFor(pending)) return this.#write(pending, timeLeft);
     this.#unsent.push(pending);
     this.#unsentBytes += pending.body.length;
   }
@@ -197,7 +198,7 @@ export class Outbox {
     for (let next; (next = this.#unsent.at(0)) !== undefined && (next.ended || this.#hasRoomFor(next));) {
       this.#unsent.shift();
       this.#unsentBytes -= next.body.length;
-      if (!next.ended) this.#write(next);
+      if (!next.ended) this.#write(next, timeLeftOf(next));
     }
   }
 
@@ -232,7 +233,7 @@ export class Outbox {
     this.#early.get(session)!.push(replay);
   }
 
-  #write(pending: Pending): void {
+  #write(pending: Pending, timeLeft: number): void {
     const { session, slots } = this.#link!;
     if (pending.body.length > session.welcome.limits.bodyBytes) {
       return this.#giveUp(pending, 'TOO_LARGE', `the body is over limits.bodyBytes of server ${session.server.name}`);
@@ -242,7 +243,7 @@ export class Outbox {
     const writer = session.frames.begin(Kind.Message);
     writer.uint(slot);
     writer.uint(pending.seq);
-    writer.uint(pending.expiresAt === 0 ? 0 : Math.max(1, Math.floor(pending.expiresAt - now())));
+    writer.uint(timeLeft === Infinity ? 0 : Math.max(1, Math.floor(timeLeft)));
     writer.span(pending.extras);
     writer.span(pending.body);
     session.frames.end(pending.route.request ? Weight.RoundTrip : Weight.Message);
@@ -261,19 +262,19 @@ export class Outbox {
   }
 
   #await(pending: Pending): void {
-    this.#awaiting.set(pending.seq, pending);
+    this.#awaiting.add(pending);
     this.durable?.forget(pending);
     // From here the server reports an expiry; only a request's caller is promised an answer on time.
     if (!pending.route.request) this.#deadlines.cancel(pending.deadline);
   }
 
   #find(session: Session, seq: number): Pending | undefined {
-    const pending = findBySeq(this.#written, seq) ?? this.#awaiting.get(seq);
+    const pending = this.#awaiting.get(seq) ?? findBySeq(this.#written, seq);
     return pending?.session === session ? pending : undefined;
   }
 
   #abandonAwaited(): void {
-    for (const pending of this.#awaiting.values()) if (pending.session!.ended !== undefined) this.#abandon(pending);
+    for (const pending of this.#awaiting.all()) if (pending.session!.ended !== undefined) this.#abandon(pending);
   }
 
   #abandon(pending: Pending): void {
@@ -317,7 +318,7 @@ export class Outbox {
     pending.stopListening?.();
     this.durable?.forget(pending);
     if (pending.route.request) this.requests--;
-    if (this.#awaiting.size > 0 && this.#awaiting.delete(pending.seq) && pending.note?.paced) this.#release(pending);
+    if (this.#awaiting.size > 0 && this.#awaiting.delete(pending) && pending.note?.paced) this.#release(pending);
     this.conditions.check();
     return true;
   }

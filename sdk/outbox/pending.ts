@@ -1,4 +1,5 @@
 import type { Deadline } from '../base/deadlines.js';
+import { now } from '../base/time.js';
 import type { Span } from '../protocol/bytes.js';
 import { encode } from '../protocol/encode.js';
 import { ReflexError } from '../protocol/errors.js';
@@ -25,6 +26,10 @@ export class Pending {
     readonly resolve: (value: unknown) => void,
     readonly reject: (error: ReflexError) => void,
   ) {}
+}
+
+export function timeLeftOf({ expiresAt }: Pending): number {
+  return expiresAt === 0 ? Infinity : expiresAt - now();
 }
 
 const optionNames = new Set(

@@ -30,6 +30,12 @@ export const platform: Platform = {
       socket.terminate();
     });
     socket.on('close', () => events.onClose(reason));
-    return { send: (frame) => socket.send(frame), close: () => socket.terminate() };
+    return {
+ send(frame) {
+ // A client masks what it sends, and `ws` does that into a buffer of its own.
+ socket.send(frame);
+ return true;
+},
+ close: () => socket.terminate() };
   },
 };

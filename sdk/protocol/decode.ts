@@ -1,4 +1,5 @@
 import { platform } from '#platform';
+import { ascii, MAX_ASCII } from './ascii.js';
 import { malformed, Reader, Span } from './bytes.js';
 import { MAX_BODY_DEPTH, Tag } from './tags.js';
 
@@ -7,7 +8,7 @@ export type DecodeMode = 'own' | 'frozen' | 'peek';
 
 /** A block of keys that has been read before. */
 interface Shape {
-  words: Int32Array;
+  words: number[];
   size: number;
   keys: string[];
   uses: number;
@@ -18,8 +19,6 @@ const MAX_CACHED_BLOCK = 1024;
 /** High enough that ever-changing keys cannot keep the compiler busy. */
 const USES_BEFORE_COMPILING = 256;
 const shapes = Array.from<Shape | undefined>({ length: 1024 });
-const words = new Int32Array(MAX_CACHED_BLOCK / 4 + 1);
-const chars = String.fromCharCode;
 
 /** The value that `encode` was given. Throws PROTOCOL_ERROR on bytes that it cannot have written. */
 export function decode(span: Span, mode: DecodeMode = 'own', depth = MAX_BODY_DEPTH): unknown {
@@ -79,33 +78,13 @@ class Decoder extends Reader {
     const start = this.skip(view.getUint32(this.skip(4), true));
     if (tag === Tag.Text) return platform.readUtf8(this.bytes, start, this.at);
     const units = [];
-    for (let at = start; at + 2 <= this.at; at += 2) units.push(chars(view.getUint16(at, true)));
+    for (let at = start; at + 2 <= this.at; at += 2) units.push(String.fromCharCode(view.getUint16(at, true)));
     return units.join('');
   }
 
-  /** Short ASCII is the common case, and building it here is several times cheaper than a call to the platform. */
   shortText(length: number): string {
-    const b = this.bytes;
-    let at = this.skip(length);
-    const end = this.at;
-    let seen = 0;
-    for (let index = at; index < end; index++) seen |= b[index]!;
-    if (seen > 127 || length > 32) return platform.readUtf8(b, at, end);
-    let text = '';
-    for (; at + 8 <= end; at += 8) {
-      text += chars(b[at]!, b[at + 1]!, b[at + 2]!, b[at + 3]!, b[at + 4]!, b[at + 5]!, b[at + 6]!, b[at + 7]!);
-    }
-    // prettier-ignore
-    switch (end - at) {
-      case 1: return text + chars(b[at]!);
-      case 2: return text + chars(b[at]!, b[at + 1]!);
-      case 3: return text + chars(b[at]!, b[at + 1]!, b[at + 2]!);
-      case 4: return text + chars(b[at]!, b[at + 1]!, b[at + 2]!, b[at + 3]!);
-      case 5: return text + chars(b[at]!, b[at + 1]!, b[at + 2]!, b[at + 3]!, b[at + 4]!);
-      case 6: return text + chars(b[at]!, b[at + 1]!, b[at + 2]!, b[at + 3]!, b[at + 4]!, b[at + 5]!);
-      case 7: return text + chars(b[at]!, b[at + 1]!, b[at + 2]!, b[at + 3]!, b[at + 4]!, b[at + 5]!, b[at + 6]!);
-      default: return text;
-    }
+    const start = this.skip(length);
+    return length > MAX_ASCII ? platform.readUtf8(this.bytes, start, this.at) : ascii(this.bytes, start, length);
   }
 
   array(): unknown[] {
@@ -116,7 +95,7 @@ class Decoder extends Reader {
 
   object(): object {
     const start = this.skip(this.uint());
-    if (this.at - start > MAX_CACHED_BLOCK) return this.fill(this.keys(start));
+    if (this.at - start < 4 || this.at - start > MAX_CACHED_BLOCK) return this.fill(this.keys(start));
     const shape = this.shape(start);
     if (shape.build !== undefined) return shape.build(this);
     if (++shape.uses === USES_BEFORE_COMPILING) shape.build = compile(shape.keys);
@@ -136,29 +115,23 @@ class Decoder extends Reader {
   /** The shape whose block runs from `start` to here. */
   shape(start: number): Shape {
     const { view } = this.chunk;
-    const end = this.at;
-    let count = 0;
-    let hash = 0;
-    let at = start;
-    for (; at + 4 <= end; at += 4) hash = Math.imul(hash ^ (words[count++] = view.getInt32(at, true)), 0x9e3779b1);
-    let tail = 0;
-    for (; at < end; at++) tail = (tail << 8) | view.getUint8(at);
-    words[count++] = tail;
-    const slot = Math.imul(hash ^ tail, 0x9e3779b1) >>> 22;
+    const size = this.at - start;
+    const last = this.at - 4;
+    // The last word overlaps the one before it, so that no odd bytes are left over.
+    const hash = Math.imul(view.getInt32(start, true) + size, 31) ^ view.getInt32(last, true) ^ view.getInt32(start + ((size - 4) >> 1), true) >> 3;
+    const slot = Math.imul(hash, 0x9e3779b1) >>> 22;
     const known = shapes[slot];
-    if (known !== undefined && known.size === end - start) {
+    if (known !== undefined && known.size === size) {
+      const { words } = known;
       let index = 0;
-      while (index < count && known.words[index] === words[index]) index++;
-      if (index === count) return known;
+      let at = start;
+      for (; at < last && words[index] === view.getInt32(at, true); at += 4) index++;
+      if (at >= last && words[index] === view.getInt32(last, true)) return known;
     }
-    const shape = {
-      words: words.slice(0, count),
-      size: end - start,
-      keys: this.keys(start),
-      uses: 0,
-      build: undefined,
-    };
-    return (shapes[slot] = shape);
+    const words = [];
+    for (let at = start; at < last; at += 4) words.push(view.getInt32(at, true));
+    words.push(view.getInt32(last, true));
+    return (shapes[slot] = { words, size, keys: this.keys(start), uses: 0, build: undefined });
   }
 
   keys(start: number): string[] {

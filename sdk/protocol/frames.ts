@@ -21,9 +21,10 @@ export const Kind = {
 export const ROUTE_SLOTS = 1024;
 
 /** Frames are capped so that the two ends work side by side, not in turns. Requests and replies weigh more. */
-const FRAME_WEIGHT = 192;
-export const Weight = { Ack: 0.5, Message: 1, RoundTrip: 6 } as const;
+const FRAME_WEIGHT = 256;
+export const Weight = { Ack: 0.5, Message: 1, RoundTrip: 5 } as const;
 const FRAME_BYTES = 192 * 1024;
+const LEND_FROM_BYTES = 4096;
 
 /** Idle connections hold no buffer: they borrow one for each frame. */
 const spareWriters: Writer[] = [];
@@ -37,7 +38,8 @@ export function unpack(span: Span): unknown {
 }
 
 export interface FrameSink {
-  send(frame: Uint8Array): void;
+  /** Returns whether it is done with `frame`. If not, it keeps it. */
+  send(frame: Uint8Array): boolean;
   schedule(flush: () => void): void;
   /** Adds the records that are held back until a frame leaves, so that one of them covers many messages. */
   finish(): void;
@@ -108,11 +110,13 @@ export class Frames {
     this.#writer = undefined;
     this.#weight = 0;
     this.#sent++;
-    const frame = platform.allocate(writer.length);
-    frame.set(writer.bytes.subarray(writer.start, writer.at));
+    const written = writer.bytes.subarray(writer.start, writer.at);
+    // A small frame is copied, or a slow socket would keep the whole buffer for its sake.
+    const frame = written.length < LEND_FROM_BYTES ? platform.allocate(written.length) : written;
+    if (frame !== written) frame.set(written);
+    const reusable = this.#sink.send(frame) || frame !== written;
     writer.discard();
-    if (spareWriters.length < 64 && writer.bytes.length <= FRAME_BYTES * 4) spareWriters.push(writer);
-    this.#sink.send(frame);
+    if (reusable && spareWriters.length < 64 && writer.bytes.length <= FRAME_BYTES * 4) spareWriters.push(writer);
   }
 
   readonly #flushScheduled = (): void => {

@@ -1,6 +1,6 @@
 /** The first byte of an encoded value. Below `ShortText` it is the integer itself. */
 export const Tag = {
-  /** Plus the length, 0 to 63. */
+  /** ASCII only. Plus the length, 0 to 63. */
   ShortText: 0x80,
   Null: 0xc0,
   False: 0xc1,

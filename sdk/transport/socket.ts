@@ -2,8 +2,8 @@
 export const SUBPROTOCOL = 'reflexmq.v1';
 
 export interface Socket {
-  /** The socket may keep `frame`. */
-  send(frame: Uint8Array): void;
+  /** Returns whether it is done with `frame`. If not, it keeps it. */
+  send(frame: Uint8Array): boolean;
   close(): void;
 }
 

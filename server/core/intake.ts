@@ -5,6 +5,7 @@ import { decode } from '../../sdk/protocol/decode.js';
 import { failure, type Failure, messageOf } from '../../sdk/protocol/errors.js';
 import type { Outcome } from '../../sdk/protocol/operations.js';
 import { describeProfile } from '../../sdk/protocol/profile.js';
+import { taskTime } from '../base/clock.js';
 import type { Address } from './address.js';
 import type { Lane } from './lane.js';
 import type { Message } from './message.js';
@@ -85,7 +86,7 @@ export class Intake {
     if (earlier?.uncommitted) return this.core.committer.flush();
     if (earlier !== undefined) return void idempotency.repeat(earlier, message);
 
-    message.acceptedAt = now();
+    message.acceptedAt = taskTime();
     if (details !== undefined && details.expiresAt !== 0 && details.expiresAt <= message.acceptedAt) {
       return failure('TIMEOUT', `"${route.event}" ran out of time before it was accepted`);
     }

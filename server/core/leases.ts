@@ -3,7 +3,8 @@ import { now } from '../../sdk/base/time.js';
 import type { Span } from '../../sdk/protocol/bytes.js';
 import { decode } from '../../sdk/protocol/decode.js';
 import { failure, type Failure, messageOf } from '../../sdk/protocol/errors.js';
-import { type Copy, Lease } from './message.js';
+import { taskTime } from '../base/clock.js';
+import { type Copy, handedOf, type Held, Lease } from './message.js';
 import type { Partition } from './partition.js';
 import type { Consumer, Service } from './service.js';
 
@@ -20,104 +21,104 @@ export class Leases {
   grant(copy: Copy, consumer: Consumer, body: Span, headers: Span | undefined): void {
     const { service } = consumer;
     const { message } = copy;
-    const time = (service.lastMailAt = now());
-    const lease = new Lease(copy, consumer, ++service.lastTag, time + consumer.timeoutMs, body, headers);
-    copy.state = lease;
-    service.leases.set(lease.tag, lease);
+    const time = taskTime();
+    copy.state = consumer.newestLease?.since === time ? consumer.newestLease : this.#newLease(consumer, time);
+    copy.tag = ++service.lastTag;
+    service.leases.add(copy as Held);
     consumer.held++;
     consumer.heldBytes += message.size;
     this.count++;
-    if (service.leaseTimer === undefined || lease.dueAt < service.leaseTimer.at) this.#arm(service, lease.dueAt);
-    if (consumer.pull) service.pullers.find((puller) => puller.matches(copy))!.take(lease);
-    else service.attachment!.link.deliver(lease);
+    if (consumer.pull) service.pullers.find((puller) => puller.matches(copy))!.take(handedOf(copy, body, headers));
+    else service.attachment!.link.deliver(copy, body, headers);
     if (message.details !== undefined) this.core.outcomes.delivered(copy, consumer);
     if (copy.history === 'fresh') copy.history = 'delivered';
   }
 
-  /** Returns false for a tag that the service no longer holds: a late answer changes nothing. */
-  acknowledge(service: Service, tag: number, reply?: Span): boolean {
-    const lease = service.leases.get(tag);
-    if (lease === undefined) return false;
-    this.#end(lease);
-    const problem = lease.copy.message.route.request ? checkReply(lease, reply) : undefined;
-    if (problem === undefined) this.core.outcomes.succeed(lease.copy, reply);
-    else this.core.outcomes.fail(lease.copy, handlerFailure(lease, problem, false));
-    return true;
+  /** A tag that the service no longer holds is a late answer, which changes nothing. */
+  acknowledge(service: Service, tag: number, reply?: Span): void {
+    const copy = service.leases.get(tag);
+    if (copy === undefined) return;
+    const consumer = this.#end(copy);
+    const problem = copy.message.route.request ? checkReply(consumer, reply) : undefined;
+    if (problem === undefined) this.core.outcomes.succeed(copy, reply);
+    else this.core.outcomes.fail(copy, handlerFailure(consumer, problem, false));
   }
 
-  refuse(service: Service, tag: number, reason: string, retryable: boolean): boolean {
-    const lease = service.leases.get(tag);
-    if (lease !== undefined) this.#failAttempt(lease, handlerFailure(lease, reason, retryable), retryable);
-    return lease !== undefined;
+  refuse(service: Service, tag: number, reason: string, retryable: boolean): void {
+    const copy = service.leases.get(tag);
+    if (copy !== undefined) this.#failAttempt(copy, handlerFailure(copy.state.consumer, reason, retryable));
   }
 
   /** Sets how far a consumer reads ahead, and takes back what it has not started from `recallFrom` on. */
   prefetch(service: Service, event: string, count: number, recallFrom: number | undefined): void {
-    const consumer = service.consumers.find((one) => one.event === event && !one.pull);
+    const isIt = (consumer: Consumer) => consumer.event === event && !consumer.pull;
+    const consumer = service.consumers.find(isIt);
     if (consumer !== undefined) consumer.prefetch = consumer.timeoutMs < MIN_TIMEOUT_FOR_PREFETCH_MS ? 0 : count;
     this.core.dispatcher.together(() => {
       this.core.dispatcher.wake(service);
       if (recallFrom === undefined) return;
       service.attachment!.link.notify('recalled', { event });
-      for (const lease of [...service.leases.values()].reverse()) {
-        if (lease.tag < recallFrom || lease.consumer.event !== event || lease.consumer.pull) continue;
-        this.#end(lease);
-        this.#giveBack(lease);
+      for (const copy of service.leases.all()) {
+        if (copy.tag < recallFrom || !isIt(copy.state.consumer)) continue;
+        this.#end(copy);
+        this.#giveBack(copy);
       }
     });
   }
 
   /** The service's link is gone. Only what it can have been running counts as an attempt, not what it prefetched. */
   interrupt(service: Service): void {
-    const running = new Map<Consumer, number>();
-    const leases = [...service.leases.values()].map((lease) => {
-      const position = running.get(lease.consumer) ?? 0;
-      running.set(lease.consumer, position + 1);
-      return { lease, started: position < lease.consumer.concurrency };
-    });
-    this.timers.cancel(service.leaseTimer);
-    service.leaseTimer = undefined;
-    for (const consumer of service.consumers) consumer.prefetch = 0;
-    for (const { lease, started } of leases.reverse()) {
-      const { copy } = lease;
-      this.#end(lease);
+    this.#arm(service, Infinity);
+    for (const consumer of service.consumers) Object.assign(consumer, { prefetch: 0, newestLease: undefined });
+    for (const { copy, started } of holdings(service).reverse()) {
+      this.#end(copy);
       copy.history = 'suspect';
-      if (copy.message.route.request || (started && isLastAttempt(lease))) {
-        service.suspended.push(lease);
+      if (copy.message.route.request || (started && isLastAttempt(copy))) {
+        service.suspended.push(copy);
         continue;
       }
       if (started) this.#countAttempt(copy);
-      this.#giveBack(lease);
+      this.#giveBack(copy);
     }
   }
 
   /** The same process is back, so it did not crash: it gets its last attempts again, and knows what became of them. */
   resume(service: Service): void {
-    for (const lease of service.suspended.splice(0)) {
-      const { copy, consumer } = lease;
-      const others = copy.queue.address.consumers.filter((other) => other.service !== service);
-      if (copy.message.route.request) this.core.backlog.move(copy, this.core.addresses.ownOf(consumer).main);
-      else this.core.backlog.move(copy, copy.queue.address.excluding(others));
-      this.#giveBack(lease);
+    const { addresses, backlog } = this.core;
+    for (const copy of service.suspended.splice(0)) {
+      const { address } = copy.queue;
+      const others = address.consumers.filter((other) => other.service !== service);
+      backlog.move(copy, copy.message.route.request ? addresses.ownOf(copy.state.consumer).main : address.excluding(others));
+      this.#giveBack(copy);
     }
   }
 
   /** The process that held the last attempts is not coming back. */
   abandon(service: Service, asSuccess = false): void {
-    for (const { copy, consumer } of service.suspended.splice(0).reverse()) {
-      const { request } = copy.message.route;
+    for (const copy of service.suspended.splice(0).reverse()) {
+      const { request, event } = copy.message.route;
       this.#countAttempt(copy);
-      const cause = `the service that was handling "${consumer.event}" went away`;
+      this.#untake(copy);
       if (asSuccess && !request) this.core.outcomes.succeed(copy, undefined);
-      else this.core.outcomes.fail(copy, failure('DISCONNECTED', cause, { outcome: 'unknown' }));
+      else this.core.outcomes.fail(copy, failure('DISCONNECTED', `the service that was handling "${event}" went away`, { outcome: 'unknown' }));
     }
   }
 
-  #end({ consumer, tag, copy }: Lease): void {
-    consumer.service.leases.delete(tag);
+  #newLease(consumer: Consumer, time: number): Lease {
+    const { service } = consumer;
+    const dueAt = time + consumer.timeoutMs;
+    service.lastMailAt = time;
+    if (service.leaseTimer === undefined || dueAt < service.leaseTimer.at) this.#arm(service, dueAt);
+    return (consumer.newestLease = new Lease(consumer, time));
+  }
+
+  #end(copy: Held): Consumer {
+    const { consumer } = copy.state;
+    consumer.service.leases.delete(copy);
     consumer.held--;
     consumer.heldBytes -= copy.message.size;
     this.count--;
+    return consumer;
   }
 
   #countAttempt(copy: Copy): void {
@@ -125,11 +126,10 @@ export class Leases {
     this.core.segments.touch(copy.message);
   }
 
-  #failAttempt(lease: Lease, reason: Failure, retryable: boolean): void {
-    const { copy, consumer } = lease;
-    const last = !retryable || isLastAttempt(lease);
-    this.#end(lease);
-    this.#untake(lease);
+  #failAttempt(copy: Held, reason: Failure): void {
+    const last = !reason.retryable || isLastAttempt(copy);
+    const consumer = this.#end(copy);
+    this.#untake(copy);
     // The client may have turned it down for being late, which is no attempt.
     if (this.core.outcomes.expireIfDue(copy)) return;
     this.#countAttempt(copy);
@@ -137,14 +137,14 @@ export class Leases {
     else this.core.backlog.retryLater(copy, consumer.backoffMs(copy.attempts));
   }
 
-  #giveBack(lease: Lease): void {
-    this.#untake(lease);
-    this.core.backlog.requeue(lease.copy);
+  #giveBack(copy: Held): void {
+    this.#untake(copy);
+    this.core.backlog.requeue(copy);
   }
 
-  #untake({ copy, consumer }: Lease): void {
+  #untake(copy: Held): void {
     const { route, details } = copy.message;
-    if (route.copies !== 'all' && details?.takenBy !== undefined) this.core.backlog.untaken(copy, consumer);
+    if (route.copies !== 'all' && details?.takenBy !== undefined) this.core.backlog.untaken(copy, copy.state.consumer);
   }
 
   #arm(service: Service, at: number): void {
@@ -154,23 +154,21 @@ export class Leases {
 
   #timeOut(service: Service): void {
     const time = now();
-    const positions = new Map<Consumer, number>();
     let next = Infinity;
     this.core.dispatcher.together(() => {
-      for (const lease of service.leases.values()) {
-        const { consumer, tag, copy } = lease;
-        const position = positions.get(consumer) ?? 0;
-        positions.set(consumer, position + 1);
+      for (const { copy, started } of holdings(service)) {
+        const { consumer } = copy.state;
         // A prefetched message has not started, so its time has not either.
-        if (position >= consumer.concurrency) lease.dueAt = time + consumer.timeoutMs;
-        if (lease.dueAt > time) {
-          next = Math.min(next, lease.dueAt);
+        if (!started) copy.state = new Lease(consumer, time);
+        const dueAt = copy.state.since + consumer.timeoutMs;
+        if (dueAt > time) {
+          next = Math.min(next, dueAt);
           continue;
         }
         const cause = `"${consumer.event}" was not acknowledged within its timeoutMs of ${consumer.timeoutMs}`;
         const reason = failure('TIMEOUT', cause, { outcome: 'unknown' });
-        service.attachment!.link.notify('cancel', { tag, id: copy.message.id, reason, revoked: true });
-        this.#failAttempt(lease, reason, true);
+        service.attachment!.link.notify('cancel', { tag: copy.tag, id: copy.message.id, reason, revoked: true });
+        this.#failAttempt(copy, reason);
       }
       this.#arm(service, next);
       this.core.dispatcher.wake(service);
@@ -178,20 +176,30 @@ export class Leases {
   }
 }
 
-function isLastAttempt({ copy, consumer }: Lease): boolean {
-  return copy.message.route.request || copy.attempts + 1 >= consumer.maxAttempts;
+/** What a service holds, oldest first. Of each event, only the first `concurrency` can have started. */
+function holdings(service: Service): { copy: Held; started: boolean }[] {
+  const counts = new Map<Consumer, number>();
+  return service.leases.all().map((copy) => {
+    const { consumer } = copy.state;
+    counts.set(consumer, (counts.get(consumer) ?? 0) + 1);
+    return { copy, started: counts.get(consumer)! <= consumer.concurrency };
+  });
 }
 
-function handlerFailure({ consumer }: Lease, reason: string, retryable: boolean): Failure {
-  const { name, id } = consumer.service.identity;
-  const message = `the "${consumer.event}" handler of ${name === undefined ? id : `"${name}"`} failed: ${reason}`;
+function isLastAttempt({ message, attempts, state }: Held): boolean {
+  return message.route.request || attempts + 1 >= state.consumer.maxAttempts;
+}
+
+function handlerFailure({ service, event }: Consumer, reason: string, retryable: boolean): Failure {
+  const { name, id } = service.identity;
+  const message = `the "${event}" handler of ${name === undefined ? id : `"${name}"`} failed: ${reason}`;
   return failure('HANDLER_FAILED', message, { outcome: 'unknown', retryable });
 }
 
-function checkReply({ consumer }: Lease, reply: Span | undefined): string | undefined {
+function checkReply({ terms }: Consumer, reply: Span | undefined): string | undefined {
   try {
     const value = reply === undefined ? undefined : decode(reply, 'peek');
-    return consumer.terms.replyValidator?.check(value, 'reply');
+    return terms.replyValidator?.check(value, 'reply');
   } catch (error) {
     return `its reply is ${messageOf(error)}`;
   }

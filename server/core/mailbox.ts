@@ -1,8 +1,9 @@
 import { MAX_TIMER_MS } from '../../sdk/base/time.js';
+import type { Handed } from '../../sdk/protocol/operations.js';
 import type { MessageProfile, WaitingEnvelope } from '../../sdk/protocol/types.js';
 import { suits } from './dispatcher.js';
 import { filterOf } from './filters.js';
-import { type Lease, waitingEnvelopeOf } from './message.js';
+import { waitingEnvelopeOf } from './message.js';
 import type { Partition } from './partition.js';
 import { readAhead } from './queue.js';
 import type { Puller, Service } from './service.js';
@@ -13,15 +14,15 @@ export function pull(
   service: Service,
   match: MessageProfile,
   timeoutMs: number,
-): Promise<Lease | undefined> {
+): Promise<Handed | undefined> {
   return new Promise((resolve) => {
     let timer: NodeJS.Timeout | undefined;
     const puller: Puller = {
       matches: filterOf(match),
-      take(lease) {
+      take(message) {
         clearTimeout(timer);
         service.pullers = service.pullers.filter((other) => other !== puller);
-        resolve(lease);
+        resolve(message);
       },
     };
     // Mail that is being read from disk or judged by a reflex was there in time.

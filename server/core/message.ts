@@ -3,6 +3,7 @@ import type { Span } from '../../sdk/protocol/bytes.js';
 import { decode } from '../../sdk/protocol/decode.js';
 import type { Failure } from '../../sdk/protocol/errors.js';
 import { formatId } from '../../sdk/protocol/ids.js';
+import type { Handed } from '../../sdk/protocol/operations.js';
 import type { Envelope, Headers, WaitingEnvelope } from '../../sdk/protocol/types.js';
 import type { Remembered } from './idempotency.js';
 import type { Queue } from './queue.js';
@@ -88,6 +89,8 @@ export class Copy {
   previous: Copy | undefined = undefined;
   next: Copy | undefined = undefined;
   sibling: Copy | undefined;
+  /** What its holder settles it by. */
+  tag = 0;
   /** Failed so far. */
   attempts = 0;
   /** `suspect`: a receiver went away with it, so it is not prefetched again and a second crash is plainly its own. */
@@ -107,18 +110,16 @@ export class Copy {
   }
 }
 
-/** A copy in the hands of a receiver. */
+/** A consumer's hold on the copies that it was given at one moment. They share it, which halves a broadcast's garbage. */
 export class Lease {
   constructor(
-    readonly copy: Copy,
     readonly consumer: Consumer,
-    readonly tag: number,
-    public dueAt: number,
-    /** What this receiver gets, which a reflex may have changed. */
-    readonly body: Span,
-    readonly headers: Span | undefined,
+    readonly since: number,
   ) {}
 }
+
+/** A copy in the hands of a receiver. */
+export type Held = Copy & { state: Lease };
 
 export class Death {
   constructor(
@@ -133,9 +134,13 @@ export function headersOf(headers: Span | undefined): Headers {
   return headers === undefined ? {} : (decode(headers) as Headers);
 }
 
-export function envelopeOf({ message, attempts }: Copy, headers: Span | undefined): Envelope {
+function envelopeOf({ message, attempts }: Copy, headers: Span | undefined): Envelope {
   const { event, params, from } = message.route;
   return { id: message.id, event, to: params.to, from, headers: headersOf(headers), attempt: attempts + 1 };
+}
+
+export function handedOf(copy: Copy, body: Span, headers: Span | undefined): Handed {
+  return { ...envelopeOf(copy, headers), tag: copy.tag, request: copy.message.route.request, body: decode(body) };
 }
 
 export function waitingEnvelopeOf(copy: Copy, headers: Span | undefined): WaitingEnvelope {

@@ -3,6 +3,7 @@ import { now } from '../../sdk/base/time.js';
 import type { Span } from '../../sdk/protocol/bytes.js';
 import { encode } from '../../sdk/protocol/encode.js';
 import { failure, type Failure } from '../../sdk/protocol/errors.js';
+import { taskTime } from '../base/clock.js';
 import type { Address } from './address.js';
 import { Copy, Death, Lease, type Message } from './message.js';
 import type { Partition } from './partition.js';
@@ -125,7 +126,7 @@ export class Outcomes {
   /** Ends a copy that is about to be queued or started if its time is up, which a timer may not have noticed yet. */
   expireIfDue(copy: Copy): boolean {
     const expiresAt = copy.message.details?.expiresAt ?? 0;
-    if (expiresAt === 0 || expiresAt > now()) return false;
+    if (expiresAt === 0 || expiresAt > taskTime()) return false;
     this.#timeOut(copy);
     return true;
   }
@@ -175,10 +176,10 @@ export class Outcomes {
   }
 
   #cancel(message: Message, reason: Failure): void {
-    for (const { state } of message.copies()) {
+    for (const { state, tag } of message.copies()) {
       if (!(state instanceof Lease)) continue;
       state.consumer.service.attachment?.link.notify('cancel', {
-        tag: state.tag,
+        tag,
         id: message.id,
         reason,
         revoked: false,

@@ -1,5 +1,7 @@
 import type { Deadline } from '../../sdk/base/deadlines.js';
+import { Ring } from '../../sdk/base/ring.js';
 import { failure, ReflexError, toFailure } from '../../sdk/protocol/errors.js';
+import type { Handed } from '../../sdk/protocol/operations.js';
 import type { Identity } from '../../sdk/protocol/profile.js';
 import {
   type Declaration,
@@ -12,7 +14,7 @@ import {
 import type { Limits } from '../config/limits.js';
 import type { Address } from './address.js';
 import type { Attachment } from './link.js';
-import type { Copy, Lease } from './message.js';
+import type { Copy, Held, Lease } from './message.js';
 import type { Queue } from './queue.js';
 import { compileSchema, type Validator } from './schemas.js';
 
@@ -58,9 +60,10 @@ export function compileTerms(events: Declaration['events'] = {}, limits: Limits)
 /** A `get` that has not been answered. */
 export interface Puller {
   matches(copy: Copy): boolean;
-  take(lease: Lease | undefined): void;
+  take(message: Handed | undefined): void;
 }
 
+const tagOf = ({ tag }: Held) => tag;
 let lastSerial = 0;
 
 /** One event of one service: what it accepts, and how much it can take. */
@@ -75,6 +78,7 @@ export class Consumer {
   prefetch = 0;
   held = 0;
   heldBytes = 0;
+  newestLease: Lease | undefined = undefined;
   readonly addresses = new Set<Address>();
   /** The queues that may have something for it. Empty ones are dropped when it next looks. */
   readonly backlog = new Set<Queue>();
@@ -127,13 +131,13 @@ export class Service {
   draining = false;
   /** It waits for a body or a reflex, and nothing may overtake that. */
   stalled = false;
-  readonly leases = new Map<number, Lease>();
+  readonly leases = new Ring(tagOf);
   lastTag = 0;
   lastMailAt = 0;
   absentSince = 0;
   pullers: Puller[] = [];
-  /** Leases on their last attempt when its link broke. They wait briefly for the same process to come back. */
-  suspended: Lease[] = [];
+  /** Copies on their last attempt when its link broke. They wait briefly for the same process to come back. */
+  suspended: Held[] = [];
   leaseTimer: Deadline<Service> | undefined = undefined;
   absenceTimer: Deadline<Service> | undefined = undefined;
 

@@ -4,6 +4,7 @@ import { encode } from '../../sdk/protocol/encode.js';
 import { failure, type Failure, ReflexError, toFailure } from '../../sdk/protocol/errors.js';
 import { DEFAULT_REQUEST_TIMEOUT_MS, type SendParams } from '../../sdk/protocol/operations.js';
 import type { Extras, RouteParams, Verb } from '../../sdk/protocol/types.js';
+import { taskTime } from '../base/clock.js';
 import { Message } from '../core/message.js';
 import { digest } from '../core/presence.js';
 import { Route } from '../core/route.js';
@@ -43,7 +44,7 @@ export function submit(
     return submitRefusal(connection, seq, toFailure(error));
   }
   const lifetime = lifetimeMs === 0 && route.request ? DEFAULT_REQUEST_TIMEOUT_MS : lifetimeMs;
-  if (lifetime !== 0) message.more.expiresAt = now() + lifetime;
+  if (lifetime !== 0) message.more.expiresAt = taskTime() + lifetime;
   core.lanes.submit(message);
 }
 

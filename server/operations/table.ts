@@ -1,13 +1,11 @@
 import { now } from '../../sdk/base/time.js';
-import { decode } from '../../sdk/protocol/decode.js';
 import { encode } from '../../sdk/protocol/encode.js';
 import { ReflexError } from '../../sdk/protocol/errors.js';
 import { parseId } from '../../sdk/protocol/ids.js';
-import type { Handed, Method, Params, Result } from '../../sdk/protocol/operations.js';
+import type { Method, Params, Result } from '../../sdk/protocol/operations.js';
 import { fieldsOf } from '../../sdk/protocol/profile.js';
 import type { Verb } from '../../sdk/protocol/types.js';
 import { listEnvelopes, pull } from '../core/mailbox.js';
-import { envelopeOf, type Lease } from '../core/message.js';
 import type { Eventually } from '../core/policy.js';
 import type { Permission } from '../reflex/api.js';
 import type { Connection } from './connection.js';
@@ -124,8 +122,7 @@ export const operations: { [M in Method]: Operation<M> } = {
           'get() needs an event that is declared without a handler, as in { audit: {} }',
         );
       }
-      const lease = await pull(core, service, match, timeoutMs);
-      return lease === undefined ? null : handedOf(lease);
+      return (await pull(core, service, match, timeoutMs)) ?? null;
     },
   },
   envelopes: {
@@ -190,21 +187,17 @@ export const operations: { [M in Method]: Operation<M> } = {
   },
 };
 
-export function handedOf({ copy, tag, headers, body }: Lease): Handed {
-  return { ...envelopeOf(copy, headers), tag, request: copy.message.route.request, body: decode(body) };
-}
-
 /** Answers once the settlement is on disk, if its message is. */
 function settling({ core, service }: Connection, tag: number, settle: () => void): Eventually<null> {
-  const lease = service.leases.get(tag);
-  if (lease === undefined) {
+  const copy = service.leases.get(tag);
+  if (copy === undefined) {
     throw new ReflexError(
       'TIMEOUT',
       `the message with tag ${tag} is no longer held: it was settled, or its time ran out`,
       { retryable: false },
     );
   }
-  const { stored } = lease.copy.message.route;
+  const { stored } = copy.message.route;
   settle();
   core.dispatcher.wake(service);
   return stored ? core.committer.durable().then(() => null) : null;

@@ -1,6 +1,7 @@
 import { Deadlines } from '../../sdk/base/deadlines.js';
 import { now } from '../../sdk/base/time.js';
 import type { Failure } from '../../sdk/protocol/errors.js';
+import { forgetTaskTime } from '../base/clock.js';
 import type { Eventually } from '../core/policy.js';
 import type { Reflex } from './reflex.js';
 
@@ -39,7 +40,8 @@ export class Generation {
 
   /** Runs a pass, synchronously until a hook returns a promise. Gives the refusal, if there is one. */
   run(pass: Pass): Eventually<Failure | undefined> {
-    for (let reflex; (reflex = pass.next()) !== undefined;) {
+    for (let reflex; (reflex = pass.next()) !== undefined; ) {
+      forgetTaskTime();
       try {
         const result = pass.call(reflex);
         if (result === undefined) continue;

@@ -1,4 +1,3 @@
-import { now } from '../../sdk/base/time.js';
 import { malformed, type Reader, Span } from '../../sdk/protocol/bytes.js';
 import { decode } from '../../sdk/protocol/decode.js';
 import { failure, type Failure, ReflexError, toFailure } from '../../sdk/protocol/errors.js';
@@ -14,7 +13,8 @@ import {
 } from '../../sdk/protocol/frames.js';
 import type { Notices, Outcome } from '../../sdk/protocol/operations.js';
 import type { Extras } from '../../sdk/protocol/types.js';
-import type { Lease } from '../core/message.js';
+import { taskTime } from '../base/clock.js';
+import type { Copy } from '../core/message.js';
 import { Route } from '../core/route.js';
 import { type Connection, isMethod, type Wire } from '../operations/connection.js';
 import type { Connections } from '../operations/connections.js';
@@ -75,16 +75,16 @@ export class BinaryEncoding implements Encoding, Wire, FrameSink {
     while (this.#onSeen?.length && this.#onSeen[0]!.position <= this.seen) this.#onSeen.shift()!.call();
   }
 
-  deliver({ copy, tag, headers, body }: Lease): void {
+  deliver(copy: Copy, body: Span, headers: Span | undefined): void {
     const { route, seq, details } = copy.message;
     const slot = (this.#headings ??= new RouteSlots(this.#frames, describe)).slotOf(route);
     const writer = this.#frames.begin(Kind.Message);
     writer.uint(slot);
-    writer.uint(tag);
+    writer.uint(copy.tag);
     writer.uint(seq);
     writer.uint(copy.attempts + 1);
     writer.uint(
-      details === undefined || details.expiresAt === 0 ? 0 : Math.max(1, Math.floor(details.expiresAt - now())),
+      details === undefined || details.expiresAt === 0 ? 0 : Math.max(1, Math.floor(details.expiresAt - taskTime())),
     );
     writer.span(headers);
     writer.span(body);
@@ -125,8 +125,8 @@ export class BinaryEncoding implements Encoding, Wire, FrameSink {
     this.#channel.close(reason);
   }
 
-  send(frame: Uint8Array): void {
-    this.#channel.send(frame);
+  send(frame: Uint8Array): boolean {
+    return this.#channel.send(frame);
   }
 
   schedule(flush: () => void): void {

@@ -3,7 +3,8 @@ import type { Connection } from '../operations/connection.js';
 
 /** What an encoding needs of a transport. No method calls back at once. */
 export interface Channel {
-  send(frame: Uint8Array | string): void;
+  /** Returns whether it is done with `frame`. If not, it keeps it. */
+  send(frame: Uint8Array | string): boolean;
   /** Asks for a sign of life in the transport's own way. */
   ping(): void;
   /** Whether any bytes have come since this was last asked, even if they are not yet a whole frame. */

@@ -12,11 +12,14 @@ export function dialInProcess(connections: Connections, reflex?: string): Dial {
   return (_url, events) => {
     if (connections.core.stopped) {
       setImmediate(() => events.onClose('the server has been closed'));
-      return { send() {}, close() {} };
+      return { send: () => true, close() {} };
     }
     const channel: Channel = {
       // An immediate, so that two busy ends cannot keep the sockets waiting.
-      send: (frame) => setImmediate(() => events.onFrame(frame as Uint8Array)),
+      send(frame) {
+ setImmediate(() => events.onFrame(frame as Uint8Array));
+ return false;
+},
       ping() {},
       heard: () => true,
       close: (reason) => setImmediate(() => events.onClose(reason.message)),
@@ -29,7 +32,10 @@ export function dialInProcess(connections: Connections, reflex?: string): Dial {
     });
     queueMicrotask(() => events.onOpen());
     return {
-      send: (frame) => queueMicrotask(() => encoding.receive(frame)),
+      send(frame) {
+ queueMicrotask(() => encoding.receive(frame));
+ return false;
+},
       close: () =>
         queueMicrotask(() => encoding.connection.close(failure('DISCONNECTED', 'the client closed its end'))),
     };

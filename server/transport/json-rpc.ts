@@ -4,11 +4,10 @@ import { decode } from '../../sdk/protocol/decode.js';
 import { type Failure, messageOf, ReflexError } from '../../sdk/protocol/errors.js';
 import { formatId } from '../../sdk/protocol/ids.js';
 import type { Notices, Outcome } from '../../sdk/protocol/operations.js';
-import type { Lease } from '../core/message.js';
+import { type Copy, handedOf } from '../core/message.js';
 import type { Route } from '../core/route.js';
 import { type Connection, isMethod, type Wire } from '../operations/connection.js';
 import type { Connections } from '../operations/connections.js';
-import { handedOf } from '../operations/table.js';
 import type { Peer } from '../reflex/api.js';
 import type { Channel, Encoding } from './channel.js';
 import { fromJson, toJson } from './json.js';
@@ -74,8 +73,8 @@ export class JsonRpcEncoding implements Encoding, Wire {
     return new Promise((resolve, reject) => this.#sends.set(seq, { route, note: {}, resolve, reject }));
   }
 
-  deliver(lease: Lease): void {
-    this.#write({ jsonrpc: '2.0', id: lease.tag, method: 'message', params: handedOf(lease) });
+  deliver(copy: Copy, body: Span, headers: Span | undefined): void {
+    this.#write({ jsonrpc: '2.0', id: copy.tag, method: 'message', params: handedOf(copy, body, headers) });
   }
 
   confirm(upTo: number): void {
@@ -164,7 +163,7 @@ export class JsonRpcEncoding implements Encoding, Wire {
     const refuse = (reason: string, retryable: boolean) =>
       this.connection.call('nack', { tag, reason: reason.slice(0, 2000), retryable }, () => {});
     if (error !== undefined && error !== null) return refuse(messageOf(error), error.data?.retryable !== false);
-    const request = this.connection.service.leases.get(tag as number)?.copy.message.route.request;
+    const request = this.connection.service.leases.get(tag as number)?.message.route.request;
     this.connection.call(
       'ack',
       { tag, reply: request ? result : undefined },

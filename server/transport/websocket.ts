@@ -20,10 +20,11 @@ class WebSocketChannel implements Channel {
     readonly socket: Socket,
   ) {}
 
-  send(frame: Uint8Array | string): void {
+  send(frame: Uint8Array | string): boolean {
     const { connection } = this.encoding;
-    if (this.socket.writableLength <= connection.core.limits.socketBytes) return this.webSocket.send(frame);
-    this.webSocket.terminate();
+    if (this.socket.writableLength <= connection.core.limits.socketBytes) this.webSocket.send(frame);
+    else this.webSocket.terminate();
+    return this.socket.writableLength === 0;
   }
 
   ping(): void {
