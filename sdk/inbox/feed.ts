@@ -11,6 +11,9 @@ import { Job, type Source } from './job.js';
 /** How a handler ended, when there is more to say than that it succeeded. */
 export type Answer = Span | { reason: string; retryable: boolean };
 
+/** So that the server can send more while a long run of deliveries is still being handled. */
+const ACKS_PER_FRAME = 512;
+
 /** The mail of one session: reads its deliveries and writes their acknowledgements. */
 export class Feed {
   readonly serverName: string;
@@ -55,9 +58,12 @@ export class Feed {
 
   acknowledge(tag: number): void {
     if (tag !== this.#firstAck + this.#ackCount) this.writeAcks();
-    if (this.#ackCount++ === 0) this.#firstAck = tag;
-    this.session.frames.open();
-    this.session.frames.end(Weight.Ack);
+    if (this.#ackCount++ === 0) {
+      this.#firstAck = tag;
+      this.session.frames.open();
+    } else if (this.#ackCount === ACKS_PER_FRAME) {
+      this.session.frames.flush();
+    }
   }
 
   writeAcks(): void {

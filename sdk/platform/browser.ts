@@ -32,10 +32,11 @@ export const platform: Platform = {
     socket.onmessage = ({ data }: MessageEvent<ArrayBuffer>) => events.onFrame(new Uint8Array(data));
     socket.onclose = () => events.onClose(reason);
     return {
- send(frame) {
- socket.send(frame as Uint8Array<ArrayBuffer>);
- return true;
-},
- close: () => socket.close() };
+      send(frame) {
+        socket.send(frame as Uint8Array<ArrayBuffer>);
+        return true;
+      },
+      close: () => socket.close(),
+    };
   },
 };

@@ -31,11 +31,12 @@ export const platform: Platform = {
     });
     socket.on('close', () => events.onClose(reason));
     return {
- send(frame) {
- // A client masks what it sends, and `ws` does that into a buffer of its own.
- socket.send(frame);
- return true;
-},
- close: () => socket.terminate() };
+      send(frame) {
+        // A client masks what it sends, and `ws` does that into a buffer of its own.
+        socket.send(frame);
+        return true;
+      },
+      close: () => socket.terminate(),
+    };
   },
 };

@@ -136,11 +136,16 @@ export class Reader {
   }
 
   byte(): number {
-    return this.bytes[this.skip(1)]!;
+    if (this.at >= this.end) throw malformed('it ends early');
+    return this.bytes[this.at++]!;
   }
 
   uint(): number {
-    let byte = this.byte();
+    const first = this.byte();
+    return first < 128 ? first : this.longUint(first);
+  }
+
+  private longUint(byte: number): number {
     let value = byte & 127;
     for (let shift = 7; byte > 127 && shift < 28; shift += 7) value |= ((byte = this.byte()) & 127) << shift;
     for (let scale = 2 ** 28; byte > 127; scale *= 128) {

@@ -118,7 +118,10 @@ class Decoder extends Reader {
     const size = this.at - start;
     const last = this.at - 4;
     // The last word overlaps the one before it, so that no odd bytes are left over.
-    const hash = Math.imul(view.getInt32(start, true) + size, 31) ^ view.getInt32(last, true) ^ view.getInt32(start + ((size - 4) >> 1), true) >> 3;
+    const hash =
+      Math.imul(view.getInt32(start, true) + size, 31) ^
+      view.getInt32(last, true) ^
+      (view.getInt32(start + ((size - 4) >> 1), true) >> 3);
     const slot = Math.imul(hash, 0x9e3779b1) >>> 22;
     const known = shapes[slot];
     if (known !== undefined && known.size === size) {

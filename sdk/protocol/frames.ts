@@ -22,8 +22,8 @@ export const ROUTE_SLOTS = 1024;
 
 /** Frames are capped so that the two ends work side by side, not in turns. Requests and replies weigh more. */
 const FRAME_WEIGHT = 256;
-export const Weight = { Ack: 0.5, Message: 1, RoundTrip: 5 } as const;
-const FRAME_BYTES = 192 * 1024;
+export const Weight = { Message: 1, RoundTrip: 5 } as const;
+const FRAME_BYTES = 500 * 1024;
 const LEND_FROM_BYTES = 4096;
 
 /** Idle connections hold no buffer: they borrow one for each frame. */
@@ -116,7 +116,7 @@ export class Frames {
     if (frame !== written) frame.set(written);
     const reusable = this.#sink.send(frame) || frame !== written;
     writer.discard();
-    if (reusable && spareWriters.length < 64 && writer.bytes.length <= FRAME_BYTES * 4) spareWriters.push(writer);
+    if (reusable && spareWriters.length < 64 && writer.bytes.length <= FRAME_BYTES * 3) spareWriters.push(writer);
   }
 
   readonly #flushScheduled = (): void => {

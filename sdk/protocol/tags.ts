@@ -1,22 +1,22 @@
 /** The first byte of an encoded value. Below `ShortText` it is the integer itself. */
-export const Tag = {
+export const enum Tag {
   /** ASCII only. Plus the length, 0 to 63. */
-  ShortText: 0x80,
-  Null: 0xc0,
-  False: 0xc1,
-  True: 0xc2,
-  Int32: 0xc3,
-  Float64: 0xc4,
-  Text: 0xc5,
+  ShortText = 0x80,
+  Null = 0xc0,
+  False = 0xc1,
+  True = 0xc2,
+  Int32 = 0xc3,
+  Float64 = 0xc4,
+  Text = 0xc5,
   /** UTF-16, for strings with a lone surrogate, which UTF-8 cannot carry. */
-  RawText: 0xc6,
-  Bytes: 0xc7,
-  Array: 0xc8,
+  RawText = 0xc6,
+  Bytes = 0xc7,
+  Array = 0xc8,
   /** All the keys in one block, then the values: both ends recognise a block they have seen and skip its keys. */
-  Object: 0xc9,
+  Object = 0xc9,
   /** No body at all. Only at the top. */
-  Absent: 0xca,
-} as const;
+  Absent = 0xca,
+}
 
 export const MAX_BODY_DEPTH = 256;
 /** Calls and stored records wrap a body in a few levels of their own. */

@@ -88,7 +88,10 @@ export class Leases {
     for (const copy of service.suspended.splice(0)) {
       const { address } = copy.queue;
       const others = address.consumers.filter((other) => other.service !== service);
-      backlog.move(copy, copy.message.route.request ? addresses.ownOf(copy.state.consumer).main : address.excluding(others));
+      backlog.move(
+        copy,
+        copy.message.route.request ? addresses.ownOf(copy.state.consumer).main : address.excluding(others),
+      );
       this.#giveBack(copy);
     }
   }
@@ -100,7 +103,11 @@ export class Leases {
       this.#countAttempt(copy);
       this.#untake(copy);
       if (asSuccess && !request) this.core.outcomes.succeed(copy, undefined);
-      else this.core.outcomes.fail(copy, failure('DISCONNECTED', `the service that was handling "${event}" went away`, { outcome: 'unknown' }));
+      else
+        this.core.outcomes.fail(
+          copy,
+          failure('DISCONNECTED', `the service that was handling "${event}" went away`, { outcome: 'unknown' }),
+        );
     }
   }
 

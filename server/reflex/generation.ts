@@ -40,7 +40,7 @@ export class Generation {
 
   /** Runs a pass, synchronously until a hook returns a promise. Gives the refusal, if there is one. */
   run(pass: Pass): Eventually<Failure | undefined> {
-    for (let reflex; (reflex = pass.next()) !== undefined; ) {
+    for (let reflex; (reflex = pass.next()) !== undefined;) {
       forgetTaskTime();
       try {
         const result = pass.call(reflex);

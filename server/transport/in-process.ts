@@ -17,9 +17,9 @@ export function dialInProcess(connections: Connections, reflex?: string): Dial {
     const channel: Channel = {
       // An immediate, so that two busy ends cannot keep the sockets waiting.
       send(frame) {
- setImmediate(() => events.onFrame(frame as Uint8Array));
- return false;
-},
+        setImmediate(() => events.onFrame(frame as Uint8Array));
+        return false;
+      },
       ping() {},
       heard: () => true,
       close: (reason) => setImmediate(() => events.onClose(reason.message)),
@@ -33,9 +33,9 @@ export function dialInProcess(connections: Connections, reflex?: string): Dial {
     queueMicrotask(() => events.onOpen());
     return {
       send(frame) {
- queueMicrotask(() => encoding.receive(frame));
- return false;
-},
+        queueMicrotask(() => encoding.receive(frame));
+        return false;
+      },
       close: () =>
         queueMicrotask(() => encoding.connection.close(failure('DISCONNECTED', 'the client closed its end'))),
     };
