@@ -10,7 +10,10 @@ import { Job } from './job.js';
 export function takePulled(feed: Feed, handed: Handed): PulledMessage | undefined {
   const { tag, request, body, ...envelope } = handed;
   const { origin, seq } = Origin.of(handed.id, feed.handled);
-  if (origin.has(seq)) return void feed.acknowledge(tag);
+  if (origin.has(seq)) {
+    feed.acknowledge(tag);
+    return undefined;
+  }
   const heading = { ...envelope, origin: origin.origin, request, stored: true };
   const job = new Job({ heading, origin, feed }, tag, seq, handed.attempt);
   const holder = origin.job(seq);

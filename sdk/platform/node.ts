@@ -11,7 +11,12 @@ const resolved = Promise.resolve();
 export const platform: Platform = {
   machine: hostname(),
   allocate: (size) => Buffer.allocUnsafe(size),
-  readUtf8: (bytes, start, end) => Buffer.prototype.toString.call(bytes, 'utf8', start, end),
+  readUtf8: (bytes, start, end) =>
+    (bytes instanceof Buffer ? bytes : Buffer.from(bytes.buffer, bytes.byteOffset, bytes.length)).toString(
+      'utf8',
+      start,
+      end,
+    ),
   // A tick that is queued from a microtask runs after all the other microtasks.
   afterTask: (task) => void resolved.then(() => process.nextTick(task)),
   compile: (parameter, source) => compileFunction(source, [parameter]),

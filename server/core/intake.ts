@@ -84,7 +84,10 @@ export class Intake {
     const { route, details } = message;
     const earlier = details?.idempotencyKey === undefined ? undefined : idempotency.find(details.idempotencyKey);
     if (earlier?.uncommitted) return this.core.committer.flush();
-    if (earlier !== undefined) return void idempotency.repeat(earlier, message);
+    if (earlier !== undefined) {
+      idempotency.repeat(earlier, message);
+      return undefined;
+    }
 
     message.acceptedAt = taskTime();
     if (details !== undefined && details.expiresAt !== 0 && details.expiresAt <= message.acceptedAt) {

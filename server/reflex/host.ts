@@ -167,7 +167,12 @@ export class Host implements Policy {
   }
 
   #refuseIfOpen(reflexes: Reflex[]): void {
-    if (!this.exposure.exposed || this.exposure.allowAnonymous || reflexes.some(({ hooks }) => hooks.onConnect)) return;
+    if (
+      !this.exposure.exposed ||
+      this.exposure.allowAnonymous ||
+      reflexes.some(({ hooks }) => hooks.onConnect !== undefined)
+    )
+      return;
     const advice =
       'List a reflex with an onConnect hook in reflexes.json, or set "allowAnonymous": true in server.json.';
     throw new ReflexError(
