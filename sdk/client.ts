@@ -3,9 +3,10 @@ import { Emitter } from './base/emitter.js';
 import { Conditions, MAX_TIMER_MS, now, within } from './base/time.js';
 import { fetchToken, keepRenewing } from './credentials.js';
 import { Inbox } from './inbox/inbox.js';
-import { declarationOf, type UntypedOptions } from './options.js';
+import { declarationOf, locationOf, type UntypedOptions } from './options.js';
 import { DurableArea } from './outbox/durable.js';
 import { Outbox } from './outbox/outbox.js';
+import type { Pending } from './outbox/pending.js';
 import { failure, type Failure, messageOf, ReflexError, toFailure } from './protocol/errors.js';
 import { pack, unpack } from './protocol/frames.js';
 import { randomSecret } from './protocol/ids.js';
@@ -13,7 +14,7 @@ import type { Hello } from './protocol/operations.js';
 import type { Declaration, DisconnectMode, Undeliverable } from './protocol/types.js';
 import type { ServerInfo, Session, SessionListener } from './session.js';
 import { Connector, type Owner } from './transport/connector.js';
-import { readServers } from './transport/servers.js';
+import { listOf, readServers } from './transport/servers.js';
 import type { Dial } from './transport/socket.js';
 import { Watches } from './watches.js';
 
@@ -134,7 +135,10 @@ export class Client implements Owner {
   }
 
   token(): Promise<string | undefined> {
-    return fetchToken(this.options.token);
+    return fetchToken(this.options.token).catch((error: unknown) => {
+      this.#report(error);
+      throw error;
+    });
   }
 
   hello(): Hello {
@@ -143,11 +147,13 @@ export class Client implements Owner {
     return { service: this.declaration, secret: this.durable?.secret ?? id, process };
   }
 
-  attach(session: Session): SessionListener {
+  attach(session: Session): SessionListener | undefined {
+    if (!this.#accepts(session)) return undefined;
     const { inbox, outbox } = this;
     const feed = inbox.attach(session);
     const stopRenewing = keepRenewing(session, this.options.token, this.#report);
-    this.#greet(session);
+    outbox.greet(session);
+    if (this.#closing !== undefined) session.tell('drain', {});
     return {
       onDelivery: (kind, reader) => {
         this.#busy = true;
@@ -202,42 +208,51 @@ export class Client implements Owner {
     this.events.emit('error', error instanceof ReflexError ? error : ReflexError.from(toFailure(error)));
   };
 
-  #greet(session: Session): void {
+  /** Its outbox and its ids belong to one user. */
+  #accepts(session: Session): boolean {
     const { user } = session.welcome;
     try {
       this.durable?.checkUser(user);
       if (this.latest !== undefined && this.latest.welcome.origin !== session.welcome.origin) {
         throw new ReflexError('FORBIDDEN', `server ${session.server.name} takes this client for another user`);
       }
+      return true;
     } catch (error) {
       session.close(toFailure(error));
-      return this.onRefused({ ...toFailure(error), code: (error as ReflexError).code });
+      this.onRefused(toFailure(error));
+      return false;
     }
-    this.outbox.greet(session);
-    if (this.#closing !== undefined) session.tell('drain', {});
   }
 
   async #openDurableArea(): Promise<void> {
     const { outbox, key, servers } = this.options;
-    const location = outbox?.directory ?? outbox?.indexedDB;
+    const location = locationOf(outbox);
     if (location === undefined) return;
     const listed = (await readServers(servers)).flatMap(({ urls }) => urls);
-    const list = typeof servers === 'object' && 'list' in servers ? [servers.list] : [];
-    this.durable = new DurableArea(location, { key: key!, servers: [...list, ...listed] }, this.#report);
-    const { sends, handled } = await this.durable.open(({ seq, route: { params } }, error) => {
-      if (this.state.is === 'closed') return;
-      const notice = { id: this.outbox.ids.of(seq), event: params.event, to: params.to, reason: toFailure(error) };
-      // Later, so that a listener added right after `connect()` hears it.
-      setTimeout(() => this.events.emit('undeliverable', notice));
-    });
+    const names = [listOf(servers) ?? [], listed].flat();
+    this.durable = new DurableArea(location, { key: key!, servers: names }, this.#report);
+    const { sends, handled } = await this.durable.open((pending, error) => void this.#reportRecovered(pending, error));
     this.outbox.durable = this.inbox.handled.durable = this.durable;
     this.outbox.recover(sends, this.durable.lastSeq);
     this.inbox.handled.recover(handled);
   }
 
+  /** An earlier process made the send, so there is no call to fail. */
+  async #reportRecovered({ seq, route: { params } }: Pending, error: ReflexError): Promise<void> {
+    if (this.state.is === 'closed') return;
+    // Its id is known from the welcome on, and a listener is added right after `connect()`.
+    await this.conditions.until(() => this.latest !== undefined);
+    const reason = toFailure(error);
+    // That process may have handed it over in time.
+    if (reason.code === 'TIMEOUT') reason.outcome = 'unknown';
+    const notice = { id: this.outbox.ids.of(seq), event: params.event, to: params.to, reason };
+    platform.afterTask(() => this.events.emit('undeliverable', notice));
+  }
+
   #dropIfIdle(): void {
+    const holding = this.inbox.handled.jobs().some((job) => !job.revoked);
     const calling = this.connector.sessions.some((session) => session.calling);
-    const busy = this.#busy || calling || this.outbox.expects() || !this.inbox.idle || this.watches.size > 0;
+    const busy = this.#busy || calling || holding || this.outbox.expects() || !this.inbox.idle || this.watches.size > 0;
     this.#busy = false;
     if (busy || this.state.is !== 'open' || this.#closing !== undefined) return;
     for (const session of this.connector.sessions) session.frames.flush();
@@ -249,9 +264,9 @@ export class Client implements Owner {
     const { inbox, outbox, connector } = this;
     const deadline = now() + timeoutMs;
     const callAll = (call: (session: Session) => Promise<unknown>) => Promise.allSettled(connector.sessions.map(call));
-    if (this.state.is === 'idle') await this.session().catch(this.#report);
+    if (this.state.is === 'idle') await within(timeoutMs, this.session());
     await within(
-      timeoutMs,
+      deadline - now(),
       callAll((session) => session.call('drain', {})),
     );
     const finished = () => this.state.is === 'closed' || (inbox.idle && outbox.unconfirmed + outbox.requests === 0);

@@ -5,9 +5,19 @@ import type { Session } from './session.js';
 
 type Token = ClientSettings['token'];
 
+const TOKEN_TIMEOUT_MS = 10_000;
+
+/** A function that never answers must not stop the reconnecting. Its timer does not keep a process alive. */
+function tooLate(): Promise<never> {
+  return new Promise((_resolve, reject) => {
+    const fail = () => reject(new Error(`it gave no answer within ${TOKEN_TIMEOUT_MS} ms`));
+    AbortSignal.timeout(TOKEN_TIMEOUT_MS).addEventListener('abort', fail);
+  });
+}
+
 export async function fetchToken(token: Token): Promise<string | undefined> {
   try {
-    return typeof token === 'function' ? await token() : token;
+    return typeof token === 'function' ? await Promise.race([token(), tooLate()]) : token;
   } catch (cause) {
     throw new ReflexError('UNAUTHENTICATED', `the token function failed: ${messageOf(cause)}`, {
       retryable: true,

@@ -1,3 +1,4 @@
+import { platform } from '#platform';
 import type { AnyContract, EventOptions, EventTable } from './contract.js';
 import { ReflexError } from './protocol/errors.js';
 import type { Declaration, EventDeclaration, ServiceSettings } from './protocol/types.js';
@@ -53,19 +54,34 @@ function declareEvent([event, options]: [string, EventOptions | undefined]): [st
   return [event, handler === undefined ? { ...settings, pull: true } : settings];
 }
 
+const invalid = (message: string) => new ReflexError('INVALID_ARGUMENT', message);
+
+/** Where the durable outbox is on this platform, if there is to be one. */
+export function locationOf(outbox: OutboxOptions = {}): string | undefined {
+  const location = outbox[platform.diskOption];
+  if ((outbox.directory ?? outbox.indexedDB) === undefined || (typeof location === 'string' && location !== '')) {
+    return location;
+  }
+  throw invalid(`a durable outbox needs a name in "outbox.${platform.diskOption}" here`);
+}
+
 export function checkSettings(options: UntypedOptions): void {
   if (typeof options !== 'object' || options === null) {
-    throw new ReflexError('INVALID_ARGUMENT', "connect() takes an object, such as { servers: 'ws://127.0.0.1:7600' }");
+    throw invalid("connect() takes an object, such as { servers: 'ws://127.0.0.1:7600' }");
   }
-  const { connectTimeoutMs, idleMs, outbox: { directory, indexedDB, ...bounds } = {}, key } = options;
-  for (const [name, value] of Object.entries({ connectTimeoutMs, idleMs, ...bounds })) {
-    const known = ['connectTimeoutMs', 'idleMs', 'maxMessages', 'maxBytes'].includes(name);
-    if (!known)
-      throw new ReflexError('INVALID_ARGUMENT', '"outbox" takes directory, indexedDB, maxMessages and maxBytes');
+  const { connectTimeoutMs, idleMs, outbox = {}, key, roles = [], token = '' } = options;
+  const isKnown = (name: string) => ['directory', 'indexedDB', 'maxMessages', 'maxBytes'].includes(name);
+  if (typeof outbox !== 'object' || outbox === null || !Object.keys(outbox).every(isKnown)) {
+    throw invalid('"outbox" is an object that takes directory, indexedDB, maxMessages and maxBytes');
+  }
+  const { maxMessages, maxBytes } = outbox;
+  for (const [name, value] of Object.entries({ connectTimeoutMs, idleMs, maxMessages, maxBytes })) {
     if (value === undefined || (typeof value === 'number' && value > 0)) continue;
-    throw new ReflexError('INVALID_ARGUMENT', `"${name}" must be a number above 0`);
+    throw invalid(`"${name}" must be a number above 0`);
   }
-  if ((directory ?? indexedDB) !== undefined && key === undefined) {
-    throw new ReflexError('INVALID_ARGUMENT', 'a durable outbox needs a "key", which says whose it is after a restart');
+  if (!Array.isArray(roles) || !roles.every(Number.isInteger)) throw invalid('"roles" must be an array of integers');
+  if (typeof token !== 'string' && typeof token !== 'function') throw invalid('"token" must be a string or a function');
+  if (locationOf(outbox) !== undefined && key === undefined) {
+    throw invalid('a durable outbox needs a "key", which says whose it is after a restart');
   }
 }

@@ -15,8 +15,8 @@ type To<Contract> = (keyof Contract & string) | `${string}*${string}` | ProfileF
 type Event<Contract, Addressee> = C.EventName<C.EventsOf<Contract, Addressee>>;
 type Body<Contract, Addressee, Name> = C.BodyOf<C.EventsOf<Contract, Addressee>, Name>;
 
-/** With several servers, how long `get()` waits on the preferred one before it asks the others again. */
-const GET_SLICE_MS = 250;
+/** How long `get()` waits on the preferred server at a time: with others connected, only listed, or none. */
+const GET_SLICE_MS = { shared: 250, listed: 2000, alone: 60_000 };
 
 /** A connected service. `Contract` types what it sends, and `Own` the events that it receives. */
 export class Service<Contract = C.AnyContract, Own = Contract[keyof Contract]> {
@@ -97,8 +97,10 @@ export class Service<Contract = C.AnyContract, Own = Contract[keyof Contract]> {
       again = false;
       const primary = await this.#client.session();
       const feeds = [...this.#client.inbox.feeds].sort((a, b) => +(a.session === primary) - +(b.session === primary));
+      const sliceMs =
+        feeds.length > 1 ? GET_SLICE_MS.shared : GET_SLICE_MS[this.#client.connector.alone ? 'alone' : 'listed'];
       for (const feed of feeds) {
-        const leftMs = Math.min(Math.max(0, Math.ceil(deadline - now())), feeds.length > 1 ? GET_SLICE_MS : 60_000);
+        const leftMs = Math.min(Math.max(0, Math.ceil(deadline - now())), sliceMs);
         const params = { match: checked(match), timeoutMs: feed.session === primary ? leftMs : 0 };
         const handed = await feed.session.call('get', params).catch((error: unknown) => {
           if (feed.open) throw error;
@@ -163,8 +165,8 @@ export class Service<Contract = C.AnyContract, Own = Contract[keyof Contract]> {
 
   /** Resolves once every stored send so far is confirmed or in the durable outbox, if there is one. */
   async saved(): Promise<void> {
-    const { durable, conditions, outbox } = this.#client;
-    await (durable?.saved() ?? conditions.until(() => outbox.unconfirmed === 0));
+    const { durable, outbox } = this.#client;
+    await (durable?.saved() ?? outbox.confirmed());
   }
 
   /** Takes no more mail, finishes running handlers, requests and unconfirmed sends, and disconnects. */

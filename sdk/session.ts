@@ -1,5 +1,5 @@
 import { platform } from '#platform';
-import { malformed, type Reader, type Span } from './protocol/bytes.js';
+import { malformed, Reader, type Span } from './protocol/bytes.js';
 import { failure, type Failure, messageOf, ReflexError } from './protocol/errors.js';
 import { Frames, Kind, pack, unpack } from './protocol/frames.js';
 import {
@@ -56,12 +56,18 @@ export class Session {
   #listener: SessionListener | undefined;
   #watchdog: ReturnType<typeof setTimeout> | undefined;
   #silentBeats = 0;
+  /** What has come behind the welcome, while whoever awaits `connect()` gets its service and adds its listeners. */
+  #held: { reader: Reader | undefined; frames: Uint8Array[] } | undefined;
 
   /** Ends in exactly one of `onWelcome` and `onRefusal`. */
   constructor(
     dial: Dial,
     entry: { url: string } & Partial<ServerInfo>,
-    handshake: { hello(): Hello; onWelcome(session: Session): SessionListener; onRefusal(reason: Failure): void },
+    handshake: {
+      hello(): Hello;
+      onWelcome(session: Session): SessionListener | undefined;
+      onRefusal(reason: Failure): void;
+    },
   ) {
     this.frames = new Frames({
       send: (frame) => this.ended !== undefined || this.#socket.send(frame),
@@ -74,19 +80,25 @@ export class Session {
     };
     this.#socket = dial(entry.url, {
       onOpen: () => {
+        if (this.ended !== undefined) return;
         giveUpAfter(HELLO_TIMEOUT_MS);
         this.frames.record(Kind.Call, ++this.#lastCall, pack(['hello', handshake.hello()]));
       },
-      onFrame: (frame) => this.#read(frame),
-      onClose: (reason) => this.close(failure('DISCONNECTED', reason)),
+      onFrame: (frame) => this.#receive(frame),
+      onClose: (reason) => {
+        this.#readHeld();
+        this.close(failure('DISCONNECTED', reason));
+      },
     });
     giveUpAfter(OPEN_TIMEOUT_MS);
-    // Callbacks, not a promise: the records behind the welcome in its frame need their listener at once.
+    // Callbacks, not a promise: the reading has to stop right behind the welcome.
     this.#calls.set(1, {
       resolve: (result) => {
         const { server, heartbeatMs } = (this.welcome = result as Welcome);
         this.server = { name: entry.name ?? server.name, role: entry.role ?? server.role, url: entry.url };
         this.#watch(heartbeatMs);
+        this.#held = { reader: undefined, frames: [] };
+        platform.afterTask(() => this.#readHeld());
         this.#listener = handshake.onWelcome(this);
       },
       reject: (error) => {
@@ -136,12 +148,26 @@ export class Session {
     }, heartbeatMs);
   }
 
-  #read(frame: Uint8Array): void {
+  #receive(frame: Uint8Array): void {
     this.#silentBeats = 0;
+    if (this.#held === undefined) this.#read(frame);
+    else this.#held.frames.push(frame);
+  }
+
+  #readHeld(): void {
+    if (this.#held === undefined) return;
+    const { reader, frames } = this.#held;
+    this.#held = undefined;
+    if (reader !== undefined) this.#read(reader);
+    for (const frame of frames) this.#read(frame);
+  }
+
+  #read(input: Uint8Array | Reader): void {
     try {
-      const reader = this.frames.read(frame);
-      while (reader.at < reader.end && this.ended === undefined) this.#readRecord(reader);
-      this.#listener?.onFrameRead();
+      const reader = input instanceof Reader ? input : this.frames.read(input);
+      while (reader.at < reader.end && this.ended === undefined && this.#held === undefined) this.#readRecord(reader);
+      if (this.#held !== undefined) this.#held.reader = reader;
+      else if (this.ended === undefined) this.#listener?.onFrameRead();
     } catch (error) {
       this.close(
         failure('PROTOCOL_ERROR', `the server's frame was unreadable: ${messageOf(error)}`, { retryable: true }),

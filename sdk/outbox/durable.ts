@@ -152,9 +152,21 @@ export class DurableArea {
     ));
   }
 
+  /** There was nothing to lock at `open`, so another client may have made it its own since. */
+  async #create(): Promise<Disk> {
+    const disk = (await platform.openDisk(this.location, true))!;
+    try {
+      if ((await disk.entries()).length > 0) throw this.#foreign('a client that created it after this one started');
+      return disk;
+    } catch (error) {
+      await disk.close();
+      throw error;
+    }
+  }
+
   async #write(): Promise<void> {
     await new Promise<void>((resolve) => platform.afterTask(resolve));
-    const disk = (this.#disk ??= (await platform.openDisk(this.location, true))!);
+    const disk = (this.#disk ??= await this.#create());
     const batch = this.#dirty;
     this.#dirty = new Map();
     const changes = new Map([...batch].map(([key, value]) => [key, value?.().slice()]));

@@ -5,7 +5,7 @@ import { type Conditions, now } from '../base/time.js';
 import type { Span } from '../protocol/bytes.js';
 import { decode } from '../protocol/decode.js';
 import { encode } from '../protocol/encode.js';
-import { failure, type Failure, ReflexError, toFailure } from '../protocol/errors.js';
+import { failure, type Failure, ReflexError } from '../protocol/errors.js';
 import { Kind, RouteSlots, Weight } from '../protocol/frames.js';
 import { Ids } from '../protocol/ids.js';
 import type { Outcome, Welcome } from '../protocol/operations.js';
@@ -45,6 +45,8 @@ export class Outbox {
   /** What a server said of earlier sends before its session took over. */
   readonly #early = new WeakMap<Session, (() => void)[]>();
   #closed: Failure | undefined;
+  /** The oldest send that was unconfirmed at the close. */
+  #firstDropped = Infinity;
 
   constructor(
     readonly bounds: OutboxBounds,
@@ -55,10 +57,21 @@ export class Outbox {
     return this.#unsent.length + this.#written.length;
   }
 
+  get #oldest(): number {
+    return (this.#written.at(0) ?? this.#unsent.at(0))?.seq ?? Infinity;
+  }
+
   /** Whether anything is still expected from `session`, or from any if none is given. */
   expects(session?: Session): boolean {
     if (session === undefined) return this.unconfirmed + this.#awaiting.size > 0;
     return this.#link?.session === session || this.#awaiting.all().some((one) => one.session === session);
+  }
+
+  /** Resolves once no send so far is unconfirmed, whatever is sent meanwhile. Rejects if a close comes first. */
+  async confirmed(): Promise<void> {
+    const last = this.#lastSeq;
+    await this.conditions.until(() => this.#oldest > last);
+    if (this.#firstDropped <= last) throw ReflexError.from({ ...this.#closed!, outcome: 'unknown' });
   }
 
   /** Continues the numbering of an earlier process, with its unconfirmed sends first. */
@@ -87,9 +100,8 @@ export class Outbox {
 
   /** Reconciles what is awaited with what a server that has just welcomed this client still knows. */
   greet(session: Session): void {
-    const { server, memory, received, origin, limits } = session.welcome;
+    const { server, memory, received, origin } = session.welcome;
     if (this.ids.origin !== origin) this.ids = new Ids(origin);
-    this.#limits = limits;
     this.#lastSeq = Math.max(this.#lastSeq, received);
     for (const pending of this.#awaiting.all()) {
       const before = pending.session!.welcome;
@@ -100,6 +112,7 @@ export class Outbox {
 
   /** Makes `session` the one that sends go to. */
   use(session: Session): void {
+    this.#limits = session.welcome.limits;
     this.#successor = this.#link?.session === session ? undefined : session;
     this.pump();
   }
@@ -112,7 +125,7 @@ export class Outbox {
   }
 
   confirm(session: Session, upTo: number): void {
-    if (session !== this.#link?.session) return this.#keepEarly(session, () => this.confirm(session, upTo));
+    if (session !== this.#link?.session) return this.#keepEarly(session, 'confirm', upTo);
     const written = this.#written;
     while (written.length > 0 && written.at(0)!.seq <= upTo) {
       const pending = written.shift()!;
@@ -128,16 +141,15 @@ export class Outbox {
 
   outcome(session: Session, seq: number, outcome: Outcome): void {
     const pending = this.#find(session, seq);
-    if (pending === undefined) {
-      if (session !== this.#link?.session) this.#keepEarly(session, () => this.outcome(session, seq, outcome));
-    } else if (outcome.error !== undefined) this.#fail(pending, outcome.error);
+    if (pending === undefined) this.#keepEarly(session, 'outcome', seq, outcome);
+    else if (outcome.error !== undefined) this.#fail(pending, outcome.error);
     else if (outcome.done) this.#succeed(pending);
-    else pending.note = outcome;
+    else pending.note = pending.note === undefined ? outcome : { ...pending.note, ...outcome };
   }
 
   reply(session: Session, seq: number, body: Span): void {
     const pending = this.#find(session, seq);
-    if (pending === undefined) return;
+    if (pending === undefined) return this.#keepEarly(session, 'reply', seq, body);
     const value = decode(body);
     if (this.#end(pending)) pending.resolve(value);
   }
@@ -145,14 +157,19 @@ export class Outbox {
   /** Fails all that has not ended. What the durable area holds stays there for the next process. */
   close(reason: Failure): void {
     this.#closed = reason;
+    this.#firstDropped = this.#oldest;
     this.#link = this.#successor = undefined;
     this.#deadlines.stop();
     const kept = this.durable !== undefined;
     this.durable = undefined;
     for (const pending of [...this.#awaiting.all(), ...this.#written.drain(), ...this.#unsent.drain()]) {
-      const mayHappen = pending.session !== undefined || (kept && pending.route.stored);
-      this.#fail(pending, { ...toFailure(ReflexError.from(reason)), outcome: mayHappen ? 'unknown' : 'refused' });
+      const mayHappen = pending.session !== undefined || (kept && pending.route.stored && !pending.route.request);
+      this.#fail(
+        pending,
+        failure(reason.code, reason.message, { ...reason, outcome: mayHappen ? 'unknown' : 'refused' }),
+      );
     }
+    this.conditions.check();
   }
 
   #checkRoom(body: Span, extras: Span | undefined): void {
@@ -228,9 +245,10 @@ export class Outbox {
     this.#early.delete(session);
   }
 
-  #keepEarly(session: Session, replay: () => void): void {
+  #keepEarly(session: Session, method: 'confirm' | 'outcome' | 'reply', seq: number, value?: Outcome | Span): void {
+    if (session === this.#link?.session || seq > session.welcome.received) return;
     if (!this.#early.has(session)) this.#early.set(session, []);
-    this.#early.get(session)!.push(replay);
+    this.#early.get(session)!.push(() => this[method](session, seq, value as Outcome & Span));
   }
 
   #write(pending: Pending, timeLeft: number): void {
@@ -296,6 +314,7 @@ export class Outbox {
   #giveUp(pending: Pending, code: string, message: string): void {
     this.#fail(pending, failure(code, message, { outcome: pending.session === undefined ? 'refused' : 'unknown' }));
     this.pump();
+    this.conditions.check();
   }
 
   #succeed(pending: Pending): void {

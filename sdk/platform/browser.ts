@@ -19,6 +19,7 @@ export const platform: Platform = {
   },
   compile: undefined,
   readLocal: (location) => fetch(location, { cache: 'no-cache' }),
+  diskOption: 'indexedDB',
   openDisk,
 
   dial(url, events) {

@@ -21,6 +21,7 @@ export const platform: Platform = {
   afterTask: (task) => void resolved.then(() => process.nextTick(task)),
   compile: (parameter, source) => compileFunction(source, [parameter]),
   readLocal: (location) => readFile(location.startsWith('file:') ? new URL(location) : location),
+  diskOption: 'directory',
   openDisk,
 
   dial(url, events) {

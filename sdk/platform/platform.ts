@@ -15,5 +15,7 @@ export interface Platform {
   compile: ((parameter: string, source: string) => unknown) | undefined;
   /** The bytes at a location that is not an http(s) URL. */
   readLocal(location: string): Promise<Uint8Array | Response>;
+  /** The option of `outbox` that holds the location for `openDisk`. */
+  diskOption: 'directory' | 'indexedDB';
   openDisk(location: string, create: boolean): Promise<Disk | undefined>;
 }

@@ -2,6 +2,7 @@ import { Conditions, within } from '../base/time.js';
 import { failure, type Failure, toFailure } from '../protocol/errors.js';
 import type { Hello } from '../protocol/operations.js';
 import { Session, type SessionListener } from '../session.js';
+import { Rests } from './rests.js';
 import { type Candidate, readServers, type Servers } from './servers.js';
 import type { Dial } from './socket.js';
 
@@ -17,7 +18,8 @@ export interface Owner {
   receives(): boolean;
   token(): Promise<string | undefined>;
   hello(): Hello;
-  attach(session: Session): SessionListener;
+  /** Takes a session that has been welcomed, or closes it. */
+  attach(session: Session): SessionListener | undefined;
   /** Sends now go to `session`, or wait. */
   onPrimary(session: Session | undefined, reason?: Failure): void;
   /** Whether it still waits for outcomes from `session`. */
@@ -26,12 +28,15 @@ export interface Owner {
   onRefused(reason: Failure): void;
 }
 
+const LIST = 'the server list';
 const FIRST_RETRY_MS = 250;
 const MAX_RETRY_MS = 5000;
 /** How often a better server is tried while another one serves. */
 const PROBE_MS = 1000;
 /** How long a server that does not answer delays trying the next. */
 const STAGGER_MS = 500;
+/** How long a list that is slow to come delays using the one read before. */
+const LIST_PATIENCE_MS = 200;
 /** A spare is left once no mail has come for this long, by when its senders have had time to return too. */
 const QUIET_MS = 3 * PROBE_MS;
 
@@ -42,10 +47,11 @@ export class Connector {
   readonly failures = new Map<string, Failure>();
   readonly #sessions = new Map<string, Session>();
   readonly #dialling = new Map<string, Session | undefined>();
-  /** Servers known to hold nothing for this client. */
-  readonly #drained = new Set<string>();
+  readonly #rests = new Rests();
   readonly #wake = new Conditions();
   #candidates: Candidate[] = [];
+  #listIsStale = true;
+  #reading: Promise<void> | undefined;
   #run: object | undefined;
   #retries = 0;
 
@@ -59,6 +65,11 @@ export class Connector {
     return [...this.#sessions.values()];
   }
 
+  /** Whether the primary's server is the only one that it knows. */
+  get alone(): boolean {
+    return this.#sessions.size === 1 && this.#candidates.every(({ key }) => this.#sessions.has(key));
+  }
+
   start(): void {
     if (this.#run === undefined) void this.#keepConnected((this.#run = {}));
   }
@@ -67,6 +78,7 @@ export class Connector {
   stop(reason: Failure): void {
     this.#run = this.primary = undefined;
     this.#retries = 0;
+    this.#rests.clear();
     this.#wake.check();
     for (const session of [...this.#dialling.values(), ...this.#sessions.values()]) session?.close(reason);
     this.#dialling.clear();
@@ -76,7 +88,7 @@ export class Connector {
     while (this.#run === run) {
       await this.#round(run);
       const lost = () => this.#run !== run || this.primary === undefined;
-      if (this.#candidates.length < 2) await this.#wake.until(lost);
+      if (this.alone) await this.#wake.until(() => lost() || !this.alone);
       else await this.#wake.within((PROBE_MS * (1 + Math.random())) / 2, lost);
       if (this.primary !== undefined) continue;
       // Random from the first retry on, or a thousand dropped clients would all return in the same instant.
@@ -86,25 +98,34 @@ export class Connector {
   }
 
   async #round(run: object): Promise<void> {
-    if (this.primary === undefined) await this.#readList();
+    if (this.primary === undefined || this.#listIsStale) {
+      this.#reading ??= this.#readList();
+      await (this.#candidates.length === 0 ? this.#reading : within(LIST_PATIENCE_MS, this.#reading));
+    }
     for (const candidate of this.#candidates) {
       if (this.#run !== run) return;
       if (this.#sessions.has(candidate.key) || this.#dialling.has(candidate.key) || !this.#wants(candidate)) continue;
       await within(STAGGER_MS, this.#reach(candidate, run));
     }
-    if (this.options.allServers) return;
-    for (const [key, session] of this.#sessions) if (session !== this.primary) void this.#leaveIfDrained(key, session);
+    for (const [key, session] of this.#sessions) {
+      const kept = session === this.primary || (this.options.allServers && this.#rank(key) < this.#candidates.length);
+      if (!kept) void this.#leaveIfDrained(key, session);
+    }
   }
 
   /** A list that has become unreadable must not strand a client that has an earlier one. */
   async #readList(): Promise<void> {
+    this.#listIsStale = false;
     try {
       this.#candidates = await readServers(this.options.servers, this.options.roles);
+      this.failures.delete(LIST);
     } catch (error) {
       const reason = toFailure(error, 'INVALID_CONFIG');
-      this.failures.set('the server list', reason);
+      this.failures.set(LIST, reason);
       if (this.#candidates.length === 0 && !reason.retryable) this.owner.onRefused(reason);
     }
+    this.#reading = undefined;
+    this.#wake.check();
   }
 
   #rank(key: string | undefined): number {
@@ -117,9 +138,11 @@ export class Connector {
     return this.primary === undefined || this.#rank(candidate.key) < this.#rank(primaryKey);
   }
 
+  /** A receiver looks at every server now and then, because a sender may have failed over without it. */
   #wants(candidate: Candidate): boolean {
-    const mayHoldMail = this.owner.receives() && !this.#drained.has(candidate.key);
-    return this.#isBetter(candidate) || this.options.allServers === true || mayHoldMail;
+    if (this.primary === undefined) return true;
+    if (this.#rests.has(candidate.key)) return false;
+    return this.#isBetter(candidate) || this.options.allServers === true || this.owner.receives();
   }
 
   async #reach(candidate: Candidate, run: object): Promise<void> {
@@ -134,10 +157,12 @@ export class Connector {
       if (reason.code !== 'DISCONNECTED') break;
     }
     this.#dialling.delete(key);
-    if (reason?.code === 'NOT_NEEDED') this.#drained.add(key);
-    else if (reason?.code === 'REPLACED' || (reason?.retryable === false && this.primary === undefined)) {
-      this.owner.onRefused(reason);
-    }
+    if (reason === undefined) return;
+    // A spare's refusal is not final: the preferred server may be back in a moment.
+    const final = !reason.retryable && this.primary === undefined && this.#rank(key) === 0;
+    if (final || reason.code === 'REPLACED') return this.owner.onRefused(reason);
+    const awaited = this.#isBetter(candidate) || this.options.allServers;
+    if (!awaited || reason.code === 'NOT_NEEDED') this.#rests.extend(key);
   }
 
   async #open(candidate: Candidate, url: string, run: object): Promise<Failure | undefined> {
@@ -163,12 +188,13 @@ export class Connector {
     });
   }
 
-  #adopt(candidate: Candidate, session: Session): SessionListener {
+  #adopt(candidate: Candidate, session: Session): SessionListener | undefined {
     const better = this.#isBetter(candidate);
     const listener = this.owner.attach(session);
-    if (session.ended !== undefined) return listener;
+    if (listener === undefined) return undefined;
     this.#sessions.set(candidate.key, session);
-    this.#drained.delete(candidate.key);
+    this.#rests.end(candidate.key);
+    for (const url of candidate.urls) this.failures.delete(url);
     this.#retries = 0;
     if (better) this.owner.onPrimary((this.primary = session));
     return {
@@ -184,6 +210,8 @@ export class Connector {
 
   #replacePrimary(reason: Failure): void {
     const [best] = [...this.#sessions].sort(([a], [b]) => this.#rank(a) - this.#rank(b));
+    this.#listIsStale = true;
+    this.#rests.clear();
     this.owner.onPrimary((this.primary = best?.[1]), reason);
     this.#wake.check();
   }
@@ -192,7 +220,7 @@ export class Connector {
     if (this.owner.expects(session)) return;
     const { left } = await session.call('leave', { ifQuietMs: QUIET_MS }).catch(() => ({ left: false }));
     if (!left) return;
-    this.#drained.add(key);
+    this.#rests.extend(key);
     session.close(failure('DISCONNECTED', 'it left a server that held no more of its mail'));
   }
 }

@@ -32,10 +32,20 @@ export async function readServers(servers: Servers = DEFAULT_SERVER, roles?: rea
   );
 }
 
+/** The path or URL of the servers.lst, if `servers` names one. */
+export function listOf(servers: Servers | undefined): string | undefined {
+  const list = (servers as { list?: unknown } | null | undefined)?.list;
+  return typeof list === 'string' ? list : undefined;
+}
+
 async function entriesOf(servers: Servers): Promise<ServerEntry[]> {
   if (typeof servers === 'string') return entriesOf([servers]);
-  if ('list' in servers) return parseServersList(await readList(servers.list), servers.list);
-  if (!Array.isArray(servers)) throw new ReflexError('INVALID_CONFIG', '"servers" must be a URL, an array or { list }');
+  const list = listOf(servers);
+  if (list !== undefined) return parseServersList(await readList(list), list);
+  const isEntry = (server: string | ServerEntry) => typeof server === 'string' || typeof server?.url === 'string';
+  if (!Array.isArray(servers) || !servers.every(isEntry)) {
+    throw new ReflexError('INVALID_CONFIG', '"servers" must be a URL, an array of URLs or of { url }, or { list }');
+  }
   return (servers as readonly (string | ServerEntry)[]).map((server) =>
     typeof server === 'string'
       ? { url: normalizeServerUrl(server) }
@@ -52,7 +62,9 @@ async function readList(location: string): Promise<string> {
     if (!content.ok) throw new Error(`HTTP ${content.status}`);
     return await content.text();
   } catch (error) {
-    throw new ReflexError('INVALID_CONFIG', `cannot read the server list ${location}: ${messageOf(error)}`, {
+    // `fetch` keeps the reason in the cause.
+    const reason = messageOf((error as Error).cause ?? error) || messageOf(error);
+    throw new ReflexError('INVALID_CONFIG', `cannot read the server list ${location}: ${reason}`, {
       retryable: remote,
     });
   }

@@ -4,6 +4,7 @@ import { pack } from '../../sdk/protocol/frames.js';
 import { randomSecret } from '../../sdk/protocol/ids.js';
 import type { Hello, Params, Result, Welcome } from '../../sdk/protocol/operations.js';
 import type { Declaration } from '../../sdk/protocol/types.js';
+import type { Address } from '../core/address.js';
 import { digest } from '../core/presence.js';
 import { KEYED_RECONNECT_MS } from '../core/service.js';
 import type { Connection } from './connection.js';
@@ -91,8 +92,9 @@ export async function leave(
     connection.depart(() => core.presence.depart(service, true, disconnect));
     if (!connection.durable) core.lanes.forget(lane);
   } else {
+    const identity = { id: service.id, key: service.declaration.key };
     const waiting = service.consumers.some(({ addresses }) =>
-      [...addresses].some((address) => address.open > (address.seeds?.size ?? 0)),
+      [...addresses].some((address) => holdsMail(address, identity)),
     );
     if (waiting || now() - service.lastMailAt < ifQuietMs) return { left: false };
     connection.depart(() =>
@@ -108,7 +110,13 @@ function hasMailFor({ core }: Connection, namespace: string, identity: Declarati
   const addresses = Object.keys(identity.events ?? {}).flatMap((event) =>
     core.addresses.matching(namespace, identity, event),
   );
-  return addresses.some((address) => address.open > 0);
+  return addresses.some((address) => holdsMail(address, identity));
+}
+
+/** A seed stays after its copy is taken. Without a key, who took it is forgotten on leaving, so it counts for ever. */
+function holdsMail({ open, seeds }: Address, { id, key }: { id: string; key?: string }): boolean {
+  if (open > (seeds?.size ?? 0)) return true;
+  return [...(seeds ?? [])].some(({ message }) => key === undefined || !message.details?.takenBy?.has(id));
 }
 
 function checkDeclarationSize({ core }: Connection, declaration: Declaration): void {

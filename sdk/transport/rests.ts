@@ -1,0 +1,26 @@
+import { now } from '../base/time.js';
+
+const FIRST_REST_MS = 2000;
+const MAX_REST_MS = 15_000;
+
+/** Spaces out the looks at servers that a client can do without for now, further with each one that finds nothing. */
+export class Rests {
+  readonly #byServer = new Map<string, { ms: number; until: number }>();
+
+  has(key: string): boolean {
+    return now() < (this.#byServer.get(key)?.until ?? 0);
+  }
+
+  extend(key: string): void {
+    const ms = Math.min(MAX_REST_MS, 2 * (this.#byServer.get(key)?.ms ?? FIRST_REST_MS / 2));
+    this.#byServer.set(key, { ms, until: now() + (ms * (1 + Math.random())) / 2 });
+  }
+
+  end(key: string): void {
+    this.#byServer.delete(key);
+  }
+
+  clear(): void {
+    this.#byServer.clear();
+  }
+}
