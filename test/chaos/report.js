@@ -26,7 +26,6 @@ export function formatReport(report, { seed, serverCount, seconds }) {
   const acrossServers = [
     ['Allowed: repeats across servers', whole(repeats.acrossServers)],
     ['Allowed: reorderings across servers', whole(reorderings.acrossServers)],
-    ['Allowed: waited on the spare until the receivers went there', whole(report.leftOnSpare ?? 0)],
     ['From killing main to new mail handled through the spare', failovers(report.failoversMs)],
   ];
   const rows = [

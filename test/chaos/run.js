@@ -1,7 +1,6 @@
 // One run: mail and faults in steps, then time for the mail to arrive, then the verdict.
 import { setTimeout as sleep } from 'node:timers/promises';
 import { connect } from 'reflexmq';
-import { SILENCE_LIMIT_MS } from './cast.js';
 import { check, findLost } from './checker.js';
 import { inject } from './faults.js';
 import { now } from './history.js';
@@ -10,6 +9,8 @@ import { Rig } from './rig.js';
 
 const STALL_MS = 30_000;
 const RETURN_MS = 10_000;
+/** Longer than a receiver rests between its looks at the spare. */
+const PATIENCE_MS = 20_000;
 const RECOVERY_MS = 200;
 const QUIET_MS = 300;
 /** The share of a step's mail that is sent at full speed, for the fault to strike. The rest trickles through it. */
@@ -89,21 +90,9 @@ async function drain(rig, patienceMs) {
 }
 
 /** Gives the mail every fair chance to arrive. */
-export async function collect(rig, patienceMs = 15_000) {
-  let leftOnSpare = 0;
-  if (rig.serverCount > 1) {
-    // Mail stays on the server that accepted it, and a sender may have used the spare while the receivers did not.
-    await rig.until(() => rig.allOn('main'), RETURN_MS);
-    leftOnSpare = await drain(rig, 3 * SILENCE_LIMIT_MS);
-    if (leftOnSpare > 0) {
-      await rig.servers[0].kill();
-      await rig.until(() => rig.allOn('spare'), RETURN_MS);
-      await drain(rig, 3 * SILENCE_LIMIT_MS);
-      await rig.servers[0].start();
-    }
-  }
+export async function collect(rig, patienceMs = PATIENCE_MS) {
   const missing = await drain(rig, patienceMs);
-  return { leftOnSpare, deadLetters: missing > 0 ? await listDeadLetters(rig) : [] };
+  return { deadLetters: missing > 0 ? await listDeadLetters(rig) : [] };
 }
 
 /** The first place to look for missing mail. */
