@@ -8,11 +8,13 @@ import type { Route } from './route.js';
 import type { Consumer, Service } from './service.js';
 import { TermsIndex, termsOf } from './terms-index.js';
 
+const NOBODY: ReadonlySet<Consumer> = new Set();
+
 /** A profile and an event, with the consumers that match them now and the mail that waits for one of those. */
 export class Address {
   /** Highest service priority first. Replaced, never changed. */
   consumers: Consumer[] = [];
-  readonly main = new Queue(this, []);
+  readonly main = new Queue(this, NOBODY);
   /** The main queue, then those that exclude someone. */
   queues = [this.main];
   open = 0;
@@ -40,9 +42,9 @@ export class Address {
   }
 
   excluding(excluded: readonly Consumer[]): Queue {
-    const current = excluded.filter((consumer) => this.consumers.includes(consumer));
+    const current = new Set(excluded.filter((consumer) => consumer.addresses.has(this)));
     const same = (queue: Queue) =>
-      queue.excluded.length === current.length && current.every((one) => queue.excluded.includes(one));
+      queue.excluded.size === current.size && [...current].every((one) => queue.excluded.has(one));
     const known = this.queues.find(same);
     if (known !== undefined) return known;
     const queue = new Queue(this, current);

@@ -1,26 +1,20 @@
-import { Deadlines } from '../../sdk/base/deadlines.js';
-import { Fifo } from '../../sdk/base/fifo.js';
+import { type Deadline, Deadlines } from '../../sdk/base/deadlines.js';
 import { now } from '../../sdk/base/time.js';
-import { isPattern } from '../../sdk/protocol/profile.js';
 import type { Address } from './address.js';
+import { Gates } from './gates.js';
 import { Copy, type Message } from './message.js';
 import type { Partition } from './partition.js';
 import type { Queue } from './queue.js';
 import { isSeed } from './records.js';
 import type { Consumer } from './service.js';
 
-/** The copies that share an `orderKey`: one is let through, and the rest wait for it to be settled. */
-interface Gate {
-  through: Copy;
-  waiting: Fifo<Copy>;
-}
-
 /** Takes each copy to its queue, by way of whatever it must wait for first: its time, or its turn. */
 export class Backlog {
   readonly delays = new Deadlines<Copy>((copy) => this.#due(copy));
-  readonly backoffs = new Deadlines<Copy>((copy) => copy.state === 'aside' && this.requeue(copy));
-  readonly #gates = new Map<string, Gate>();
-  readonly #gateKeys = new Map<Copy, string>();
+  readonly backoffs = new Deadlines<Copy>((copy) => this.#backedOff(copy));
+  /** The place of each copy in one of the two, so that it can be taken out. */
+  readonly timed = new Map<Copy, [Deadlines<Copy>, Deadline<Copy>]>();
+  readonly gates = new Gates();
 
   constructor(readonly core: Partition) {}
 
@@ -42,8 +36,8 @@ export class Backlog {
     if (details === undefined) return this.core.dispatcher.place(copy);
     if (isSeed(copy)) return this.#sow(copy);
     copy.state = 'aside';
-    if (details.dueAt !== 0 && details.dueAt > now()) this.delays.add(details.dueAt, copy);
-    else if (details.orderKey === undefined || this.#passesGate(copy, details.orderKey)) this.requeue(copy);
+    if (details.dueAt !== 0 && details.dueAt > now()) this.#time(copy, this.delays, details.dueAt);
+    else if (details.orderKey === undefined || this.gates.enter(copy, details.orderKey)) this.requeue(copy);
   }
 
   /** Puts a copy that has been away in its place in the queue, unless its time has run out meanwhile. */
@@ -54,8 +48,9 @@ export class Backlog {
 
   retryLater(copy: Copy, delayMs: number): void {
     copy.state = 'aside';
-    if (delayMs === 0) this.requeue(copy);
-    else this.backoffs.add(now() + delayMs, copy);
+    if (delayMs === 0) return this.requeue(copy);
+    this.core.segments.shelve(copy.message);
+    this.#time(copy, this.backoffs, now() + delayMs);
   }
 
   /** Moves a copy that is in no queue's list. */
@@ -82,50 +77,48 @@ export class Backlog {
       this.move(next, copy.queue.address.excluding([...copy.queue.excluded, taker]));
     this.core.segments.touch(message);
     this.enter(next);
+    if (next.queue.consumers.length === 0 || next.queue.length > 1) this.core.segments.shelve(message);
   }
 
-  /** `taker` has given its copy back, so any of them may go to it again. */
-  untaken({ message }: Copy, taker: Consumer): void {
-    message.details!.takenBy!.delete(taker.service.id);
+  /** A service no longer has one of several limited copies, so any of them may go to it again. */
+  untaken(message: Message, serviceId: string): void {
+    message.details!.takenBy!.delete(serviceId);
     for (const copy of message.copies()) {
-      if (copy.state !== 'queued' || !copy.queue.excluded.includes(taker)) continue;
-      copy.queue.remove(copy);
+      if (copy.settled || ![...copy.queue.excluded].some(({ service }) => service.id === serviceId)) continue;
+      const queued = copy.state === 'queued';
+      if (queued) copy.queue.remove(copy);
       this.move(copy, copy.queue.address.main);
-      this.requeue(copy);
+      if (queued) this.requeue(copy);
     }
   }
 
-  /** Takes a copy that is being settled out of wherever it waits. Timers find it settled and leave it alone. */
+  /** Takes a copy that is being settled out of wherever it waits. */
   leave(copy: Copy): void {
     if (copy.state === 'queued') copy.queue.remove(copy);
     else if (copy.state === 'seed') copy.queue.address.seeds!.delete(copy);
+    else if (copy.state === 'aside') this.#stopTiming(copy);
   }
 
-  /** Lets the next copy with the same `orderKey` through. */
+  /** Lets the next message with the same `orderKey` through. */
   settled(copy: Copy): void {
-    const key = this.#gateKeys.get(copy);
-    if (key === undefined) return;
-    this.#gateKeys.delete(copy);
-    const gate = this.#gates.get(key)!;
-    if (gate.through !== copy) return;
-    let next = gate.waiting.shift();
-    while (next !== undefined && !this.#gateKeys.has(next)) next = gate.waiting.shift();
-    if (next === undefined) return void this.#gates.delete(key);
-    gate.through = next;
-    this.core.dispatcher.place(next);
+    const { dispatcher } = this.core;
+    dispatcher.together(() => this.gates.leave(copy).forEach((next) => dispatcher.place(next)));
   }
 
   /** Gives each active consumer of the address a copy of every seed that it has not had. */
   plant(address: Address, consumers: readonly Consumer[], seeds: Iterable<Copy> = address.seeds ?? []): void {
     for (const { message } of seeds) {
       const takenBy = message.details!.takenBy!;
-      message.pruneCopies();
       for (const consumer of consumers) {
         const { id, active } = consumer.service;
         if (!active || takenBy.has(id) || message.route.excludes(id)) continue;
         takenBy.add(id);
+        message.pruneCopies();
         this.core.segments.touch(message);
-        this.enter(this.create(message, this.core.addresses.ownOf(consumer)));
+        const own = this.core.addresses.ownOf(consumer);
+        const full = this.core.capacity.refusalAt(own, message);
+        if (full === undefined) this.enter(this.create(message, own));
+        else this.core.outcomes.fail(this.create(message, own), full);
       }
     }
   }
@@ -145,25 +138,25 @@ export class Backlog {
 
   /** A delayed message joins the end of its queue, as if it were sent now. */
   #due(copy: Copy): void {
-    if (copy.state !== 'aside') return;
+    this.timed.delete(copy);
     const { message } = copy;
     if (message.details!.dueAt !== 0) message.rank = ++this.core.intake.lastRank;
     message.details!.dueAt = 0;
     this.enter(copy);
   }
 
-  /** Keys are per addressee, or a handler that awaits another service under the same key would wait for itself. */
-  #passesGate(copy: Copy, orderKey: string): boolean {
-    const { namespace, profile } = copy.queue.address;
-    const key = JSON.stringify([
-      namespace,
-      profile.name === undefined || isPattern(profile.name) ? profile : profile.name,
-      orderKey,
-    ]);
-    const gate = this.#gates.get(key);
-    this.#gateKeys.set(copy, key);
-    if (gate === undefined) this.#gates.set(key, { through: copy, waiting: new Fifo() });
-    else gate.waiting.push(copy);
-    return gate === undefined;
+  #backedOff(copy: Copy): void {
+    this.timed.delete(copy);
+    this.requeue(copy);
+  }
+
+  #time(copy: Copy, deadlines: Deadlines<Copy>, at: number): void {
+    this.timed.set(copy, [deadlines, deadlines.add(at, copy)]);
+  }
+
+  #stopTiming(copy: Copy): void {
+    const [deadlines, deadline] = this.timed.get(copy) ?? [];
+    deadlines?.cancel(deadline);
+    this.timed.delete(copy);
   }
 }

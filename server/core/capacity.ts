@@ -46,7 +46,7 @@ export class Capacity {
     if (!route.stored) {
       address.transient += step;
       address.transientBytes += step * message.size;
-      if (step < 0 && address.paced !== undefined) this.unpace(address, 1);
+      if (step < 0 && address.paced !== undefined) this.unpace(address, address.transient === 0 ? Infinity : 1);
     }
     message.open += step;
     if (message.open !== (step > 0 ? 1 : 0)) return;

@@ -1,4 +1,5 @@
 import { now } from '../../sdk/base/time.js';
+import type { Span } from '../../sdk/protocol/bytes.js';
 import { decode } from '../../sdk/protocol/decode.js';
 import type { Failure } from '../../sdk/protocol/errors.js';
 import type { DeadLetter, DeadLetterProfile } from '../../sdk/protocol/types.js';
@@ -69,17 +70,19 @@ export class DeadLetters {
       return { ...envelope, reason, attempts: copy.attempts, diedAt: Math.floor(diedAt), service: boundTo(copy) };
     });
     const bodies = withBodies ? await this.core.segments.read(copies.map(({ message }) => message)) : [];
-    return letters.map((letter, index) => ({ ...letter, body: bodies[index] && decode(bodies[index]) }));
+    return letters.map((letter, index) => ({ ...letter, body: readable(bodies[index]) }));
   }
 
   /** Each goes back to its place in the queue with fresh attempts and no time limit. */
   redrive(namespace: string, match: DeadLetterProfile): number {
-    const { addresses, backlog, capacity, dispatcher, segments } = this.core;
+    const { addresses, backlog, capacity, dispatcher, outcomes, segments } = this.core;
     const copies = this.#find(namespace, match);
     dispatcher.together(() => {
       for (const copy of copies) {
         const { message } = copy;
         const service = boundTo(copy);
+        const { holder } = deathOf(copy);
+        if (holder !== undefined) backlog.untaken(message, holder);
         this.#delete(copy);
         copy.queue = (
           service === undefined
@@ -87,6 +90,7 @@ export class DeadLetters {
             : addresses.get(namespace, { id: service }, message.route.event)
         ).main;
         Object.assign(copy, { state: 'new', attempts: 0, history: 'delivered' });
+        outcomes.expiries.cancel(message.details?.expiry);
         if (message.details !== undefined) message.details.expiresAt = 0;
         capacity.count(copy, 1);
         segments.touch(message);
@@ -151,6 +155,15 @@ export class DeadLetters {
     this.#copies.delete(copy);
     this.#bytes -= copy.message.size + OVERHEAD_BYTES;
     this.#noticed(copy);
+  }
+}
+
+/** A damaged body may be why its message is here, and must not hide the others. */
+function readable(body: Span | undefined): unknown {
+  try {
+    return body && decode(body);
+  } catch {
+    return undefined;
   }
 }
 

@@ -1,7 +1,7 @@
 import { Fifo } from '../../sdk/base/fifo.js';
 import type { Span } from '../../sdk/protocol/bytes.js';
 import { decode } from '../../sdk/protocol/decode.js';
-import { messageOf } from '../../sdk/protocol/errors.js';
+import { failure, messageOf } from '../../sdk/protocol/errors.js';
 import type { Copy, Message } from './message.js';
 import type { Partition } from './partition.js';
 import type { DeliveryVerdict } from './policy.js';
@@ -30,9 +30,12 @@ export class Dispatcher {
       return this.#work();
     }
     queue.insert(copy);
-    if (consumer !== undefined) this.wake(consumer.pull ? consumer.service : queue);
-    if (consumer?.pull) this.wake(queue);
-    if (consumer === undefined) this.core.orphans.watch(queue, copy);
+    if (consumer === undefined) return this.core.orphans.watch(queue, copy);
+    this.wake(consumer.pull ? consumer.service : queue);
+    // A `get` may want this copy and not the queue's head, and whoever was chosen may take another.
+    for (const other of queue.consumers)
+      if (other.pull && copy.state === 'queued' && other.hasRoomFor(copy, Infinity)) this.wake(other.service);
+    if (consumer.pull) this.wake(queue);
   }
 
   /** Hands out what has become possible: a queue has new mail or consumers, or a service has new room. */
@@ -55,11 +58,14 @@ export class Dispatcher {
   }
 
   #work(): void {
-    for (let subject; (subject = this.#agenda.shift()) !== undefined;) {
-      if (subject instanceof Queue) this.#drain(subject);
-      else while (this.#step(subject));
+    try {
+      for (let subject; (subject = this.#agenda.shift()) !== undefined;) {
+        if (subject instanceof Queue) this.#drain(subject);
+        else while (this.#step(subject));
+      }
+    } finally {
+      this.#busy = false;
     }
-    this.#busy = false;
   }
 
   #drain(queue: Queue): void {
@@ -125,6 +131,23 @@ export class Dispatcher {
 
   /** Gives a copy that is in no queue to the consumer, if it may have it. */
   #offer(copy: Copy, consumer: Consumer): void {
+    try {
+      this.#judge(copy, consumer);
+    } catch (error) {
+      this.#setAside(copy, error);
+    }
+  }
+
+  /** One copy that cannot be handed out, such as one whose stored body is damaged, must not stop the rest. */
+  #setAside(copy: Copy, error: unknown): void {
+    const { id } = copy.message;
+    this.core.log.error({ err: error, id }, 'a message cannot be delivered');
+    // One that is leased already fails when its time is up.
+    if (copy.waits)
+      this.core.outcomes.fail(copy, failure('INTERNAL', `${id} cannot be delivered: ${messageOf(error)}`));
+  }
+
+  #judge(copy: Copy, consumer: Consumer): void {
     const { outcomes, policy, holdback } = this.core;
     const { message } = copy;
     const { service } = consumer;
@@ -145,9 +168,13 @@ export class Dispatcher {
         if (copy.state !== 'aside' || outcomes.expireIfDue(copy)) return;
         const stillWanted =
           service.attachment === attachment && service.ready && copy.queue.consumers.includes(consumer);
-        if (stillWanted && consumer.hasRoomFor(copy, Infinity) && suits(message, consumer, body))
-          this.#hand(copy, consumer, body, result);
-        else this.place(copy);
+        try {
+          if (stillWanted && consumer.hasRoomFor(copy, Infinity) && suits(message, consumer, body))
+            this.#hand(copy, consumer, body, result);
+          else this.place(copy);
+        } catch (error) {
+          this.#setAside(copy, error);
+        }
       });
     });
   }

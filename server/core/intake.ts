@@ -34,7 +34,8 @@ export class Intake {
    */
   admit(message: Message): void {
     const verdict = message.body === undefined ? this.spoiled.get(message) : this.core.policy.screen(message);
-    if (verdict instanceof Promise) void verdict.then((reason) => this.#screened(message, reason));
+    if (verdict instanceof Promise)
+      void verdict.then((reason) => this.#screened(message, this.spoiled.get(message) ?? reason));
     else this.#screened(message, verdict);
   }
 
@@ -47,15 +48,17 @@ export class Intake {
 
   /** Whoever arrived during a wait may bring reflexes that have not seen the message. */
   #readmit(message: Message): void {
-    if (!this.core.stopped) this.admit(message);
+    if (this.spoiled.has(message)) this.#screened(message, this.spoiled.get(message));
+    else if (!this.core.stopped) this.admit(message);
   }
 
   /** Clears a message, also one that has not had its turn yet. Returns whether any of it still waited. */
   retract(lane: Lane, seq: number): boolean {
-    const early = findBySeq(lane.undecided, seq);
+    const early = lane.deciding?.seq === seq ? lane.deciding : findBySeq(lane.undecided, seq);
     const message = lane.find(seq);
     if (early === undefined) return message !== undefined && this.core.outcomes.clear(message);
-    early.body = undefined;
+    // A reflex may still be reading the one whose turn it is.
+    if (early !== lane.deciding) early.body = undefined;
     this.spoiled.set(early, failure('CLEARED', `message ${early.id} was cleared`));
     return true;
   }
@@ -74,8 +77,7 @@ export class Intake {
     if (shortest === Infinity || message.body === undefined) return;
     // It waits, so it must not keep its whole frame alive.
     if (message.details?.headers !== undefined) message.details.headers = detach(message.details.headers);
-    if (message.segment === undefined) message.body = detach(message.body);
-    else if (shortest <= NEAR_THE_HEAD) segments.cache(message, detach(message.body));
+    if (message.segment === undefined || shortest <= NEAR_THE_HEAD) segments.shelve(message);
     else message.body = undefined;
   }
 

@@ -32,7 +32,8 @@ export class Lane {
   /** Who the sender is, and how far the message being decided has got, as the policy has it. */
   peer: unknown = undefined;
   screening: unknown = undefined;
-  deciding = false;
+  /** The message whose turn it is. */
+  deciding: Message | undefined = undefined;
   resuming = false;
   /** Accepted messages that wait for a commit, their own or that of one before them. */
   readonly unreleased = new Fifo<Message>();

@@ -144,14 +144,14 @@ export class Lanes implements Contributor {
   }
 
   #decide(lane: Lane, message: Message): void {
-    lane.deciding = true;
+    lane.deciding = message;
     this.core.intake.admit(message);
   }
 
   /** Takes the verdict on the message whose turn it is, and starts on the next. */
   decided(message: Message, reason: Failure | undefined): void {
     const { lane } = message.route;
-    lane.deciding = false;
+    lane.deciding = undefined;
     lane.screening = undefined;
     lane.decided = message.seq;
     if (reason !== undefined) lane.report(message.seq, { error: reason }, true);

@@ -6,6 +6,7 @@ import { failure, type Failure, messageOf } from '../../sdk/protocol/errors.js';
 import { taskTime } from '../base/clock.js';
 import { type Copy, handedOf, type Held, Lease } from './message.js';
 import type { Partition } from './partition.js';
+import { isOneOfSeveral } from './records.js';
 import type { Consumer, Service } from './service.js';
 
 /** Below this, time spent waiting at the client would count for too much of a message's `timeoutMs`. */
@@ -101,7 +102,6 @@ export class Leases {
     for (const copy of service.suspended.splice(0).reverse()) {
       const { request, event } = copy.message.route;
       this.#countAttempt(copy);
-      this.#untake(copy);
       if (asSuccess && !request) this.core.outcomes.succeed(copy, undefined);
       else
         this.core.outcomes.fail(
@@ -136,12 +136,12 @@ export class Leases {
   #failAttempt(copy: Held, reason: Failure): void {
     const last = !reason.retryable || isLastAttempt(copy);
     const consumer = this.#end(copy);
-    this.#untake(copy);
     // The client may have turned it down for being late, which is no attempt.
     if (this.core.outcomes.expireIfDue(copy)) return;
     this.#countAttempt(copy);
-    if (last) this.core.outcomes.fail(copy, reason);
-    else this.core.backlog.retryLater(copy, consumer.backoffMs(copy.attempts));
+    if (last) return this.core.outcomes.fail(copy, reason);
+    this.#untake(copy);
+    this.core.backlog.retryLater(copy, consumer.backoffMs(copy.attempts));
   }
 
   #giveBack(copy: Held): void {
@@ -150,8 +150,7 @@ export class Leases {
   }
 
   #untake(copy: Held): void {
-    const { route, details } = copy.message;
-    if (route.copies !== 'all' && details?.takenBy !== undefined) this.core.backlog.untaken(copy, copy.state.consumer);
+    if (isOneOfSeveral(copy)) this.core.backlog.untaken(copy.message, copy.state.consumer.service.id);
   }
 
   #arm(service: Service, at: number): void {

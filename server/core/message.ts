@@ -104,6 +104,10 @@ export class Copy {
     message.copy = this;
   }
 
+  get settled(): boolean {
+    return this.state === 'ended' || this.state instanceof Death;
+  }
+
   /** Whether it is neither settled nor with a receiver. */
   get waits(): boolean {
     return typeof this.state === 'string' && this.state !== 'ended';
@@ -127,6 +131,8 @@ export class Death {
     readonly diedAt: number,
     /** Whether the sender has been told. */
     public noticed: boolean,
+    /** For one of several limited copies: the id of the service that it failed at, which gets no other. */
+    readonly holder?: string,
   ) {}
 }
 

@@ -91,5 +91,5 @@ export class Orphans {
 }
 
 function isConnected(queue: Queue): boolean {
-  return queue.consumers.some(({ service }) => service.attachment !== undefined);
+  return queue.consumers.some(({ service }) => service.attachment !== undefined && service.active);
 }

@@ -7,7 +7,7 @@ import { taskTime } from '../base/clock.js';
 import type { Address } from './address.js';
 import { Copy, Death, Lease, type Message } from './message.js';
 import type { Partition } from './partition.js';
-import { boundTo, isSeed } from './records.js';
+import { boundTo, isOneOfSeveral, isSeed } from './records.js';
 import type { Consumer } from './service.js';
 
 export const NO_REPLY = encode(undefined);
@@ -53,7 +53,8 @@ export class Outcomes {
       segments.add(message);
       this.core.lanes.touch(route.lane);
     }
-    this.#settle(copy, new Death(reason, now(), route.request));
+    const holder = copy.state instanceof Lease && isOneOfSeveral(copy) ? copy.state.consumer.service.id : undefined;
+    this.#settle(copy, new Death(reason, now(), route.request, holder));
     // Its body is on disk, or on its way there.
     if (message.open === 0) message.body = undefined;
     deadLetters.add(copy);
@@ -86,15 +87,18 @@ export class Outcomes {
   delivered(copy: Copy, consumer: Consumer): void {
     const { message } = copy;
     if (copy.history === 'fresh') this.#countDelivery(message);
-    if (message.route.copies !== 'all' && message.details!.takenBy !== undefined)
-      this.core.backlog.taken(copy, consumer);
+    if (isOneOfSeveral(copy)) this.core.backlog.taken(copy, consumer);
   }
 
   /** Withdraws the copies that still wait, and asks whoever runs a request to stop. Returns whether any waited. */
   clear(message: Message): boolean {
     const reason = failure('CLEARED', `message ${message.id} was cleared`);
     const waiting = message.copies().filter((copy) => copy.waits);
-    if (message.route.request) this.#cancel(message, failure('ABORTED', 'the caller has given up'));
+    if (message.route.request && waiting.length === 0) {
+      // So that it ends if its holder gives it back.
+      message.more.expiresAt = taskTime();
+      this.#cancel(message, failure('ABORTED', 'the caller has given up'));
+    }
     if (waiting.length === 0) return false;
     message.more.unissued = 0;
     this.answer(message, reason);

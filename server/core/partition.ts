@@ -121,6 +121,7 @@ export class Partition {
   }
 
   async #sweep(): Promise<void> {
+    this.addresses.sweep();
     this.deadLetters.sweep();
     this.idempotency.sweep();
     try {

@@ -88,6 +88,7 @@ export class Presence {
     const explicit = chosen ?? disconnect;
     const mode = explicit ?? (clean && key === undefined ? 'failure' : 'warm');
     if (chosen !== undefined) service.declaration = { ...service.declaration, disconnect: chosen };
+    if (chosen === 'warm' && this.#stored.has(service.id)) this.#store(service);
     this.core.dispatcher.together(() => {
       if (mode === 'warm' && service.listed) {
         this.#change(service, undefined, () => this.#detach(service));
@@ -121,16 +122,19 @@ export class Presence {
   }
 
   #declare(service: Service, declaration: Declaration, terms: Map<string, Terms>): void {
-    const { registry, committer } = this.core;
+    const { registry } = this.core;
     const unchanged =
       this.#stored.has(service.id) && JSON.stringify(declaration) === JSON.stringify(service.declaration);
     registry.delete(service);
     service.setDeclaration(declaration, terms);
     registry.add(service);
-    if (unchanged || (terms.size === 0 && !this.#stored.has(service.id))) return;
-    const record: ServiceRecord = { namespace: service.namespace, owner: service.owner, declaration };
-    this.#stored.add(service.id);
-    committer.put('services', service.id, pack(record).toBytes());
+    if (!unchanged && (terms.size > 0 || this.#stored.has(service.id))) this.#store(service);
+  }
+
+  #store({ id, namespace, owner, declaration }: Service): void {
+    const record: ServiceRecord = { namespace, owner, declaration };
+    this.#stored.add(id);
+    this.core.committer.put('services', id, pack(record).toBytes());
   }
 
   #detach(service: Service): void {

@@ -10,12 +10,16 @@ export function precedes({ message: a }: Copy, { message: b }: Copy): boolean {
 
 const READ_AHEAD_MESSAGES = 512;
 const READ_AHEAD_BYTES = 1024 * 1024;
+/** Bodies are read by the segment, which may be mostly other queues' mail. */
+const READ_AHEAD_SEGMENTS = 32;
 
 /** The message of `first` and of those behind it, as many as are worth reading from disk in one go. */
 export function readAhead(first: Copy): Message[] {
   const messages: Message[] = [];
   let bytes = 0;
+  let segments = 0;
   for (let copy: Copy | undefined = first; copy !== undefined && bytes < READ_AHEAD_BYTES; copy = copy.next) {
+    if (copy.message.segment !== messages.at(-1)?.segment && ++segments > READ_AHEAD_SEGMENTS) break;
     bytes += copy.message.size;
     if (messages.push(copy.message) === READ_AHEAD_MESSAGES) break;
   }
@@ -45,10 +49,12 @@ export class Queue {
   review: Deadline<Queue> | undefined = undefined;
   /** The last copy of each priority. */
   readonly #tails: (Copy | undefined)[] = [];
+  /** The copy that last came back out of turn. The next one mostly belongs right behind it. */
+  #returned: Copy | undefined = undefined;
 
   constructor(
     readonly address: Address,
-    readonly excluded: readonly Consumer[],
+    readonly excluded: ReadonlySet<Consumer>,
   ) {}
 
   insert(copy: Copy): void {
@@ -77,6 +83,7 @@ export class Queue {
     if (this.#tails[priority] === copy) {
       this.#tails[priority] = previous?.message.route.priority === priority ? previous : undefined;
     }
+    if (this.#returned === copy) this.#returned = undefined;
     copy.previous = copy.next = undefined;
     copy.state = 'aside';
     this.length--;
@@ -86,7 +93,7 @@ export class Queue {
   rematch(): void {
     for (const consumer of this.consumers) consumer.backlog.delete(this);
     const { consumers } = this.address;
-    this.consumers = this.excluded.length === 0 ? consumers : consumers.filter((one) => !this.excluded.includes(one));
+    this.consumers = this.excluded.size === 0 ? consumers : consumers.filter((one) => !this.excluded.has(one));
     this.announced = this.length > 0;
     if (this.announced) for (const consumer of this.consumers) consumer.backlog.add(this);
   }
@@ -115,6 +122,9 @@ export class Queue {
     for (let higher = priority + 1; higher < this.#tails.length && above === undefined; higher++)
       above = this.#tails[higher];
     if (back === undefined) return above;
+    const returned = this.#returned;
+    this.#returned = copy;
+    if (returned?.message.route.priority === priority && precedes(returned, copy)) above = returned;
     for (let front = above === undefined ? this.head! : above.next!; ; front = front.next!, back = back.previous!) {
       if (precedes(copy, front)) return front.previous;
       if (!precedes(copy, back)) return back;

@@ -20,7 +20,7 @@ export interface RouteRecord {
 export type CopyRecord = [
   service: string | null,
   attempts: number,
-  state?: 'seed' | { reason: Failure; diedAt: number; noticed: boolean },
+  state?: 'seed' | { reason: Failure; diedAt: number; noticed: boolean; holder?: string },
 ];
 
 /** Left out for a message with no options and one untried copy. */
@@ -105,13 +105,18 @@ function copyRecord(copy: Copy): CopyRecord {
   return state instanceof Death ? [service, attempts, deathRecord(state)] : [service, attempts];
 }
 
-function deathRecord({ reason, diedAt, noticed }: Death): CopyRecord[2] {
-  return { reason, diedAt, noticed };
+function deathRecord({ reason, diedAt, noticed, holder }: Death): CopyRecord[2] {
+  return { reason, diedAt, noticed, holder };
 }
 
 /** Whether it stands for the copies of a persistent message to all that are yet to be made. It is always the first. */
 export function isSeed({ message: { route }, sibling }: Copy): boolean {
   return route.persistent && route.copies === 'all' && sibling === undefined;
+}
+
+/** Whether it is a limited copy of a message that has more than one. */
+export function isOneOfSeveral({ message: { route, details } }: Copy): boolean {
+  return route.copies !== 'all' && details?.takenBy !== undefined;
 }
 
 /** The id of the service that a broadcast's copy is for. */

@@ -77,7 +77,7 @@ function restoreDetails(
         : core.addresses.get(route.lane.namespace, { id: service }, route.event);
     const copy = new Copy(message, address.main);
     copy.attempts = attempts;
-    if (typeof state === 'object') copy.state = new Death(state.reason, state.diedAt, state.noticed);
+    if (typeof state === 'object') copy.state = new Death(state.reason, state.diedAt, state.noticed, state.holder);
     else core.capacity.count(copy, 1);
   }
   if (route.until === 'delivered') message.more.undelivered = message.open + message.more.unissued;

@@ -83,8 +83,15 @@ export class Segments implements Contributor {
     message.segment = undefined;
   }
 
+  /** For a message that has to wait: its body lets go of the frame that it came in and, if stored, may be evicted. */
+  shelve(message: Message): void {
+    if (message.body === undefined) return;
+    if (message.segment === undefined) message.body = detach(message.body);
+    else this.#keep(message, detach(message.body));
+  }
+
   /** Keeps a committed message's body in memory until newer ones need the room. */
-  cache(message: Message, body: Span): void {
+  #keep(message: Message, body: Span): void {
     message.body = body;
     this.#cache.push(message);
     this.#cacheBytes += message.size + OVERHEAD_BYTES * 4;
@@ -120,11 +127,14 @@ export class Segments implements Contributor {
   /** Brings the bodies of `messages` back into memory. */
   async load(messages: readonly Message[]): Promise<void> {
     const bodies = await this.read(messages);
+    const used = new Map<Chunk, number>();
+    for (const body of bodies) if (body !== undefined) used.set(body.chunk, (used.get(body.chunk) ?? 0) + body.length);
     // Last to first, so that the one needed first is the last to be evicted.
     for (let index = messages.length - 1; index >= 0; index--) {
       const [message, body] = [messages[index]!, bodies[index]];
       if (body === undefined || message.body !== undefined || message.kept === 0) continue;
-      this.cache(message, message.segment!.messages.length > messages.length ? detach(body) : body);
+      // Copied, if it would keep a row of mostly other mail alive.
+      this.#keep(message, used.get(body.chunk)! * 2 < body.chunk.bytes.length ? detach(body) : body);
     }
   }
 

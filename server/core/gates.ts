@@ -1,0 +1,66 @@
+import { isPattern } from '../../sdk/protocol/profile.js';
+import type { Copy, Message } from './message.js';
+
+/** The copies that share an `orderKey`: those of one message are let through, and the rest wait for their end. */
+class Gate {
+  /** How many copies of `message` are through. */
+  through = 0;
+  readonly waiting = new Set<Copy>();
+  /** Kept, since finding the oldest of a churning Set anew is slow. */
+  readonly turns = this.waiting.values();
+
+  constructor(
+    readonly key: string,
+    public message: Message,
+  ) {}
+}
+
+/** Lets the messages with one addressee and `orderKey` into their queues one at a time. */
+export class Gates {
+  readonly #byKey = new Map<string, Gate>();
+  readonly #byCopy = new Map<Copy, Gate>();
+
+  get size(): number {
+    return this.#byKey.size;
+  }
+
+  /** Whether it is the copy's turn. If not, `leave` returns it when it is. */
+  enter(copy: Copy, orderKey: string): boolean {
+    const key = keyOf(copy, orderKey);
+    const gate = this.#byKey.get(key) ?? new Gate(key, copy.message);
+    this.#byKey.set(key, gate);
+    this.#byCopy.set(copy, gate);
+    if (gate.message === copy.message) gate.through++;
+    else gate.waiting.add(copy);
+    return gate.message === copy.message;
+  }
+
+  /** Takes a settled copy out, and returns those whose turn it now is. */
+  leave(copy: Copy): Copy[] {
+    const gate = this.#byCopy.get(copy);
+    this.#byCopy.delete(copy);
+    if (gate === undefined || gate.waiting.delete(copy) || --gate.through > 0) return [];
+    if (gate.waiting.size === 0) {
+      this.#byKey.delete(gate.key);
+      return [];
+    }
+    const first = gate.turns.next().value!;
+    const { message } = first;
+    // A broadcast has one copy at each gate, and may have very many.
+    const next = (message.route.copies === 'all' ? [first] : message.copies()).filter((one) =>
+      gate.waiting.delete(one),
+    );
+    gate.message = message;
+    gate.through = next.length;
+    return next;
+  }
+}
+
+/** Keys are per addressee, or a handler that awaits another service under the same key would wait for itself. */
+function keyOf({ queue }: Copy, orderKey: string): string {
+  const { namespace, profile } = queue.address;
+  const { id, name, user, machine, type, properties = {} } = profile;
+  if (name !== undefined && !isPattern(name)) return JSON.stringify([namespace, orderKey, name]);
+  const sorted = Object.entries(properties).sort(([a], [b]) => (a < b ? -1 : 1));
+  return JSON.stringify([namespace, orderKey, name, id, user, machine, type, sorted]);
+}
