@@ -81,6 +81,12 @@ export class Feed {
     else this.session.tell('nack', { tag: job.tag, ...answer });
   }
 
+  /** Answers a delivery whose id has succeeded here before. */
+  settleHandled(job: Job): void {
+    if (!job.source.heading.request) this.acknowledge(job.tag);
+    else this.answer(job, { reason: 'it was handled earlier, and that reply is gone', retryable: false });
+  }
+
   /** Drops the answers that have arrived. */
   frameRead(): void {
     this.#frameTime = 0;

@@ -12,6 +12,7 @@ interface Page {
   readonly key: string;
   readonly bits: Uint8Array;
   stored: boolean;
+  forgotten?: true;
   running: Ring<Job> | undefined;
 }
 
@@ -43,6 +44,7 @@ export class Handled {
       if (this.#pages.size <= MAX_PAGES - 1024) return;
       if (page.running?.size) continue;
       this.#pages.delete(page.key);
+      page.forgotten = true;
       if (page.stored) this.durable?.keepHandled(page.key, undefined);
     }
   }
@@ -95,7 +97,7 @@ export class Origin extends Ids {
   }
 
   #turnTo(seq: number): number {
-    if (seq < this.#first || seq >= this.#first + PAGE_IDS) {
+    if (seq < this.#first || seq >= this.#first + PAGE_IDS || this.#page.forgotten) {
       const number = Math.floor(seq / PAGE_IDS);
       this.#first = number * PAGE_IDS;
       this.#page = this.#handled.page(this.origin, number);

@@ -55,7 +55,8 @@ export class Inbox {
     for (const runner of this.#runners.values()) runner.drop((job) => job.source.feed === feed);
     for (const job of this.handled.jobs()) {
       job.repeats = job.repeats?.filter((repeat) => repeat.source.feed !== feed);
-      if (job.source.feed === feed && job.release !== undefined) this.#timeOrphan(job);
+      const runner = this.#runners.get(job.source.heading.event);
+      if (job.source.feed === feed && job.release !== undefined && runner !== undefined) this.#timeOrphan(job, runner);
     }
     this.conditions.check();
   }
@@ -73,8 +74,11 @@ export class Inbox {
     const isIt = (job: Job) => job.source.feed === feed && job.tag === tag;
     const { origin, seq } = Origin.of(id, this.handled);
     const job = origin.job(seq);
-    if (!revoked) return job?.abort(reason);
-    for (const runner of this.#runners.values()) runner.drop(isIt);
+    const unstarted = [...this.#runners.values()].flatMap((runner) => runner.drop(isIt));
+    if (!revoked) {
+      for (const one of unstarted) this.expire(one);
+      return job?.abort(reason);
+    }
     if (job === undefined) return;
     job.repeats = job.repeats?.filter((repeat) => !isIt(repeat));
     job.revoke(reason);
@@ -82,7 +86,7 @@ export class Inbox {
 
   /** Whether the job is to run. If its id is running or has ended here, this takes care of it. */
   isFresh(job: Job): boolean {
-    const { origin, heading, feed } = job.source;
+    const { origin, feed } = job.source;
     const running = origin.job(job.seq);
     if (running !== undefined) {
       (running.repeats ??= []).push(job);
@@ -90,8 +94,7 @@ export class Inbox {
     }
     if (this.#lostAnswers.size > 0 && this.#repeatAnswer(job)) return false;
     if (!origin.has(job.seq)) return true;
-    if (!heading.request) feed.acknowledge(job.tag);
-    else feed.answer(job, { reason: 'it was handled earlier, and that reply is gone', retryable: false });
+    feed.settleHandled(job);
     return false;
   }
 
@@ -129,15 +132,18 @@ export class Inbox {
   #repeatAnswer(job: Job): boolean {
     const lost = this.#lostAnswers.get(job.id);
     this.#lostAnswers.delete(job.id);
-    // A later attempt means that the server has counted the failure already.
-    if (lost === undefined || (lost.attempt !== job.attempt && !(lost.answer instanceof Span))) return false;
-    job.source.feed.answer(job, lost.answer);
+    if (lost === undefined) return false;
+    const { attempt, answer } = lost;
+    // A later attempt means that the server has counted the failure, but not that it knows the failure is final.
+    const stands = answer instanceof Span || attempt === job.attempt || (!answer.retryable && attempt < job.attempt);
+    if (!stands) return false;
+    job.source.feed.answer(job, answer);
     return true;
   }
 
   /** Its server can no longer time it, and a handler that never ends must not keep its place for ever. */
-  #timeOrphan(job: Job): void {
-    const timeoutMs = this.#runners.get(job.source.heading.event)!.options.timeoutMs ?? DEFAULT_HANDLER_TIMEOUT_MS;
+  #timeOrphan(job: Job, { options }: Runner): void {
+    const timeoutMs = options.timeoutMs ?? DEFAULT_HANDLER_TIMEOUT_MS;
     const timer = setTimeout(
       () => {
         this.#orphanTimers.delete(timer);

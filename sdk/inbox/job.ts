@@ -19,7 +19,7 @@ export class Job {
   headers: Span | undefined = undefined;
   body: Span | undefined = undefined;
   expiresAt = 0;
-  /** Gives its place among the event's running handlers back. Set while it has one. */
+  /** Gives its place among the running messages back. Set while it has one. */
   release: (() => void) | undefined = undefined;
   /** The server has taken it back, so there is nobody to answer. */
   revoked = false;

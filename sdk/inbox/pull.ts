@@ -10,21 +10,23 @@ import { Job } from './job.js';
 export function takePulled(feed: Feed, handed: Handed): PulledMessage | undefined {
   const { tag, request, body, ...envelope } = handed;
   const { origin, seq } = Origin.of(handed.id, feed.handled);
-  if (origin.has(seq)) {
-    feed.acknowledge(tag);
-    return undefined;
-  }
   const heading = { ...envelope, origin: origin.origin, request, stored: true };
   const job = new Job({ heading, origin, feed }, tag, seq, handed.attempt);
+  if (origin.has(seq)) {
+    feed.settleHandled(job);
+    return undefined;
+  }
   const holder = origin.job(seq);
   // It came back because a link broke, not because its time ran out: the first holder settles this delivery.
   if (holder !== undefined && !holder.revoked) return void (holder.repeats ??= []).push(job);
   if (holder !== undefined) origin.end(holder);
   origin.start(job);
+  // Its caller may never settle it.
+  job.release = () => origin.end(job);
 
   let settled: Promise<void> | undefined;
   const settle = async (call: (current: Job) => Promise<unknown>) => {
-    origin.end(job);
+    job.vacate();
     if (job.revoked)
       throw new ReflexError('TIMEOUT', `message ${handed.id} was not settled within its event's timeoutMs`);
     await call(job.repeats?.at(-1) ?? job);

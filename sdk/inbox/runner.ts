@@ -18,6 +18,8 @@ export class Runner {
   #running = 0;
   #pumping = false;
   readonly #waiting = new Fifo<Job>();
+  /** Deliveries that have waited for an earlier run of their id. They go first, and are never recalled. */
+  readonly #repeats = new Fifo<Job>();
   readonly #prefetch = new Prefetch();
   #recallTimer: ReturnType<typeof setTimeout> | undefined;
   options!: EventOptions;
@@ -28,7 +30,7 @@ export class Runner {
   ) {}
 
   get idle(): boolean {
-    return this.#running + this.#waiting.length === 0;
+    return this.#running + this.#waiting.length + this.#repeats.length === 0;
   }
 
   configure(options: EventOptions): void {
@@ -44,9 +46,12 @@ export class Runner {
     if (this.#prefetch.count > 0) this.#watchWaiting();
   }
 
-  /** Removes the waiting jobs that `test` picks. */
-  drop(test: (job: Job) => boolean): void {
-    for (const job of this.#waiting.drain()) if (!test(job)) this.#waiting.push(job);
+  /** Removes the waiting jobs that `test` picks, and returns them. */
+  drop(test: (job: Job) => boolean): Job[] {
+    const dropped: Job[] = [];
+    for (const jobs of [this.#repeats, this.#waiting])
+      for (const job of jobs.drain()) (test(job) ? dropped : jobs).push(job);
+    return dropped;
   }
 
   /** The server starts a new session, and a changed declaration, without prefetch. */
@@ -70,7 +75,8 @@ export class Runner {
       result = handler(body, new HandlerMessage(job, headers, body));
     } catch (error) {
       this.#running--;
-      return this.inbox.fail(job, error);
+      this.inbox.fail(job, error);
+      return this.#observe(startedAt);
     }
     if (typeof (result as PromiseLike<unknown> | undefined)?.then !== 'function') {
       this.#running--;
@@ -90,9 +96,7 @@ export class Runner {
     if (succeeded) this.inbox.succeed(job, result);
     else this.inbox.fail(job, result);
     this.#observe(startedAt);
-    // Ahead of what waits, since they came earlier.
-    if (job.repeats !== undefined)
-      for (const one of [...job.repeats, ...this.#waiting.drain()]) this.#waiting.push(one);
+    if (job.repeats !== undefined) for (const repeat of job.repeats) this.#repeats.push(repeat);
     if (job.release === undefined) this.#pump();
     else job.vacate();
   }
@@ -105,7 +109,8 @@ export class Runner {
   #pump(): void {
     if (this.#pumping) return;
     this.#pumping = true;
-    while (this.#running < this.#concurrency && this.#waiting.length > 0) this.#start(this.#waiting.shift()!);
+    for (let job; this.#running < this.#concurrency && (job = this.#repeats.shift() ?? this.#waiting.shift());)
+      this.#start(job);
     this.#pumping = false;
     if (this.#running === 0) this.inbox.conditions.check();
   }
