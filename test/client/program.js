@@ -7,10 +7,9 @@ const options = JSON.parse(json);
 const roles = {
   async sender() {
     const service = await connect(options);
-    process.on('message', async (bodies) => {
+    process.on('message', (bodies) => {
       for (const body of bodies) service.send('worker', 'job', body).catch(() => {});
-      await service.saved();
-      console.log('saved');
+      void service.saved().then(() => console.log('saved'));
     });
     console.log('connected');
   },

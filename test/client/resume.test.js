@@ -33,7 +33,7 @@ describe('a client whose link breaks', () => {
   });
 
   it('handles nothing twice when it is cut during a replay, and new mail does not overtake old', async () => {
-    const { proxy, worker, sender } = await behindProxy({ handler: (n) => void (n % 500 === 100 && proxy.cut()) });
+    const { proxy, worker, sender } = await behindProxy({ handler: (n) => n % 500 === 100 && proxy.cut() });
     sever(proxy);
     await Promise.all(range(1500).map((n) => sender.send('worker', 'job', n)));
     proxy.heal();
