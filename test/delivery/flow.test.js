@@ -23,6 +23,13 @@ describe('flow', () => {
     await rig.assertEmpty();
   });
 
+  it('tells a paced broadcast how many copies it made', async () => {
+    await rig.server({ limits: { paceMessages: 2 } });
+    const worker = await rig.worker();
+    const sent = await Promise.all(range(6).map((n) => worker.broadcast('worker', 'job', n, transient)));
+    assert.ok(sent.every(({ copies }) => copies === 1));
+  });
+
   it('lets paced senders go when their receiver does', async () => {
     await rig.server({ limits: { paceMessages: 2 } });
     const worker = await rig.linked(never);
