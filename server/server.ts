@@ -1,8 +1,10 @@
 import { resolve } from 'node:path';
+import { setImmediate } from 'node:timers/promises';
 import { openClient } from '../sdk/connect.js';
 import type { Client } from '../sdk/client.js';
 import type { AnyContract } from '../sdk/contract.js';
 import type { ConnectOptions, UntypedOptions } from '../sdk/options.js';
+import { ReflexError } from '../sdk/protocol/errors.js';
 import { Service } from '../sdk/service.js';
 import { createLogger, type Logger } from './base/log.js';
 import { readServerConfig, type ReflexEntry, reflexesConfigOf, type ServerSettings } from './config/index.js';
@@ -55,6 +57,8 @@ export async function createServer(options: ServerOptions = {}): Promise<Server>
     path,
     ...settings
   } = options;
+  if (path !== undefined && server === undefined)
+    throw new ReflexError('INVALID_CONFIG', '"path" needs "server": on a port of its own, every path is served');
   const config = await readServerConfig(folder, settings);
   const source =
     reflexes === undefined && folder !== undefined
@@ -77,6 +81,8 @@ export async function createServer(options: ServerOptions = {}): Promise<Server>
   const close = async () => {
     await core.drain(config.shutdownMs);
     await host.close();
+    // The last frames to in-process clients are still on their way, and may hold replies.
+    await setImmediate();
     for (const client of clients) client.abandon();
     await listener.close();
     await core.close();
@@ -96,6 +102,7 @@ export async function createServer(options: ServerOptions = {}): Promise<Server>
       return listener.url ?? '';
     },
     async connect(clientOptions) {
+      if (closing !== undefined) throw new ReflexError('CLOSED', 'this server has been closed');
       const client = await openClient(
         { ...(clientOptions as UntypedOptions), servers: IN_PROCESS },
         dialInProcess(host.connections),
@@ -105,6 +112,9 @@ export async function createServer(options: ServerOptions = {}): Promise<Server>
       return new Service(client);
     },
     reload: () => host.reload(),
-    close: () => (closing ??= close()),
+    close() {
+      if (closing === undefined) log.info({ shutdownMs: config.shutdownMs }, 'shutting down');
+      return (closing ??= close());
+    },
   };
 }

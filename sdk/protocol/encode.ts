@@ -86,7 +86,7 @@ function explain({ what, path, parents }: Unsendable): string {
 function simplify(value: unknown, key: string | number): unknown {
   if (typeof value !== 'object' || value === null) return value;
   const { toJSON } = value as { toJSON?: unknown };
-  if (typeof toJSON !== 'function' || value instanceof Uint8Array) return value;
+  if (typeof toJSON !== 'function' || ArrayBuffer.isView(value)) return value;
   // An invalid date would turn into null; kept as it is, it is refused by name.
   return value instanceof Date && Number.isNaN(value.getTime()) ? value : toJSON.call(value, `${key}`);
 }

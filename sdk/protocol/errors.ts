@@ -12,6 +12,7 @@ export const errorCodes = {
   INVALID_BODY: false,
   INVALID_CONFIG: false,
   NO_ADDRESSEE: true,
+  NOT_NEEDED: true,
   OUTBOX_FAILED: false,
   PROTOCOL_ERROR: false,
   REFLEX_FAILED: true,

@@ -56,7 +56,7 @@ function parse(name: string, { flags, operands }: Command, args: string[]) {
     if (parsed.positionals.length > 1) throw new Error(`Unexpected argument '${parsed.positionals[1]}'`);
     return parsed;
   } catch (error) {
-    throw new UsageError(`${messageOf(error).split('. ')[0]}. See reflexmq ${name} --help.`);
+    throw new UsageError(`${messageOf(error).split(/\.\s/)[0]}. See reflexmq ${name} --help.`);
   }
 }
 

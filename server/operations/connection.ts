@@ -25,6 +25,8 @@ export interface Wire extends Link {
 
 export type Answer = (error: Failure | undefined, result?: unknown) => void;
 
+type Call = [method: Method, params: unknown, answer: Answer];
+
 const checks = new Map(
   Object.entries(operations).map(([method, { params }]) => [method, shape<never>(params, method)]),
 );
@@ -46,7 +48,8 @@ export class Connection implements Attachment {
   silentBeats = 0;
   /** Until hello, the time it has to say it; after that, the expiry of its credentials. */
   deadline: Deadline<Connection> | undefined = undefined;
-  #early: (() => void)[] | undefined = undefined;
+  /** Calls that wait for the welcome. */
+  #early: Call[] | undefined = undefined;
   #pendingCalls = 0;
 
   constructor(
@@ -61,9 +64,9 @@ export class Connection implements Attachment {
   call(method: Method, params: unknown, answer: Answer): void {
     if (method === 'hello' && this.state === 'new') return this.#greet(params, answer);
     // A peer that needs no name or token may leave its hello out.
-    if (this.state === 'new') this.#greet({}, (error) => error && this.close(error));
+    if (this.state === 'new') this.#greet({}, () => {});
     if (this.state === 'greeting' && this.#early!.length < this.core.limits.pendingCalls) {
-      return void this.#early!.push(() => this.call(method, params, answer));
+      return void this.#early!.push([method, params, answer]);
     }
     if (this.state === 'left' || this.state === 'closed') return answer(failure('CLOSED', 'this connection has ended'));
     if (method === 'hello') return answer(failure('INVALID_ARGUMENT', 'hello comes once, before any other call'));
@@ -80,9 +83,13 @@ export class Connection implements Attachment {
   }
 
   checkSize(body: Span): Span {
+    if (body.length <= this.core.limits.bodyBytes) return body;
+    throw this.tooLarge(body);
+  }
+
+  tooLarge({ length }: Span): ReflexError {
     const { bodyBytes } = this.core.limits;
-    if (body.length <= bodyBytes) return body;
-    throw new ReflexError('TOO_LARGE', `${body.length} bytes is over the server's limits.bodyBytes of ${bodyBytes}`);
+    return new ReflexError('TOO_LARGE', `${length} bytes is over the server's limits.bodyBytes of ${bodyBytes}`);
   }
 
   assertOpen(): void {
@@ -115,7 +122,11 @@ export class Connection implements Attachment {
   depart(leave: () => void): void {
     if (this.state !== 'closed') this.state = 'left';
     for (const watch of this.watchers?.keys() ?? []) this.unwatch(watch);
-    if (this.core.stopped) return;
+    if (this.core.stopped) {
+      // The service stays as it is for the next start, but the timer of a waiting get would keep the process alive.
+      for (const puller of this.service?.pullers ?? []) puller.take(undefined);
+      return;
+    }
     if (this.lane?.attachment === this) this.core.lanes.release(this.lane);
     if (this.service?.attachment === this) leave();
   }
@@ -130,17 +141,20 @@ export class Connection implements Attachment {
 
   #greet(params: unknown, answer: Answer): void {
     this.state = 'greeting';
-    const early = (this.#early = []);
+    const early: Call[] = (this.#early = []);
     this.#run('hello', params, (error, welcome) => {
       // Nothing may come between the welcome and the replay, or they would disagree.
       answer(error, error === undefined ? { ...(welcome as object), received: this.lane.received } : undefined);
       this.#early = undefined;
-      if (error !== undefined) return this.close(error);
+      if (error !== undefined) {
+        for (const [, , answerEarly] of early) answerEarly(error);
+        return this.close(error);
+      }
       if (this.state === 'closed') return this.core.lanes.release(this.lane);
       this.state = 'open';
       this.lane.attach(this);
       this.core.presence.start(this.service);
-      for (const call of early as (() => void)[]) call();
+      for (const call of early) this.call(...call);
     });
   }
 

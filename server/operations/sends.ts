@@ -1,7 +1,7 @@
 import { now } from '../../sdk/base/time.js';
 import type { Span } from '../../sdk/protocol/bytes.js';
 import { encode } from '../../sdk/protocol/encode.js';
-import { failure, type Failure, ReflexError, toFailure } from '../../sdk/protocol/errors.js';
+import { type Failure, ReflexError, toFailure } from '../../sdk/protocol/errors.js';
 import { DEFAULT_REQUEST_TIMEOUT_MS, type SendParams } from '../../sdk/protocol/operations.js';
 import type { Extras, RouteParams, Verb } from '../../sdk/protocol/types.js';
 import { taskTime } from '../base/clock.js';
@@ -86,8 +86,9 @@ export function sendByCall(connection: Connection, verb: Verb, params: SendParam
   }
   const { sendWindow, sendWindowBytes } = core.limits;
   if (lane.received - lane.confirmed >= sendWindow || lane.pendingBytes > sendWindowBytes) {
-    throw ReflexError.from(
-      failure('CAPACITY_EXCEEDED', 'too many sends are unconfirmed (limits.sendWindow). Wait for their answers.'),
+    throw new ReflexError(
+      'CAPACITY_EXCEEDED',
+      'too many sends are unconfirmed (limits.sendWindow). Wait for their answers.',
     );
   }
   const route = routeOf(connection, { verb, to, event, delivery, copies, until, priority, excludeSelf });

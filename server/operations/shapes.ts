@@ -18,15 +18,22 @@ export const name = { type: 'string', minLength: 1, maxLength: 256 };
 export const text = (maxLength: number) => ({ type: 'string', maxLength });
 
 const scalarTypes = ['string', 'number', 'boolean', 'null'];
-const scalar = { type: scalarTypes };
-const properties = { ...table({ type: [...scalarTypes, 'array'], items: scalar, maxItems: 4096 }), maxProperties: 256 };
+const scalar = { type: scalarTypes, description: 'a string, number, boolean or null' };
+const property = {
+  type: [...scalarTypes, 'array'],
+  items: scalar,
+  maxItems: 4096,
+  description: `${scalar.description}, or an array of up to 4096 of those`,
+};
+const properties = { ...table(property), maxProperties: 256 };
 const headers = table(scalar);
-const schema = { type: ['object', 'boolean'] };
+const schema = { type: ['object', 'boolean'], description: 'a JSON Schema' };
 
 export const profile = {
   ...record({ id: name, name, user: name, machine: name, type: name, properties }),
   ...name,
   type: ['string', 'object'],
+  description: 'a service name of 1 to 256 characters, or a profile',
 };
 export const messageProfile = record({ id: name, event: name, from: profile, headers });
 export const deadLetterProfile = record({ ...messageProfile.properties, to: profile });

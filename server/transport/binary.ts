@@ -149,7 +149,9 @@ export class BinaryEncoding implements Encoding, Wire, FrameSink {
     if (kind === Kind.Route) return this.#readRoute(reader.uint(), reader.span());
     const tag = reader.uint();
     if (kind === Kind.Reply) {
-      core.leases.acknowledge(service, tag, this.connection.checkSize(reader.span()));
+      const reply = reader.span();
+      if (reply.length <= core.limits.bodyBytes) core.leases.acknowledge(service, tag, reply);
+      else core.leases.refuse(service, tag, this.connection.tooLarge(reply).message, false);
     } else if (kind === Kind.Ack) {
       const count = reader.uint();
       if (count > MAX_ACK_RUN || tag + count - 1 > service.lastTag)

@@ -1,16 +1,16 @@
 import { Fifo } from '../../sdk/base/fifo.js';
 import { Span } from '../../sdk/protocol/bytes.js';
 import { decode } from '../../sdk/protocol/decode.js';
-import { type Failure, messageOf, ReflexError } from '../../sdk/protocol/errors.js';
+import { failure, type Failure, messageOf, ReflexError, toFailure } from '../../sdk/protocol/errors.js';
 import { formatId } from '../../sdk/protocol/ids.js';
-import type { Notices, Outcome } from '../../sdk/protocol/operations.js';
+import type { Method, Notices, Outcome } from '../../sdk/protocol/operations.js';
 import { type Copy, handedOf } from '../core/message.js';
 import type { Route } from '../core/route.js';
-import { type Connection, isMethod, type Wire } from '../operations/connection.js';
+import { type Answer, type Connection, isMethod, type Wire } from '../operations/connection.js';
 import type { Connections } from '../operations/connections.js';
 import type { Peer } from '../reflex/api.js';
 import type { Channel, Encoding } from './channel.js';
-import { fromJson, toJson } from './json.js';
+import { toJson, withBytes } from './json.js';
 
 const Code = {
   Parse: -32700,
@@ -58,7 +58,7 @@ export class JsonRpcEncoding implements Encoding, Wire {
   receive(frame: Uint8Array): void {
     let parsed: unknown;
     try {
-      parsed = fromJson(utf8.decode(frame));
+      parsed = JSON.parse(utf8.decode(frame));
     } catch (error) {
       return this.#write(errorOf(null, Code.Parse, `Parse error: ${messageOf(error)}`));
     }
@@ -112,7 +112,21 @@ export class JsonRpcEncoding implements Encoding, Wire {
   }
 
   #write(message: object): void {
-    this.#channel.send(toJson(message));
+    try {
+      this.#channel.send(toJson(message));
+    } catch (error) {
+      // A JavaScript string holds 512 MiB at most, which a list of dead letters with their bodies can pass.
+      this.end(failure('TOO_LARGE', `an answer cannot be written as JSON (${messageOf(error)}). Ask for less.`));
+    }
+  }
+
+  #call(method: Method, params: unknown, answer: Answer): void {
+    try {
+      params = withBytes(params);
+    } catch (error) {
+      return answer(toFailure(error));
+    }
+    this.connection.call(method, params, answer);
   }
 
   #handleBatch(batch: unknown[]): void {
@@ -145,16 +159,9 @@ export class JsonRpcEncoding implements Encoding, Wire {
     }
     const answer = (response: object) => respond(id === undefined ? undefined : response);
     if (!isMethod(method)) return answer(errorOf(id, Code.NoMethod, 'Method not found'));
-    this.connection.call(method, Array.isArray(params) && params.length === 0 ? {} : params, (error, result = null) => {
-      if (error === undefined) return answer({ jsonrpc: '2.0', id, result });
-      const code =
-        error.code === 'INVALID_ARGUMENT'
-          ? Code.InvalidParams
-          : error.code === 'INTERNAL'
-            ? Code.Internal
-            : Code.Server;
-      answer(errorOf(id, code, error.message, error));
-    });
+    this.#call(method, Array.isArray(params) && params.length === 0 ? {} : params, (error, result = null) =>
+      answer(error === undefined ? { jsonrpc: '2.0', id, result } : errorOf(id, codeOf(error), error.message, error)),
+    );
   }
 
   /** The client's response to a delivery. */
@@ -164,12 +171,17 @@ export class JsonRpcEncoding implements Encoding, Wire {
       this.connection.call('nack', { tag, reason: reason.slice(0, 2000), retryable }, () => {});
     if (error !== undefined && error !== null) return refuse(messageOf(error), error.data?.retryable !== false);
     const request = this.connection.service.leases.get(tag as number)?.message.route.request;
-    this.connection.call(
+    this.#call(
       'ack',
       { tag, reply: request ? result : undefined },
       (problem) => problem && refuse(problem.message, false),
     );
   }
+}
+
+function codeOf({ code }: Failure): number {
+  if (code === 'INVALID_ARGUMENT') return Code.InvalidParams;
+  return code === 'INTERNAL' ? Code.Internal : Code.Server;
 }
 
 function errorOf(id: unknown, code: number, message: string, data?: Failure): object {

@@ -1,3 +1,6 @@
+import { ReflexError } from '../../sdk/protocol/errors.js';
+import { MAX_WRAPPED_DEPTH } from '../../sdk/protocol/tags.js';
+
 /** Bytes travel as `{ "$bytes": "base64" }`. A user's object of that very form gets one more `$` on the wire. */
 const RESERVED_KEY = /^\$+bytes$/;
 const BASE64 = /^[A-Za-z0-9+/]*={0,2}$/;
@@ -11,17 +14,22 @@ export function toJson(value: unknown): string {
   });
 }
 
-export function fromJson(text: string): unknown {
-  if (!text.includes('bytes"') && !text.includes('\\u00')) return JSON.parse(text);
-  return JSON.parse(text, (_key, part: unknown) => {
-    const key = reservedKeyOf(part);
-    if (key === undefined) return part;
-    const value = (part as Record<string, unknown>)[key];
-    if (key !== '$bytes') return { [key.slice(1)]: value };
-    if (typeof value === 'string' && value.length % 4 === 0 && BASE64.test(value))
-      return new Uint8Array(Buffer.from(value, 'base64'));
-    throw new SyntaxError('"$bytes" must hold base64. For a key of that name, write "$$bytes".');
-  });
+/** Undoes `toJson` on a parsed value, in place. What lies deeper than `depth` is left for `encode` to refuse. */
+export function withBytes(value: unknown, depth = MAX_WRAPPED_DEPTH): unknown {
+  if (typeof value !== 'object' || value === null || depth === 0) return value;
+  const parts = value as Record<string, unknown>;
+  const reserved = reservedKeyOf(value);
+  if (reserved === '$bytes') return bytesOf(parts.$bytes);
+  if (reserved !== undefined) return { [reserved.slice(1)]: withBytes(parts[reserved], depth - 1) };
+  for (const key of Array.isArray(value) ? value.keys() : Object.keys(value))
+    parts[key] = withBytes(parts[key], depth - 1);
+  return value;
+}
+
+function bytesOf(base64: unknown): Uint8Array {
+  if (typeof base64 === 'string' && base64.length % 4 === 0 && BASE64.test(base64))
+    return new Uint8Array(Buffer.from(base64, 'base64'));
+  throw new ReflexError('INVALID_ARGUMENT', '"$bytes" must hold base64. For a key of that name, write "$$bytes".');
 }
 
 function reservedKeyOf(value: unknown): string | undefined {

@@ -19,19 +19,23 @@ export interface Attach {
 export class Listener {
   readonly #http: Server;
   #stopUpgrades: (() => void) | undefined;
+  #exposed: boolean;
 
   constructor(
     readonly config: ServerConfig,
     readonly attach: Attach | undefined,
   ) {
+    if (attach !== undefined) checkAttach(attach);
     this.#http = attach?.server ?? createServer();
+    this.#exposed = attach === undefined && !isLoopback(config.host);
   }
 
   /** Whether other machines can reach it. Asked each time, since an attached server may start listening later. */
   get exposed(): boolean {
     const address = this.#http.address();
-    if (address === null) return this.attach === undefined && !isLoopback(this.config.host);
-    return typeof address !== 'string' && !isLoopback(address.address);
+    // A server that has stopped listening has no address, and still has its connections.
+    if (address !== null) this.#exposed = typeof address !== 'string' && !isLoopback(address.address);
+    return this.#exposed;
   }
 
   get url(): string | undefined {
@@ -90,6 +94,16 @@ export class Listener {
     else if (core.draining) reply(503, 'shutting down');
     else reply(200, 'ok');
   }
+}
+
+function checkAttach({ server, path = '/' }: Attach): void {
+  if (typeof server?.address !== 'function')
+    throw new ReflexError(
+      'INVALID_CONFIG',
+      '"server" must be an http.Server, such as app.listen() returns, not an app',
+    );
+  if (typeof path !== 'string' || !/^\/[^?#]*$/.test(path))
+    throw new ReflexError('INVALID_CONFIG', '"path" must start with a slash and have no query, as in "/mq"');
 }
 
 function pathOf({ url = '/' }: IncomingMessage): string {
