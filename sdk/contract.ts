@@ -50,9 +50,19 @@ export type PulledFrom<Events, Event> = Event extends string
   ? PulledMessage<BodyOf<Events, Event>, ReplyOf<Events, Event>> & { event: Event }
   : never;
 
+/** Where no reply is declared, nobody reads what a handler returns. */
+type Returned<Reply> = [Reply] extends [void] ? unknown : Reply | Promise<Reply>;
+
+type Handler<Body, Reply> = (this: void, body: Body, message: RunningMessage<Body>) => Returned<Reply>;
+
+/** A method, whose parameters are checked loosely: with no contract, a handler may say what type its body has. */
+interface Claiming<Reply> {
+  handler(this: void, body: unknown, message: RunningMessage): Returned<Reply>;
+}
+
 export interface EventOptions<Body = unknown, Reply = unknown> extends EventSettings {
   /** Returning acknowledges, and answers a request. Without a handler, messages wait for `get()`. */
-  handler?(this: void, body: Body, message: RunningMessage<Body>): Reply | Promise<Reply>;
+  handler?: unknown extends Body ? Claiming<Reply>['handler'] : Handler<Body, Reply>;
 }
 
 export type EventTable<Events> = {
