@@ -1,0 +1,51 @@
+import { connect } from 'reflexmq';
+
+export interface Shop {
+  billing: { charge: { body: { amount: number }; reply: { ok: boolean } }; audit: { body: string } };
+  screen: { price: { body: number } };
+}
+
+const shop = await connect<Shop>({ name: 'shop' });
+(await shop.request('billing', 'charge', { amount: 1 })).ok satisfies boolean;
+await shop.send({ name: 'billing', machine: 'a' }, 'audit', 'text');
+await shop.broadcast({ type: 'screen' }, 'price', 1);
+await shop.send('bill*', 'audit', 'text');
+
+// @ts-expect-error: no such service
+await shop.send('biling', 'charge', { amount: 1 });
+// @ts-expect-error: no such event
+await shop.send('billing', 'chrage', { amount: 1 });
+// @ts-expect-error: another service's event
+await shop.send('billing', 'price', 1);
+// @ts-expect-error: wrong body
+await shop.send('billing', 'charge', { amount: '1' });
+// @ts-expect-error: another event's body
+await shop.broadcast({ type: 'screen' }, 'price', 'text');
+// @ts-expect-error: wrong reply
+(await shop.request('billing', 'charge', { amount: 1 })).ok satisfies string;
+
+await connect<Shop>({ name: 'billing', events: { charge: { handler: ({ amount }) => ({ ok: amount > 0 }) } } });
+// A handler of an event without a reply may end in any expression.
+const seen: string[] = [];
+await connect<Shop>({ name: 'billing', events: { audit: { handler: (text) => seen.push(text) } } });
+await connect<Shop>({ name: 'billing', events: { audit: { handler: async (text) => seen.push(text) } } });
+
+// @ts-expect-error: the handler returns the wrong reply
+await connect<Shop>({ name: 'billing', events: { charge: { handler: () => ({ ok: 'yes' }) } } });
+// @ts-expect-error: the handler takes the wrong body
+await connect<Shop>({ name: 'billing', events: { charge: { handler: (_body: string) => ({ ok: true }) } } });
+// @ts-expect-error: the handler needs more than the body has
+await connect<Shop>({ name: 'billing', events: { charge: { handler: (body: { amount: 1; ok: true }) => body } } });
+// @ts-expect-error: another service's event
+await connect<Shop>({ name: 'screen', events: { charge: {} } });
+
+const billing = await connect<Shop, 'billing'>({ name: 'billing', events: { audit: {} } });
+(await billing.get({ event: 'audit' }))?.body satisfies string | undefined;
+const any = await billing.get();
+if (any?.event === 'charge') await any.ack({ ok: any.body.amount > 0 });
+// @ts-expect-error: wrong reply
+if (any?.event === 'charge') await any.ack({ ok: 1 });
+// @ts-expect-error: another service's event
+await billing.addEvent('price', {});
+// @ts-expect-error: wrong reply
+await billing.addEvent('charge', { handler: () => 1 });
