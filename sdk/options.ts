@@ -51,6 +51,9 @@ function declareEvent([event, options]: [string, EventOptions | undefined]): [st
   if (typeof options !== 'object' || (handler !== undefined && typeof handler !== 'function')) {
     throw new ReflexError('INVALID_ARGUMENT', `the event "${event}" must be declared as { handler: function } or {}`);
   }
+  const stray = Object.entries(settings as object).find(([, value]) => typeof value === 'function');
+  if (stray !== undefined)
+    throw invalid(`"${stray[0]}" in the event "${event}" is a function. Did you mean "handler"?`);
   return [event, handler === undefined ? { ...settings, pull: true } : settings];
 }
 
@@ -69,6 +72,8 @@ export function checkSettings(options: UntypedOptions): void {
   if (typeof options !== 'object' || options === null) {
     throw invalid("connect() takes an object, such as { servers: 'ws://127.0.0.1:7600' }");
   }
+  const misnamed = ['server', 'url'].find((name) => name in options);
+  if (misnamed !== undefined) throw invalid(`"${misnamed}" is unknown. Did you mean "servers"?`);
   const { connectTimeoutMs, idleMs, outbox = {}, key, roles = [], token = '' } = options;
   const isKnown = (name: string) => ['directory', 'indexedDB', 'maxMessages', 'maxBytes'].includes(name);
   if (typeof outbox !== 'object' || outbox === null || !Object.keys(outbox).every(isKnown)) {

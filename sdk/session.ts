@@ -74,6 +74,8 @@ export class Session {
       schedule: (flush) => platform.afterTask(flush),
       finish: () => this.#listener?.onFrameEnd(),
     });
+    // The server bounds what it accepts, and so what it passes on.
+    this.frames.maxInflated = 2 ** 30;
     const giveUpAfter = (ms: number) => {
       clearTimeout(this.#watchdog);
       this.#watchdog = setTimeout(() => this.close(failure('DISCONNECTED', `no answer within ${ms} ms`)), ms);
@@ -208,6 +210,7 @@ export class Session {
 
   #notice(notice: Notice): void {
     if (notice[0] === 'ping') this.frames.open();
+    else if (notice[0] === 'compress') this.frames.compressAbove = notice[1].above ?? Infinity;
     else if (notice[0] === 'closing') this.close(notice[1]);
     else this.#listener?.onNotice(notice);
   }

@@ -1,4 +1,6 @@
-import { resolve } from 'node:path';
+import { mkdtemp, rm } from 'node:fs/promises';
+import { tmpdir } from 'node:os';
+import { join, resolve } from 'node:path';
 import { setImmediate } from 'node:timers/promises';
 import { openClient } from '../sdk/connect.js';
 import type { Client } from '../sdk/client.js';
@@ -10,6 +12,8 @@ import { createLogger, type Logger } from './base/log.js';
 import { readServerConfig, type ReflexEntry, reflexesConfigOf, type ServerSettings } from './config/index.js';
 import { Partition } from './core/partition.js';
 import { Host } from './reflex/host.js';
+import type { ReflexStatus } from './reflex/ledger.js';
+import { CodedJournal } from './store/coded.js';
 import type { Journal } from './store/journal.js';
 import { openLmdb } from './store/lmdb.js';
 import { dialInProcess, IN_PROCESS } from './transport/in-process.js';
@@ -40,12 +44,14 @@ export interface Server {
   ): Promise<Service<Contract, Contract[Name]>>;
   /** Resolves once the reflexes now on disk are live, or the log has why not. Saving one does this by itself. */
   reload(): Promise<void>;
+  /** The running chain, in order, with what each reflex has counted. */
+  reflexes(): ReflexStatus[];
   /** Lets running handlers finish for up to `shutdownMs`, then disconnects everybody and closes the store. */
   close(): Promise<void>;
 }
 
-/** Resolves once it serves. If it cannot, it rejects with a `ReflexError` and leaves nothing open. */
-export async function createServer(options: ServerOptions = {}): Promise<Server> {
+/** Joins the parts and takes the store. Nothing is read from it yet. */
+async function assemble(options: ServerOptions) {
   const {
     config: folder,
     reflexes,
@@ -73,22 +79,47 @@ export async function createServer(options: ServerOptions = {}): Promise<Server>
     allowAnonymous: config.allowAnonymous,
   };
 
-  const core = new Partition(journal ?? openLmdb(config.data), config.limits, log);
+  const coded = new CodedJournal(journal ?? openLmdb(config.data));
+  const core = new Partition(coded, config.limits, log);
   await core.acquire();
-  const host = (core.policy = new Host(core, config, source, exposure));
+  const host = (core.policy = new Host(core, coded, config, source, exposure));
+  return { config, log, listen, listener, core, host };
+}
+
+/** Loads the configuration and sets every reflex up, on an empty store. Resolves to their names. */
+export async function checkServer(options: ServerOptions): Promise<string[]> {
+  const data = await mkdtemp(join(tmpdir(), 'reflexmq-'));
+  try {
+    const { core, host } = await assemble({ ...options, data, logLevel: 'warn' });
+    const close = () => host.stop().then(() => Promise.all([core.close(), host.dispose()]));
+    return await host
+      .load()
+      .then((reflexes) => reflexes.map(({ name }) => name))
+      .finally(close);
+  } finally {
+    await rm(data, { recursive: true, force: true });
+  }
+}
+
+/** Resolves once it serves. If it cannot, it rejects with a `ReflexError` and leaves nothing open. */
+export async function createServer(options: ServerOptions = {}): Promise<Server> {
+  const { config, log, listen, listener, core, host } = await assemble(options);
   const clients = new Set<Client>();
   let closing: Promise<void> | undefined;
   const close = async () => {
     await core.drain(config.shutdownMs);
-    await host.close();
+    await host.stop();
     // The last frames to in-process clients are still on their way, and may hold replies.
     await setImmediate();
     for (const client of clients) client.abandon();
     await listener.close();
     await core.close();
+    await host.dispose();
   };
 
   try {
+    await host.load();
+    await core.recover();
     await host.start();
     if (listen) await listener.open(host.connections);
   } catch (error) {
@@ -112,6 +143,7 @@ export async function createServer(options: ServerOptions = {}): Promise<Server>
       return new Service(client);
     },
     reload: () => host.reload(),
+    reflexes: () => host.status(),
     close() {
       if (closing === undefined) log.info({ shutdownMs: config.shutdownMs }, 'shutting down');
       return (closing ??= close());

@@ -1,10 +1,12 @@
 import { mkdtemp, rm } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
-import { join } from 'node:path';
+import { basename, dirname, extname, join, resolve } from 'node:path';
+import { fileURLToPath } from 'node:url';
+import type { ReflexEntry } from './config/types.js';
 import { createServer, type Server, type ServerOptions } from './server.js';
 
 /** A real server for one test: on a free loopback port, logging only errors, with a store that `close()` deletes. */
-export async function createTestServer(options: ServerOptions = {}): Promise<Server> {
+export async function createTestServer(options: ServerOptions = {}): Promise<Server & AsyncDisposable> {
   const data = await mkdtemp(join(tmpdir(), 'reflexmq-'));
   const removeData = () => rm(data, { recursive: true, force: true });
   try {
@@ -16,9 +18,20 @@ export async function createTestServer(options: ServerOptions = {}): Promise<Ser
       data,
       ...options,
     });
-    return { ...server, close: () => server.close().then(removeData) };
+    const close = () => server.close().then(removeData);
+    return { ...server, close, [Symbol.asyncDispose]: close };
   } catch (error) {
     await removeData();
     throw error;
   }
+}
+
+/** A test server that runs one reflex: a file, by its path or URL, or a shipped one by name. */
+export function tryReflex(
+  reflex: string | URL,
+  entry: Omit<ReflexEntry, 'use'> = {},
+): Promise<Server & AsyncDisposable> {
+  const path = reflex instanceof URL ? fileURLToPath(reflex) : reflex;
+  const directory = path === basename(path) && extname(path) === '' ? undefined : dirname(resolve(path));
+  return createTestServer({ directory, reflexes: [{ use: basename(path).replace(/\.(ts|js|mjs)$/, ''), ...entry }] });
 }

@@ -186,8 +186,7 @@ describe('services', () => {
     for (const [options, reason] of declarations)
       it(`are refused at connect: ${reason.source}`, () => refused(rig.connect(options), 'INVALID_ARGUMENT', reason));
 
-    // Pending: the SDK passes on what it does not know, and the server cannot suggest the SDK's own options.
-    it.skip("are refused at connect with the SDK's own option as the way out", async () => {
+    it("are refused at connect with the SDK's own option as the way out", async () => {
       await refused(rig.connect({ server: 'ws://127.0.0.1' }), 'INVALID_ARGUMENT', /"servers"/);
       await refused(rig.connect({ events: { a: { handle() {} } } }), 'INVALID_ARGUMENT', /"handler"/);
     });

@@ -1,3 +1,4 @@
+import { deflateSync, inflateSync } from 'fflate';
 import { SUBPROTOCOL } from '../transport/socket.js';
 import { openDisk } from './browser-disk.js';
 import type { Platform } from './platform.js';
@@ -13,6 +14,9 @@ export const platform: Platform = {
   machine: undefined,
   allocate: (size) => new Uint8Array(size),
   readUtf8: (bytes, start, end) => utf8.decode(bytes.subarray(start, end)),
+  // Not `CompressionStream`, which is async and would let frames overtake each other.
+  deflate: (bytes) => deflateSync(bytes, { level: 1 }),
+  inflate: (bytes, size) => inflateSync(bytes, { out: new Uint8Array(size) }),
   afterTask(task) {
     tasks.push(task);
     port2.postMessage(0);

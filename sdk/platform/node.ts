@@ -1,6 +1,7 @@
 import { readFile } from 'node:fs/promises';
 import { hostname } from 'node:os';
 import { compileFunction } from 'node:vm';
+import { deflateRawSync, inflateRawSync } from 'node:zlib';
 import WebSocket from 'ws';
 import { SUBPROTOCOL } from '../transport/socket.js';
 import { openDisk } from './node-disk.js';
@@ -17,6 +18,8 @@ export const platform: Platform = {
       start,
       end,
     ),
+  deflate: (bytes) => deflateRawSync(bytes, { level: 1 }),
+  inflate: (bytes, size) => inflateRawSync(bytes, { maxOutputLength: size }),
   // A tick that is queued from a microtask runs after all the other microtasks.
   afterTask: (task) => void resolved.then(() => process.nextTick(task)),
   compile: (parameter, source) => compileFunction(source, [parameter]),

@@ -9,6 +9,9 @@ export interface Platform {
   /** Bytes that need not be zeroed. */
   allocate(size: number): Uint8Array;
   readUtf8(bytes: Uint8Array, start: number, end: number): string;
+  /** Raw DEFLATE, with nothing kept between calls. `inflate` never makes more than `size` bytes. */
+  deflate(bytes: Uint8Array): Uint8Array;
+  inflate(bytes: Uint8Array, size: number): Uint8Array;
   /** Runs `task` once the current task and the promise callbacks that it set off are done. */
   afterTask(task: () => void): void;
   /** Compiles a function of one parameter. Absent in browsers, where a content security policy may forbid it. */

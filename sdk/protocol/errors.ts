@@ -11,6 +11,7 @@ export const errorCodes = {
   INVALID_ARGUMENT: false,
   INVALID_BODY: false,
   INVALID_CONFIG: false,
+  KICKED: false,
   NO_ADDRESSEE: true,
   NOT_NEEDED: true,
   OUTBOX_FAILED: false,

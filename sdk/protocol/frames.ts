@@ -1,5 +1,5 @@
 import { platform } from '#platform';
-import { Reader, Span, Writer } from './bytes.js';
+import { malformed, Reader, Span, Writer } from './bytes.js';
 import { decode } from './decode.js';
 import { encode } from './encode.js';
 import { MAX_WRAPPED_DEPTH } from './tags.js';
@@ -15,6 +15,7 @@ export const Kind = {
   Ack: 7,
   Confirm: 8,
   Outcome: 9,
+  Deflated: 10,
 } as const;
 
 /** How many routes each end of a connection remembers. The writer reuses the slots in turn. */
@@ -49,6 +50,9 @@ export interface FrameSink {
 export class Frames {
   /** How many frames the other end is known to have. */
   arrived = 0;
+  compressAbove = Infinity;
+  /** The largest frame that may come compressed. */
+  maxInflated = 0;
   #sent = 0;
   #received = 0;
   #writer: Writer | undefined;
@@ -67,7 +71,7 @@ export class Frames {
 
   /** Counts an incoming frame and returns a reader at its first record. */
   read(frame: Uint8Array): Reader {
-    const reader = new Reader(Span.of(frame));
+    const reader = new Reader(Span.of(frame[0] === 0 && frame[1] === Kind.Deflated ? this.#inflate(frame) : frame));
     this.arrived = reader.uint();
     this.#received++;
     return reader;
@@ -110,6 +114,7 @@ export class Frames {
     this.#writer = undefined;
     this.#weight = 0;
     this.#sent++;
+    if (writer.length > this.compressAbove) deflate(writer);
     const written = writer.bytes.subarray(writer.start, writer.at);
     // A small frame is copied, or a slow socket would keep the whole buffer for its sake.
     const frame = written.length < LEND_FROM_BYTES ? platform.allocate(written.length) : written;
@@ -119,10 +124,33 @@ export class Frames {
     if (reusable && spareWriters.length < 64 && writer.bytes.length <= FRAME_BYTES * 3) spareWriters.push(writer);
   }
 
+  #inflate(frame: Uint8Array): Uint8Array {
+    const reader = new Reader(Span.of(frame.subarray(2)));
+    const size = reader.uint();
+    if (size > this.maxInflated) throw malformed(`a compressed frame may hold at most ${this.maxInflated} bytes`);
+    try {
+      return platform.inflate(reader.span().toBytes(), size);
+    } catch {
+      throw malformed('a compressed frame is damaged, or larger than it says');
+    }
+  }
+
   readonly #flushScheduled = (): void => {
     this.#scheduled = false;
     this.flush();
   };
+}
+
+/** Replaces the frame in `writer` by its compressed form, if that is smaller. Each is compressed alone. */
+function deflate(writer: Writer): void {
+  const size = writer.length;
+  const packed = platform.deflate(writer.bytes.subarray(writer.start, writer.at));
+  if (packed.length + 16 >= size) return;
+  writer.discard();
+  writer.uint(0);
+  writer.byte(Kind.Deflated);
+  writer.uint(size);
+  writer.span(Span.of(packed));
 }
 
 /** Sends each route once, and a small number after that. */

@@ -101,6 +101,8 @@ export interface Notices {
   recalled: { event: string };
   services: { watch: number; change: T.ServiceChange };
   undeliverable: T.Undeliverable;
+  /** Frames of more than this many bytes are best compressed; `null` ends that. Binary encoding only. */
+  compress: { above: number | null };
   /** Asks for a frame in return. Binary encoding only. */
   ping: null;
   /** The server is about to close this connection. */

@@ -73,6 +73,18 @@ export function matchesProfile(profile: ProfileFields, identity: Identity): bool
   return profile.properties === undefined || matchesProperties(profile.properties, identity.properties);
 }
 
+/** The same text for the same profile, in whatever order its fields were written. */
+export function canonical({ id, name, user, machine, type, properties = {} }: ProfileFields): string {
+  return JSON.stringify([
+    id,
+    name,
+    user,
+    machine,
+    type,
+    Object.entries(properties).sort(([a], [b]) => (a < b ? -1 : 1)),
+  ]);
+}
+
 /** For error messages: `named "billing"` or `matching {"type":"screen"}`. */
 export function describeProfile(profile: ProfileFields): string {
   const byName = profile.name !== undefined && Object.keys(profile).length === 1;

@@ -202,7 +202,7 @@ export class Connector {
       onClose: (reason) => {
         this.#sessions.delete(candidate.key);
         listener.onClose(reason);
-        if (reason.code === 'REPLACED') this.owner.onRefused(reason);
+        if (reason.code === 'REPLACED' || reason.code === 'KICKED') this.owner.onRefused(reason);
         else if (session === this.primary) this.#replacePrimary(reason);
       },
     };

@@ -4,14 +4,19 @@ import { parseArgs } from 'node:util';
 import { messageOf } from '../../sdk/protocol/errors.js';
 import { closest } from '../config/problems.js';
 import { backup } from './backup.js';
+import { check } from './check.js';
 import { type Command, UsageError } from './command.js';
+import { hashPassword } from './hash-password.js';
 import { init } from './init.js';
+import { create } from './new.js';
 import { serve } from './serve.js';
 
-const commands = new Map<string, Command>(Object.entries({ init, serve, backup }));
+const commands = new Map<string, Command>(
+  Object.entries({ init, serve, check, new: create, backup, 'hash-password': hashPassword }),
+);
 
 function overview(): string {
-  const lines = [...commands].map(([name, { summary }]) => `  ${name.padEnd(8)} ${summary}`);
+  const lines = [...commands].map(([name, { summary }]) => `  ${name.padEnd(14)} ${summary}`);
   return ['Usage: reflexmq COMMAND [--help]', '', ...lines].join('\n');
 }
 
@@ -53,7 +58,8 @@ function parse(name: string, { flags, operands }: Command, args: string[]) {
   const options = Object.fromEntries(Object.keys(flags).map((flag) => [flag, { type: 'string' } as const]));
   try {
     const parsed = parseArgs({ args, options, allowPositionals: operands !== '' });
-    if (parsed.positionals.length > 1) throw new Error(`Unexpected argument '${parsed.positionals[1]}'`);
+    const extra = parsed.positionals[operands.split(' ').length];
+    if (extra !== undefined) throw new Error(`Unexpected argument '${extra}'`);
     return parsed;
   } catch (error) {
     throw new UsageError(`${messageOf(error).split(/\.\s/)[0]}. See reflexmq ${name} --help.`);

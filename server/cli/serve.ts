@@ -14,7 +14,11 @@ export const serve: Command = {
 
   async run({ config, data, host, port, name, role }) {
     const settings = { data, host, name, port: integerFlag('port', port), role: integerFlag('role', role) };
-    const { createServer } = await import('../server.js');
+    const [{ createServer }, { ownProcess }] = await Promise.all([
+      import('../server.js'),
+      import('../reflex/strays.js'),
+    ]);
+    ownProcess();
     // The listeners stay, since `npm start` passes on a Ctrl-C that the terminal has already sent.
     const stop = new Promise((resolve) => process.on('SIGTERM', resolve).on('SIGINT', resolve));
     const server = await createServer({ config: configFolder(config), ...settings });

@@ -1,8 +1,9 @@
 import { Fifo } from '../../sdk/base/fifo.js';
-import { type Identity, matchesProfile, type ProfileFields } from '../../sdk/protocol/profile.js';
-import type { Copy, Message } from './message.js';
+import { canonical, type Identity, matchesProfile, type ProfileFields } from '../../sdk/protocol/profile.js';
+import type { Copy, Held, Message } from './message.js';
 import type { Will } from './orphans.js';
 import { Queue } from './queue.js';
+import { type Meter, NO_METERS, type Quotas } from './quotas.js';
 import type { Registry } from './registry.js';
 import type { Route } from './route.js';
 import type { Consumer, Service } from './service.js';
@@ -21,10 +22,17 @@ export class Address {
   transient = 0;
   transientBytes = 0;
   requests = 0;
+  /** Limited copies that are yet to be made. */
+  unissued = 0;
+  /** The quotas that its waiting mail counts against, and how much of its mail runs under each quota. */
+  meters = NO_METERS;
+  running: WeakMap<Meter, number> | undefined = undefined;
   /** Persistent messages to all, which each new consumer gets a copy of. */
   seeds: Set<Copy> | undefined = undefined;
   /** Messages whose senders wait for this address to drain. */
   paced: Fifo<Message> | undefined = undefined;
+  /** The last copy that was given beyond its holder's `concurrency`, for as long as that may not have started it. */
+  prefetched: Held | undefined = undefined;
   /** Left by the consumer that went last. */
   will: Will | undefined = undefined;
   retired = false;
@@ -41,13 +49,25 @@ export class Address {
     return this.consumers.some(({ service, pull }) => !pull && service.attachment !== undefined && service.active);
   }
 
-  excluding(excluded: readonly Consumer[]): Queue {
+  hasRivalOf(consumer: Consumer): boolean {
+    return this.consumers.length > 1 && this.consumers.some((other) => other !== consumer && other.service.available);
+  }
+
+  /** A newcomer waits until what was prefetched before it came has started or come back, to keep the order. */
+  awaitsPrefetcher(consumer: Consumer): boolean {
+    return this.prefetched!.state.consumer !== consumer;
+  }
+
+  /** The queue for every consumer but the excluded, or for the one that a reflex has chosen among them. */
+  excluding(excluded: readonly Consumer[], chosen?: Consumer): Queue {
     const current = new Set(excluded.filter((consumer) => consumer.addresses.has(this)));
     const same = (queue: Queue) =>
-      queue.excluded.size === current.size && [...current].every((one) => queue.excluded.has(one));
+      queue.chosen === chosen &&
+      queue.excluded.size === current.size &&
+      [...current].every((one) => queue.excluded.has(one));
     const known = this.queues.find(same);
     if (known !== undefined) return known;
-    const queue = new Queue(this, current);
+    const queue = new Queue(this, current, chosen);
     queue.rematch();
     this.queues = [...this.queues.filter((other) => other === this.main || other.open > 0), queue];
     return queue;
@@ -71,7 +91,14 @@ export class Addresses {
   readonly #index = new TermsIndex<Address>();
   #sweepAt = MIN_SWEEP_SIZE;
 
-  constructor(readonly registry: Registry) {}
+  constructor(
+    readonly registry: Registry,
+    readonly quotas: Quotas,
+  ) {}
+
+  all(): Iterable<Address> {
+    return this.#byKey.values();
+  }
 
   of(route: Route): Address {
     if (route.address?.retired === false) return route.address;
@@ -84,8 +111,7 @@ export class Addresses {
   }
 
   get(namespace: string, profile: ProfileFields, event: string): Address {
-    const { id, name, user, machine, type, properties } = profile;
-    const key = JSON.stringify([namespace, event, id, name, user, machine, type, properties]);
+    const key = JSON.stringify([namespace, event]) + canonical(profile);
     const known = this.#byKey.get(key);
     if (known !== undefined) return known;
     const address = new Address(key, namespace, profile, event);
@@ -94,6 +120,7 @@ export class Addresses {
       .flatMap((service) => service.consumers.filter((one) => one.event === event));
     for (const consumer of consumers) consumer.addresses.add(address);
     address.setConsumers(consumers);
+    this.quotas.assign(address);
     this.#byKey.set(key, address);
     this.#index.add(termOf(address), address);
     return address;
@@ -107,9 +134,13 @@ export class Addresses {
   /** Matches `service` anew in place of the consumers it had. Returns every address that it was or is part of. */
   rematch(service: Service, before: readonly Consumer[], registered: boolean): Set<Address> {
     const touched = new Set(before.flatMap((consumer) => [...consumer.addresses]));
-    for (const consumer of before) consumer.addresses.clear();
+    for (const consumer of before) {
+      consumer.addresses.clear();
+      this.quotas.discharge(consumer);
+    }
     const joining = new Map<Address, Consumer>();
     for (const consumer of registered ? service.consumers : []) {
+      this.quotas.enrol(consumer);
       for (const address of this.matching(service.namespace, service.identity, consumer.event)) {
         consumer.addresses.add(address);
         joining.set(address, consumer);
@@ -119,6 +150,7 @@ export class Addresses {
     for (const address of touched) {
       const others = address.consumers.filter((consumer) => consumer.service !== service);
       address.setConsumers(joining.has(address) ? [...others, joining.get(address)!] : others);
+      this.quotas.assign(address);
     }
     return touched;
   }

@@ -71,7 +71,7 @@ export class Backlog {
     const details = message.details!;
     details.takenBy!.add(taker.service.id);
     if (details.unissued === 0) return;
-    details.unissued--;
+    this.core.capacity.reserve(message, details.unissued - 1);
     const next = this.create(message, this.core.addresses.of(message.route));
     if (next.queue.address === copy.queue.address)
       this.move(next, copy.queue.address.excluding([...copy.queue.excluded, taker]));

@@ -1,8 +1,9 @@
 import { failure, type Failure } from '../../sdk/protocol/errors.js';
 import { describeProfile } from '../../sdk/protocol/profile.js';
 import type { Limits } from '../config/limits.js';
-import type { Address } from './address.js';
+import type { Address, Addresses } from './address.js';
 import type { Copy, Message } from './message.js';
+import { NO_METERS, quotaRefusal } from './quotas.js';
 import { OVERHEAD_BYTES } from './segments.js';
 
 /** Counts what the server holds against its limits, and slows senders down before they reach one. */
@@ -13,7 +14,10 @@ export class Capacity {
   /** What the journal last said it had room for, less what has been accepted since. */
   diskRoom = Infinity;
 
-  constructor(readonly limits: Limits) {}
+  constructor(
+    readonly limits: Limits,
+    readonly addresses: Addresses,
+  ) {}
 
   refusalFor(message: Message): Failure | undefined {
     const { limits } = this;
@@ -25,8 +29,10 @@ export class Capacity {
     return failure('STORE_FAILED', "the server's disk is nearly full, and what is left is kept for acknowledgements");
   }
 
-  refusalAt(address: Address, message: Message): Failure | undefined {
+  refusalAt(address: Address, message: Message, copies = 1): Failure | undefined {
     const { limits } = this;
+    const overQuota = address.meters.length > 0 ? quotaRefusal(address, copies) : undefined;
+    if (overQuota !== undefined) return overQuota;
     if (address.open >= limits.queueMessages) return this.full(address, 'queueMessages');
     if (message.route.stored || address.transient === 0) return undefined;
     if (address.transient >= limits.queueTransientMessages) return this.full(address, 'queueTransientMessages');
@@ -42,6 +48,7 @@ export class Capacity {
     this.copies += step;
     queue.open += step;
     address.open += step;
+    if (address.meters !== NO_METERS) for (const meter of address.meters) meter.open += step;
     if (route.request) address.requests += step;
     if (!route.stored) {
       address.transient += step;
@@ -54,6 +61,16 @@ export class Capacity {
     if (!route.stored) return;
     this.storeBytes += step * (message.size + OVERHEAD_BYTES);
     if (step > 0) this.diskRoom -= message.size + OVERHEAD_BYTES;
+  }
+
+  /** Sets how many limited copies of the message are yet to be made. Quotas count them as waiting. */
+  reserve(message: Message, unissued: number): void {
+    const step = unissued - (message.details?.unissued ?? 0);
+    if (step === 0) return;
+    const address = this.addresses.of(message.route);
+    message.more.unissued = unissued;
+    address.unissued += step;
+    for (const meter of address.meters) meter.open += step;
   }
 
   /** Makes the sender of a transient message wait if all of its receivers are behind. One slow receiver does not. */

@@ -1,10 +1,7 @@
 import { Fifo } from '../../sdk/base/fifo.js';
-import type { Span } from '../../sdk/protocol/bytes.js';
-import { decode } from '../../sdk/protocol/decode.js';
-import { failure, messageOf } from '../../sdk/protocol/errors.js';
-import type { Copy, Message } from './message.js';
+import { messageOf } from '../../sdk/protocol/errors.js';
+import type { Copy } from './message.js';
 import type { Partition } from './partition.js';
-import type { DeliveryVerdict } from './policy.js';
 import { precedes, Queue, readAhead } from './queue.js';
 import type { Consumer, Service } from './service.js';
 
@@ -22,11 +19,12 @@ export class Dispatcher {
   constructor(readonly core: Partition) {}
 
   place(copy: Copy): void {
+    if (copy.queue.forsaken) this.core.backlog.move(copy, copy.queue.address.excluding([...copy.queue.excluded]));
     const { queue } = copy;
-    const consumer = this.#choose(queue, copy);
+    const consumer = this.#bestFor(queue, copy);
     if (consumer !== undefined && !this.#busy && consumer.backlog.size === 0 && copy.message.body !== undefined) {
       this.#busy = true;
-      this.#offer(copy, consumer);
+      this.core.handover.offer(copy, consumer);
       return this.#work();
     }
     queue.insert(copy);
@@ -44,6 +42,20 @@ export class Dispatcher {
     if (this.#busy) return;
     this.#busy = true;
     this.#work();
+  }
+
+  /** Like `wake`, for a caller that is in the middle of a change and wakes something itself afterwards. */
+  wakeLater(subject: Queue | Service): void {
+    this.#agenda.push(subject);
+  }
+
+  /** Frees the copies that wait for a chosen consumer. */
+  chooseAgain(queue: Queue): void {
+    while (queue.head !== undefined) {
+      const copy = queue.head;
+      queue.remove(copy);
+      this.place(copy);
+    }
   }
 
   /** Holds dispatch back until `change` has put all of its copies in place, so that they leave in order. */
@@ -70,13 +82,13 @@ export class Dispatcher {
 
   #drain(queue: Queue): void {
     while (queue.head !== undefined) {
-      const consumer = this.#choose(queue, queue.head);
+      const consumer = this.#bestFor(queue, queue.head);
       if (consumer === undefined || !this.#step(consumer.service)) return;
     }
   }
 
   /** A free handler before one that would only prefetch; then the highest priority; then the least loaded. */
-  #choose(queue: Queue, copy: Copy): Consumer | undefined {
+  #bestFor(queue: Queue, copy: Copy): Consumer | undefined {
     const { consumers } = queue;
     const windowBytes = this.core.limits.receiveWindowBytes;
     if (!this.core.dispatches(queue)) return undefined;
@@ -108,7 +120,7 @@ export class Dispatcher {
       void this.#stallForBodies(service, first);
     } else {
       first.queue.remove(first);
-      this.#offer(first, taker!);
+      this.core.handover.offer(first, taker!);
     }
     return true;
   }
@@ -129,76 +141,15 @@ export class Dispatcher {
     return first !== undefined && consumer.hasRoomFor(first, windowBytes) ? first : undefined;
   }
 
-  /** Gives a copy that is in no queue to the consumer, if it may have it. */
-  #offer(copy: Copy, consumer: Consumer): void {
-    try {
-      this.#judge(copy, consumer);
-    } catch (error) {
-      this.#setAside(copy, error);
-    }
-  }
-
-  /** One copy that cannot be handed out, such as one whose stored body is damaged, must not stop the rest. */
-  #setAside(copy: Copy, error: unknown): void {
-    const { id } = copy.message;
-    this.core.log.error({ err: error, id }, 'a message cannot be delivered');
-    // One that is leased already fails when its time is up.
-    if (copy.waits)
-      this.core.outcomes.fail(copy, failure('INTERNAL', `${id} cannot be delivered: ${messageOf(error)}`));
-  }
-
-  #judge(copy: Copy, consumer: Consumer): void {
-    const { outcomes, policy, holdback } = this.core;
-    const { message } = copy;
-    const { service } = consumer;
-    copy.state = 'aside';
-    if (message.details !== undefined && outcomes.expireIfDue(copy)) return;
-    if (!suits(message, consumer)) return outcomes.passOver(copy, consumer, undefined);
-    if (holdback.holdsBehind(copy, service)) return;
-    const body = message.body!;
-    const verdict = policy.inspect(copy, service);
-    if (!(verdict instanceof Promise)) return this.#hand(copy, consumer, body, verdict);
-
-    const { attachment } = service;
-    service.stalled = true;
-    void verdict.then((result) => {
-      this.together(() => {
-        service.stalled = false;
-        this.wake(service);
-        if (copy.state !== 'aside' || outcomes.expireIfDue(copy)) return;
-        const stillWanted =
-          service.attachment === attachment && service.ready && copy.queue.consumers.includes(consumer);
-        try {
-          if (stillWanted && consumer.hasRoomFor(copy, Infinity) && suits(message, consumer, body))
-            this.#hand(copy, consumer, body, result);
-          else this.place(copy);
-        } catch (error) {
-          this.#setAside(copy, error);
-        }
-      });
-    });
-  }
-
-  #hand(copy: Copy, consumer: Consumer, body: Span, verdict: DeliveryVerdict): void {
-    const { leases, outcomes, holdback } = this.core;
-    if (verdict === undefined) return leases.grant(copy, consumer, body, copy.message.details?.headers);
-    if (verdict.is === 'rejected') return outcomes.passOver(copy, consumer, verdict.reason);
-    if (verdict.is === 'failed') return holdback.hold(copy, consumer.service);
-    const problem = consumer.validator?.check(decode(verdict.body, 'peek'), 'body');
-    if (problem === undefined) return leases.grant(copy, consumer, verdict.body, verdict.headers);
-    this.core.log.error({ event: consumer.event, problem }, "onDeliver made a body that its receiver's schema refuses");
-    holdback.hold(copy, consumer.service);
-  }
-
   async #stallForBodies(service: Service, first: Copy): Promise<void> {
-    service.stalled = true;
+    service.stalls++;
     try {
       await this.core.segments.load(readAhead(first));
     } catch (error) {
       if (!this.core.stopped) this.core.log.error({ reason: messageOf(error) }, 'stored mail cannot be read');
       await this.core.conditions.within(READ_RETRY_MS, () => this.core.stopped);
     }
-    service.stalled = false;
+    service.stalls--;
     this.wake(service);
   }
 }
@@ -208,14 +159,4 @@ function isBetter(a: Consumer, b: Consumer): boolean {
   if (free !== b.held < b.concurrency) return free;
   if (a.service.priority !== b.service.priority) return a.service.priority > b.service.priority;
   return a.held * b.concurrency < b.held * a.concurrency;
-}
-
-/** Whether a consumer whose profile matches is also allowed the message, and accepts its body. */
-export function suits(message: Message, { service, validator }: Consumer, body = message.body!): boolean {
-  const { route, details } = message;
-  if (route.excludes(service.id) || (route.copies !== 'all' && details?.takenBy?.has(service.id))) return false;
-  if (validator === undefined || validator === message.acceptedBy) return true;
-  if (validator.check(decode(body, 'peek'), 'body') !== undefined) return false;
-  message.acceptedBy = validator;
-  return true;
 }

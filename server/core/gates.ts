@@ -1,4 +1,4 @@
-import { isPattern } from '../../sdk/protocol/profile.js';
+import { canonical, isPattern } from '../../sdk/protocol/profile.js';
 import type { Copy, Message } from './message.js';
 
 /** The copies that share an `orderKey`: those of one message are let through, and the rest wait for their end. */
@@ -59,8 +59,6 @@ export class Gates {
 /** Keys are per addressee, or a handler that awaits another service under the same key would wait for itself. */
 function keyOf({ queue }: Copy, orderKey: string): string {
   const { namespace, profile } = queue.address;
-  const { id, name, user, machine, type, properties = {} } = profile;
-  if (name !== undefined && !isPattern(name)) return JSON.stringify([namespace, orderKey, name]);
-  const sorted = Object.entries(properties).sort(([a], [b]) => (a < b ? -1 : 1));
-  return JSON.stringify([namespace, orderKey, name, id, user, machine, type, sorted]);
+  const { name } = profile;
+  return JSON.stringify([namespace, orderKey, canonical(name === undefined || isPattern(name) ? profile : { name })]);
 }

@@ -124,7 +124,7 @@ export class Idempotency {
 
   #save({ key, sent, expiresAt, end, stored }: Remembered): void {
     const record: IdempotencyRecord = { sent, expiresAt, end };
-    if (stored) this.core.committer.put('idempotency', key, pack(record).toBytes());
+    if (stored) this.core.committer.put('idempotency', key, pack(record).toBytes(), end instanceof Uint8Array);
   }
 }
 

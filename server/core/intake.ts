@@ -1,17 +1,14 @@
 import { findBySeq } from '../../sdk/base/fifo.js';
 import { now } from '../../sdk/base/time.js';
 import { detach } from '../../sdk/protocol/bytes.js';
-import { decode } from '../../sdk/protocol/decode.js';
-import { failure, type Failure, messageOf } from '../../sdk/protocol/errors.js';
+import { failure, type Failure } from '../../sdk/protocol/errors.js';
 import type { Outcome } from '../../sdk/protocol/operations.js';
-import { describeProfile } from '../../sdk/protocol/profile.js';
 import { taskTime } from '../base/clock.js';
 import type { Address } from './address.js';
+import { findCandidates, noAddressee } from './candidates.js';
 import type { Lane } from './lane.js';
 import type { Message } from './message.js';
 import type { Partition } from './partition.js';
-import type { Route } from './route.js';
-import type { Validator } from './schemas.js';
 import type { Consumer } from './service.js';
 
 /** A promise says when to try again. */
@@ -56,7 +53,8 @@ export class Intake {
   retract(lane: Lane, seq: number): boolean {
     const early = lane.deciding?.seq === seq ? lane.deciding : findBySeq(lane.undecided, seq);
     const message = lane.find(seq);
-    if (early === undefined) return message !== undefined && this.core.outcomes.clear(message);
+    const group = message === undefined ? [] : (message.details?.group ?? [message]);
+    if (early === undefined) return group.filter((one) => this.core.outcomes.clear(one)).length > 0;
     // A reflex may still be reading the one whose turn it is.
     if (early !== lane.deciding) early.body = undefined;
     this.spoiled.set(early, failure('CLEARED', `message ${early.id} was cleared`));
@@ -65,7 +63,8 @@ export class Intake {
 
   /** Lets an accepted message's copies go, once it is on disk if it needs to be. */
   release(message: Message): void {
-    const { backlog, outcomes, segments } = this.core;
+    const { backlog, outcomes, segments, policy } = this.core;
+    policy.observers.accepted(message);
     if (message.details !== undefined) outcomes.watchExpiry(message);
     if (!message.route.stored && message.copy!.queue.length > 0) this.core.capacity.pace(message);
     let shortest = Infinity;
@@ -82,7 +81,7 @@ export class Intake {
   }
 
   #accept(message: Message): Verdict {
-    const { addresses, capacity, idempotency, limits } = this.core;
+    const { capacity, idempotency, limits, outcomes } = this.core;
     const { route, details } = message;
     const earlier = details?.idempotencyKey === undefined ? undefined : idempotency.find(details.idempotencyKey);
     if (earlier?.uncommitted) return this.core.committer.flush();
@@ -90,7 +89,45 @@ export class Intake {
       idempotency.repeat(earlier, message);
       return undefined;
     }
+    if (details?.idempotencyKey !== undefined && idempotency.bytes >= limits.idempotencyBytes)
+      return capacity.full('the server', 'idempotencyBytes');
+    if (route.lane.graceUntil > taskTime() && this.#lacksAddressee(message)) return this.#awaitAddressee(message);
 
+    const note = details?.group === undefined ? this.#make(message) : this.#makeAll(details.group);
+    if (note !== undefined && 'code' in note) return note;
+    if (note !== undefined) route.lane.report(message.seq, note, true);
+    if (details?.idempotencyKey !== undefined) idempotency.remember(message, note);
+    if (message.open === 0) outcomes.answer(message, undefined);
+    return undefined;
+  }
+
+  #lacksAddressee(message: Message): boolean {
+    return (message.details?.group ?? [message]).some((one) => {
+      const candidates = findCandidates(one, this.core.addresses.of(one.route));
+      const late = one.details !== undefined && one.details.expiresAt !== 0 && one.details.expiresAt <= taskTime();
+      return !one.route.persistent && !late && Array.isArray(candidates) && candidates.length === 0;
+    });
+  }
+
+  /** All of a forwarded message's group, or none. */
+  #makeAll(group: Message[]): Failure | Outcome | undefined {
+    const total = { copies: 0, overflowed: 0 };
+    for (const [index, message] of group.entries()) {
+      const note = this.#make(message);
+      if (note !== undefined && 'code' in note) {
+        for (const made of group.slice(0, index)) this.core.outcomes.withdraw(made);
+        return note;
+      }
+      total.copies += note?.copies ?? 1;
+      total.overflowed += note?.overflowed ?? 0;
+    }
+    return total.overflowed === 0 ? { copies: total.copies } : total;
+  }
+
+  /** Makes the message's copies. Gives the reason that it cannot, or what its sender is to know of them. */
+  #make(message: Message): Failure | Outcome | undefined {
+    const { addresses, capacity } = this.core;
+    const { route, details } = message;
     message.acceptedAt = taskTime();
     if (details !== undefined && details.expiresAt !== 0 && details.expiresAt <= message.acceptedAt) {
       return failure('TIMEOUT', `"${route.event}" ran out of time before it was accepted`);
@@ -99,37 +136,28 @@ export class Intake {
     const address = addresses.of(route);
     const candidates = findCandidates(message, address);
     if (!Array.isArray(candidates)) return candidates;
-    if (candidates.length === 0 && !route.persistent) {
-      if (route.lane.graceUntil > message.acceptedAt) return this.#awaitAddressee(message);
-      if (route.copies !== 'all') return noAddressee(route);
-    }
+    const { copies, persistent } = route;
+    if (candidates.length === 0 && !persistent && copies !== 'all') return noAddressee(route);
+    const count = copies === 'all' ? 1 : persistent ? copies : candidates.length;
     const refusal =
       capacity.refusalFor(message) ??
-      (route.copies === 'all' && !route.persistent ? undefined : capacity.refusalAt(address, message));
+      (copies === 'all' && !persistent ? undefined : capacity.refusalAt(address, message, count));
     if (refusal !== undefined) return refusal;
-    if (details?.idempotencyKey !== undefined && idempotency.bytes >= limits.idempotencyBytes)
-      return capacity.full('the server', 'idempotencyBytes');
 
     message.rank = ++this.lastRank;
     const note =
-      route.copies === 'all'
-        ? this.#copyForAll(message, address, candidates)
-        : this.#copyForSome(message, address, candidates.length);
-    if (note !== undefined) route.lane.report(message.seq, note, true);
-    if (details?.idempotencyKey !== undefined) idempotency.remember(message, note);
+      copies === 'all' ? this.#copyForAll(message, address, candidates) : this.#copyForSome(message, address, count);
     if (message.kept > 0 && route.stored) this.core.segments.add(message);
-    if (message.open === 0) this.core.outcomes.answer(message, undefined);
-    return undefined;
+    return note;
   }
 
-  #copyForSome(message: Message, address: Address, candidates: number): Outcome | undefined {
-    const { copies, persistent, until } = message.route;
-    const count = persistent ? (copies as number) : Math.min(copies as number, candidates);
+  #copyForSome(message: Message, address: Address, count: number): Outcome | undefined {
+    const { copies, until, params } = message.route;
     this.core.backlog.create(message, address);
     if (until === 'delivered') message.more.undelivered = count;
-    if (copies === 1) return undefined;
+    if (copies === 1) return params.verb === 'broadcast' ? { copies } : undefined;
     message.more.takenBy = new Set();
-    message.more.unissued = count - 1;
+    this.core.capacity.reserve(message, count - 1);
     return { copies: count };
   }
 
@@ -160,41 +188,4 @@ export class Intake {
     const until = Math.min(message.route.lane.graceUntil, message.details?.expiresAt || Infinity);
     return conditions.within(until - now() + 1, () => registry.version !== version || this.core.stopped);
   }
-}
-
-/** The consumers that would take the message, though no more than it has copies; or why its body is refused. */
-function findCandidates(message: Message, address: Address): Consumer[] | Failure {
-  const { route } = message;
-  let body: unknown;
-  try {
-    body = decode(message.body!, 'peek');
-  } catch (error) {
-    return failure('INVALID_BODY', `the body is ${messageOf(error)}`);
-  }
-  const wanted = route.copies === 'all' ? Infinity : route.copies;
-  const candidates: Consumer[] = [];
-  let refusedBy: Validator | undefined;
-  let problem: string | undefined;
-  for (const consumer of address.consumers) {
-    const { service, validator } = consumer;
-    if (!service.active || route.excludes(service.id)) continue;
-    if (validator !== undefined && validator !== message.acceptedBy) {
-      if (validator === refusedBy) continue;
-      const found = validator.check(body, 'body');
-      if (found === undefined) message.acceptedBy = validator;
-      else [refusedBy, problem] = [validator, found];
-      if (found !== undefined) continue;
-    }
-    if (candidates.push(consumer) === wanted) break;
-  }
-  if (candidates.length > 0 || problem === undefined) return candidates;
-  return failure(
-    'INVALID_BODY',
-    `no service ${describeProfile(route.profile)} accepts this "${route.event}": ${problem}`,
-  );
-}
-
-function noAddressee({ profile, event, request }: Route): Failure {
-  const advice = request ? '' : " To wait for one, send with delivery: 'persistent'.";
-  return failure('NO_ADDRESSEE', `no active service ${describeProfile(profile)} handles "${event}".${advice}`);
 }

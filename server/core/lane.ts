@@ -120,7 +120,7 @@ export class Lane {
 
   find(seq: number): Message | undefined {
     const message = findBySeq(this.#messages, seq);
-    return message !== undefined && message.kept > 0 ? message : undefined;
+    return (message?.details?.group ?? [message]).find((one) => one !== undefined && one.kept > 0);
   }
 
   #send(report: Report): void {

@@ -106,11 +106,9 @@ export class Lanes implements Contributor {
     this.#lastDirty = undefined;
     for (const [lane] of covered) {
       lane.onDisk = !lane.forgotten;
-      batch.push({
-        table: 'lanes',
-        key: lane.origin,
-        value: lane.forgotten ? undefined : pack(markOf(lane)).toBytes(),
-      });
+      const mark = lane.forgotten ? undefined : markOf(lane);
+      const holdsBodies = mark?.reports.some(([, outcome]) => outcome instanceof Uint8Array);
+      batch.push({ table: 'lanes', key: lane.origin, value: mark && pack(mark).toBytes(), holdsBodies });
     }
     return (error) => {
       for (const [lane, upTo] of covered) {
@@ -154,14 +152,22 @@ export class Lanes implements Contributor {
     lane.deciding = undefined;
     lane.screening = undefined;
     lane.decided = message.seq;
-    if (reason !== undefined) lane.report(message.seq, { error: reason }, true);
-    else if (message.kept > 0) this.#releaseInTurn(lane, message);
+    if (reason !== undefined) this.#refuse(lane, message, reason);
+    else if (message.details?.group === undefined) this.#releaseInTurn(lane, message);
+    else for (const one of message.details.group) this.#releaseInTurn(lane, one);
     // A request's confirmation can ride with its reply, which saves the caller a frame.
     lane.confirm(!message.route.request);
     if (lane.undecided.length > 0 || lane.forgotten) this.#resume(lane);
   }
 
+  #refuse(lane: Lane, message: Message, reason: Failure): void {
+    lane.report(message.seq, { error: reason }, true);
+    this.core.policy.observers.refusedMessage(message, reason);
+  }
+
   #releaseInTurn(lane: Lane, message: Message): void {
+    // With no copies it is a broadcast to nobody, or, if it has no rank either, the repeat of an idempotent send.
+    if (message.kept === 0) return message.rank === 0 ? undefined : this.core.policy.observers.accepted(message);
     if (!message.route.stored && lane.unreleased.length === 0) return this.core.intake.release(message);
     lane.unreleased.push(message);
     lane.pendingBytes += message.size;
@@ -177,7 +183,7 @@ export class Lanes implements Contributor {
         this.core.intake.release(message);
       } else {
         this.core.outcomes.withdraw(message);
-        lane.report(message.seq, { error }, true);
+        this.#refuse(lane, message, error);
       }
     }
     lane.confirm(true);

@@ -26,9 +26,10 @@ export class Leases {
     copy.state = consumer.newestLease?.since === time ? consumer.newestLease : this.#newLease(consumer, time);
     copy.tag = ++service.lastTag;
     service.leases.add(copy as Held);
-    consumer.held++;
+    if (++consumer.held > consumer.concurrency) this.#notePrefetch(copy as Held, consumer);
     consumer.heldBytes += message.size;
     this.count++;
+    if (consumer.meters.length > 0) this.core.quotas.count(consumer, copy.queue.address, 1);
     if (consumer.pull) service.pullers.find((puller) => puller.matches(copy))!.take(handedOf(copy, body, headers));
     else service.attachment!.link.deliver(copy, body, headers);
     if (message.details !== undefined) this.core.outcomes.delivered(copy, consumer);
@@ -125,7 +126,28 @@ export class Leases {
     consumer.held--;
     consumer.heldBytes -= copy.message.size;
     this.count--;
+    if (consumer.prefetchedAt.length > 0) this.#endPrefetch(copy, consumer);
+    if (consumer.meters.length > 0) this.core.quotas.count(consumer, copy.queue.address, -1);
     return consumer;
+  }
+
+  #notePrefetch(copy: Held, consumer: Consumer): void {
+    const { address } = copy.queue;
+    if (address.prefetched === undefined) consumer.prefetchedAt.push(address);
+    address.prefetched = copy;
+  }
+
+  /** Lets newcomers go on at the addresses where the consumer no longer holds anything unstarted. */
+  #endPrefetch(copy: Held, consumer: Consumer): void {
+    const allStarted = consumer.held <= consumer.concurrency;
+    if (!allStarted && copy.queue.address.prefetched !== copy) return;
+    const free = allStarted ? consumer.prefetchedAt : [copy.queue.address];
+    consumer.prefetchedAt = consumer.prefetchedAt.filter((address) => !free.includes(address));
+    for (const address of free) {
+      address.prefetched = undefined;
+      for (const { service } of address.consumers)
+        if (service !== consumer.service) this.core.dispatcher.wakeLater(service);
+    }
   }
 
   #countAttempt(copy: Copy): void {

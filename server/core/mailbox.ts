@@ -1,7 +1,7 @@
 import { MAX_TIMER_MS } from '../../sdk/base/time.js';
 import type { Handed } from '../../sdk/protocol/operations.js';
 import type { MessageProfile, WaitingEnvelope } from '../../sdk/protocol/types.js';
-import { suits } from './dispatcher.js';
+import { suits } from './candidates.js';
 import { filterOf } from './filters.js';
 import { waitingEnvelopeOf } from './message.js';
 import type { Partition } from './partition.js';
@@ -26,7 +26,7 @@ export function pull(
       },
     };
     // Mail that is being read from disk or judged by a reflex was there in time.
-    const giveUp = () => (service.stalled ? (timer = setTimeout(giveUp, 1)) : puller.take(undefined));
+    const giveUp = () => (service.stalls > 0 ? (timer = setTimeout(giveUp, 1)) : puller.take(undefined));
     service.pullers = [...service.pullers, puller];
     core.dispatcher.wake(service);
     if (!service.pullers.includes(puller)) return;

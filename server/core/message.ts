@@ -28,6 +28,10 @@ export class Details {
   unissued = 0;
   /** For `until: 'delivered'`. */
   undelivered = 0;
+  /** The messages that one send was forwarded as, the original first. They end together for their sender. */
+  group: Message[] | undefined = undefined;
+  /** The original's reply, until the rest of its group has ended. */
+  reply: Span | undefined = undefined;
   /** The sender has been told how it ended. */
   answered = false;
 }
@@ -58,7 +62,7 @@ export class Message {
   }
 
   get id(): string {
-    return formatId(this.route.lane.origin, this.seq);
+    return formatId(this.route.origin, this.seq);
   }
 
   /** Its details, made if it had none. */

@@ -1,12 +1,13 @@
 import { Deadlines } from '../../sdk/base/deadlines.js';
 import { now } from '../../sdk/base/time.js';
-import type { Span } from '../../sdk/protocol/bytes.js';
+import { detach, Span } from '../../sdk/protocol/bytes.js';
 import { encode } from '../../sdk/protocol/encode.js';
 import { failure, type Failure } from '../../sdk/protocol/errors.js';
 import { taskTime } from '../base/clock.js';
 import type { Address } from './address.js';
 import { Copy, Death, Lease, type Message } from './message.js';
 import type { Partition } from './partition.js';
+import type { Settlement } from './policy.js';
 import { boundTo, isOneOfSeveral, isSeed } from './records.js';
 import type { Consumer } from './service.js';
 
@@ -22,7 +23,7 @@ export class Outcomes {
 
   succeed(copy: Copy, reply: Span | undefined): void {
     const { message } = copy;
-    this.counts.acknowledged++;
+    this.#count(copy, 'acknowledged');
     this.#settle(copy, 'ended');
     if (message.open === 0) this.answer(message, message.route.request ? (reply ?? NO_REPLY) : undefined);
   }
@@ -30,7 +31,7 @@ export class Outcomes {
   /** Ends a copy that nobody is to hear of: it is no longer wanted. */
   drop(copy: Copy): void {
     const { message } = copy;
-    this.counts.cleared++;
+    this.#count(copy, 'cleared');
     if (copy.history === 'fresh') this.#countDelivery(message);
     this.#settle(copy, 'ended');
     if (message.open === 0) this.answer(message, undefined);
@@ -42,8 +43,8 @@ export class Outcomes {
     const { route } = message;
     const { deadLetters, segments } = this.core;
     const awaited = route.until !== 'accepted' && message.details?.answered !== true;
-    this.counts.failed++;
-    if (copy.history === 'fresh' && message.details !== undefined) message.details.unissued = 0;
+    this.#count(copy, 'failed', reason);
+    if (copy.history === 'fresh') this.core.capacity.reserve(message, 0);
     this.answer(message, reason);
     if (!route.stored && (route.request || copy.attempts === 0)) {
       if (!awaited && !route.request) deadLetters.notifyNow(copy, reason);
@@ -62,13 +63,14 @@ export class Outcomes {
 
   /** A broadcast's copy that found its mailbox full. It becomes a dead letter when its message is released. */
   stillborn(message: Message, address: Address, reason: Failure): void {
-    this.counts.failed++;
     new Copy(message, address.main).state = new Death(reason, now(), false);
     this.core.backlog.keep(message);
   }
 
   released(copy: Copy): void {
-    if (copy.state instanceof Death) this.core.deadLetters.add(copy);
+    if (!(copy.state instanceof Death)) return;
+    this.#count(copy, 'failed', copy.state.reason);
+    this.core.deadLetters.add(copy);
   }
 
   /** Takes a copy away from a consumer that cannot have it: its schema refuses it, or a reflex gave `reason`. */
@@ -100,7 +102,7 @@ export class Outcomes {
       this.#cancel(message, failure('ABORTED', 'the caller has given up'));
     }
     if (waiting.length === 0) return false;
-    message.more.unissued = 0;
+    this.core.capacity.reserve(message, 0);
     this.answer(message, reason);
     this.core.dispatcher.together(() => waiting.forEach((copy) => this.drop(copy)));
     return true;
@@ -109,6 +111,7 @@ export class Outcomes {
   /** Undoes the acceptance of a message that could not be committed. */
   withdraw(message: Message): void {
     this.core.idempotency.forget(message);
+    this.core.capacity.reserve(message, 0);
     for (const copy of message.copies()) {
       if (copy.state instanceof Death) this.discard(copy);
       else this.#settle(copy, 'ended');
@@ -137,15 +140,23 @@ export class Outcomes {
 
   /** Tells a sender that waits for it how its message ended: with a failure, a reply, or plain success. */
   answer(message: Message, end: Failure | Span | undefined): void {
+    const group = message.details?.group;
+    if (group !== undefined) [message, end] = [group[0]!, endOfGroup(group, message, end)];
+    if (group !== undefined && end === undefined && group.some(({ open }) => open > 0)) return;
     if (message.details?.remembered !== undefined) this.core.idempotency.end(message, end);
     this.#tell(message, end);
+  }
+
+  #count(copy: Copy, how: Settlement['is'], reason?: Failure): void {
+    this.counts[how]++;
+    this.core.policy.observers.settled(copy, how, reason);
   }
 
   #tell(message: Message, end: Failure | Span | undefined): void {
     const { route } = message;
     if (route.until === 'accepted' || message.details?.answered) return;
-    message.more.answered = true;
-    this.core.segments.touch(message);
+    if (message.more.group === undefined) this.#markAnswered(message);
+    else for (const one of message.more.group) this.#markAnswered(one);
     this.core.lanes.report(
       route.lane,
       message.seq,
@@ -154,8 +165,14 @@ export class Outcomes {
     );
   }
 
+  #markAnswered(message: Message): void {
+    message.more.answered = true;
+    this.core.segments.touch(message);
+  }
+
   #countDelivery(message: Message): void {
-    if (message.route.until === 'delivered' && --message.details!.undelivered === 0) this.#tell(message, undefined);
+    if (message.route.until !== 'delivered' || --message.details!.undelivered !== 0) return;
+    if (!message.details!.group?.some(({ more }) => more.undelivered > 0)) this.#tell(message, undefined);
   }
 
   #expire(message: Message): void {
@@ -213,4 +230,13 @@ export class Outcomes {
     lane.unlist();
     if (lane.forgotten) this.core.lanes.dropIfUnused(lane);
   }
+}
+
+/** A failure ends a group at once. Otherwise a request's reply is the original's, and waits for the rest. */
+function endOfGroup(group: Message[], message: Message, end: Failure | Span | undefined): Failure | Span | undefined {
+  if (!(end instanceof Span)) return end;
+  const { more } = group[0]!;
+  if (message.route.branch === 0) more.reply = detach(end);
+  if (group.some(({ open }) => open > 0)) return undefined;
+  return more.reply ?? failure('DISCONNECTED', 'the server restarted, and the reply was lost', { outcome: 'unknown' });
 }

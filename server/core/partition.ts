@@ -10,6 +10,7 @@ import { Backlog } from './backlog.js';
 import { Capacity } from './capacity.js';
 import { DeadLetters } from './dead-letters.js';
 import { Dispatcher } from './dispatcher.js';
+import { Handover } from './handover.js';
 import { Holdback } from './holdback.js';
 import { Idempotency } from './idempotency.js';
 import { Intake } from './intake.js';
@@ -20,6 +21,7 @@ import { Outcomes } from './outcomes.js';
 import type { Policy } from './policy.js';
 import { Presence } from './presence.js';
 import type { Queue } from './queue.js';
+import { type Quota, Quotas } from './quotas.js';
 import { recover } from './recovery.js';
 import { Registry } from './registry.js';
 import { Segments } from './segments.js';
@@ -31,11 +33,13 @@ const DRAIN_POLL_MS = 10;
 export class Partition {
   readonly conditions = new Conditions();
   readonly registry = new Registry();
-  readonly addresses = new Addresses(this.registry);
+  readonly quotas = new Quotas(this);
+  readonly addresses = new Addresses(this.registry, this.quotas);
   readonly presence = new Presence(this);
   readonly intake = new Intake(this);
   readonly backlog = new Backlog(this);
   readonly dispatcher = new Dispatcher(this);
+  readonly handover = new Handover(this);
   readonly holdback = new Holdback(this);
   readonly leases = new Leases(this);
   readonly outcomes = new Outcomes(this);
@@ -59,7 +63,7 @@ export class Partition {
     readonly limits: Limits,
     readonly log: Logger,
   ) {
-    this.capacity = new Capacity(limits);
+    this.capacity = new Capacity(limits, this.addresses);
     this.committer = new Committer(journal, log);
     this.segments = new Segments(this.committer);
     this.lanes = new Lanes(this, this.committer);
@@ -68,17 +72,22 @@ export class Partition {
   }
 
   async acquire(): Promise<void> {
-    const { journal } = this.committer;
-    ({ epoch: this.committer.epoch, storeId: this.storeId } = await journal.acquire());
-    try {
-      await recover(this);
-      this.capacity.diskRoom = await journal.room();
-    } catch (error) {
-      await this.close();
-      throw error;
-    }
+    ({ epoch: this.committer.epoch, storeId: this.storeId } = await this.committer.journal.acquire());
+  }
+
+  /** Follows `acquire`, once the policy is there. */
+  async recover(): Promise<void> {
+    await recover(this);
+    this.capacity.diskRoom = await this.committer.journal.room();
     this.committer.start();
     this.#sweeper = setInterval(() => void (this.#sweeping ??= this.#sweep()), SWEEP_MS);
+  }
+
+  policyChanged(quotas: readonly Quota[]): void {
+    this.dispatcher.together(() => {
+      this.quotas.set(quotas);
+      this.holdback.retry();
+    });
   }
 
   /** While draining, only a running handler may send: it may need to in order to finish. */
@@ -96,7 +105,7 @@ export class Partition {
     const deadline = now() + timeoutMs;
     this.draining = true;
     await this.committer.flush();
-    const busy = () => this.leases.count > 0 || [...this.registry.services.values()].some(({ stalled }) => stalled);
+    const busy = () => this.leases.count > 0 || [...this.registry.services.values()].some(({ stalls }) => stalls > 0);
     while (busy() && now() < deadline) await new Promise((resolve) => setTimeout(resolve, DRAIN_POLL_MS));
     this.stopped = true;
     this.conditions.check();

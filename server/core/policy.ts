@@ -1,7 +1,7 @@
 import type { Span } from '../../sdk/protocol/bytes.js';
 import type { Failure } from '../../sdk/protocol/errors.js';
 import type { Copy, Message } from './message.js';
-import type { Service } from './service.js';
+import type { Consumer, Service } from './service.js';
 
 /** Hooks go async only when one of them returns a promise. */
 export type Eventually<T> = T | Promise<T>;
@@ -12,10 +12,23 @@ export type DeliveryVerdict =
   | { is: 'rejected'; reason: Failure }
   | { is: 'failed' };
 
+/** How one copy ended. `by` is the id of the service that acknowledged it. */
+export type Settlement = { is: 'acknowledged'; by?: string } | { is: 'cleared' } | { is: 'failed'; reason: Failure };
+
 /** All that the core asks of reflexes. No method throws or rejects. */
 export interface Policy {
   /** Gives the reason to refuse an arriving message, or passes it, perhaps changed. No hook sees it twice. */
   screen(message: Message): Eventually<Failure | undefined>;
+  /** Whether `choose` is worth asking. */
+  readonly chooses: boolean;
+  /** Names the consumer that a limited copy is to wait for, or leaves it to the dispatcher. */
+  choose(copy: Copy, consumers: readonly Consumer[]): Eventually<Consumer | 'failed' | undefined>;
+  readonly observers: {
+    accepted(message: Message): void;
+    refusedMessage(message: Message, reason: Failure): void;
+    /** Comes while the copy still has its holder. */
+    settled(copy: Copy, how: Settlement['is'], reason?: Failure): void;
+  };
   /** Judges one copy that is about to leave. Its message's body is in memory. */
   inspect(copy: Copy, service: Service): Eventually<DeliveryVerdict>;
 }

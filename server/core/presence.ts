@@ -171,6 +171,7 @@ export class Presence {
       );
     if (will !== undefined && service.declaration.key === undefined) backlog.unplant(address, service.id);
     if (address.paced !== undefined && !address.attended) capacity.unpace(address, Infinity);
+    for (const queue of address.queues) if (queue.forsaken) dispatcher.chooseAgain(queue);
     for (const queue of address.queues) {
       orphans.changed(queue);
       dispatcher.wake(queue);

@@ -55,7 +55,13 @@ export class Queue {
   constructor(
     readonly address: Address,
     readonly excluded: ReadonlySet<Consumer>,
+    readonly chosen?: Consumer,
   ) {}
+
+  /** Whether the consumer that its copies were to wait for can no longer take them. */
+  get forsaken(): boolean {
+    return this.chosen !== undefined && !this.consumers[0]?.service.available;
+  }
 
   insert(copy: Copy): void {
     const { priority } = copy.message.route;
@@ -93,7 +99,8 @@ export class Queue {
   rematch(): void {
     for (const consumer of this.consumers) consumer.backlog.delete(this);
     const { consumers } = this.address;
-    this.consumers = this.excluded.size === 0 ? consumers : consumers.filter((one) => !this.excluded.has(one));
+    const admits = (one: Consumer) => (this.chosen === undefined ? !this.excluded.has(one) : one === this.chosen);
+    this.consumers = this.excluded.size === 0 && this.chosen === undefined ? consumers : consumers.filter(admits);
     this.announced = this.length > 0;
     if (this.announced) for (const consumer of this.consumers) consumer.backlog.add(this);
   }

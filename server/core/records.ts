@@ -14,6 +14,7 @@ export interface RouteRecord {
   user?: string;
   from: Sender;
   params: RouteParams;
+  branch?: number;
 }
 
 /** `service` is the id of the one service that the copy is for, or null. */
@@ -34,6 +35,7 @@ export interface DetailsRecord {
   takenBy?: string[];
   unissued?: number;
   answered?: boolean;
+  forwarded?: true;
 }
 
 export type MessageRecord = [
@@ -74,8 +76,8 @@ function isPlain({ details, copy, route }: Message): boolean {
   return details === undefined && route.copies === 1 && copy!.attempts === 0 && !(copy!.state instanceof Death);
 }
 
-function routeRecord({ lane: { origin, namespace, user }, from, params }: Route): RouteRecord {
-  return { origin, namespace, user, from, params };
+function routeRecord({ lane: { origin, namespace, user }, from, params, branch }: Route): RouteRecord {
+  return { origin, namespace, user, from, params, branch: branch || undefined };
 }
 
 function detailsRecord(message: Message): DetailsRecord {
@@ -95,6 +97,7 @@ function detailsRecord(message: Message): DetailsRecord {
     takenBy: details?.takenBy && [...details.takenBy].filter((id) => !holders.has(id)),
     unissued: details?.unissued || undefined,
     answered: details?.answered || undefined,
+    forwarded: details?.group && true,
   };
 }
 

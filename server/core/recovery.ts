@@ -33,7 +33,7 @@ async function loadMessages(core: Partition): Promise<Message[]> {
       const remembered = core.lanes.byOrigin.has(record.origin);
       const lane = core.lanes.get(record.origin, record.namespace, record.user);
       lane.forgotten ||= !remembered;
-      known.set(key, new Route(lane, Object.freeze(record.from), record.params));
+      known.set(key, new Route(lane, Object.freeze(record.from), record.params, record.branch));
     }
     return known.get(key)!;
   };
@@ -59,7 +59,7 @@ async function loadMessages(core: Partition): Promise<Message[]> {
 function restoreDetails(
   core: Partition,
   message: Message,
-  { copies, headers, takenBy, ...plain }: DetailsRecord,
+  { copies, headers, takenBy, forwarded, unissued = 0, ...plain }: DetailsRecord,
 ): void {
   const { route } = message;
   if (headers !== undefined || takenBy !== undefined || Object.keys(plain).length > 0 || route.until !== 'accepted') {
@@ -67,6 +67,8 @@ function restoreDetails(
     Object.assign(message.more, plain, { headers: headers && Span.of(headers), takenBy: takenBy && new Set(takenBy) });
     if (remembered?.sent.id === message.id) message.more.remembered = remembered;
   }
+  if (forwarded) message.more.group = [message];
+  if (unissued > 0) core.capacity.reserve(message, unissued);
   // A seed is known by being its message's first copy, so one that has ended leaves a stand-in.
   if (route.persistent && route.copies === 'all' && copies[0]![0] !== null)
     new Copy(message, core.addresses.of(route).main).state = 'ended';
@@ -83,6 +85,17 @@ function restoreDetails(
   if (route.until === 'delivered') message.more.undelivered = message.open + message.more.unissued;
 }
 
+function regroup(messages: Message[]): void {
+  const groups = new Map<string, Message[]>();
+  for (const message of messages
+    .filter(({ details }) => details?.group)
+    .sort((a, b) => a.route.branch - b.route.branch)) {
+    const key = `${message.route.lane.origin} ${message.seq}`;
+    groups.set(key, (message.more.group = groups.get(key) ?? []));
+    message.more.group.push(message);
+  }
+}
+
 /** Compaction and delays move messages about, so both orders are worked out again. */
 function enter(core: Partition, messages: Message[]): void {
   for (const message of messages.sort((a, b) => a.seq - b.seq)) {
@@ -91,6 +104,7 @@ function enter(core: Partition, messages: Message[]): void {
     for (let copy = message.copy; copy !== undefined; copy = copy.sibling)
       if (copy.state !== 'ended') core.backlog.keep(message);
   }
+  regroup(messages);
   const dead: Copy[] = [];
   core.intake.lastRank = messages.sort((a, b) => a.rank - b.rank).at(-1)?.rank ?? 0;
   for (const message of messages) {

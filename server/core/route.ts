@@ -9,6 +9,8 @@ import type { Lane } from './lane.js';
 
 /** All that the messages of one sender to one addressee have in common, so that each holds only a pointer to it. */
 export class Route {
+  /** The first part of its messages' ids. */
+  readonly origin: string;
   readonly profile: ProfileFields;
   readonly event: string;
   readonly request: boolean;
@@ -26,7 +28,10 @@ export class Route {
     readonly lane: Lane,
     readonly from: Sender,
     readonly params: RouteParams,
+    /** Above 0 for the further messages that a reflex has made of one. */
+    readonly branch = 0,
   ) {
+    this.origin = branch === 0 ? lane.origin : `${lane.origin}-${branch}`;
     // A frozen copy, because reflexes see it.
     if (typeof params.to !== 'string') params.to = decode(encode(params.to), 'frozen') as ProfileFields;
     this.profile = fieldsOf(params.to);
@@ -50,7 +55,7 @@ export class Route {
 
   get heading(): Heading {
     const { event, from, request, stored } = this;
-    return { origin: this.lane.origin, event, to: this.params.to, from, request, stored };
+    return { origin: this.origin, event, to: this.params.to, from, request, stored };
   }
 
   /** Whether the sender has ruled this service out. */

@@ -148,7 +148,8 @@ export class Segments implements Contributor {
       segment.messages = segment.messages.filter((message) => message.segment === segment);
       const empty = segment.messages.length === 0;
       batch.push({ table: 'envelopes', key, value: empty ? undefined : encodeEnvelopes(segment) });
-      if (empty || segment.unwritten) batch.push({ table: 'bodies', key, value: empty ? undefined : join(segment) });
+      if (empty || segment.unwritten)
+        batch.push({ table: 'bodies', key, value: empty ? undefined : join(segment), holdsBodies: true });
       if (empty) this.#sparse.delete(segment);
       else this.noteIfSparse(segment);
     }

@@ -16,6 +16,7 @@ import type { Address } from './address.js';
 import type { Attachment } from './link.js';
 import type { Copy, Held, Lease } from './message.js';
 import type { Queue } from './queue.js';
+import { NO_METERS } from './quotas.js';
 import { compileSchema, type Validator } from './schemas.js';
 
 export const KEYED_RECONNECT_MS = 3_600_000;
@@ -78,6 +79,9 @@ export class Consumer {
   prefetch = 0;
   held = 0;
   heldBytes = 0;
+  meters = NO_METERS;
+  /** The addresses whose `prefetched` it holds. */
+  prefetchedAt: Address[] = [];
   newestLease: Lease | undefined = undefined;
   readonly addresses = new Set<Address>();
   /** The queues that may have something for it. Empty ones are dropped when it next looks. */
@@ -111,9 +115,15 @@ export class Consumer {
   }
 
   hasRoomFor(copy: Copy, windowBytes: number): boolean {
+    if (this.meters.length > 0 && !this.meters.every((meter) => meter.admits(copy.queue.address))) return false;
+    if (copy.queue.address.prefetched !== undefined && copy.queue.address.awaitsPrefetcher(this)) return false;
     if (this.pull) return this.held < this.concurrency && this.service.pullers.some((one) => one.matches(copy));
     if (this.heldBytes >= windowBytes) return false;
-    return this.held < this.concurrency || (this.held < this.concurrency + this.prefetch && copy.history !== 'suspect');
+    if (this.held < this.concurrency) return true;
+    // Prefetched mail may come back unstarted, and a competitor would then start it after mail that was sent later.
+    return (
+      this.held < this.concurrency + this.prefetch && copy.history !== 'suspect' && !copy.queue.address.hasRivalOf(this)
+    );
   }
 }
 
@@ -130,7 +140,7 @@ export class Service {
   /** It is closing, and takes no more mail. */
   draining = false;
   /** It waits for a body or a reflex, and nothing may overtake that. */
-  stalled = false;
+  stalls = 0;
   readonly leases = new Ring(tagOf);
   lastTag = 0;
   lastMailAt = 0;
@@ -148,8 +158,12 @@ export class Service {
     readonly owner: string | undefined,
   ) {}
 
+  get available(): boolean {
+    return this.attachment !== undefined && this.active && !this.draining;
+  }
+
   get ready(): boolean {
-    return this.attachment !== undefined && this.active && !this.draining && !this.stalled;
+    return this.available && this.stalls === 0;
   }
 
   get reconnectTimeoutMs(): number {

@@ -19,6 +19,8 @@ export interface Wire extends Link {
   awaitOutcome?(seq: number, route: Route): Promise<unknown>;
   /** Whether anything has come from the peer since this was last asked. It also asks the peer for a sign of life. */
   beat(): boolean;
+  /** For an encoding that can: compresses frames of more than `bytes` in both directions. */
+  compressAbove?(bytes: number): void;
   /** Says why, and closes the transport. */
   end(reason: Failure): void;
 }
@@ -133,8 +135,8 @@ export class Connection implements Attachment {
 
   close(reason: Failure): void {
     if (this.state === 'closed') return;
-    this.state = 'closed';
     this.context.remove(this, reason);
+    this.state = 'closed';
     this.link.end(reason);
     this.depart(() => this.core.presence.depart(this.service, false));
   }
@@ -152,6 +154,7 @@ export class Connection implements Attachment {
       }
       if (this.state === 'closed') return this.core.lanes.release(this.lane);
       this.state = 'open';
+      this.context.opened(this);
       this.lane.attach(this);
       this.core.presence.start(this.service);
       for (const call of early) this.call(...call);
@@ -160,11 +163,15 @@ export class Connection implements Attachment {
 
   #run(method: Method, params: unknown, answer: Answer): void {
     const operation = operations[method] as Operation<Method>;
+    let result: unknown;
     const fail = (error: unknown) => {
       if (!(error instanceof ReflexError)) this.core.log.error({ err: error, method }, 'an operation failed');
-      answer(toFailure(error));
+      const reason = toFailure(error);
+      // A refused send has been reported with its message, and being passed over is no refusal.
+      if (!(operation.permission === 'send' && result !== undefined) && reason.code !== 'NOT_NEEDED')
+        this.context.observers.refused(method, reason, this.peer);
+      answer(reason);
     };
-    let result: unknown;
     try {
       const checked = checks.get(method)!(params ?? {});
       const { permission } = operation;

@@ -6,17 +6,20 @@ import type { ServerConfig } from '../config/types.js';
 import type { Partition } from '../core/partition.js';
 import type { Access } from '../reflex/access.js';
 import type { Peer } from '../reflex/api.js';
+import type { Observers } from '../reflex/observers.js';
 import { Connection, type Wire } from './connection.js';
 
 /** Every open connection, with the timers that watch over them all. */
 export class Connections {
   readonly deadlines = new Deadlines<Connection>((connection) => this.#overdue(connection));
   readonly #open = new Set<Connection>();
+  #compressAbove = Infinity;
   readonly #heartbeat: NodeJS.Timeout;
 
   constructor(
     readonly core: Partition,
     readonly access: Access,
+    readonly observers: Observers,
     readonly config: ServerConfig,
   ) {
     this.#heartbeat = setInterval(() => this.#beat(), config.heartbeatMs);
@@ -35,12 +38,27 @@ export class Connections {
     return connection;
   }
 
+  /** Its welcome has gone out. */
+  opened(connection: Connection): void {
+    if (this.#compressAbove !== Infinity) this.#compress(connection);
+    this.observers.joined(connection.service, connection.peer);
+  }
+
+  compressAbove(bytes: number): void {
+    if (bytes === this.#compressAbove) return;
+    this.#compressAbove = bytes;
+    for (const connection of this.#open) if (connection.state === 'open') this.#compress(connection);
+  }
+
   remove(connection: Connection, reason: Failure): void {
     this.#open.delete(connection);
     this.deadlines.cancel(connection.deadline);
-    const { address } = connection.peer;
+    const { state, service, peer } = connection;
+    const { address } = peer;
+    if (state === 'open' || state === 'left')
+      this.observers.disconnected(service, peer, state === 'left' ? failure('CLOSED', 'it left') : reason);
     this.core.log.debug(
-      { address, service: connection.service?.identity.name, code: reason.code, reason: reason.message },
+      { address, service: service?.identity.name, code: reason.code, reason: reason.message },
       'disconnected',
     );
   }
@@ -73,6 +91,10 @@ export class Connections {
     clearInterval(this.#heartbeat);
     this.deadlines.stop();
     for (const connection of this.#open) connection.close(failure('DISCONNECTED', 'the server is shutting down'));
+  }
+
+  #compress({ link, peer }: Connection): void {
+    if (peer.address !== 'in-process') link.compressAbove?.(this.#compressAbove);
   }
 
   #overdue(connection: Connection): void {

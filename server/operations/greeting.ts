@@ -77,6 +77,7 @@ export async function redeclare(connection: Connection, traits: Params<'declare'
   await context.access.admitService(peer, service.id, declaration, () => {
     connection.assertOpen();
     core.presence.redeclare(service, declaration);
+    context.observers.joined(service, peer);
   });
   await core.committer.flush();
   return null;

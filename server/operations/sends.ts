@@ -3,6 +3,7 @@ import type { Span } from '../../sdk/protocol/bytes.js';
 import { encode } from '../../sdk/protocol/encode.js';
 import { type Failure, ReflexError, toFailure } from '../../sdk/protocol/errors.js';
 import { DEFAULT_REQUEST_TIMEOUT_MS, type SendParams } from '../../sdk/protocol/operations.js';
+import { canonical } from '../../sdk/protocol/profile.js';
 import type { Extras, RouteParams, Verb } from '../../sdk/protocol/types.js';
 import { taskTime } from '../base/clock.js';
 import { Message } from '../core/message.js';
@@ -68,7 +69,7 @@ export function applyExtras(
   if (idempotencyKey === undefined) return;
   // With the addressee and event, so that two different messages about "order 17" are both sent.
   const { namespace, user } = route.lane;
-  more.idempotencyKey = digest(namespace, user, JSON.stringify(route.profile), route.event, idempotencyKey);
+  more.idempotencyKey = digest(namespace, user, canonical(route.profile), route.event, idempotencyKey);
 }
 
 export function encodeHeaders(headers: NonNullable<Extras['headers']>, maxBytes: number): Span {

@@ -40,6 +40,8 @@ export class Access {
         passThrough('onConnect', generation.with.onConnect, ({ hooks }) => hooks.onConnect!(peer), take),
       ),
     );
+    if (peer.user?.startsWith('reflex:'))
+      throw new ReflexError('UNAUTHENTICATED', 'user names that start with "reflex:" are reserved');
     if ((peer.expiresAt ?? Infinity) <= Date.now())
       throw new ReflexError('UNAUTHENTICATED', 'the credentials have expired');
     if (peer.user !== undefined || address === 'in-process' || !this.exposure.exposed || this.exposure.allowAnonymous)
@@ -122,8 +124,12 @@ export class Access {
         `another user holds the name "${action.service.name}", which is closed to others ${advice}`,
       );
     }
-    if (action.permission !== 'administer' || (!this.authenticates && !this.exposure.exposed)) return undefined;
-    return failure('FORBIDDEN', `${action.operation} is administration, which is closed ${advice}`);
+    const closed = action.permission === 'administer' || action.permission === 'route';
+    if (!closed || (!this.authenticates && !this.exposure.exposed)) return undefined;
+    return failure(
+      'FORBIDDEN',
+      `${action.operation} takes the "${action.permission}" grant, which nobody has ${advice}`,
+    );
   }
 }
 

@@ -1,83 +1,35 @@
-import type { IncomingHttpHeaders } from 'node:http';
 import type { Logger } from 'pino';
-import type { EventOptions } from '../../sdk/contract.js';
-import type { Method } from '../../sdk/protocol/operations.js';
-import type { Identity, Profile } from '../../sdk/protocol/profile.js';
-import type { Declaration, Delivery, Envelope, Headers, Traits } from '../../sdk/protocol/types.js';
+import type { EventOptions, RequestOptions, SendOptions } from '../../sdk/contract.js';
+import type { Failure } from '../../sdk/protocol/errors.js';
+import type { Profile } from '../../sdk/protocol/profile.js';
+import type { Sender, Sent, ServiceInfo, Traits } from '../../sdk/protocol/types.js';
 import type { FromSchema } from './from-schema.js';
+import type {
+  Action,
+  Candidate,
+  Codec,
+  CopyChange,
+  Credentials,
+  DeclaredService,
+  Envelope,
+  Message,
+  MessageChange,
+  Metrics,
+  Peer,
+  Quota,
+  Refusal,
+  Rejection,
+  Settlement,
+  Storage,
+} from './types.js';
 
 export { ReflexError } from '../../sdk/protocol/errors.js';
+export { matchesText as matches } from '../../sdk/protocol/profile.js';
+export { readServers } from '../../sdk/transport/servers.js';
+export { HOPS_HEADER, MAX_HOPS } from './hops.js';
+export { checkPassword, hashPassword } from './passwords.js';
 export type { FromSchema };
-
-/** Who is at the other end of a connection. */
-export interface Peer {
-  /** From the hello, or an `Authorization: Bearer` header. */
-  readonly token?: string | undefined;
-  readonly headers: Readonly<IncomingHttpHeaders>;
-  /** An IP address, or `'in-process'`. */
-  readonly address: string;
-  /** These are set by `onConnect`, never by the client. The default namespace is `''`. */
-  readonly user?: string | undefined;
-  readonly namespace: string;
-  readonly claims?: Readonly<Record<string, unknown>> | undefined;
-  readonly expiresAt?: number | undefined;
-  /** The name of the reflex, if this is one. */
-  readonly reflex?: string | undefined;
-}
-
-export type Permission = 'send' | 'register' | 'receive' | 'clear' | 'list' | 'administer';
-
-/** What a peer asks for. */
-export type Action =
-  | { operation: Method; permission: 'send'; to: Profile; event: string }
-  /** `shared`: another user has a service of this name, so it takes `{ allow: true }`. */
-  | { operation: Method; permission: 'register'; service: DeclaredService; shared: boolean }
-  | { operation: Method; permission: Exclude<Permission, 'send' | 'register'>; params: object };
-
-export interface DeclaredService extends Readonly<Identity>, Readonly<Omit<Declaration, keyof Identity | 'key'>> {
-  readonly namespace: string;
-}
-
-/** Frozen. To alter a message, return `{ change }`. */
-export interface Message<Body = unknown> extends Readonly<Envelope> {
-  readonly body: Body;
-  readonly namespace: string;
-  readonly delivery: Delivery;
-  readonly copies: number | 'all';
-  readonly priority: number;
-  /** Whether the sender waits for a reply. */
-  readonly request: boolean;
-}
-
-export interface Rejection {
-  /** The message of the error that the peer gets. */
-  reject: string;
-  code?: string;
-  retryAfterMs?: number;
-}
-
-export interface Credentials {
-  user?: string;
-  namespace?: string;
-  claims?: Record<string, unknown>;
-  /** In milliseconds since 1970. The connection ends then, unless it has renewed its token. */
-  expiresAt?: number;
-}
-
-/** Each field that is given replaces the message's own. */
-export interface CopyChange {
-  body?: unknown;
-  headers?: Headers;
-}
-
-export interface MessageChange extends CopyChange {
-  to?: Profile;
-  event?: string;
-  priority?: number;
-  ttlMs?: number;
-  delayMs?: number;
-  orderKey?: string;
-}
+export type * from './types.js';
 
 /** Returning nothing passes. */
 type Verdict<T> = T | void | Promise<T | void>;
@@ -92,23 +44,58 @@ export interface Hooks {
   onConnect?(peer: Peer): Verdict<Credentials | Rejection>;
   authorize?(action: Action, peer: Peer): Verdict<Rejection | { allow: true }>;
   onRegister?(service: DeclaredService): Verdict<Rejection>;
-  onMessage?(message: Message): Verdict<Rejection | { change: MessageChange }>;
+  /** `{ forward }` replaces the message by one for each entry, all accepted or none. `{}` is the message as it is. */
+  onMessage?(message: Message): Verdict<Rejection | { change: MessageChange } | { forward: MessageChange[] }>;
+  choose?(message: Message, candidates: Candidate[]): Verdict<Candidate>;
   /** `{ reject }` skips this receiver, and `{ change }` alters this copy only. */
   onDeliver?(message: Message, service: DeclaredService): Verdict<Rejection | { change: CopyChange }>;
+
+  /** These are told after the fact, and can neither refuse nor delay. */
+  onJoin?(service: DeclaredService, peer: Peer): unknown;
+  onAccept?(message: Message): unknown;
+  onRefuse?(refusal: Refusal): unknown;
+  onSettle?(message: Envelope, settlement: Settlement): unknown;
+  onDisconnect?(service: DeclaredService, reason: Failure): unknown;
+
   service?: LocalService;
+  quotas?: Quota[];
+  codec?: Codec | Codec[];
+  /** Has the SDK's connections compress, in both directions, the frames of more than this many bytes. */
+  compressFramesAbove?: number;
   /** This version is retired, and its last call has ended. */
   dispose?(): void | Promise<void>;
 }
 
+/** What changes anything (sending, storing, declaring) waits until this version is live: do not await it in `setup`. */
 export interface Context<Options> {
   /** From reflexes.json, checked against the reflex's schema and with its defaults. */
   options: Options;
   log: Logger;
   /** The same object for every version of this entry, for as long as the server runs. */
   state: Record<string, unknown>;
-  server: { name: string; role: number };
+  storage: Storage;
+  metrics: Metrics;
+  server: { name: string; role: number; configFolder: string };
   /** Aborts when this version retires. */
   signal: AbortSignal;
+
+  /** What a reflex sends skips that reflex, keeps its order, and carries a hop count. */
+  send(this: void, to: Profile, event: string, body?: unknown, options?: SendOptions): Promise<Sent>;
+  broadcast(
+    this: void,
+    to: Profile,
+    event: string,
+    body?: unknown,
+    options?: SendOptions,
+  ): Promise<Sent & { copies: number }>;
+  request(this: void, to: Profile, event: string, body?: unknown, options?: RequestOptions): Promise<unknown>;
+  services(this: void, profile?: Profile, options?: { namespace?: string }): Promise<ServiceInfo[]>;
+  /** Closes the matching connections with KICKED, after which the SDK does not reconnect. Resolves to how many. */
+  disconnect(this: void, profile: Profile, reason: string, options?: { namespace?: string }): Promise<number>;
+  /** Whether the sender of a message to the local service is connected and has a grant that is closed by default. */
+  granted(this: void, message: { from: Sender; event: string }, permission: 'route' | 'administer'): Promise<boolean>;
+  /** Replaces the local service's declaration. */
+  declare(this: void, service: LocalService): Promise<void>;
 }
 
 export interface ReflexDefinition<Schema extends object = object> {

@@ -5,7 +5,18 @@ import { forgetTaskTime } from '../base/clock.js';
 import type { Eventually } from '../core/policy.js';
 import type { Reflex } from './reflex.js';
 
-export type HookName = 'onConnect' | 'authorize' | 'onRegister' | 'onMessage' | 'onDeliver';
+const observerNames = ['onJoin', 'onAccept', 'onRefuse', 'onSettle', 'onDisconnect'] as const;
+export const hookNames = [
+  'onConnect',
+  'authorize',
+  'onRegister',
+  'onMessage',
+  'choose',
+  'onDeliver',
+  ...observerNames,
+] as const;
+export type ObserverName = (typeof observerNames)[number];
+export type HookName = (typeof hookNames)[number];
 
 /** One trip through a chain. */
 export interface Pass {
@@ -14,7 +25,7 @@ export interface Pass {
   next(): Reflex | undefined;
   call(reflex: Reflex): unknown;
   /** Takes a result other than `undefined`. Gives the refusal that ends the pass, and throws if it is no verdict. */
-  take(result: unknown, reflex: Reflex): Failure | undefined;
+  take(result: unknown): Failure | undefined;
 }
 
 let lastSerial = 0;
@@ -28,13 +39,7 @@ export class Generation {
 
   constructor(readonly reflexes: readonly Reflex[]) {
     const having = (hook: HookName) => reflexes.filter(({ hooks }) => hooks[hook] !== undefined);
-    this.with = {
-      onConnect: having('onConnect'),
-      authorize: having('authorize'),
-      onRegister: having('onRegister'),
-      onMessage: having('onMessage'),
-      onDeliver: having('onDeliver'),
-    };
+    this.with = Object.fromEntries(hookNames.map((hook) => [hook, having(hook)])) as Generation['with'];
     for (const reflex of reflexes) reflex.hold();
   }
 
@@ -43,21 +48,18 @@ export class Generation {
     for (let reflex; (reflex = pass.next()) !== undefined;) {
       forgetTaskTime();
       try {
+        reflex.enter();
         const result = pass.call(reflex);
         if (result === undefined) continue;
         if (typeof (result as PromiseLike<unknown> | null)?.then === 'function')
           return this.#await(pass, reflex, result);
-        const refusal = pass.take(result, reflex);
+        const refusal = take(pass, result, reflex);
         if (refusal !== undefined) return refusal;
       } catch (error) {
         return reflex.failed(pass.hook, error);
       }
     }
     return undefined;
-  }
-
-  inspectorsOf(service: string | undefined, event: string): Reflex[] {
-    return this.with.onDeliver.filter((reflex) => reflex.matchesEvent(event) && reflex.matchesService(service));
   }
 
   hold(): void {
@@ -85,7 +87,7 @@ export class Generation {
         (pending as PromiseLike<unknown>).then(resolve, reject);
       });
       this.#timeouts.cancel(deadline);
-      return (result === undefined ? undefined : pass.take(result, reflex)) ?? this.run(pass);
+      return (result === undefined ? undefined : take(pass, result, reflex)) ?? this.run(pass);
     } catch (error) {
       this.#timeouts.cancel(deadline);
       return reflex.failed(pass.hook, error);
@@ -93,6 +95,12 @@ export class Generation {
       this.release();
     }
   }
+}
+
+function take(pass: Pass, result: unknown, reflex: Reflex): Failure | undefined {
+  const refusal = pass.take(result);
+  if (refusal !== undefined) reflex.ledger.refusals++;
+  return refusal;
 }
 
 /** A pass through `reflexes` in their order. */

@@ -1,21 +1,26 @@
-import { join } from 'node:path';
 import { type Failure, messageOf, ReflexError } from '../../sdk/protocol/errors.js';
-import { readReflexesConfig } from '../config/reflexes.js';
 import type { ReflexesConfig, ServerConfig } from '../config/types.js';
 import type { Copy, Message } from '../core/message.js';
 import type { Partition } from '../core/partition.js';
 import type { DeliveryVerdict, Eventually, Policy } from '../core/policy.js';
-import type { Service } from '../core/service.js';
+import type { Consumer, Service } from '../core/service.js';
 import { Connections } from '../operations/connections.js';
+import type { CodedJournal } from '../store/coded.js';
 import { dialInProcess } from '../transport/in-process.js';
 import { Access, type Exposure } from './access.js';
+import { choose } from './choosing.js';
+import { codecsOf } from './codecs.js';
 import { Generation } from './generation.js';
 import { inspect } from './inspection.js';
-import { BuildError, bundleReflex, listReflexFiles } from './loader.js';
+import type { ReflexStatus } from './ledger.js';
 import { LocalServices } from './local-services.js';
-import { Reflex } from './reflex.js';
+import { Observers } from './observers.js';
+import { Preparer } from './preparer.js';
+import type { Reflex } from './reflex.js';
 import { screen } from './screening.js';
-import { setUp } from './setup.js';
+import { Senders } from './senders.js';
+import { Storages } from './storage.js';
+import { stopWatchingIfIdle } from './strays.js';
 import { Watcher } from './watcher.js';
 
 /** A folder with a reflexes.json, or a list given in code. */
@@ -24,35 +29,44 @@ export type ReflexSource = string | ReflexesConfig;
 /** Keeps the chain current. A reload prepares the new one aside, swaps it in at once, and retires the old. */
 export class Host implements Policy {
   generation = new Generation([]);
+  chooses = false;
+  /** Why the last reload failed, until one succeeds. */
+  problem: string | undefined;
   readonly access: Access;
+  readonly observers: Observers;
   readonly connections: Connections;
-  readonly #services = new LocalServices((reflex) => dialInProcess(this.connections, reflex));
+  readonly storages: Storages;
+  readonly services = new LocalServices((reflex) => dialInProcess(this.connections, reflex));
+  readonly senders = new Senders((reflex) => dialInProcess(this.connections, reflex));
+  readonly #preparer = new Preparer(this);
   readonly #watcher = new Watcher(
     () => void this.reload(),
     (error) => this.core.log.error({ reason: messageOf(error) }, 'reflexes cannot be watched'),
   );
-  readonly #states = new Map<string, Record<string, unknown>>();
-  /** The files that the running chain and the last attempt at a new one are made of. */
-  #watched: string[] = [];
-  #knownFiles: Set<string> | undefined;
-  #fileFound = false;
-  #lastProblem: string | undefined;
+  #first: Reflex[] = [];
   #reloading = Promise.resolve();
   #reloadQueued = false;
   #closed = false;
 
   constructor(
     readonly core: Partition,
+    readonly journal: CodedJournal,
     readonly config: ServerConfig,
     readonly source: ReflexSource,
     readonly exposure: Exposure,
   ) {
     this.access = new Access(this, exposure, core.registry);
-    this.connections = new Connections(core, this.access, config);
+    this.observers = new Observers(this, core);
+    this.connections = new Connections(core, this.access, this.observers, config);
+    this.storages = new Storages(core.committer);
   }
 
   screen(message: Message): Eventually<Failure | undefined> {
     return screen(message, this.generation, this.access, this.core);
+  }
+
+  choose(copy: Copy, consumers: readonly Consumer[]): Eventually<Consumer | 'failed' | undefined> {
+    return choose(copy, consumers, this.generation);
   }
 
   inspect(copy: Copy, service: Service): Eventually<DeliveryVerdict> {
@@ -61,10 +75,15 @@ export class Host implements Policy {
       : inspect(copy, service, this.generation, this.core.limits);
   }
 
-  /** Throws what keeps the first chain from loading. */
+  /** Sets the first chain up, before recovery, which may need its codecs. Throws what keeps it from loading. */
+  async load(): Promise<readonly Reflex[]> {
+    await this.storages.load();
+    return (this.#first = await this.#preparer.prepare((reflexes) => this.#accept(reflexes)));
+  }
+
   async start(): Promise<void> {
-    await this.#swap(await this.#prepare());
-    await this.#watcher.watch(this.#watched);
+    await this.#swap(this.#first.splice(0));
+    await this.#watcher.watch(this.#preparer.inputs);
   }
 
   /** Resolves once what is on disk now is live, or has been reported as broken. */
@@ -74,129 +93,81 @@ export class Host implements Policy {
     return (this.#reloading = this.#reloading.then(() => this.#reload()));
   }
 
-  async close(): Promise<void> {
+  status(): ReflexStatus[] {
+    return this.generation.reflexes.map(({ name, bundle, ledger: { calls, refusals, failures, values } }) => {
+      return {
+        name,
+        version: bundle.digest.slice(0, 8),
+        calls,
+        refusals,
+        failures,
+        metrics: Object.fromEntries(values),
+      };
+    });
+  }
+
+  /** Ends reloading and every connection. The reflexes stay until `dispose`, since the last commit needs their codecs. */
+  async stop(): Promise<void> {
     this.#closed = true;
     await this.#watcher.close();
     await this.#reloading;
-    this.#services.stop();
+    await Promise.all([this.services.stop(), this.senders.stop()]);
     this.connections.close();
+    this.observers.flush();
+  }
+
+  async dispose(): Promise<void> {
     this.generation.abandon();
-    await Promise.all(this.generation.reflexes.map((reflex) => reflex.dispose()));
+    await Promise.all([...this.#first, ...this.generation.reflexes].map((reflex) => reflex.dispose()));
+    stopWatchingIfIdle();
   }
 
   async #reload(): Promise<void> {
     const { log } = this.core;
     this.#reloadQueued = false;
     try {
-      const changed = await this.#swap(await this.#prepare());
-      if (changed || this.#lastProblem !== undefined)
+      const changed = await this.#swap(await this.#preparer.prepare((reflexes) => this.#accept(reflexes)));
+      if (changed || this.problem !== undefined)
         log.info({ reflexes: this.generation.reflexes.map(({ name }) => name) }, 'reflexes reloaded');
-      this.#lastProblem = undefined;
+      this.problem = undefined;
     } catch (error) {
       const reason = messageOf(error);
-      if (reason !== this.#lastProblem)
-        log.error({ reason }, 'reflexes not reloaded: the last good chain keeps running');
-      this.#lastProblem = reason;
+      if (reason !== this.problem) log.error({ reason }, 'reflexes not reloaded: the last good chain keeps running');
+      this.problem = reason;
     }
-    await this.#watcher.watch(this.#watched);
+    await this.#watcher.watch(this.#preparer.inputs);
   }
 
-  async #prepare(): Promise<Reflex[]> {
-    const { core, source } = this;
-    const file = typeof source === 'string' ? join(source, 'reflexes.json') : undefined;
-    const listed = typeof source === 'string' ? await this.#read(source, file!) : source;
-    const running = this.generation.reflexes;
-    const bundles = (reflexes: readonly Reflex[]) =>
-      reflexes.flatMap(({ bundle }) => (bundle.trusted ? [] : bundle.inputs));
-    this.#watched =
-      file === undefined && listed.reflexes.length === 0
-        ? []
-        : [file ?? listed.directory, listed.directory, ...bundles(running)];
-    await this.#mentionUnlisted(listed);
-
-    const reflexes: Reflex[] = [];
-    try {
-      for (const [index, entry] of listed.reflexes.entries()) {
-        if (entry.enabled === false || entry.roles?.includes(this.config.role) === false) continue;
-        const bundle = await bundleReflex(entry.use, listed.directory);
-        const same = running.find(
-          (one) => one.bundle.digest === bundle.digest && JSON.stringify(one.entry) === JSON.stringify(entry),
-        );
-        const reflex = same ?? new Reflex(entry, bundle, core.log.child({ reflex: entry.name ?? entry.use }));
-        if (!bundle.trusted) this.#watched.push(...bundle.inputs);
-        if (same === undefined)
-          await setUp(
-            reflex,
-            this.#contextOf(reflex),
-            (path) => listed.locate(['reflexes', index, 'options', ...path]),
-            core.limits,
-          );
-        reflexes.push(reflex);
-      }
-      this.#refuseIfOpen(reflexes);
-      return reflexes;
-    } catch (error) {
-      if (error instanceof BuildError) this.#watched.push(...error.inputs);
-      await Promise.all(reflexes.filter((reflex) => !running.includes(reflex)).map((reflex) => reflex.dispose()));
-      throw error;
+  #accept(reflexes: Reflex[]): void {
+    const { exposed, allowAnonymous } = this.exposure;
+    if (exposed && !allowAnonymous && !reflexes.some(({ hooks }) => hooks.onConnect !== undefined)) {
+      const advice =
+        'List "access" or another reflex with an onConnect hook in reflexes.json, or set "allowAnonymous": true in server.json.';
+      throw new ReflexError(
+        'INVALID_CONFIG',
+        `other machines could reach this server, and no reflex authenticates them. ${advice}`,
+      );
     }
+    // Last, since it takes effect.
+    this.journal.use(codecsOf(reflexes));
   }
 
   async #swap(reflexes: Reflex[]): Promise<boolean> {
     const old = this.generation;
     if (isSame(old.reflexes, reflexes)) return false;
     const { with: hooks } = (this.generation = new Generation(reflexes));
-    const updating = this.#services.update(reflexes);
+    this.chooses = hooks.choose.length > 0;
+    for (const reflex of reflexes) reflex.goLive();
+    const updating = this.services.update(reflexes);
+    this.connections.compressAbove(Math.min(...reflexes.map((reflex) => reflex.hooks.compressFramesAbove ?? Infinity)));
+    this.core.policyChanged(reflexes.flatMap((reflex) => reflex.hooks.quotas ?? []));
     const accessChanged = (['onConnect', 'authorize', 'onRegister'] as const).some(
       (hook) => !isSame(old.with[hook], hooks[hook]),
     );
-    old.release();
     if (accessChanged) void this.connections.recheck();
-    this.core.holdback.retry();
+    old.release();
     await updating;
     return true;
-  }
-
-  /** Some editors and deploys remove a file before they write it, which must not switch every filter off. */
-  async #read(folder: string, file: string): Promise<ReflexesConfig> {
-    const listed = await readReflexesConfig(folder);
-    if (this.#fileFound && !listed.found)
-      throw new ReflexError('INVALID_CONFIG', `${file} is gone. To run no reflexes, empty its list.`);
-    this.#fileFound = listed.found;
-    return listed;
-  }
-
-  #refuseIfOpen(reflexes: Reflex[]): void {
-    if (
-      !this.exposure.exposed ||
-      this.exposure.allowAnonymous ||
-      reflexes.some(({ hooks }) => hooks.onConnect !== undefined)
-    )
-      return;
-    const advice =
-      'List a reflex with an onConnect hook in reflexes.json, or set "allowAnonymous": true in server.json.';
-    throw new ReflexError(
-      'INVALID_CONFIG',
-      `other machines could reach this server, and no reflex authenticates them. ${advice}`,
-    );
-  }
-
-  #contextOf({ name, log, abort }: Reflex) {
-    const state = this.#states.get(name) ?? {};
-    this.#states.set(name, state);
-    return { log, state, server: { name: this.config.name, role: this.config.role }, signal: abort.signal };
-  }
-
-  async #mentionUnlisted({ directory, reflexes }: ReflexesConfig): Promise<void> {
-    const files = await listReflexFiles(directory);
-    for (const use of this.#knownFiles === undefined ? [] : files) {
-      if (this.#knownFiles!.has(use) || reflexes.some((entry) => entry.use === use)) continue;
-      this.core.log.info(
-        { entry: { use } },
-        `to run the reflex "${use}", add ${JSON.stringify({ use })} to reflexes.json`,
-      );
-    }
-    this.#knownFiles = new Set(files);
   }
 }
 

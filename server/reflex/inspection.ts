@@ -5,6 +5,7 @@ import type { DeliveryVerdict, Eventually } from '../core/policy.js';
 import type { Service } from '../core/service.js';
 import { encodeHeaders } from '../operations/sends.js';
 import { type Generation, passThrough } from './generation.js';
+import { causedBy } from './hops.js';
 import { encodeBody } from './screening.js';
 import { checkCopyChange, rejectionIn } from './verdicts.js';
 import { messageView, serviceView } from './views.js';
@@ -16,7 +17,12 @@ export function inspect(
   generation: Generation,
   limits: Limits,
 ): Eventually<DeliveryVerdict> {
-  const reflexes = generation.inspectorsOf(service.identity.name, message.route.event);
+  const reflexes = generation.with.onDeliver.filter(
+    (reflex) =>
+      reflex.matchesEvent(message.route.event) &&
+      reflex.matchesService(service.identity.name) &&
+      reflex.sees(message.route.lane.peer),
+  );
   if (reflexes.length === 0) return undefined;
   let body = message.body!;
   let headers = message.details?.headers;
@@ -36,7 +42,12 @@ export function inspect(
   const finish = (refusal: Failure | undefined): DeliveryVerdict =>
     refusal === undefined || verdict?.is === 'rejected' ? verdict : { is: 'failed' };
   const refusal = generation.run(
-    passThrough('onDeliver', reflexes, ({ hooks }) => hooks.onDeliver!(view, serviceView(service)), take),
+    passThrough(
+      'onDeliver',
+      reflexes,
+      ({ hooks }) => causedBy(view.headers, () => hooks.onDeliver!(view, serviceView(service))),
+      take,
+    ),
   );
   return refusal instanceof Promise ? refusal.then(finish) : finish(refusal);
 }

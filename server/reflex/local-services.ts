@@ -2,14 +2,19 @@ import type { Client } from '../../sdk/client.js';
 import { openClient } from '../../sdk/connect.js';
 import type { EventOptions } from '../../sdk/contract.js';
 import type { UntypedOptions } from '../../sdk/options.js';
-import { messageOf } from '../../sdk/protocol/errors.js';
+import { messageOf, ReflexError } from '../../sdk/protocol/errors.js';
 import type { Dial } from '../../sdk/transport/socket.js';
 import { IN_PROCESS } from '../transport/in-process.js';
+import type { LocalService } from './api.js';
+import { causedBy } from './hops.js';
 import type { Reflex } from './reflex.js';
 
 interface Running {
   reflex: Reflex;
-  client: Client;
+  service: LocalService;
+  client: Promise<Client>;
+  /** Set once it has connected, so that its handlers can be changed in the same step as the chain. */
+  open?: Client;
 }
 
 /**
@@ -26,66 +31,66 @@ export class LocalServices {
   async update(reflexes: readonly Reflex[]): Promise<void> {
     const wanted = new Map(
       reflexes.flatMap((reflex) =>
-        reflex.hooks.service ? [[JSON.stringify([reflex.name, reflex.hooks.service.name]), reflex] as const] : [],
+        reflex.service ? [[JSON.stringify([reflex.name, reflex.service.name]), reflex] as const] : [],
       ),
     );
-    const leaving = [...this.#running].filter(([key]) => !wanted.has(key));
-    for (const [key, running] of leaving) {
+    for (const [key, { client, reflex }] of this.#running) {
+      if (wanted.has(key)) continue;
       this.#running.delete(key);
-      void running.client.close({}).finally(() => running.reflex.release());
+      void client.then((open) => open.close({}), ignore).finally(() => reflex.release());
     }
-    await Promise.all(
-      [...wanted].map(([key, reflex]) =>
-        this.#run(key, reflex).catch((error: unknown) =>
-          reflex.log.error({ reason: messageOf(error) }, 'its service was refused'),
-        ),
-      ),
-    );
+    const report = (reflex: Reflex) => (error: unknown) =>
+      reflex.log.error({ reason: messageOf(error) }, 'its service was refused');
+    await Promise.all([...wanted].map(([key, reflex]) => this.#run(key, reflex).catch(report(reflex))));
   }
 
   /** Stops them without leaving, so that they are warm when the server starts again. */
-  stop(): void {
-    for (const { client, reflex } of this.#running.values()) {
-      client.abandon();
-      reflex.release();
-    }
-    this.#running.clear();
+  async stop(): Promise<void> {
+    for (const { client } of this.#running.values()) await client.then((open) => open.abandon(), ignore);
   }
 
   async #run(key: string, reflex: Reflex): Promise<void> {
     const before = this.#running.get(key);
-    if (before?.reflex === reflex) return;
-    const options = optionsOf(reflex);
-    if (before === undefined) {
-      const client = await openClient(options, this.dialAs(reflex.name));
-      reflex.hold();
-      return void this.#running.set(key, { reflex, client });
-    }
+    const service = reflex.service!;
+    if (before?.service === service && before.reflex === reflex) return;
+    const options = optionsOf(reflex, service);
+    const client = before?.client ?? openClient(options, this.dialAs(reflex.name));
+    const running: Running = { reflex, service, client, open: before?.open };
     reflex.hold();
-    this.#running.set(key, { reflex, client: before.client });
-    const { type, properties, status, priority, events } = before.client.declare(options);
+    this.#running.set(key, running);
     try {
-      await (await before.client.session()).call('declare', { type, properties, status, priority, events });
+      running.open ??= await client;
+      if (before === undefined) return;
+      const { type, properties, status, priority, events } = running.open.declare(options);
+      await (await running.open.session()).call('declare', { type, properties, status, priority, events });
     } finally {
       // Until the server has the new declaration, an event that is gone may still reach its old handler.
-      before.reflex.release();
+      before?.reflex.release();
     }
   }
 }
 
-function optionsOf(reflex: Reflex): UntypedOptions {
-  const { events, ...service } = reflex.hooks.service!;
-  const hold = ({ handler, ...settings }: EventOptions): EventOptions => ({
+function ignore(): void {}
+
+function optionsOf(reflex: Reflex, { events, ...service }: LocalService): UntypedOptions {
+  const contain = (event: string, { handler, ...settings }: EventOptions): EventOptions => ({
     ...settings,
     async handler(body, message) {
       reflex.hold();
       try {
-        return await handler!(body, message);
+        reflex.enter();
+        return await causedBy(message.headers, () => handler!(body, message));
+      } catch (error) {
+        // A `ReflexError` is an answer that the handler means to give. Anything else is a fault in it.
+        if (!(error instanceof ReflexError)) reflex.failed(`the handler of "${event}"`, error);
+        throw error;
       } finally {
         reflex.release();
       }
     },
   });
-  const held = Object.fromEntries(Object.entries(events).map(([event, options]) => [event, hold(options)]));
-  return { ...service, servers: IN_PROCESS, key: service.name, events: held };
+  const contained = Object.fromEntries(
+    Object.entries(events).map(([event, options]) => [event, contain(event, options)]),
+  );
+  return { ...service, servers: IN_PROCESS, key: service.name, events: contained };
 }

@@ -3,10 +3,15 @@ import { failure, type Failure, messageOf, ReflexError } from '../../sdk/protoco
 import { matchesText, patternsOverlap } from '../../sdk/protocol/profile.js';
 import type { Logger } from '../base/log.js';
 import type { ReflexEntry } from '../config/types.js';
-import type { Hooks } from './api.js';
+import type { Hooks, LocalService, Peer } from './api.js';
+import type { Ledger } from './ledger.js';
 import type { Bundle } from './loader.js';
+import { Sandbox } from './sandbox.js';
 
-export const DEFAULT_HOOK_TIMEOUT_MS = 5000;
+const DEFAULT_HOOK_TIMEOUT_MS = 5000;
+export const SETUP_TIMEOUT_MS = 10_000;
+/** While it blocks, nobody is served, so this is shorter than the time a hook may spend waiting. */
+const MAX_BLOCKING_MS = 1000;
 const LOG_INTERVAL_MS = 1000;
 
 /** One version of one entry of reflexes.json. It is disposed when the last of those who hold it lets go. */
@@ -14,23 +19,57 @@ export class Reflex {
   readonly name: string;
   readonly timeoutMs: number;
   readonly abort = new AbortController();
+  readonly sandbox: Sandbox;
+  /** Resolves when it is swapped in, and never if it fails to load. */
+  readonly live: Promise<void>;
+  isLive = false;
   hooks: Hooks = {};
+  service: LocalService | undefined;
+  #goLive!: () => void;
   readonly #events: string[];
   readonly #services: string[];
   #holders = 0;
   #disposal: Promise<void> | undefined;
   #loggedAt = -Infinity;
+  #loggedPlace = '';
   #unlogged = 0;
 
   constructor(
     readonly entry: ReflexEntry,
     readonly bundle: Bundle,
     readonly log: Logger,
+    readonly ledger: Ledger,
   ) {
     this.name = entry.name ?? entry.use;
     this.#events = [entry.match?.event ?? '*'].flat();
     this.#services = [entry.match?.service ?? '*'].flat();
     this.timeoutMs = entry.timeoutMs ?? DEFAULT_HOOK_TIMEOUT_MS;
+    this.sandbox = new Sandbox(SETUP_TIMEOUT_MS, this.abort.signal, (error) => this.strayed(error));
+    this.live = new Promise((resolve) => (this.#goLive = resolve));
+  }
+
+  goLive(): void {
+    this.sandbox.limitMs = Math.min(this.timeoutMs, MAX_BLOCKING_MS);
+    this.isLive = true;
+    this.#goLive();
+  }
+
+  /** Comes before each call of a hook or handler. */
+  enter(): void {
+    this.ledger.calls++;
+    this.sandbox.enter();
+  }
+
+  /** What a reflex sends skips that reflex. */
+  sees(sender: unknown): boolean {
+    return (sender as Peer | undefined)?.reflex !== this.name;
+  }
+
+  /** An error that no call was waiting for. Being cut short by its own retirement is none. */
+  strayed(error: unknown): void {
+    const retired =
+      this.abort.signal.aborted && (error === this.abort.signal.reason || (error as Error)?.name === 'AbortError');
+    if (!retired) this.failed('a timer or callback', error);
   }
 
   matchesEvent(event: string): boolean {
@@ -68,19 +107,26 @@ export class Reflex {
     return new Error(`it did not finish within its timeoutMs of ${this.timeoutMs}`);
   }
 
-  /** Logs a hook's failure, at most once a second, and words the refusal. The cause stays out: it may hold secrets. */
+  /** Logs a hook's failure, at most once a second for one place, and words the refusal. The cause stays out: it may hold secrets. */
   failed(hook: string, error: unknown): Failure {
     const time = performance.now();
-    if (time - this.#loggedAt < LOG_INTERVAL_MS) {
+    const at = this.bundle.locate(error) ?? this.#whereIs(hook);
+    this.ledger.failures++;
+    if (at === this.#loggedPlace && time - this.#loggedAt < LOG_INTERVAL_MS) {
       this.#unlogged++;
     } else {
-      const at = this.bundle.locate(error) ?? this.bundle.file;
       this.log.error(
         { hook, at, reason: messageOf(error), alsoFailed: this.#unlogged || undefined },
         'a reflex failed',
       );
-      [this.#loggedAt, this.#unlogged] = [time, 0];
+      [this.#loggedAt, this.#loggedPlace, this.#unlogged] = [time, at, 0];
     }
     return failure('REFLEX_FAILED', `the reflex "${this.name}" failed in ${hook}. The server's log has the cause.`);
+  }
+
+  /** For a failure with no stack, such as a hang: where the hook begins. */
+  #whereIs(hook: string): string {
+    const source = (this.hooks as Record<string, unknown>)[hook];
+    return (typeof source === 'function' && this.bundle.locateSource(`${source.toString()}`)) || this.bundle.file;
   }
 }

@@ -2,29 +2,21 @@ import { now } from '../../sdk/base/time.js';
 import type { Span } from '../../sdk/protocol/bytes.js';
 import { encode } from '../../sdk/protocol/encode.js';
 import { failure, type Failure, messageOf } from '../../sdk/protocol/errors.js';
-import { isPattern } from '../../sdk/protocol/profile.js';
 import type { Limits } from '../config/limits.js';
-import type { Message } from '../core/message.js';
+import { Message } from '../core/message.js';
 import type { Partition } from '../core/partition.js';
 import type { Eventually } from '../core/policy.js';
-import { Route } from '../core/route.js';
 import { applyExtras } from '../operations/sends.js';
 import type { Access } from './access.js';
 import type * as api from './api.js';
 import type { Generation, Pass } from './generation.js';
+import { causedBy } from './hops.js';
+import { changedRoute, placesFor } from './plans.js';
 import type { Reflex } from './reflex.js';
-import { checkMessageChange, rejectionIn } from './verdicts.js';
+import { checkMessageVerdict, rejectionIn } from './verdicts.js';
 import { messageView } from './views.js';
 
-/** Which reflexes see the messages of a route. It holds until the chain or a declaration changes. */
-interface Plan {
-  generation: number;
-  version: number;
-  /** Places in `Generation.with.onMessage`, since a route must not keep retired reflexes alive. */
-  places: number[];
-  /** The route that a reflex last changed this one into. */
-  changed?: { key: string; route: Route };
-}
+const MAX_FORWARDS = 256;
 
 /** Runs `authorize` and the `onMessage` chain on an arriving message. */
 export function screen(
@@ -36,7 +28,7 @@ export function screen(
   const { route } = message;
   const { lane } = route;
   const resumed = lane.screening as Screening | undefined;
-  if (resumed !== undefined) return generation.run(resumed.within(generation));
+  if (resumed !== undefined) return generation.run(resumed.again(generation));
   if (generation.with.authorize.length === 0) return startPass(message, generation, core);
 
   const action = { operation: route.params.verb, permission: 'send', to: route.params.to, event: route.event } as const;
@@ -47,7 +39,7 @@ export function screen(
 }
 
 function startPass(message: Message, generation: Generation, core: Partition): Eventually<Failure | undefined> {
-  if (generation.with.onMessage.length === 0 || planOf(message.route, generation, core).places.length === 0)
+  if (generation.with.onMessage.length === 0 || placesFor('onMessage', message.route, generation, core).length === 0)
     return undefined;
   try {
     return generation.run((message.route.lane.screening = new Screening(message, generation, core)));
@@ -56,95 +48,98 @@ function startPass(message: Message, generation: Generation, core: Partition): E
   }
 }
 
+/** The arriving message, or one that a `{ forward }` has added. */
+interface Branch {
+  message: Message;
+  view: api.Message;
+  /** The names of the reflexes that have had their turn. */
+  done: string[];
+}
+
 /**
  * Always takes the first matching reflex that has not had its turn. That is the listed order, and it also brings in
  * a reflex that matches only since a change of address or the arrival of a service.
  */
 class Screening implements Pass {
   readonly hook = 'onMessage';
-  readonly #done: string[] = [];
-  #view: api.Message;
+  readonly #branches: Branch[];
+  #current = 0;
 
   constructor(
-    readonly message: Message,
+    message: Message,
     public generation: Generation,
     readonly core: Partition,
   ) {
-    this.#view = messageView(message, message.body!, message.details?.headers, 1);
+    this.#branches = [{ message, view: viewOf(message), done: [] }];
   }
 
-  within(generation: Generation): this {
+  again(generation: Generation): this {
     this.generation = generation;
+    this.#current = 0;
     return this;
   }
 
   next(): Reflex | undefined {
-    for (const place of planOf(this.message.route, this.generation, this.core).places) {
-      const reflex = this.generation.with.onMessage[place]!;
-      if (this.#done.includes(reflex.name)) continue;
-      this.#done.push(reflex.name);
-      return reflex;
+    for (; this.#current < this.#branches.length; this.#current++) {
+      const { message, done } = this.#branches[this.#current]!;
+      for (const place of placesFor('onMessage', message.route, this.generation, this.core)) {
+        const reflex = this.generation.with.onMessage[place]!;
+        if (done.includes(reflex.name)) continue;
+        done.push(reflex.name);
+        return reflex;
+      }
     }
     return undefined;
   }
 
   call({ hooks }: Reflex): unknown {
-    return hooks.onMessage!(this.#view);
+    const { view } = this.#branches[this.#current]!;
+    return causedBy(view.headers, () => hooks.onMessage!(view));
   }
 
   take(result: unknown): Failure | undefined {
     const refusal = rejectionIn(result, 'REJECTED');
     if (refusal !== undefined) return refusal;
-    const { message, core } = this;
-    const { change } = checkMessageChange(result);
-    const { to, event, priority, ttlMs, headers, delayMs, orderKey } = change;
-    if ('body' in change) message.size = (message.body = encodeBody(change.body, core.limits)).length;
-    if ((to ?? event ?? priority) !== undefined) message.route = changedRoute(message.route, change);
-    if (ttlMs !== undefined) message.more.expiresAt = now() + ttlMs;
-    if ((headers ?? delayMs ?? orderKey) !== undefined)
-      applyExtras(message, { headers, delayMs, orderKey }, core.limits.headerBytes);
-    message.acceptedBy = undefined;
-    this.#view = messageView(message, message.body!, message.details?.headers, 1);
+    const verdict = checkMessageVerdict(result);
+    const [first, ...others] = 'change' in verdict ? [verdict.change] : verdict.forward;
+    const branch = this.#branches[this.#current]!;
+    for (const change of others) this.#fork(branch, change);
+    this.#apply(branch, first!, branch.message.route.branch);
     return undefined;
   }
+
+  #fork({ message, view, done }: Branch, change: api.MessageChange): void {
+    const group = (message.more.group ??= [message]);
+    if (group.length === MAX_FORWARDS) throw new Error(`one message may become at most ${MAX_FORWARDS}`);
+    const { headers, expiresAt, dueAt, orderKey } = message.more;
+    const fork = new Message(message.route, message.seq, message.body);
+    Object.assign(fork.more, { headers, expiresAt, dueAt, orderKey, group });
+    const branch = { message: fork, view, done: [...done] };
+    this.#apply(branch, change, group.push(fork) - 1);
+    this.#branches.push(branch);
+  }
+
+  #apply(branch: Branch, change: api.MessageChange, number: number): void {
+    const { message } = branch;
+    const { limits } = this.core;
+    const { to, event, copies, priority, ttlMs, headers, delayMs, orderKey } = change;
+    if ('body' in change) message.size = (message.body = encodeBody(change.body, limits)).length;
+    if ((to ?? event ?? copies ?? priority) !== undefined || number !== message.route.branch)
+      message.route = changedRoute(message.route, change, number);
+    if (ttlMs !== undefined) message.more.expiresAt = now() + ttlMs;
+    if ((headers ?? delayMs ?? orderKey) !== undefined)
+      applyExtras(message, { headers, delayMs, orderKey }, limits.headerBytes);
+    message.acceptedBy = undefined;
+    branch.view = viewOf(message);
+  }
+}
+
+function viewOf(message: Message): api.Message {
+  return messageView(message, message.body, message.details?.headers, 1);
 }
 
 export function encodeBody(body: unknown, { bodyBytes }: Limits): Span {
   const encoded = encode(body);
   if (encoded.length <= bodyBytes) return encoded;
   throw new Error(`it made a body of ${encoded.length} bytes, which is over limits.bodyBytes of ${bodyBytes}`);
-}
-
-function changedRoute(
-  route: Route,
-  { to = route.params.to, event = route.event, priority = route.params.priority }: api.MessageChange,
-): Route {
-  const plan = route.screening as Plan;
-  const key = JSON.stringify([to, event, priority]);
-  if (plan.changed?.key !== key)
-    plan.changed = { key, route: new Route(route.lane, route.from, { ...route.params, to, event, priority }) };
-  return plan.changed.route;
-}
-
-function planOf(route: Route, generation: Generation, core: Partition): Plan {
-  const known = route.screening as Plan | undefined;
-  const { version } = core.registry;
-  if (known?.generation === generation.serial && known.version === version) return known;
-  const places = generation.with.onMessage.flatMap((reflex, place) =>
-    reflex.matchesEvent(route.event) && couldReach(route, reflex, core) ? [place] : [],
-  );
-  return (route.screening = { generation: generation.serial, version, places });
-}
-
-/** Whether a message on this route could come to a service that the reflex's entry names, now or later. */
-function couldReach(route: Route, reflex: Reflex, core: Partition): boolean {
-  const { id, name = '*' } = route.profile;
-  if (reflex.entry.match?.service === undefined) return true;
-  if (!reflex.couldMatchService(name)) return false;
-  if (!isPattern(name)) return true;
-  const byId = id === undefined ? undefined : core.registry.services.get(id);
-  if (byId !== undefined) return reflex.matchesService(byId.identity.name);
-  // Only a plain broadcast is bound at once. Anything else may wait for a service that is yet to come.
-  if (route.copies !== 'all' || route.persistent) return true;
-  return core.addresses.of(route).consumers.some(({ service }) => reflex.matchesService(service.identity.name));
 }

@@ -7,15 +7,28 @@ import type { Limits } from '../config/limits.js';
 import { closest, type Locate } from '../config/problems.js';
 import { compileTerms } from '../core/service.js';
 import * as is from '../operations/shapes.js';
-import type { Context, Hooks, ReflexDefinition } from './api.js';
-import type { Reflex } from './reflex.js';
+import type { Context, Hooks, LocalService, ReflexDefinition } from './api.js';
+import { hookNames } from './generation.js';
+import { type Reflex, SETUP_TIMEOUT_MS } from './reflex.js';
 
-const SETUP_TIMEOUT_MS = 10_000;
-const hookNames = ['onConnect', 'authorize', 'onRegister', 'onMessage', 'onDeliver', 'dispose'];
+const functionNames = [...hookNames, 'dispose'];
 const checkService = is.shape<Declaration>(
   is.record({ ...is.traits, name: is.name }, ['name', 'events']),
   'its service',
 );
+const patterns = { ...is.name, type: ['string', 'array'], items: is.name };
+const quota = is.record({
+  match: is.record({ service: patterns, event: patterns }),
+  concurrency: is.integer(0),
+  capacity: is.integer(0),
+});
+const settings = {
+  quotas: { type: 'array', items: quota },
+  compressFramesAbove: is.integer(0),
+  service: true,
+  codec: true,
+};
+const checkSettings = is.shape(is.record(settings), 'what setup returned');
 
 /** Evaluates a reflex and runs its `setup`. Throws INVALID_CONFIG with the file and line of whatever is wrong. */
 export async function setUp(
@@ -26,7 +39,7 @@ export async function setUp(
 ): Promise<void> {
   const { bundle, entry, name } = reflex;
   const run = async () => {
-    const definition = (await bundle.evaluate()) as Partial<ReflexDefinition> | null;
+    const definition = (await bundle.evaluate(reflex.sandbox.surroundings())) as Partial<ReflexDefinition> | null;
     if (typeof definition?.setup !== 'function') throw new Error('its default export must be defineReflex({ setup })');
     const options = checkOptions(definition.options, entry.options ?? {}, locate);
     const hooks: unknown = await definition.setup({ ...context, options });
@@ -34,10 +47,15 @@ export async function setUp(
     // Before the check, so that whatever `setup` opened is disposed if the check fails.
     reflex.hooks = hooks;
     checkHooks(hooks, limits);
+    reflex.service = reflex.hooks.service;
   };
   try {
     const running = run();
-    if (!(await within(SETUP_TIMEOUT_MS, running))) throw new Error(`it was not set up within ${SETUP_TIMEOUT_MS} ms`);
+    if (!(await within(SETUP_TIMEOUT_MS, running))) {
+      throw new Error(
+        `it was not set up within ${SETUP_TIMEOUT_MS} ms. Sending and storing wait for setup to end, so it must not await them.`,
+      );
+    }
     await running;
   } catch (error) {
     void reflex.dispose();
@@ -50,17 +68,28 @@ export async function setUp(
 }
 
 /** A mistyped hook would be a filter that never runs. */
-function checkHooks({ service, ...hooks }: Hooks, limits: Limits): void {
+function checkHooks(hooks: Hooks, limits: Limits): void {
+  const known = [...functionNames, ...Object.keys(settings)];
   for (const [key, value] of Object.entries(hooks)) {
-    if (!hookNames.includes(key)) {
-      const guess = closest(key, [...hookNames, 'service']);
+    if (!known.includes(key)) {
+      const guess = closest(key, known);
       throw new Error(
-        `"${key}" is not a hook. ${guess ? `Did you mean "${guess}"?` : `They are ${hookNames.join(', ')} and service.`}`,
+        `"${key}" is not a hook. ${guess ? `Did you mean "${guess}"?` : `They are: ${known.join(', ')}.`}`,
       );
     }
-    if (value !== undefined && typeof value !== 'function') throw new Error(`"${key}" must be a function`);
+    if (functionNames.includes(key) && value !== undefined && typeof value !== 'function')
+      throw new Error(`"${key}" must be a function`);
   }
-  if (service === undefined) return;
+  const { quotas, compressFramesAbove, codec, service } = hooks;
+  checkSettings({ quotas, compressFramesAbove });
+  for (const one of [codec ?? []].flat()) {
+    if (typeof one.name === 'string' && typeof one.encode === 'function' && typeof one.decode === 'function') continue;
+    throw new Error('its codec must be { name, encode, decode }');
+  }
+  if (service !== undefined) checkLocalService(service, limits);
+}
+
+export function checkLocalService(service: LocalService, limits: Limits): void {
   const { events } = checkService(declarationOf(service));
   const [unhandled] = Object.entries(events!).find(([, event]) => event.pull) ?? [];
   if (unhandled !== undefined) throw new Error(`the event "${unhandled}" of its service needs a handler`);

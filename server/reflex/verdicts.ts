@@ -3,7 +3,7 @@ import * as is from '../operations/shapes.js';
 import type { CopyChange, Credentials, MessageChange, Rejection } from './api.js';
 
 const copyFields = { body: true, headers: is.extraFields.headers };
-const { to, event, priority } = is.routeFields;
+const { to, event, copies, priority } = is.routeFields;
 const { delayMs, orderKey } = is.extraFields;
 const label = 'what it returned is no verdict';
 
@@ -27,10 +27,13 @@ export const checkCopyChange = is.shape<{ change: CopyChange }>(
   is.record({ change: is.record(copyFields) }, ['change']),
   label,
 );
-export const checkMessageChange = is.shape<{ change: MessageChange }>(
-  is.record({ change: is.record({ ...copyFields, to, event, priority, delayMs, orderKey, ttlMs: is.duration(1) }) }, [
-    'change',
-  ]),
+const change = is.record({ ...copyFields, to, event, copies, priority, delayMs, orderKey, ttlMs: is.duration(1) });
+export const checkMessageVerdict = is.shape<{ change: MessageChange } | { forward: MessageChange[] }>(
+  {
+    ...is.record({ change, forward: { type: 'array', items: change, minItems: 1, maxItems: 64 } }),
+    minProperties: 1,
+    maxProperties: 1,
+  },
   label,
 );
 

@@ -1,3 +1,4 @@
+import { now } from '../../sdk/base/time.js';
 import type { Span } from '../../sdk/protocol/bytes.js';
 import { decode } from '../../sdk/protocol/decode.js';
 import { pack } from '../../sdk/protocol/frames.js';
@@ -15,22 +16,34 @@ export function frozen<T>(value: T): T {
   return decode(pack(value), 'frozen', MAX_WRAPPED_DEPTH) as T;
 }
 
+export function envelopeView(message: Message, headers: Span | undefined, attempt: number): api.Envelope {
+  const { body: _body, ...envelope } = messageView(message, undefined, headers, attempt);
+  return Object.freeze(envelope);
+}
+
 /** A message as hooks see it. Throws if its body is malformed. */
-export function messageView(message: Message, body: Span, headers: Span | undefined, attempt: number): api.Message {
-  const { route } = message;
+export function messageView(
+  message: Message,
+  body: Span | undefined,
+  headers: Span | undefined,
+  attempt: number,
+): api.Message {
+  const { route, details } = message;
   return Object.freeze({
     id: message.id,
     event: route.event,
     to: route.params.to,
     from: route.from,
     headers: headers === undefined ? NO_HEADERS : (decode(headers, 'frozen') as Headers),
-    body: decode(body, 'frozen'),
+    body: body && decode(body, 'frozen'),
     attempt,
     namespace: route.lane.namespace,
     delivery: deliveryOf(route.params),
     copies: route.copies,
     priority: route.priority,
     request: route.request,
+    expiresAt: details?.expiresAt ? Math.floor(details.expiresAt - now() + Date.now()) : undefined,
+    orderKey: details?.orderKey,
   });
 }
 

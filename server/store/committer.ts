@@ -29,8 +29,8 @@ export class Committer {
   ) {}
 
   /** Writes a row, or deletes it, with the next commit. */
-  put(table: Table, key: string, value: Uint8Array | undefined): void {
-    this.#rows.set(`${table}/${key}`, { table, key, value });
+  put(table: Table, key: string, value: Uint8Array | undefined, holdsBodies = false): void {
+    this.#rows.set(`${table}/${key}`, { table, key, value, holdsBodies });
     this.request();
   }
 

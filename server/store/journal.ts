@@ -1,5 +1,5 @@
 /** The tables of the disk format. Keys and values mean nothing to a journal. */
-export const tables = ['envelopes', 'bodies', 'services', 'lanes', 'idempotency', 'storage'] as const;
+export const tables = ['envelopes', 'bodies', 'services', 'lanes', 'idempotency', 'storage', 'codings'] as const;
 export type Table = (typeof tables)[number];
 
 /** Writes `value` under `key`, or deletes the key when there is no value. Keys are ASCII, at most 256 characters. */
@@ -7,6 +7,8 @@ export interface Change {
   table: Table;
   key: string;
   value?: Uint8Array;
+  /** Whether users' bodies or replies are in it, so that codecs must see it. */
+  holdsBodies?: boolean;
 }
 
 export interface Ownership {

@@ -16,6 +16,7 @@ const reserveBytes = 32 * 1024 * 1024;
 /** The first byte of each table's keys. One tree for all tables means fewer pages to write in a commit. */
 const tags: Record<Table, string> = {
   bodies: 'b',
+  codings: 'c',
   envelopes: 'e',
   idempotency: 'i',
   lanes: 'l',

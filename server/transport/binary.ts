@@ -20,7 +20,7 @@ import { type Connection, isMethod, type Wire } from '../operations/connection.j
 import type { Connections } from '../operations/connections.js';
 import { checkExtras, checkRoute, routeOf, submit, submitRefusal } from '../operations/sends.js';
 import type { Peer } from '../reflex/api.js';
-import type { Channel, Encoding } from './channel.js';
+import { type Channel, type Encoding, maxFrameBytes } from './channel.js';
 
 const PING = Span.of(new Uint8Array(pack(['ping', null]).toBytes()));
 /** How long a confirmation that nobody waits for looks for a frame to ride in. */
@@ -115,6 +115,13 @@ export class BinaryEncoding implements Encoding, Wire, FrameSink {
   beat(): boolean {
     this.#frames.record(Kind.Call, 0, PING);
     return this.#channel.heard();
+  }
+
+  compressAbove(bytes: number): void {
+    this.notify('compress', { above: bytes === Infinity ? null : bytes });
+    this.#frames.compressAbove = bytes;
+    // Never lowered again, since compressed frames may still be on their way.
+    this.#frames.maxInflated = maxFrameBytes(this.connection.core.limits);
   }
 
   end(reason: Failure): void {

@@ -1,4 +1,5 @@
 import type { Failure } from '../../sdk/protocol/errors.js';
+import type { Limits } from '../config/limits.js';
 import type { Connection } from '../operations/connection.js';
 
 /** What an encoding needs of a transport. No method calls back at once. */
@@ -16,4 +17,9 @@ export interface Channel {
 export interface Encoding {
   readonly connection: Connection;
   receive(frame: Uint8Array): void;
+}
+
+/** Room for the largest body as base64 or escaped JSON, or behind a frame's other records. */
+export function maxFrameBytes({ bodyBytes, declarationBytes }: Limits): number {
+  return 2 * bodyBytes + declarationBytes + 1024 * 1024;
 }

@@ -6,7 +6,7 @@ import { failure, type Failure } from '../../sdk/protocol/errors.js';
 import { SUBPROTOCOL } from '../../sdk/transport/socket.js';
 import type { Connections } from '../operations/connections.js';
 import { BinaryEncoding } from './binary.js';
-import type { Channel, Encoding } from './channel.js';
+import { type Channel, type Encoding, maxFrameBytes } from './channel.js';
 import { JsonRpcEncoding } from './json-rpc.js';
 
 const CLOSE_TIMEOUT_MS = 1000;
@@ -74,8 +74,7 @@ export function acceptWebSockets(
     noServer: true,
     clientTracking: false,
     perMessageDeflate: false,
-    // Room for the largest body as base64 or escaped JSON, or behind a frame's other records.
-    maxPayload: 2 * limits.bodyBytes + limits.declarationBytes + 1024 * 1024,
+    maxPayload: maxFrameBytes(limits),
     handleProtocols: (offered) => offered.has(SUBPROTOCOL) && SUBPROTOCOL,
   });
   return (request, socket, head) => {

@@ -72,7 +72,7 @@ export function useMailRig() {
   const acquire = Reflect.get(Partition.prototype, 'acquire');
   before(() => {
     Partition.prototype.acquire = function () {
-      partitions.set(this.committer.journal, this);
+      partitions.set(this.committer.journal.journal, this);
       return acquire.call(this);
     };
   });

@@ -69,7 +69,10 @@ describe('the reflex loader', () => {
   it('runs only when asked, afresh each time, with the globals it is given', async () => {
     const built = await bundle('a', { 'a.ts': 'let n = 0; export default [++n, setTimeout(), process.env.NODE_ENV];' });
     for (const id of [1, 2]) {
-      assert.deepEqual(await built.evaluate({ setTimeout: () => id, process: { env: { NODE_ENV: id } } }), [1, id, id]);
+      assert.deepEqual(
+        await built.evaluate({ globals: { setTimeout: () => id, process: { env: { NODE_ENV: id } } } }),
+        [1, id, id],
+      );
     }
   });
 

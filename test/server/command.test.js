@@ -29,7 +29,8 @@ describe('the reflexmq command', () => {
 
   it('explains itself', async () => {
     const [overview, serve, version] = await Promise.all([run('--help'), run('serve', '--help'), run('--version')]);
-    assert.match(overview.output, /init .*\n.*serve .*\n.*backup /);
+    for (const name of ['init', 'serve', 'check', 'new', 'backup', 'hash-password'])
+      assert.match(overview.output, new RegExp(`^  ${name} `, 'm'));
     for (const flag of ['config', 'data', 'host', 'port', 'name', 'role'])
       assert.ok(serve.output.includes(`--${flag} `));
     assert.equal(version.output, JSON.parse(readFileSync(`${root}/package.json`, 'utf8')).version);

@@ -5,8 +5,15 @@ import { compileFunction, constants } from 'node:vm';
 import { messageOf } from '../../../sdk/protocol/errors.js';
 import { invalid } from '../../config/problems.js';
 import type { Compiled } from './compile.js';
+import { LOOP_GUARD } from './loops.js';
 import { RUNTIME, type Runtime } from './plugins.js';
 import type { Sources } from './sources.js';
+
+/** What the bundled files get in place of the real thing: globals by name, and built-in modules without `node:`. */
+export interface Surroundings {
+  globals?: Record<string, unknown>;
+  modules?: Record<string, object>;
+}
 
 /** One version of a reflex's code. It runs as a function, which unlike an imported module can be collected. */
 export class Bundle {
@@ -34,10 +41,10 @@ export class Bundle {
     this.#script = `${sources.entry}.${this.digest.slice(0, 8)}.bundle`;
   }
 
-  /** Runs it afresh and gives its default export. `globals` shadow the globals of those names in the bundled files. */
-  async evaluate(globals: Record<string, unknown> = {}): Promise<unknown> {
-    const runtime = createRuntime();
-    const scope = { require: createRequire(this.#entry), ...globals, [RUNTIME]: runtime };
+  /** Runs it afresh and gives its default export. */
+  async evaluate({ globals, modules = {} }: Surroundings = {}): Promise<unknown> {
+    const runtime = createRuntime(modules);
+    const scope = { require: createRequire(this.#entry), [LOOP_GUARD]: () => {}, ...globals, [RUNTIME]: runtime };
     // The code starts on the second line, which the offset makes the first, so that the source map holds as it is.
     const body = `'use strict'; return (async () => {\n${this.#compiled.code}\n})();`;
     try {
@@ -68,24 +75,35 @@ export class Bundle {
     for (const frame of stack.split(`${this.#script}:`).slice(1)) {
       const position = /^(\d+)(?::(\d+))?/.exec(frame);
       if (!position) continue;
-      const line = Number(position[1]) - 1;
-      this.#map ??= new SourceMap(JSON.parse(this.#compiled.map) as SourceMapPayload);
       // The heading of a syntax error has no column.
-      const found = this.#map.findEntry(line, Number(position[2] ?? Infinity) - 1);
-      // esbuild's helpers have no mapping, and get that of an earlier line.
-      if (!('originalSource' in found) || found.generatedLine !== line) continue;
-      const source = new URL(found.originalSource, pathToFileURL(this.#entry));
-      const file = source.protocol === 'file:' && fileURLToPath(source);
-      if (file && this.inputs.includes(file)) return `${file}:${found.originalLine + 1}`;
+      const place = this.#original(Number(position[1]) - 1, Number(position[2] ?? Infinity) - 1);
+      if (place !== undefined) return place;
     }
     return undefined;
   }
+
+  /** `file:line` of a function of this bundle, given its text. */
+  locateSource(text: string): string | undefined {
+    const { code } = this.#compiled;
+    const at = code.indexOf(text);
+    return at < 0 ? undefined : this.#original(code.slice(0, at).split('\n').length - 1, Infinity);
+  }
+
+  #original(line: number, column: number): string | undefined {
+    this.#map ??= new SourceMap(JSON.parse(this.#compiled.map) as SourceMapPayload);
+    const found = this.#map.findEntry(line, column);
+    // esbuild's helpers have no mapping, and get that of an earlier line.
+    if (!('originalSource' in found) || found.generatedLine !== line) return undefined;
+    const source = new URL(found.originalSource, pathToFileURL(this.#entry));
+    const file = source.protocol === 'file:' && fileURLToPath(source);
+    return file && this.inputs.includes(file) ? `${file}:${found.originalLine + 1}` : undefined;
+  }
 }
 
-function createRuntime(): Runtime {
+function createRuntime(substitutes: Record<string, object>): Runtime {
   const modules = new Map<string, unknown>();
   return {
-    load: async (url) => void modules.set(url, await import(url)),
+    load: async (url) => void modules.set(url, substitutes[url.replace(/^node:/, '')] ?? (await import(url))),
     loaded: (url) => modules.get(url),
     meta: (file) => ({ url: pathToFileURL(file).href, filename: file, dirname: dirname(file) }),
   };

@@ -2,6 +2,7 @@ import { dirname, resolve } from 'node:path';
 import type { BuildFailure, BuildOptions, Message } from 'esbuild';
 import { messageOf, ReflexError } from '../../../sdk/protocol/errors.js';
 import { buildOrRestart } from './esbuild.js';
+import { guardLoops } from './loops.js';
 import { hostModules, localFiles, META, RUNTIME } from './plugins.js';
 import { importExtensions, type Sources } from './sources.js';
 
@@ -55,7 +56,7 @@ export async function compile(sources: Sources): Promise<Compiled> {
       plugins: [hostModules(sources), localFiles(sources)],
     });
     const output = (ending: string) => outputFiles.find(({ path }) => path.endsWith(ending))!.text;
-    return { code: output('.js'), map: output('.map') };
+    return { code: guardLoops(output('.js')), map: output('.map') };
   } catch (error) {
     const [first] = (error as Partial<BuildFailure>).errors ?? [];
     if (!first) throw new BuildError(`${sources.entry}: cannot be built: ${messageOf(error)}`, sources.inputs);

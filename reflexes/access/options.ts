@@ -1,0 +1,71 @@
+import type { FromSchema } from 'reflexmq/reflex';
+
+const text = { type: 'string', minLength: 1 } as const;
+const texts = { type: 'array', items: text } as const;
+const flag = { type: 'boolean' } as const;
+
+const user = {
+  type: 'object',
+  properties: {
+    password: {
+      type: 'string',
+      pattern: '^scrypt:[0-9]+:[\\w-]+:[\\w-]+$',
+      description: 'the output of `reflexmq hash-password`',
+    },
+    tokens: { type: 'array', items: { type: 'string', minLength: 16 } },
+    namespace: { type: 'string' },
+    groups: texts,
+  },
+  additionalProperties: false,
+} as const;
+
+const jwt = {
+  type: 'object',
+  properties: {
+    secret: { type: 'string', minLength: 32 },
+    publicKey: text,
+    jwksUrl: text,
+    issuer: text,
+    audience: text,
+    userClaim: { ...text, default: 'sub' },
+    namespaceClaim: text,
+    groupsClaim: { ...text, default: 'groups' },
+  },
+  additionalProperties: false,
+} as const;
+
+const send = {
+  type: 'object',
+  properties: { to: text, events: texts },
+  required: ['to'],
+  additionalProperties: false,
+} as const;
+
+const rule = {
+  type: 'object',
+  properties: {
+    users: texts,
+    groups: texts,
+    register: texts,
+    send: { type: 'array', items: send },
+    list: flag,
+    route: flag,
+    administer: flag,
+  },
+  additionalProperties: false,
+} as const;
+
+export const options = {
+  type: 'object',
+  properties: {
+    users: { type: 'object', additionalProperties: user, default: {} },
+    jwt,
+    anonymous: text,
+    rules: { type: 'array', items: rule, default: [] },
+    failedLogins: { type: 'integer', minimum: 1, default: 5 },
+    throttleMs: { type: 'integer', minimum: 1, default: 60_000 },
+  },
+} as const;
+
+export type Options = FromSchema<typeof options>;
+export type Rule = FromSchema<typeof rule>;

@@ -1,0 +1,63 @@
+import { defineReflex, type Message } from 'reflexmq/reflex';
+
+const patterns = { anyOf: [{ type: 'string' }, { type: 'array', items: { type: 'string' } }] } as const;
+const count = { type: 'integer', minimum: 0 } as const;
+
+const rate = {
+  type: 'object',
+  properties: {
+    per: { enum: ['user', 'service', 'all'], default: 'user' },
+    messages: { type: 'integer', minimum: 1 },
+    everyMs: { type: 'integer', minimum: 1, default: 1000 },
+    burst: { type: 'integer', minimum: 1 },
+  },
+  required: ['messages'],
+  additionalProperties: false,
+} as const;
+
+const quota = {
+  type: 'object',
+  properties: {
+    match: { type: 'object', properties: { service: patterns, event: patterns }, additionalProperties: false },
+    concurrency: count,
+    capacity: count,
+  },
+  required: ['match'],
+  additionalProperties: false,
+} as const;
+
+const SWEEP_MS = 10_000;
+
+/** A sender with no user, or no name, is counted by itself. */
+const keys = {
+  user: ({ namespace, from }: Message) => (from.user === undefined ? from.id : `${namespace}\n${from.user}`),
+  service: ({ namespace, from }: Message) => (from.name === undefined ? from.id : `${namespace}\n${from.name}`),
+  all: () => '',
+};
+
+export default defineReflex({
+  options: { type: 'object', properties: { rate, quotas: { type: 'array', items: quota, default: [] } } },
+  setup({ options: { rate, quotas }, state }) {
+    if (rate === undefined) return { quotas };
+    // For each key, when its allowance will be whole again. A key whose allowance is whole needs no entry.
+    const wholeAt = (state.wholeAt ??= new Map()) as Map<string, number>;
+    const costMs = rate.everyMs / rate.messages;
+    // A hair of slack, so that rounding never costs a message.
+    const allowanceMs = ((rate.burst ?? rate.messages) + 1e-6) * costMs;
+    setInterval(() => {
+      for (const [key, at] of wholeAt) if (at <= performance.now()) wholeAt.delete(key);
+    }, SWEEP_MS);
+
+    return {
+      quotas,
+      onMessage(message) {
+        const key = keys[rate.per](message);
+        const now = performance.now();
+        const owedMs = Math.min(Math.max((wholeAt.get(key) ?? 0) - now, 0), allowanceMs) + costMs;
+        if (owedMs <= allowanceMs) return void wholeAt.set(key, now + owedMs);
+        const reject = `the limit is ${rate.messages} messages every ${rate.everyMs} ms`;
+        return { reject, code: 'CAPACITY_EXCEEDED', retryAfterMs: Math.ceil(owedMs - allowanceMs) };
+      },
+    };
+  },
+});

@@ -1,0 +1,55 @@
+import { decode } from '../../sdk/protocol/decode.js';
+import { failure, type Failure, messageOf } from '../../sdk/protocol/errors.js';
+import { describeProfile } from '../../sdk/protocol/profile.js';
+import type { Address } from './address.js';
+import type { Message } from './message.js';
+import type { Route } from './route.js';
+import type { Validator } from './schemas.js';
+import type { Consumer } from './service.js';
+
+/** The consumers that would take the message, though no more than it has copies; or why its body is refused. */
+export function findCandidates(message: Message, address: Address): Consumer[] | Failure {
+  const { route } = message;
+  let body: unknown;
+  try {
+    body = decode(message.body!, 'peek');
+  } catch (error) {
+    return failure('INVALID_BODY', `the body is ${messageOf(error)}`);
+  }
+  const wanted = route.copies === 'all' ? Infinity : route.copies;
+  const candidates: Consumer[] = [];
+  let refusedBy: Validator | undefined;
+  let problem: string | undefined;
+  for (const consumer of address.consumers) {
+    const { service, validator } = consumer;
+    if (!service.active || route.excludes(service.id)) continue;
+    if (validator !== undefined && validator !== message.acceptedBy) {
+      if (validator === refusedBy) continue;
+      const found = validator.check(body, 'body');
+      if (found === undefined) message.acceptedBy = validator;
+      else [refusedBy, problem] = [validator, found];
+      if (found !== undefined) continue;
+    }
+    if (candidates.push(consumer) === wanted) break;
+  }
+  if (candidates.length > 0 || problem === undefined) return candidates;
+  return failure(
+    'INVALID_BODY',
+    `no service ${describeProfile(route.profile)} accepts this "${route.event}": ${problem}`,
+  );
+}
+
+export function noAddressee({ profile, event, request }: Route): Failure {
+  const advice = request ? '' : " To wait for one, send with delivery: 'persistent'.";
+  return failure('NO_ADDRESSEE', `no active service ${describeProfile(profile)} handles "${event}".${advice}`);
+}
+
+/** Whether a consumer whose profile matches is also allowed the message, and accepts its body. */
+export function suits(message: Message, { service, validator }: Consumer, body = message.body!): boolean {
+  const { route, details } = message;
+  if (route.excludes(service.id) || (route.copies !== 'all' && details?.takenBy?.has(service.id))) return false;
+  if (validator === undefined || validator === message.acceptedBy) return true;
+  if (validator.check(decode(body, 'peek'), 'body') !== undefined) return false;
+  message.acceptedBy = validator;
+  return true;
+}

@@ -1,0 +1,108 @@
+import type { Span } from '../../sdk/protocol/bytes.js';
+import { decode } from '../../sdk/protocol/decode.js';
+import { failure, messageOf } from '../../sdk/protocol/errors.js';
+import { suits } from './candidates.js';
+import type { Copy } from './message.js';
+import type { Partition } from './partition.js';
+import type { DeliveryVerdict } from './policy.js';
+import type { Consumer, Service } from './service.js';
+
+/** The last step of a copy that the dispatcher has found room for: its receiver's schema, then the reflexes. */
+export class Handover {
+  constructor(readonly core: Partition) {}
+
+  /** Gives a copy that is in no queue to the consumer, if it may have it. */
+  offer(copy: Copy, consumer: Consumer): void {
+    const { outcomes, policy, holdback } = this.core;
+    const { message } = copy;
+    copy.state = 'aside';
+    try {
+      if (message.details !== undefined && outcomes.expireIfDue(copy)) return;
+      if (!suits(message, consumer)) return outcomes.passOver(copy, consumer, undefined);
+      if (holdback.holdsBehind(copy, consumer.service)) return;
+      if (policy.chooses && message.route.copies !== 'all' && copy.queue.chosen === undefined)
+        this.#choose(copy, consumer);
+      else this.#inspect(copy, consumer);
+    } catch (error) {
+      this.#setAside(copy, error);
+    }
+  }
+
+  #choose(copy: Copy, offered: Consumer): void {
+    const { backlog, dispatcher, holdback, policy } = this.core;
+    const candidates = copy.queue.consumers.filter((one) => one.service.available && suits(copy.message, one));
+    const follow = (chosen: Consumer | 'failed' | undefined) => {
+      if (chosen === 'failed') return holdback.hold(copy, offered.service);
+      backlog.move(copy, copy.queue.address.excluding([...copy.queue.excluded], chosen ?? offered));
+      dispatcher.place(copy);
+    };
+    const choice = policy.choose(copy, candidates);
+    // All of them wait, or a later copy could reach the chosen one first.
+    if (choice instanceof Promise)
+      this.#await(
+        copy,
+        candidates.map(({ service }) => service),
+        choice,
+        follow,
+      );
+    else if (choice === undefined || choice === offered) this.#inspect(copy, offered);
+    else follow(choice);
+  }
+
+  #inspect(copy: Copy, consumer: Consumer): void {
+    const body = copy.message.body!;
+    const verdict = this.core.policy.inspect(copy, consumer.service);
+    if (verdict instanceof Promise) this.#handLater(copy, consumer, body, verdict);
+    else this.#hand(copy, consumer, body, verdict);
+  }
+
+  #handLater(copy: Copy, consumer: Consumer, body: Span, verdict: Promise<DeliveryVerdict>): void {
+    const { service } = consumer;
+    const { attachment } = service;
+    this.#await(copy, [service], verdict, (result) => {
+      const stillWanted = service.attachment === attachment && service.ready && copy.queue.consumers.includes(consumer);
+      if (stillWanted && consumer.hasRoomFor(copy, Infinity) && suits(copy.message, consumer, body))
+        this.#hand(copy, consumer, body, result);
+      else this.core.dispatcher.place(copy);
+    });
+  }
+
+  /** Stalls `services` until a reflex has answered, then goes on with the copy if it still waits. */
+  #await<T>(copy: Copy, services: Service[], answer: Promise<T>, goOn: (answer: T) => void): void {
+    const { dispatcher, outcomes } = this.core;
+    for (const service of services) service.stalls++;
+    void answer.then((result) => {
+      dispatcher.together(() => {
+        for (const service of services) {
+          service.stalls--;
+          dispatcher.wake(service);
+        }
+        try {
+          if (copy.state === 'aside' && !outcomes.expireIfDue(copy)) goOn(result);
+        } catch (error) {
+          this.#setAside(copy, error);
+        }
+      });
+    });
+  }
+
+  #hand(copy: Copy, consumer: Consumer, body: Span, verdict: DeliveryVerdict): void {
+    const { leases, outcomes, holdback } = this.core;
+    if (verdict === undefined) return leases.grant(copy, consumer, body, copy.message.details?.headers);
+    if (verdict.is === 'rejected') return outcomes.passOver(copy, consumer, verdict.reason);
+    if (verdict.is === 'failed') return holdback.hold(copy, consumer.service);
+    const problem = consumer.validator?.check(decode(verdict.body, 'peek'), 'body');
+    if (problem === undefined) return leases.grant(copy, consumer, verdict.body, verdict.headers);
+    this.core.log.error({ event: consumer.event, problem }, "onDeliver made a body that its receiver's schema refuses");
+    holdback.hold(copy, consumer.service);
+  }
+
+  /** One copy that cannot be handed out, such as one whose stored body is damaged, must not stop the rest. */
+  #setAside(copy: Copy, error: unknown): void {
+    const { id } = copy.message;
+    this.core.log.error({ err: error, id }, 'a message cannot be delivered');
+    // One that is leased already fails when its time is up.
+    if (copy.waits)
+      this.core.outcomes.fail(copy, failure('INTERNAL', `${id} cannot be delivered: ${messageOf(error)}`));
+  }
+}

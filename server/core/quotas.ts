@@ -1,0 +1,123 @@
+import { failure, type Failure } from '../../sdk/protocol/errors.js';
+import { isPattern, matchesText } from '../../sdk/protocol/profile.js';
+import type { Address } from './address.js';
+import type { Partition } from './partition.js';
+import { precedes } from './queue.js';
+import type { Consumer } from './service.js';
+
+/** Holds over all the services and events that `match` names, together. */
+export interface Quota {
+  match?: { service?: string | string[]; event?: string | string[] };
+  /** At most this many run at once. */
+  concurrency?: number;
+  /** At most this many run or wait. More get CAPACITY_EXCEEDED. */
+  capacity?: number;
+}
+
+export const NO_METERS: readonly Meter[] = [];
+
+/** One quota with its counts. */
+export class Meter {
+  running = 0;
+  /** The copies at addresses that only it serves, and those that it runs from addresses shared with others. */
+  open = 0;
+  readonly concurrency: number;
+  readonly capacity: number;
+  readonly consumers = new Set<Consumer>();
+  /** A consumer has been passed over for its sake. */
+  blocked = false;
+
+  constructor(readonly quota: Quota) {
+    this.concurrency = quota.concurrency ?? Infinity;
+    this.capacity = quota.capacity ?? Infinity;
+  }
+
+  covers(name: string | undefined, event: string): boolean {
+    const { service = '*', event: events = '*' } = this.quota.match ?? {};
+    return (
+      [service].flat().some((one) => matchesText(one, name ?? '')) &&
+      [events].flat().some((one) => matchesText(one, event))
+    );
+  }
+
+  admits(address: Address): boolean {
+    const room = this.running < this.concurrency && (this.open < this.capacity || address.meters.includes(this));
+    this.blocked ||= !room;
+    return room;
+  }
+}
+
+/** Enforces the reflexes' quotas. Mail that a service outside a quota could take is never refused for it. */
+export class Quotas {
+  #meters = NO_METERS;
+
+  constructor(readonly core: Partition) {}
+
+  set(quotas: readonly Quota[]): void {
+    if (quotas.length + this.#meters.length === 0) return;
+    const services = [...this.core.registry.services.values()];
+    this.#meters = quotas.map((quota) => new Meter(quota));
+    for (const consumer of services.flatMap(({ consumers }) => consumers)) this.enrol(consumer);
+    for (const address of this.core.addresses.all()) this.assign(address);
+    for (const copy of services.flatMap(({ leases }) => leases.all())) {
+      this.enrol(copy.state.consumer);
+      this.count(copy.state.consumer, copy.queue.address, 1);
+    }
+    for (const service of services) this.core.dispatcher.wake(service);
+  }
+
+  enrol(consumer: Consumer): void {
+    if (this.#meters.length + consumer.meters.length === 0) return;
+    consumer.meters = this.#meters.filter((meter) => meter.covers(consumer.service.identity.name, consumer.event));
+    for (const meter of consumer.meters) meter.consumers.add(consumer);
+  }
+
+  discharge(consumer: Consumer): void {
+    for (const meter of consumer.meters) meter.consumers.delete(consumer);
+  }
+
+  /** Works out anew whose quotas the address's mail counts against while it waits. */
+  assign(address: Address): void {
+    if (this.#meters.length + address.meters.length === 0) return;
+    const { profile, event, consumers } = address;
+    const named = profile.name !== undefined && !isPattern(profile.name);
+    const names = named ? [profile.name] : consumers.map(({ service }) => service.identity.name);
+    const meters = this.#meters.filter((meter) => names.length > 0 && names.every((name) => meter.covers(name, event)));
+    // Its running copies are counted either by their address or by their holder, never by both.
+    const move = (meter: Meter, step: number) =>
+      (meter.open += step * (address.open + address.unissued - (address.running?.get(meter) ?? 0)));
+    for (const meter of address.meters) move(meter, -1);
+    for (const meter of meters) move(meter, 1);
+    address.meters = meters;
+  }
+
+  /** Counts a copy into (1) or out of (-1) a consumer's hands. */
+  count(consumer: Consumer, address: Address, step: 1 | -1): void {
+    for (const meter of consumer.meters) {
+      const running = (address.running ??= new WeakMap());
+      running.set(meter, (running.get(meter) ?? 0) + step);
+      meter.running += step;
+      if (!address.meters.includes(meter)) meter.open += step;
+      if (step < 0) this.#freed(meter);
+    }
+  }
+
+  /** The place may go to any of the meter's consumers, so their queues take turns, the oldest mail first. */
+  #freed(meter: Meter): void {
+    if (!meter.blocked) return;
+    meter.blocked = false;
+    const queues = new Set(
+      [...meter.consumers].flatMap(({ backlog }) => [...backlog]).filter(({ head }) => head !== undefined),
+    );
+    for (const queue of [...queues].sort((a, b) => (precedes(a.head!, b.head!) ? -1 : 1)))
+      this.core.dispatcher.wakeLater(queue);
+    for (const { service, pull } of meter.consumers) if (pull) this.core.dispatcher.wakeLater(service);
+  }
+}
+
+/** Why `copies` more do not fit at the address, if they do not. */
+export function quotaRefusal(address: Address, copies: number): Failure | undefined {
+  const full = address.meters.find((meter) => meter.open + copies > meter.capacity);
+  if (full === undefined) return undefined;
+  return failure('CAPACITY_EXCEEDED', `"${address.event}" is at its quota of ${full.capacity} running and waiting`);
+}

@@ -1,0 +1,38 @@
+import { type Node, parse, type Statement } from 'acorn';
+import { simple } from 'acorn-walk';
+
+/** The name under which guarded code finds the function to call on each turn of a loop. */
+export const LOOP_GUARD = '__reflexmqLoop';
+
+/**
+ * Makes every loop call the guard, which throws once it has blocked the server for too long. A `vm` timeout would
+ * cost 80 µs a call, miss loops after an `await`, and could stop the server's own code halfway through a change.
+ * No line moves, so the source map still holds.
+ */
+export function guardLoops(code: string): string {
+  const program = /\b(for|while)\b/.test(code) ? parseIfValid(code) : undefined;
+  if (program === undefined) return code;
+  const insertions: [at: number, text: string][] = [];
+  const guard = ({ body }: Node & { body: Statement }) => {
+    insertions.push([body.start, `{${LOOP_GUARD}();`], [body.end, '}']);
+  };
+  simple(program, {
+    ForStatement: guard,
+    ForInStatement: guard,
+    ForOfStatement: guard,
+    WhileStatement: guard,
+    DoWhileStatement: guard,
+  });
+  insertions.sort(([a], [b]) => a - b);
+  const pieces = insertions.map(([at, text], index) => code.slice(insertions[index - 1]?.[0] ?? 0, at) + text);
+  return pieces.join('') + code.slice(insertions.at(-1)?.[0] ?? 0);
+}
+
+/** What is wrong with the rest, such as a bad regular expression, is reported with its line when it is run. */
+function parseIfValid(code: string): Node | undefined {
+  try {
+    return parse(code, { ecmaVersion: 'latest', sourceType: 'module' });
+  } catch {
+    return undefined;
+  }
+}

@@ -1,0 +1,53 @@
+import { failure } from '../../sdk/protocol/errors.js';
+import { fieldsOf, type Profile } from '../../sdk/protocol/profile.js';
+import type { Sent } from '../../sdk/protocol/types.js';
+import type { Connection } from '../operations/connection.js';
+import type { Context } from './api.js';
+import type { Host } from './host.js';
+import type { Reflex } from './reflex.js';
+import { checkLocalService } from './setup.js';
+
+/** All that `setup` is given, but for its options. */
+export function contextOf(reflex: Reflex, host: Host): Omit<Context<unknown>, 'options'> {
+  const { core, config, senders, access, source } = host;
+  const { name, log, abort, ledger } = reflex;
+  const find = (profile: Profile, namespace: string) => core.registry.find(namespace, fieldsOf(profile));
+  return {
+    log,
+    state: ledger.state,
+    metrics: ledger.metrics,
+    signal: abort.signal,
+    server: { name: config.name, role: config.role, configFolder: typeof source === 'string' ? source : process.cwd() },
+    storage: host.storages.of(name, () => (reflex.isLive ? undefined : reflex.live)),
+
+    send: (...args) => senders.send(reflex, 'send', ...args) as Promise<Sent>,
+    broadcast: (...args) => senders.send(reflex, 'broadcast', ...args) as Promise<Sent & { copies: number }>,
+    request: (...args) => senders.send(reflex, 'request', ...args),
+    services: async (profile = {}, { namespace = '' } = {}) => core.registry.list(namespace, fieldsOf(profile)),
+
+    async disconnect(profile, reason, { namespace = '' } = {}) {
+      // Later, since a hook may be running in the middle of a delivery to that very service.
+      await reflex.live;
+      const connections = find(profile, namespace).flatMap(
+        ({ attachment }) => (attachment as Connection | undefined) ?? [],
+      );
+      const others = connections.filter(({ peer }) => peer.reflex === undefined);
+      for (const connection of others) connection.close(failure('KICKED', `${reason}`.slice(0, 2000)));
+      return others.length;
+    },
+
+    async granted({ from, event }, permission) {
+      const peer = (core.registry.services.get(from.id)?.attachment as Connection | undefined)?.peer;
+      return (
+        peer !== undefined && (await access.refusalOf({ operation: event, permission, params: {} }, peer)) === undefined
+      );
+    },
+
+    async declare(service) {
+      checkLocalService(service, core.limits);
+      await reflex.live;
+      reflex.service = service;
+      await host.services.update(host.generation.reflexes);
+    },
+  };
+}

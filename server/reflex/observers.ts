@@ -1,0 +1,94 @@
+import type { Failure } from '../../sdk/protocol/errors.js';
+import { type Copy, Lease, type Message } from '../core/message.js';
+import type { Partition } from '../core/partition.js';
+import type { Service } from '../core/service.js';
+import type * as api from './api.js';
+import { type Generation, type ObserverName, passThrough } from './generation.js';
+import { causedBy } from './hops.js';
+import { type MessageHook, placesFor } from './plans.js';
+import type { Reflex } from './reflex.js';
+import { envelopeView, messageView, serviceView } from './views.js';
+
+/** Tells reflexes what has happened. They are called once the server has moved on, and nobody waits for them. */
+export class Observers {
+  #due: (() => void)[] = [];
+
+  constructor(
+    readonly chain: { readonly generation: Generation },
+    readonly core: Partition,
+  ) {}
+
+  accepted(message: Message): void {
+    if (this.chain.generation.with.onAccept.length === 0) return;
+    const reflexes = this.#matching('onAccept', message);
+    if (reflexes.length === 0) return;
+    const view = messageView(message, message.body!, message.details?.headers, 1);
+    this.#tell(reflexes, 'onAccept', ({ hooks }) => causedBy(view.headers, () => hooks.onAccept!(view)));
+  }
+
+  refused(operation: string, reason: Failure, peer: api.Peer, message?: Message): void {
+    if (this.chain.generation.with.onRefuse.length === 0) return;
+    const reflexes = message === undefined ? this.chain.generation.with.onRefuse : this.#matching('onRefuse', message);
+    if (reflexes.length === 0) return;
+    const envelope = message && envelopeView(message, message.details?.headers, 1);
+    const refusal = Object.freeze({ operation, reason: Object.freeze({ ...reason }), peer, message: envelope });
+    this.#tell(reflexes, 'onRefuse', ({ hooks }) => causedBy(envelope?.headers ?? {}, () => hooks.onRefuse!(refusal)));
+  }
+
+  refusedMessage(message: Message, reason: Failure): void {
+    this.refused(message.route.params.verb, reason, message.route.lane.peer as api.Peer, message);
+  }
+
+  settled({ message, attempts, state }: Copy, is: api.Settlement['is'], reason?: Failure): void {
+    if (this.chain.generation.with.onSettle.length === 0) return;
+    const reflexes = this.#matching('onSettle', message);
+    if (reflexes.length === 0) return;
+    const envelope = envelopeView(message, message.details?.headers, is === 'failed' ? attempts : attempts + 1);
+    const by = is === 'acknowledged' && state instanceof Lease ? { by: state.consumer.service.id } : undefined;
+    const settlement = Object.freeze({ is, ...by, ...(reason && { reason: { ...reason } }) }) as api.Settlement;
+    this.#tell(reflexes, 'onSettle', ({ hooks }) =>
+      causedBy(envelope.headers, () => hooks.onSettle!(envelope, settlement)),
+    );
+  }
+
+  joined(service: Service, peer: api.Peer): void {
+    const reflexes = this.#watching('onJoin', service, peer);
+    const view = reflexes.length > 0 ? serviceView(service) : undefined;
+    this.#tell(reflexes, 'onJoin', ({ hooks }) => hooks.onJoin!(view!, peer));
+  }
+
+  disconnected(service: Service, peer: api.Peer, reason: Failure): void {
+    const reflexes = this.#watching('onDisconnect', service, peer);
+    const view = reflexes.length > 0 ? serviceView(service) : undefined;
+    this.#tell(reflexes, 'onDisconnect', ({ hooks }) => hooks.onDisconnect!(view!, { ...reason }));
+  }
+
+  /** Makes the calls that are due now, as a shutdown must. */
+  readonly flush = (): void => {
+    for (const call of this.#due.splice(0)) call();
+  };
+
+  #matching(hook: MessageHook, message: Message): readonly Reflex[] {
+    const { generation } = this.chain;
+    return placesFor(hook, message.route, generation, this.core).map((place) => generation.with[hook][place]!);
+  }
+
+  /** A reflex's own connections are part of the server. */
+  #watching(hook: ObserverName, service: Service, peer: api.Peer): Reflex[] {
+    return this.chain.generation.with[hook].filter(
+      (reflex) => peer.reflex === undefined && reflex.matchesService(service.identity.name),
+    );
+  }
+
+  #tell(reflexes: readonly Reflex[], hook: ObserverName, call: (reflex: Reflex) => unknown): void {
+    const { generation } = this.chain;
+    for (const reflex of reflexes) {
+      generation.hold();
+      const run = () => {
+        void generation.run(passThrough(hook, [reflex], call, () => undefined));
+        generation.release();
+      };
+      if (this.#due.push(run) === 1) setImmediate(this.flush);
+    }
+  }
+}

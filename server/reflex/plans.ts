@@ -1,0 +1,57 @@
+import { isPattern } from '../../sdk/protocol/profile.js';
+import type { Partition } from '../core/partition.js';
+import { Route } from '../core/route.js';
+import type { MessageChange } from './api.js';
+import type { Generation } from './generation.js';
+import type { Reflex } from './reflex.js';
+
+export type MessageHook = 'onMessage' | 'onAccept' | 'onRefuse' | 'onSettle';
+
+/** Which reflexes see the messages of a route. It holds until the chain or a declaration changes. */
+interface Plan {
+  generation: number;
+  version: number;
+  /** Places in `Generation.with`, since a route must not keep retired reflexes alive. */
+  places: Partial<Record<MessageHook, number[]>>;
+  /** The routes that reflexes have lately changed this one into. */
+  changed: Map<string, Route> | undefined;
+}
+
+const MAX_CHANGED_ROUTES = 64;
+
+/** Worked out once for a route, so a reflex that does not match costs its messages nothing. */
+export function placesFor(hook: MessageHook, route: Route, generation: Generation, core: Partition): number[] {
+  let plan = route.screening as Plan | undefined;
+  const { version } = core.registry;
+  if (plan?.generation !== generation.serial || plan.version !== version) {
+    route.screening = plan = { generation: generation.serial, version, places: {}, changed: plan?.changed };
+  }
+  return (plan.places[hook] ??= generation.with[hook].flatMap((reflex, place) =>
+    reflex.matchesEvent(route.event) && reflex.sees(route.lane.peer) && couldReach(route, reflex, core) ? [place] : [],
+  ));
+}
+
+export function changedRoute(route: Route, change: MessageChange, branch: number): Route {
+  const { params } = route;
+  const { to = params.to, event = params.event, copies = params.copies, priority = params.priority } = change;
+  const changed = ((route.screening as Plan).changed ??= new Map<string, Route>());
+  const key = JSON.stringify([to, event, copies, priority, branch]);
+  if (changed.has(key)) return changed.get(key)!;
+  if (changed.size === MAX_CHANGED_ROUTES) changed.clear();
+  return changed
+    .set(key, new Route(route.lane, route.from, { ...params, to, event, copies, priority }, branch))
+    .get(key)!;
+}
+
+/** Whether a message on this route could come to a service that the reflex's entry names, now or later. */
+function couldReach(route: Route, reflex: Reflex, core: Partition): boolean {
+  const { id, name = '*' } = route.profile;
+  if (reflex.entry.match?.service === undefined) return true;
+  if (!reflex.couldMatchService(name)) return false;
+  if (!isPattern(name)) return true;
+  const byId = id === undefined ? undefined : core.registry.services.get(id);
+  if (byId !== undefined) return reflex.matchesService(byId.identity.name);
+  // Only a plain broadcast is bound at once. Anything else may wait for a service that is yet to come.
+  if (route.copies !== 'all' || route.persistent) return true;
+  return core.addresses.of(route).consumers.some(({ service }) => reflex.matchesService(service.identity.name));
+}

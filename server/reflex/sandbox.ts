@@ -1,0 +1,139 @@
+import timers from 'node:timers';
+import timerPromises from 'node:timers/promises';
+import { now } from '../../sdk/base/time.js';
+import { LOOP_GUARD } from './bundle/loops.js';
+import type { Surroundings } from './bundle/bundle.js';
+
+/** Reading the clock on every turn would slow a tight loop many times over. */
+const TURNS_PER_CHECK = 16;
+/** After this many stopped loops within `REST_MS`, a reflex is refused at once for that long. */
+const STRIKES = 3;
+const REST_MS = 10_000;
+
+type Callback = (...args: unknown[]) => unknown;
+
+/** Stands between one version of a reflex and the process: bounds its loops, and owns its timers. */
+export class Sandbox {
+  /** How long it may block the server. */
+  limitMs: number;
+  #turns = 0;
+  #blockingSince = 0;
+  #resetDue = false;
+  #stoppedAt: number[] = [];
+  #restUntil = 0;
+  readonly #timeouts = new Set<NodeJS.Timeout>();
+  readonly #immediates = new Set<NodeJS.Immediate>();
+
+  constructor(
+    limitMs: number,
+    readonly signal: AbortSignal,
+    readonly onError: (error: unknown) => void,
+  ) {
+    this.limitMs = limitMs;
+    signal.addEventListener('abort', () => {
+      for (const timeout of this.#timeouts) clearTimeout(timeout);
+      for (const immediate of this.#immediates) clearImmediate(immediate);
+    });
+  }
+
+  /** Comes before each call into the reflex. Throws while it rests, or a flood of bad messages would block for ever. */
+  enter(): void {
+    this.#blockingSince = 0;
+    if (this.#restUntil === 0) return;
+    if (this.#restUntil > now())
+      throw new Error(`it rests for ${REST_MS} ms, after ${STRIKES} loops that had to be stopped`);
+    this.#restUntil = 0;
+  }
+
+  surroundings(): Surroundings {
+    const { signal } = this;
+    const clear = (timeout: NodeJS.Timeout) => {
+      this.#timeouts.delete(timeout);
+      clearTimeout(timeout);
+    };
+    const own = {
+      setTimeout: Object.assign(
+        (callback: Callback, ms?: number, ...args: unknown[]) => {
+          const timeout = setTimeout(() => this.#fire(callback, args, () => this.#timeouts.delete(timeout)), ms);
+          return this.#keep(timeout);
+        },
+        { [Symbol.for('nodejs.util.promisify.custom')]: timerPromises.setTimeout },
+      ),
+      setInterval: (callback: Callback, ms?: number, ...args: unknown[]) =>
+        this.#keep(setInterval(() => this.#fire(callback, args), ms)),
+      setImmediate: (callback: Callback, ...args: unknown[]) => {
+        const immediate = setImmediate(() => this.#fire(callback, args, () => this.#immediates.delete(immediate)));
+        if (signal.aborted) clearImmediate(immediate);
+        else this.#immediates.add(immediate);
+        return immediate;
+      },
+      clearTimeout: clear,
+      clearInterval: clear,
+      clearImmediate: (immediate: NodeJS.Immediate) => {
+        this.#immediates.delete(immediate);
+        clearImmediate(immediate);
+      },
+    };
+    const ownPromises = {
+      ...timerPromises,
+      setTimeout: (ms?: number, value?: unknown, options?: object) =>
+        timerPromises.setTimeout(ms, value, { signal, ...options }),
+      setInterval: (ms?: number, value?: unknown, options?: object) =>
+        timerPromises.setInterval(ms, value, { signal, ...options }),
+    };
+    const asModule = (exports: object) => ({ ...exports, default: exports });
+    return {
+      globals: {
+        ...own,
+        queueMicrotask: (callback: Callback) => queueMicrotask(() => this.#fire(callback, [])),
+        [LOOP_GUARD]: this.#turn,
+      },
+      modules: { timers: asModule({ ...timers, ...own }), 'timers/promises': asModule(ownPromises) },
+    };
+  }
+
+  #keep(timeout: NodeJS.Timeout): NodeJS.Timeout {
+    if (this.signal.aborted) clearTimeout(timeout);
+    else this.#timeouts.add(timeout);
+    return timeout;
+  }
+
+  #fire(callback: Callback, args: unknown[], forget?: () => void): void {
+    forget?.();
+    try {
+      this.enter();
+      const result = callback(...args);
+      if (result instanceof Promise) result.catch(this.onError);
+    } catch (error) {
+      this.onError(error);
+    }
+  }
+
+  readonly #turn = (): void => {
+    if (++this.#turns < TURNS_PER_CHECK) return;
+    const time = now();
+    if (this.#blockingSince === 0) this.#startBlocking(time);
+    if (time - this.#blockingSince > this.limitMs) this.#stop(time);
+    this.#turns = 0;
+  };
+
+  /** Only a turn of the event loop ends the blocking, so a loop of settled promises is stopped too. */
+  #startBlocking(time: number): void {
+    this.#blockingSince = time;
+    if (this.#resetDue) return;
+    this.#resetDue = true;
+    setImmediate(() => {
+      this.#resetDue = false;
+      this.#blockingSince = 0;
+    });
+  }
+
+  /** `#turns` stays high, so a loop that catches this is stopped again on its very next turn. */
+  #stop(time: number): never {
+    if (this.#stoppedAt.at(-1) === undefined || this.#stoppedAt.at(-1)! < this.#blockingSince) {
+      this.#stoppedAt = [...this.#stoppedAt.filter((at) => time - at < REST_MS), time];
+      if (this.#stoppedAt.length >= STRIKES) this.#restUntil = time + REST_MS;
+    }
+    throw new Error(`a loop blocked the server for more than ${this.limitMs} ms, and was stopped`);
+  }
+}

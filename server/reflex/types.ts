@@ -1,0 +1,125 @@
+import type { IncomingHttpHeaders } from 'node:http';
+import type { Failure } from '../../sdk/protocol/errors.js';
+import type { Identity, Profile } from '../../sdk/protocol/profile.js';
+import type { Declaration, Delivery, Envelope as BaseEnvelope, Headers } from '../../sdk/protocol/types.js';
+
+export type { Settlement } from '../core/policy.js';
+export type { Quota } from '../core/quotas.js';
+
+/** Who is at the other end of a connection. */
+export interface Peer {
+  /** From the hello, or an `Authorization: Bearer` header. */
+  readonly token?: string | undefined;
+  readonly headers: Readonly<IncomingHttpHeaders>;
+  /** An IP address, or `'in-process'`. */
+  readonly address: string;
+  /** These are set by `onConnect`, never by the client. The default namespace is `''`. */
+  readonly user?: string | undefined;
+  readonly namespace: string;
+  readonly claims?: Readonly<Record<string, unknown>> | undefined;
+  readonly expiresAt?: number | undefined;
+  /** The name of the reflex, if this is one. */
+  readonly reflex?: string | undefined;
+}
+
+export type Permission = 'send' | 'register' | 'receive' | 'clear' | 'list' | 'route' | 'administer';
+
+/** What a peer asks for. */
+export type Action =
+  | { operation: string; permission: 'send'; to: Profile; event: string }
+  /** `shared`: another user has a service of this name, so it takes `{ allow: true }`. */
+  | { operation: string; permission: 'register'; service: DeclaredService; shared: boolean }
+  | { operation: string; permission: Exclude<Permission, 'send' | 'register'>; params: object };
+
+export interface DeclaredService extends Readonly<Identity>, Readonly<Omit<Declaration, keyof Identity | 'key'>> {
+  readonly namespace: string;
+}
+
+/** A message without its body. */
+export interface Envelope extends Readonly<BaseEnvelope> {
+  readonly namespace: string;
+  readonly delivery: Delivery;
+  readonly copies: number | 'all';
+  readonly priority: number;
+  /** Whether the sender waits for a reply. */
+  readonly request: boolean;
+  /** In milliseconds since 1970, if it has a time limit. */
+  readonly expiresAt: number | undefined;
+  readonly orderKey: string | undefined;
+}
+
+/** Frozen. To alter a message, return `{ change }`. */
+export interface Message<Body = unknown> extends Envelope {
+  readonly body: Body;
+}
+
+export interface Rejection {
+  /** The message of the error that the peer gets. */
+  reject: string;
+  code?: string;
+  retryAfterMs?: number;
+}
+
+export interface Credentials {
+  user?: string;
+  namespace?: string;
+  claims?: Record<string, unknown>;
+  /** In milliseconds since 1970. The connection ends then, unless it has renewed its token. */
+  expiresAt?: number;
+}
+
+/** Each field that is given replaces the message's own. */
+export interface CopyChange {
+  body?: unknown;
+  headers?: Headers;
+}
+
+export interface MessageChange extends CopyChange {
+  to?: Profile;
+  event?: string;
+  copies?: number | 'all';
+  priority?: number;
+  ttlMs?: number;
+  delayMs?: number;
+  orderKey?: string;
+}
+
+/** A connected service that could take a message. */
+export interface Candidate extends Readonly<Identity> {
+  readonly priority: number;
+  /** How many messages of this event it holds, and how many it runs at once. */
+  readonly running: number;
+  readonly concurrency: number;
+  /** Whether it could start the message now. If one that is not free is chosen, the message waits for it. */
+  readonly free: boolean;
+}
+
+export interface Refusal {
+  readonly operation: string;
+  readonly reason: Failure;
+  readonly peer: Peer;
+  readonly message: Envelope | undefined;
+}
+
+/** Transforms what is stored. It is given one or several bodies at a time, as bytes that mean nothing to it. */
+export interface Codec {
+  /** Recorded with the data, so that the server knows which codec reads it. */
+  name: string;
+  /** Returning nothing stores the bytes as they are. */
+  encode(bytes: Uint8Array): Uint8Array | undefined | Promise<Uint8Array | undefined>;
+  decode(bytes: Uint8Array): Uint8Array | Promise<Uint8Array>;
+}
+
+/** Keys and values that outlive a restart, private to one entry. Values are what a body may be. */
+export interface Storage {
+  get(key: string): unknown;
+  keys(): string[];
+  /** Resolves once it is on disk. */
+  set(key: string, value: unknown): Promise<void>;
+  delete(key: string): Promise<void>;
+}
+
+export interface Metrics {
+  count(name: string, by?: number): void;
+  set(name: string, value: number): void;
+}

@@ -1,0 +1,117 @@
+import { messageOf, ReflexError } from '../../sdk/protocol/errors.js';
+import type { Change, Journal, Ownership, Table } from './journal.js';
+
+export interface RowCodec {
+  name: string;
+  /** Gives nothing to leave the bytes as they are. */
+  encode(bytes: Uint8Array): Promise<Uint8Array | undefined>;
+  decode(bytes: Uint8Array): Promise<Uint8Array>;
+}
+
+const utf8 = new TextDecoder();
+
+/**
+ * Passes the rows that hold bodies through the codecs. A row of `codings` names those that each went through, so
+ * a store knows which codecs it needs without reading a body.
+ */
+export class CodedJournal implements Journal {
+  #codecs: readonly RowCodec[] = [];
+  /** By table and key. */
+  readonly #codings = new Map<string, readonly string[]>();
+  #encoding: readonly RowCodec[] = [];
+
+  constructor(readonly journal: Journal) {}
+
+  /** Throws, changing nothing, if stored data needs a codec that is not among these. */
+  use(codecs: readonly RowCodec[]): void {
+    const needed = new Set([...this.#encoding.map(({ name }) => name), ...[...this.#codings.values()].flat()]);
+    const missing = [...needed].find((name) => !codecs.some((codec) => codec.name === name));
+    if (missing !== undefined) {
+      const advice = 'Keep the reflex that provides it in reflexes.json until that mail, dead letters too, has gone.';
+      throw new ReflexError('INVALID_CONFIG', `stored mail needs the codec "${missing}". ${advice}`);
+    }
+    this.#codecs = codecs;
+  }
+
+  async acquire(): Promise<Ownership> {
+    const ownership = await this.journal.acquire();
+    try {
+      await this.journal.load('codings', (row, names) =>
+        this.#codings.set(row, JSON.parse(utf8.decode(names)) as string[]),
+      );
+    } catch (error) {
+      await this.journal.close();
+      throw error;
+    }
+    return ownership;
+  }
+
+  async load(table: Exclude<Table, 'bodies'>, visit: (key: string, value: Uint8Array) => void): Promise<void> {
+    if (![...this.#codings.keys()].some((row) => row.startsWith(`${table}/`))) return this.journal.load(table, visit);
+    const rows: [string, Uint8Array][] = [];
+    await this.journal.load(table, (key, value) => rows.push([key, new Uint8Array(value)]));
+    for (const [key, value] of rows) visit(key, await this.#decode(this.#codings.get(`${table}/${key}`), value));
+  }
+
+  async readBodies(keys: readonly string[]): Promise<(Uint8Array | undefined)[]> {
+    const codings = keys.map((key) => this.#codings.get(`bodies/${key}`));
+    const rows = await this.journal.readBodies(keys);
+    return Promise.all(rows.map(async (row, index) => row && this.#decode(codings[index], row)));
+  }
+
+  commit(batch: readonly Change[], epoch: number): Promise<void> {
+    return this.#codecs.length === 0 ? this.journal.commit(batch, epoch) : this.#commitCoded(batch, epoch);
+  }
+
+  room(): Promise<number> {
+    return this.journal.room();
+  }
+
+  close(): Promise<void> {
+    return this.journal.close();
+  }
+
+  async #commitCoded(batch: readonly Change[], epoch: number): Promise<void> {
+    const codecs = (this.#encoding = batch.some(({ holdsBodies }) => holdsBodies) ? this.#codecs : []);
+    try {
+      const rows = await Promise.all(batch.map((change) => encode(change, codecs)));
+      const recoded = rows.filter(({ row, names }) => names.length > 0 || this.#codings.has(row));
+      const codings = recoded.map(({ row, names }): Change => ({
+        table: 'codings',
+        key: row,
+        value: names.length > 0 ? Buffer.from(JSON.stringify(names)) : undefined,
+      }));
+      await this.journal.commit([...rows.map(({ change }) => change), ...codings], epoch);
+      for (const { row, names } of recoded) {
+        if (names.length > 0) this.#codings.set(row, names);
+        else this.#codings.delete(row);
+      }
+    } finally {
+      this.#encoding = [];
+    }
+  }
+
+  async #decode(names: readonly string[] = [], bytes: Uint8Array): Promise<Uint8Array> {
+    for (const name of names.toReversed()) {
+      try {
+        bytes = await this.#codecs.find((codec) => codec.name === name)!.decode(bytes);
+      } catch (error) {
+        throw new ReflexError(
+          'STORE_FAILED',
+          `the codec "${name}" cannot read stored mail, which is kept: ${messageOf(error)}`,
+        );
+      }
+    }
+    return bytes;
+  }
+}
+
+async function encode({ table, key, value, holdsBodies }: Change, codecs: readonly RowCodec[]) {
+  const names: string[] = [];
+  for (const codec of holdsBodies && value !== undefined ? codecs : []) {
+    const encoded = await codec.encode(value!);
+    if (encoded !== undefined) names.push(codec.name);
+    value = encoded ?? value;
+  }
+  return { row: `${table}/${key}`, names, change: { table, key, value } };
+}

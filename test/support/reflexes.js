@@ -1,0 +1,43 @@
+import { renameSync, writeFileSync } from 'node:fs';
+import { useRig } from './rig.js';
+import { useScratch } from './scratch.js';
+
+/** The source of a reflex, given the body of its `setup`, in which the whole context is in scope by name. */
+export const reflexOf = (setup) => `import { defineReflex } from 'reflexmq/reflex';
+export default defineReflex({ async setup(context) { const { options, log, state, storage, metrics, signal, send, request, broadcast, services, disconnect } = context;
+${setup}
+} });`;
+
+/** A rig whose servers run reflexes from a scratch folder, which has no node_modules near it. */
+export function useReflexRig() {
+  const rig = useRig();
+  const scratch = useScratch();
+  const list = (entries) => JSON.stringify({ reflexes: entries.map((entry) => (entry.use ? entry : { use: entry })) });
+
+  return Object.assign(rig, {
+    scratch,
+
+    /** `reflexes` maps names to the bodies of their `setup`. `entries` default to those names. */
+    write(reflexes, entries = Object.keys(reflexes)) {
+      const files = Object.entries(reflexes).map(([name, setup]) => [`reflexes/${name}.ts`, reflexOf(setup)]);
+      scratch.write({ ...Object.fromEntries(files), 'config/reflexes.json': list(entries) });
+    },
+
+    serve(reflexes, entries, options) {
+      rig.write(reflexes, entries);
+      return rig.server({ config: scratch.path('config'), ...options });
+    },
+
+    /** Replaces a file as editors do, by renaming another over it. */
+    save(file, content) {
+      writeFileSync(scratch.path('saving'), content);
+      renameSync(scratch.path('saving'), scratch.path(file));
+    },
+
+    /** Writes the reflexes and resolves once the first server has reloaded, or failed to. */
+    async change(reflexes, entries) {
+      rig.write(reflexes, entries);
+      await rig.main.reload();
+    },
+  });
+}
