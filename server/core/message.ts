@@ -36,10 +36,13 @@ export class Details {
   answered = false;
 }
 
+let instant = { time: 0 };
+
 export class Message {
   /** Its place in time among all the server's messages. */
   rank = 0;
-  acceptedAt = 0;
+  /** Shared with the messages of the same instant, since a fraction in a field is one more object. */
+  #accepted = instant;
   size: number;
   details: Details | undefined = undefined;
   /** A schema that is known to accept the body. */
@@ -63,6 +66,14 @@ export class Message {
 
   get id(): string {
     return formatId(this.route.origin, this.seq);
+  }
+
+  get acceptedAt(): number {
+    return this.#accepted.time;
+  }
+
+  set acceptedAt(time: number) {
+    this.#accepted = instant.time === time ? instant : (instant = { time });
   }
 
   /** Its details, made if it had none. */

@@ -42,11 +42,11 @@ async function loadMessages(core: Partition): Promise<Message[]> {
     const routes = record.routes.map(routeOf);
     const segment = Object.assign(core.segments.restore(key), { bytes: record.bytes });
     for (const [route, seq, rank, acceptedAt, offset, size, details] of record.messages) {
-      const message = new Message(routes[route]!, seq, undefined);
-      message.rank = rank;
+      const message = new Message(routes[route]!, unboxed(seq), undefined);
+      message.rank = unboxed(rank);
       message.acceptedAt = acceptedAt;
-      message.size = size;
-      core.segments.adopt(segment, message, offset);
+      message.size = unboxed(size);
+      core.segments.adopt(segment, message, unboxed(offset));
       if (details === undefined) core.capacity.count(new Copy(message, core.addresses.of(message.route).main), 1);
       else restoreDetails(core, message, details);
       messages.push(message);
@@ -54,6 +54,11 @@ async function loadMessages(core: Partition): Promise<Message[]> {
     core.segments.noteIfSparse(segment);
   });
   return messages;
+}
+
+/** Whole numbers come out of an array that has a fraction as floats, and one float makes V8 box that field in all. */
+function unboxed(number: number): number {
+  return number < 2 ** 31 ? number | 0 : number;
 }
 
 function restoreDetails(

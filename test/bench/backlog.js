@@ -14,7 +14,7 @@ const targets = { heapMB: 300, restartSeconds: 5, rateRatio: 0.7 };
 const { values } = parseArgs({ options: { messages: { type: 'string', default: '1000000' } } });
 const messages = Number(values.messages);
 if (!Number.isInteger(messages) || messages < 100) abandon('--messages takes a whole number of at least 100.');
-const sampleSize = Math.ceil(messages / 40);
+const sampleSize = Math.ceil(messages / 20);
 
 const texts = Array.from({ length: 1009 }, () => randomBytes(500).toString('hex'));
 const schema = {
@@ -29,11 +29,11 @@ let sent = 0;
 let handled = 0;
 
 /** Resolves to the rate at which they were confirmed. */
-async function send(sender, count) {
+async function send(sender, count, to = 'archive') {
   const end = sent + count;
   const began = performance.now();
   const keepSending = async () => {
-    while (sent < end) await sender.send('archive', 'file', { id: sent, text: texts[sent++ % texts.length] });
+    while (sent < end) await sender.send(to, 'file', { id: sent, text: texts[sent++ % texts.length] });
   };
   await Promise.all(Array.from({ length: IN_FLIGHT }, keepSending));
   return count / ((performance.now() - began) / 1000);
@@ -65,9 +65,16 @@ let server = await start();
 await drain(server);
 let sender = await connect({ servers: server.url });
 
+// With a receiver, so that the store is left small: pages that a backlog has freed are quicker to write than new ones.
 console.error('Warming up');
-await sampleRate(sender);
-await drain(server);
+const warmUp = await connect({
+  servers: server.url,
+  name: 'warm-up',
+  events: { file: { schema, concurrency: IN_FLIGHT, handler() {} } },
+});
+await send(sender, 3 * sampleSize, 'warm-up');
+await warmUp.close();
+handled = sent;
 
 console.error('Filling');
 const emptyRate = await sampleRate(sender);
