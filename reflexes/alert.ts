@@ -16,8 +16,8 @@ export default defineReflex({
   options: {
     type: 'object',
     properties: {
-      to: { type: 'string' },
-      event: { type: 'string', default: 'alert' },
+      to: { type: 'string', minLength: 1 },
+      event: { type: 'string', minLength: 1, default: 'alert' },
       onMail: { type: 'boolean', default: false },
       backlog,
     },
@@ -43,7 +43,9 @@ export default defineReflex({
             if (matches(backlog.event, one)) depths.set(key, Math.max(depths.get(key) ?? 0, waiting));
           }
         }
-        for (const key of new Set([...depths.keys(), ...raised])) await report(key, depths.get(key) ?? 0);
+        // A service that has gone has not recovered: its mail may still wait, out of sight.
+        for (const key of raised) if (!depths.has(key)) raised.delete(key);
+        for (const [key, waiting] of depths) await report(key, waiting);
       };
       /** Once on the way up and once at half the mark on the way down, so that a queue at the mark is not noisy. */
       const report = async (key: string, waiting: number) => {

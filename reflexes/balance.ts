@@ -5,16 +5,20 @@ type Strategy = (message: Message, candidates: Candidate[]) => Candidate | undef
 
 const MAX_REMEMBERED = 100_000;
 
-/** Smooth weighted round-robin: each turn every candidate earns its weight, and the richest pays for the turn. */
+/**
+ * Smooth weighted round-robin: each turn every candidate earns its share of one message, and the richest pays for it.
+ * Credit is in messages, not weights, so that what a heavy candidate leaves behind is soon paid off.
+ */
 function inTurn(weightOf: (candidate: Candidate) => number): Strategy {
   const credit = new Map<string, number>();
   return ({ event }, candidates) => {
     if (credit.size > MAX_REMEMBERED) credit.clear();
     const earn = ({ id }: Candidate, amount: number) => credit.set(id + event, (credit.get(id + event) ?? 0) + amount);
     const entrants = candidates.filter((candidate) => weightOf(candidate) > 0);
-    for (const candidate of entrants) earn(candidate, weightOf(candidate));
+    const total = entrants.reduce((sum, candidate) => sum + weightOf(candidate), 0);
+    for (const candidate of entrants) earn(candidate, weightOf(candidate) / total);
     const richest = highest(entrants, ({ id }) => credit.get(id + event)!);
-    if (richest !== undefined) earn(richest, -entrants.reduce((sum, candidate) => sum + weightOf(candidate), 0));
+    if (richest !== undefined) earn(richest, -1);
     return richest;
   };
 }

@@ -27,6 +27,7 @@ const quota = {
 } as const;
 
 const SWEEP_MS = 10_000;
+const MAX_SENDERS = 100_000;
 
 /** A sender with no user, or no name, is counted by itself. */
 const keys = {
@@ -38,9 +39,14 @@ const keys = {
 export default defineReflex({
   options: { type: 'object', properties: { rate, quotas: { type: 'array', items: quota, default: [] } } },
   setup({ options: { rate, quotas }, state }) {
+    if (rate === undefined && quotas.length === 0) throw new Error('give a "rate", "quotas", or both');
+    if (quotas.some(({ concurrency, capacity }) => (concurrency ?? capacity) === undefined))
+      throw new Error('each quota needs a "concurrency", a "capacity", or both');
     if (rate === undefined) return { quotas };
+    // Time owed at one rate means nothing at another.
+    if (state.rate !== JSON.stringify(rate)) Object.assign(state, { rate: JSON.stringify(rate), wholeAt: new Map() });
     // For each key, when its allowance will be whole again. A key whose allowance is whole needs no entry.
-    const wholeAt = (state.wholeAt ??= new Map()) as Map<string, number>;
+    const wholeAt = state.wholeAt as Map<string, number>;
     const costMs = rate.everyMs / rate.messages;
     // A hair of slack, so that rounding never costs a message.
     const allowanceMs = ((rate.burst ?? rate.messages) + 1e-6) * costMs;
@@ -53,7 +59,8 @@ export default defineReflex({
       onMessage(message) {
         const key = keys[rate.per](message);
         const now = performance.now();
-        const owedMs = Math.min(Math.max((wholeAt.get(key) ?? 0) - now, 0), allowanceMs) + costMs;
+        const owedMs = Math.max((wholeAt.get(key) ?? 0) - now, 0) + costMs;
+        if (wholeAt.size >= MAX_SENDERS && !wholeAt.has(key)) wholeAt.delete(wholeAt.keys().next().value!);
         if (owedMs <= allowanceMs) return void wholeAt.set(key, now + owedMs);
         const reject = `the limit is ${rate.messages} messages every ${rate.everyMs} ms`;
         return { reject, code: 'CAPACITY_EXCEEDED', retryAfterMs: Math.ceil(owedMs - allowanceMs) };

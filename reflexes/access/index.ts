@@ -1,14 +1,14 @@
 import { defineReflex } from 'reflexmq/reflex';
 import { createLogin } from './login.js';
+import { createMemory, type Memory } from './memory.js';
 import { options } from './options.js';
 import { judge } from './rules.js';
 
 export default defineReflex({
   options,
   async setup({ options, state }) {
-    const login = await createLogin(options, state);
     return {
-      onConnect: login,
+      onConnect: await createLogin(options, (state.memory ??= createMemory()) as Memory),
       authorize: (action, peer) => judge(options.rules, action, peer),
     };
   },

@@ -9,7 +9,7 @@ const user = {
   properties: {
     password: {
       type: 'string',
-      pattern: '^scrypt:[0-9]+:[\\w-]+:[\\w-]+$',
+      pattern: '^scrypt:1[0-8]:[\\w-]+:[\\w-]+$',
       description: 'the output of `reflexmq hash-password`',
     },
     tokens: { type: 'array', items: { type: 'string', minLength: 16 } },
@@ -24,7 +24,11 @@ const jwt = {
   properties: {
     secret: { type: 'string', minLength: 32 },
     publicKey: text,
-    jwksUrl: text,
+    jwksUrl: {
+      type: 'string',
+      pattern: '^https?://[^/@]+(/|$)',
+      description: 'an https or http URL without a user or password',
+    },
     issuer: text,
     audience: text,
     userClaim: { ...text, default: 'sub' },
@@ -47,6 +51,8 @@ const rule = {
     users: texts,
     groups: texts,
     register: texts,
+    types: texts,
+    properties: { type: 'object', additionalProperties: texts },
     send: { type: 'array', items: send },
     list: flag,
     route: flag,

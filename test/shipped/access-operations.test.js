@@ -1,0 +1,121 @@
+import assert from 'node:assert/strict';
+import { operations } from '../../dist/server/operations/table.js';
+import { Arrivals, gate } from '../support/rig.js';
+import { openRpc } from '../wire/sockets.js';
+import { tokenOf, usePolicyRig, usersOf } from './policy-rig.js';
+import { transports } from './transports.js';
+
+const mail = { to: 'desk', event: 'job' };
+
+/** The parameters of each operation, aimed at the owner's first tag, watch and event where it can be aimed. */
+const examples = {
+  hello: { service: { name: 'other' } },
+  renew: { token: tokenOf('owner') },
+  declare: { events: { job: {} } },
+  moved: {},
+  drain: {},
+  leave: { disconnect: 'success' },
+  send: mail,
+  broadcast: mail,
+  request: mail,
+  clear: { id: 'origin.1' },
+  ack: { tag: 1 },
+  nack: { tag: 1, retryable: false },
+  prefetch: { event: 'job', count: 10, recallFrom: 1 },
+  get: {},
+  envelopes: {},
+  services: {},
+  watch: { watch: 1 },
+  unwatch: { watch: 1 },
+  deadLetters: {},
+  redrive: { match: {} },
+  purge: { match: {} },
+};
+
+const grants = {
+  register: { register: ['*'] },
+  send: { send: [{ to: '*' }] },
+  list: { list: true },
+  route: { route: true },
+  administer: { administer: true },
+};
+const grantOf = (permission) => ({ receive: 'register', clear: 'send' })[permission] ?? permission;
+const everything = Object.assign({}, ...Object.values(grants));
+const rules = [
+  { users: ['guest'] },
+  { users: ['owner', 'other'], ...everything },
+  ...Object.entries(grants).flatMap(([name, grant]) => [
+    { users: [`only-${name}`], ...grant },
+    { users: [`all-but-${name}`], ...everything, [name]: undefined },
+  ]),
+];
+const users = usersOf(...rules.flatMap((rule) => rule.users));
+const codeOf = (promise) =>
+  promise.then(
+    () => 'done',
+    ({ code }) => code,
+  );
+
+describe('access: every operation', () => {
+  const rig = usePolicyRig('access');
+  const table = Object.entries(operations);
+  beforeEach(() => rig.start({ users, rules }));
+
+  it('has an example here', () => {
+    assert.deepEqual(Object.keys(examples).sort(), Object.keys(operations).sort());
+  });
+
+  for (const [name, transport] of Object.entries(transports)) {
+    it(`is refused without a login, over ${name}`, async () => {
+      for (const [method] of table)
+        assert.equal(
+          await codeOf(transport.callWithoutLogin(rig, method, examples[method])),
+          'UNAUTHENTICATED',
+          method,
+        );
+    });
+
+    it(`is refused to a user with every grant but its own, and not to one with that alone, over ${name}`, async () => {
+      await rig.receiver('desk', 'job', {}, { token: tokenOf('owner') });
+      const ask = async (user, method) => {
+        if (method === 'hello') return transport.open(rig, user, examples.hello.service);
+        const pulls = method === 'get' && user.startsWith('only');
+        const inbox = { events: { note: name === 'JSON-RPC' ? { pull: true } : {} } };
+        return (await transport.open(rig, user, pulls ? inbox : {}))(method, examples[method]);
+      };
+      for (const [method, { permission }] of table.filter(([, one]) => one.permission !== 'own')) {
+        assert.equal(await codeOf(ask(`all-but-${grantOf(permission)}`, method)), 'FORBIDDEN', method);
+        assert.equal(await codeOf(ask(`only-${grantOf(permission)}`, method)), 'done', method);
+      }
+    });
+
+    it(`leaves another user's mail alone if it needs no grant, over ${name}`, async () => {
+      const sender = await rig.as('owner');
+      for (const [method] of table.filter(([, { permission }]) => permission === 'own')) {
+        const [got, release] = [new Arrivals(), gate()];
+        const owner = await openRpc(rig, (message) => (got.push(message), release));
+        const service = { name: method, key: method, events: { job: {} } };
+        await owner.request('hello', { token: tokenOf('owner'), service });
+        await owner.request('watch', { watch: 1, match: `after-${method}` });
+        const held = sender.request(method, 'job', 'held');
+        const waiting = await sender.send(method, 'job', 'waiting');
+        assert.equal((await got.next()).tag, 1);
+
+        const call = await transport.open(rig, 'other', { ...service, name: `not-${method}` });
+        assert.deepEqual(await call('clear', { id: waiting.id }), { cleared: false });
+        const expected = { renew: 'UNAUTHENTICATED', ack: 'TIMEOUT', nack: 'TIMEOUT' }[method] ?? 'done';
+        assert.equal(await codeOf(call(method, examples[method])), expected, method);
+
+        const [{ events }] = await sender.services(method);
+        assert.deepEqual([events.job.running, events.job.waiting], [1, 1], method);
+        release.resolve('from the owner');
+        assert.equal(await held, 'from the owner', method);
+        const { id, attempt } = await got.next();
+        assert.deepEqual([id, attempt], [waiting.id, 1], method);
+        await rig.as('owner', { name: `after-${method}` });
+        await owner.notices.find(({ change }) => change?.is === 'added');
+      }
+      assert.deepEqual(await sender.deadLetters(), []);
+    });
+  }
+});
