@@ -42,7 +42,10 @@ describe('access: JWT', () => {
       const server = await rig.start({ jwt: { ...(await settings()), audience: 'mq', issuer: 'us' }, rules });
       assert.equal((await rig.login(await sign({}, own))).user, 'ann');
       const unfit = [
-        ...[{ aud: 'other' }, { iss: 'them' }, { exp: undefined }, { nbf: inSeconds(600) }],
+        { aud: 'other' },
+        { iss: 'them' },
+        { exp: undefined },
+        { nbf: inSeconds(600) },
         ...[undefined, 7, '*', 'reflex:router', 'x'.repeat(300)].map((sub) => ({ sub })),
       ];
       const tokens = [
@@ -51,7 +54,7 @@ describe('access: JWT', () => {
         new UnsecuredJWT(claimsOf()).encode(),
         'not.a.token',
       ];
-      for (const token of await Promise.all(tokens)) await refused(rig.connect({ token }), 'UNAUTHENTICATED');
+      for (const token of tokens) await refused(rig.connect({ token: await token }), 'UNAUTHENTICATED');
       await refused(rig.connect({ token: await sign({ exp: inSeconds(-1) }, own) }), 'UNAUTHENTICATED', /expired/);
       assert.deepEqual(errorsIn(server), []);
     });

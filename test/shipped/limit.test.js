@@ -116,6 +116,22 @@ describe('limit', () => {
     assert.deepEqual(errorsIn(server), []);
   });
 
+  it('counts mail against a capacity however it is addressed or held back, beside balance', async () => {
+    const quotas = [{ match: { service: 'desk' }, concurrency: 1, capacity: 7 }];
+    await rig.serve({}, [{ use: 'limit', options: { quotas } }, 'balance']);
+    const [started, release] = [new Arrivals(), gate()];
+    const handler = () => (started.push(), release);
+    const [one] = await Promise.all(times(2, () => rig.receiver('desk', 'job', { handler }, { type: 'clerk' })));
+    for (const to of ['d*', { type: 'clerk' }, { id: one.id }]) await one.send(to, 'job', {});
+    await one.send('desk', 'job', {}, { delayMs: HOUR });
+    await one.send('desk', 'job', {}, { orderKey: 'k' });
+    await one.broadcast('desk', 'job', {});
+    for (const to of ['desk', '*', { type: 'clerk' }, { id: one.id }]) assert.equal(await accepted(one, 1, to), 0);
+    assert.equal(started.all.length, 1);
+    release.resolve();
+    await started.take(6);
+  });
+
   it('does not load with nothing to enforce', async () => {
     await refused(rig.start({}), 'INVALID_CONFIG', /"rate"/);
     await refused(rig.start({ quotas: [{ match: {} }] }), 'INVALID_CONFIG', /"capacity"/);
