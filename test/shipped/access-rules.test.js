@@ -110,7 +110,10 @@ describe('access: rules', () => {
   });
 
   it('closes the connections of a user that a reload removes, and no others', async () => {
-    const rules = [{ users: ['*'], ...all }];
+    const rules = [
+      { users: ['*'], ...all },
+      { users: ['ann'], register: ['desk'] },
+    ];
     await rig.start({ users, rules });
     const [ann, eve] = [await rig.as('ann'), await rig.receiver('desk', 'job', {}, { token: tokenOf('eve') })];
     const states = [];
@@ -121,7 +124,9 @@ describe('access: rules', () => {
     ]);
     assert.equal(reason.code, 'UNAUTHENTICATED');
     await refused(eve.send('desk', 'job', {}), 'UNAUTHENTICATED');
-    await ann.send('desk', 'job', {});
+    const { id } = await ann.send('desk', 'job', {});
+    const successor = await rig.as('ann', { name: 'desk', events });
+    assert.equal((await successor.get()).id, id);
     assert.deepEqual([eve.got.all, states], [[], []]);
   });
 
