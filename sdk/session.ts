@@ -56,6 +56,7 @@ export class Session {
   #listener: SessionListener | undefined;
   #watchdog: ReturnType<typeof setTimeout> | undefined;
   #silentBeats = 0;
+  #pinged = false;
   /** What has come behind the welcome, while whoever awaits `connect()` gets its service and adds its listeners. */
   #held: { reader: Reader | undefined; frames: Uint8Array[] } | undefined;
 
@@ -145,6 +146,12 @@ export class Session {
   #watch(heartbeatMs: number): void {
     clearTimeout(this.#watchdog);
     this.#watchdog = setInterval(() => {
+      if (this.#socket.heard?.()) {
+        this.#silentBeats = 0;
+        // The server's ping may be stuck behind a large frame, so it gets its answer unasked.
+        if (!this.#pinged) this.frames.open();
+      }
+      this.#pinged = false;
       if (++this.#silentBeats < MISSED_HEARTBEATS) return;
       this.close(failure('DISCONNECTED', `the server missed ${MISSED_HEARTBEATS} heartbeats`));
     }, heartbeatMs);
@@ -208,8 +215,13 @@ export class Session {
     else call?.reject(ReflexError.from(value as Failure));
   }
 
+  #answerPing(): void {
+    this.#pinged = true;
+    this.frames.open();
+  }
+
   #notice(notice: Notice): void {
-    if (notice[0] === 'ping') this.frames.open();
+    if (notice[0] === 'ping') this.#answerPing();
     else if (notice[0] === 'compress') this.frames.compressAbove = notice[1].above ?? Infinity;
     else if (notice[0] === 'closing') this.close(notice[1]);
     else this.#listener?.onNotice(notice);

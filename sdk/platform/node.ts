@@ -1,4 +1,5 @@
 import { readFile } from 'node:fs/promises';
+import type { Socket } from 'node:net';
 import { hostname } from 'node:os';
 import { compileFunction } from 'node:vm';
 import { deflateRawSync, inflateRawSync } from 'node:zlib';
@@ -31,6 +32,9 @@ export const platform: Platform = {
     // The server bounds what it accepts, and so what it passes on.
     const socket = new WebSocket(url, SUBPROTOCOL, { perMessageDeflate: false, maxPayload: 0 });
     let reason = 'the connection closed';
+    let stream: Socket | undefined;
+    let bytesRead = 0;
+    socket.on('upgrade', (response) => (stream = response.socket));
     socket.on('open', () => events.onOpen());
     socket.on('message', (data: Buffer) => events.onFrame(data));
     socket.on('error', (error: NodeJS.ErrnoException) => (reason = error.message || (error.code ?? reason)));
@@ -44,6 +48,10 @@ export const platform: Platform = {
         // A client masks what it sends, and `ws` does that into a buffer of its own.
         socket.send(frame);
         return true;
+      },
+      heard() {
+        const before = bytesRead;
+        return (bytesRead = stream?.bytesRead ?? 0) !== before;
       },
       close: () => socket.terminate(),
     };

@@ -4,6 +4,8 @@ export const SUBPROTOCOL = 'reflexmq.v1';
 export interface Socket {
   /** Returns whether it is done with `frame`. If not, it keeps it. */
   send(frame: Uint8Array): boolean;
+  /** Whether any bytes have come since this was last asked, even if they are not yet a whole frame. A page cannot tell. */
+  heard?(): boolean;
   close(): void;
 }
 

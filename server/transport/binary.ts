@@ -119,6 +119,8 @@ export class BinaryEncoding implements Encoding, Wire, FrameSink {
 
   compressAbove(bytes: number): void {
     this.notify('compress', { above: bytes === Infinity ? null : bytes });
+    // The notice itself must not come in a deflated frame.
+    this.#frames.flush();
     this.#frames.compressAbove = bytes;
     // Never lowered again, since compressed frames may still be on their way.
     this.#frames.maxInflated = maxFrameBytes(this.connection.core.limits);
@@ -176,6 +178,8 @@ export class BinaryEncoding implements Encoding, Wire, FrameSink {
     const [method, params] = Array.isArray(call) ? (call as unknown[]) : [];
     const answer = (error: Failure | undefined, result?: unknown) => {
       if (id !== 0) this.#frames.record(error === undefined ? Kind.Result : Kind.Error, id, pack(error ?? result));
+      // Not in one frame with large mail: until it has the welcome, a client on a slow link gives no sign of life.
+      if (method === 'hello') this.#frames.flush();
     };
     if (isMethod(method)) this.connection.call(method, params, answer);
     else answer(failure('INVALID_ARGUMENT', 'this server has no such operation'));
