@@ -6,14 +6,18 @@ const TAG_BYTES = 16;
 /** Every record has a key of its own, so the nonce can be fixed. Random nonces under one key wear out in weeks. */
 const NONCE = Buffer.alloc(12);
 
-/** One codec for each key id, so the server itself refuses to drop a key that stored mail still needs. */
+/**
+ * One codec for each key, named by its id and fingerprint. So the server itself refuses to drop a key that stored mail
+ * still needs, or to take another key under its id.
+ */
 function codecFor(id: string, secret: string, current: boolean): Codec {
   const key = Buffer.from(secret, 'base64');
   if (key.length !== 32)
     throw new Error(`the key "${id}" must be 32 bytes in base64, as from: openssl rand -base64 32`);
   const keyFor = (salt: Uint8Array) => createHmac('sha256', key).update(salt).digest();
+  const fingerprint = keyFor(Buffer.from('fingerprint')).toString('hex', 0, 8);
   return {
-    name: `cipher:${id}`,
+    name: `cipher:${id}:${fingerprint}`,
     encode(bytes) {
       if (!current) return undefined;
       const salt = randomBytes(SALT_BYTES);

@@ -5,6 +5,7 @@ import { createServer } from 'node:http';
 import { join } from 'node:path';
 import { gzipSync } from 'node:zlib';
 import { chromium } from 'playwright-core';
+import { startMeter } from './shipped/meter.js';
 import { root } from './support/processes.js';
 import { needProgram, useRig } from './support/rig.js';
 
@@ -102,6 +103,15 @@ describe('a page in Chromium', () => {
       node.got.all.map(({ body }) => body),
       [{ from: 'page' }, { bytes: Uint8Array.of(1, 2) }],
     );
+  });
+
+  it('compresses in both directions when the server asks', async () => {
+    await rig.server({ reflexes: [{ use: 'compress' }] });
+    const meter = await startMeter(rig);
+    await joinAsEcho(await openPage(), meter.url);
+    const text = 'All work and no play. '.repeat(50_000);
+    assert.equal(await (await rig.connect()).request('page', 'say', text), text);
+    for (const bytes of [meter.toServer, meter.toClient]) assert.ok(bytes < text.length / 10, `${bytes} bytes passed`);
   });
 
   it('reconnects, and mail in both directions waits for that', async () => {

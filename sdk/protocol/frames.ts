@@ -125,6 +125,7 @@ export class Frames {
   }
 
   #inflate(frame: Uint8Array): Uint8Array {
+    if (this.maxInflated === 0) throw malformed('a compressed frame came, and compression is not on');
     const reader = new Reader(Span.of(frame.subarray(2)));
     const size = reader.uint();
     if (size > this.maxInflated) throw malformed(`a compressed frame may hold at most ${this.maxInflated} bytes`);

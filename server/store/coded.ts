@@ -18,16 +18,18 @@ export class CodedJournal implements Journal {
   #codecs: readonly RowCodec[] = [];
   /** By table and key. */
   readonly #codings = new Map<string, readonly string[]>();
-  #encoding: readonly RowCodec[] = [];
+  /** The codings of the commit under way. */
+  #writing: (readonly string[])[] = [];
 
   constructor(readonly journal: Journal) {}
 
   /** Throws, changing nothing, if stored data needs a codec that is not among these. */
   use(codecs: readonly RowCodec[]): void {
-    const needed = new Set([...this.#encoding.map(({ name }) => name), ...[...this.#codings.values()].flat()]);
+    const needed = new Set([...this.#writing, ...this.#codings.values()].flat());
     const missing = [...needed].find((name) => !codecs.some((codec) => codec.name === name));
     if (missing !== undefined) {
-      const advice = 'Keep the reflex that provides it in reflexes.json until that mail, dead letters too, has gone.';
+      const advice =
+        'Keep the reflex that provides it in reflexes.json, with the same key if it has one, until that mail has gone, dead letters and stored replies too.';
       throw new ReflexError('INVALID_CONFIG', `stored mail needs the codec "${missing}". ${advice}`);
     }
     this.#codecs = codecs;
@@ -50,13 +52,16 @@ export class CodedJournal implements Journal {
     if (![...this.#codings.keys()].some((row) => row.startsWith(`${table}/`))) return this.journal.load(table, visit);
     const rows: [string, Uint8Array][] = [];
     await this.journal.load(table, (key, value) => rows.push([key, new Uint8Array(value)]));
-    for (const [key, value] of rows) visit(key, await this.#decode(this.#codings.get(`${table}/${key}`), value));
+    for (const [key, value] of rows)
+      visit(key, await decode(value, this.#codings.get(`${table}/${key}`), this.#codecs));
   }
 
   async readBodies(keys: readonly string[]): Promise<(Uint8Array | undefined)[]> {
     const codings = keys.map((key) => this.#codings.get(`bodies/${key}`));
+    // Taken now: during the read a row may be deleted, and then its codec dropped.
+    const codecs = this.#codecs;
     const rows = await this.journal.readBodies(keys);
-    return Promise.all(rows.map(async (row, index) => row && this.#decode(codings[index], row)));
+    return Promise.all(rows.map(async (row, index) => row && decode(row, codings[index], codecs)));
   }
 
   commit(batch: readonly Change[], epoch: number): Promise<void> {
@@ -72,9 +77,12 @@ export class CodedJournal implements Journal {
   }
 
   async #commitCoded(batch: readonly Change[], epoch: number): Promise<void> {
-    const codecs = (this.#encoding = batch.some(({ holdsBodies }) => holdsBodies) ? this.#codecs : []);
+    const codecs = this.#codecs;
+    const rows = await Promise.all(batch.map((change) => encode(change, codecs)));
+    // A reload meanwhile may have dropped a codec that these rows went through.
+    if (codecs !== this.#codecs) return this.commit(batch, epoch);
+    this.#writing = rows.map(({ names }) => names);
     try {
-      const rows = await Promise.all(batch.map((change) => encode(change, codecs)));
       const recoded = rows.filter(({ row, names }) => names.length > 0 || this.#codings.has(row));
       const codings = recoded.map(({ row, names }): Change => ({
         table: 'codings',
@@ -87,23 +95,23 @@ export class CodedJournal implements Journal {
         else this.#codings.delete(row);
       }
     } finally {
-      this.#encoding = [];
+      this.#writing = [];
     }
   }
+}
 
-  async #decode(names: readonly string[] = [], bytes: Uint8Array): Promise<Uint8Array> {
-    for (const name of names.toReversed()) {
-      try {
-        bytes = await this.#codecs.find((codec) => codec.name === name)!.decode(bytes);
-      } catch (error) {
-        throw new ReflexError(
-          'STORE_FAILED',
-          `the codec "${name}" cannot read stored mail, which is kept: ${messageOf(error)}`,
-        );
-      }
+async function decode(bytes: Uint8Array, names: readonly string[] | undefined, codecs: readonly RowCodec[]) {
+  for (const name of names?.toReversed() ?? []) {
+    try {
+      bytes = await codecs.find((codec) => codec.name === name)!.decode(bytes);
+    } catch (error) {
+      throw new ReflexError(
+        'STORE_FAILED',
+        `the codec "${name}" cannot read stored mail, which is kept: ${messageOf(error)}`,
+      );
     }
-    return bytes;
   }
+  return bytes;
 }
 
 async function encode({ table, key, value, holdsBodies }: Change, codecs: readonly RowCodec[]) {
