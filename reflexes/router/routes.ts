@@ -1,4 +1,5 @@
 import { type FromSchema, matches, ReflexError } from 'reflexmq/reflex';
+import { RELAY } from './orders.js';
 
 const name = { type: 'string', minLength: 1, maxLength: 200 } as const;
 
@@ -18,6 +19,9 @@ export const routeSchema = {
   required: ['to'],
   additionalProperties: false,
 } as const;
+
+const { to: _to, ...sourceFields } = routeSchema.properties;
+export const sourceSchema = { type: 'object', properties: sourceFields, additionalProperties: false } as const;
 
 export type Route = FromSchema<typeof routeSchema>;
 export type Source = Omit<Route, 'to'>;
@@ -39,7 +43,7 @@ export function follow(routes: readonly Route[], namespace: string, start: Place
   const visited = [start];
   const used = new Set<Route>();
   for (let place = start; ; visited.push(place)) {
-    const route = routes.find((one) => !used.has(one) && covers(one, namespace, place));
+    const route = routes.find((one) => !used.has(one) && covers(one, namespace, place.service, place.event));
     if (route === undefined) return place;
     const next = { ...place, ...route.to };
     if (next.server !== undefined) return next;
@@ -56,13 +60,30 @@ export function checkRoutes(routes: readonly Route[]): void {
     const refuse = (why: string) => new ReflexError('REJECTED', `the route ${JSON.stringify(route)} ${why}`);
     if (to.server !== undefined && namespace !== '')
       throw refuse('leaves the server, which only the default namespace can');
+    if (to.event?.startsWith(RELAY)) throw refuse('leads to an event that belongs to the router');
     const inPlace = to.server === undefined && isSame({ service, event }, { service, event, ...to });
     if (inPlace || follow(routes, namespace, { service, event }) === undefined) throw refuse('makes a loop');
   }
 }
 
-function covers({ namespace = '', service = '*', event = '*' }: Route, inNamespace: string, place: Place): boolean {
-  return namespace === inNamespace && matches(service, place.service ?? '') && matches(event, place.event);
+/** Whether any route applies. Most mail is not diverted, so this allocates nothing. */
+export function diverts(
+  routes: readonly Route[],
+  namespace: string,
+  service: string | undefined,
+  event: string,
+): boolean {
+  for (let index = 0; index < routes.length; index++)
+    if (covers(routes[index]!, namespace, service, event)) return true;
+  return false;
+}
+
+function covers(route: Route, namespace: string, service: string | undefined, event: string): boolean {
+  return (
+    (route.namespace ?? '') === namespace &&
+    matches(route.service ?? '*', service ?? '') &&
+    matches(route.event ?? '*', event)
+  );
 }
 
 function isSame(a: Place, b: Place): boolean {

@@ -1,0 +1,64 @@
+import { randomBytes } from 'node:crypto';
+import type { Storage } from 'reflexmq/reflex';
+import { Link } from './link.js';
+import type { Location } from './locate.js';
+import type { ServerName } from './orders.js';
+import type { Route } from './routes.js';
+
+/** What links need of the version that is live. */
+export interface LinkSettings {
+  token: string | undefined;
+  locate(server: ServerName): Promise<Location>;
+  onProblem(server: ServerName, reason: string): void;
+}
+
+/** What the router's versions share, since a retiring one may still be relaying mail or changing the routes. */
+export class Shared {
+  /** The routes made at run time, newest first. */
+  added: Route[];
+  /** The servers that have a relay, oldest first. One outlasts its routes, for the mail that still waits. */
+  relays: ServerName[];
+  readonly secret: string;
+  #versions = 0;
+  #changing: Promise<unknown> = Promise.resolve();
+  readonly #links = new Map<ServerName, Link>();
+
+  constructor(
+    storage: Storage,
+    public settings: LinkSettings,
+  ) {
+    this.added = (storage.get('routes') ?? []) as Route[];
+    this.relays = (storage.get('relays') ?? []) as ServerName[];
+    this.secret = (storage.get('secret') as string | undefined) ?? randomBytes(32).toString('base64');
+  }
+
+  /** Changes go one at a time. */
+  inTurn<T>(change: () => Promise<T>): Promise<T> {
+    return (this.#changing = this.#changing.then(change, change));
+  }
+
+  linkTo(server: ServerName): Link {
+    if (!this.#links.has(server)) {
+      const link = new Link({
+        locate: () => this.settings.locate(server),
+        token: () => this.settings.token,
+        onProblem: (reason) => this.settings.onProblem(server, reason),
+      });
+      this.#links.set(server, link);
+    }
+    return this.#links.get(server)!;
+  }
+
+  unlink(server: ServerName): void {
+    this.#links.get(server)?.close();
+    this.#links.delete(server);
+  }
+
+  hold(): void {
+    this.#versions++;
+  }
+
+  release(): void {
+    if (--this.#versions === 0) for (const server of this.#links.keys()) this.unlink(server);
+  }
+}
