@@ -66,11 +66,13 @@ function parse(name: string, { flags, operands }: Command, args: string[]) {
   }
 }
 
+// Taken now, since it is guarded while reflexes run.
+const exit = process.exit.bind(process);
 // A reflex may have left a timer or socket open, so the process is ended rather than left to end.
 main(process.argv.slice(2)).then(
-  () => process.exit(0),
+  () => exit(0),
   (error: unknown) => {
     console.error(`reflexmq: ${messageOf(error)}`);
-    process.exit(error instanceof UsageError ? 2 : 1);
+    exit(error instanceof UsageError ? 2 : 1);
   },
 );

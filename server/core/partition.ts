@@ -90,9 +90,11 @@ export class Partition {
     });
   }
 
-  /** While draining, only a running handler may send: it may need to in order to finish. */
+  /** While draining, only a running handler or a reflex may send: it may need to in order to finish. */
   admitsFrom(sender: Sender): boolean {
-    return !this.draining || (!this.stopped && (this.registry.services.get(sender.id)?.leases.size ?? 0) > 0);
+    if (!this.draining) return true;
+    const service = this.stopped ? undefined : this.registry.services.get(sender.id);
+    return service !== undefined && (service.leases.size > 0 || service.owner?.startsWith('reflex:') === true);
   }
 
   /** While draining, only queues with transient mail move: stored mail can wait for the next start. */

@@ -14,6 +14,7 @@ import { compileTerms, type Consumer, Service, type Terms } from './service.js';
 interface ServiceRecord {
   namespace: string;
   owner?: string;
+  guest?: boolean;
   declaration: Declaration;
 }
 
@@ -69,6 +70,12 @@ export class Presence {
     return service;
   }
 
+  setGuest(service: Service, guest: boolean): void {
+    if (service.guest === guest) return;
+    service.guest = guest;
+    if (this.#stored.has(service.id)) this.#store(service);
+  }
+
   start(service: Service): void {
     service.draining = false;
     service.lastMailAt = now();
@@ -111,8 +118,9 @@ export class Presence {
   }
 
   restore(id: string, value: Uint8Array): void {
-    const { namespace, owner, declaration } = unpack(Span.of(value)) as ServiceRecord;
+    const { namespace, owner, guest = false, declaration } = unpack(Span.of(value)) as ServiceRecord;
     const service = new Service(id, namespace, owner);
+    service.guest = guest;
     // What was accepted under earlier limits still opens under tighter ones.
     const limits = { ...this.core.limits, eventsPerService: Infinity, schemaBytes: Infinity };
     service.setDeclaration(declaration, compileTerms(declaration.events, limits));
@@ -131,8 +139,8 @@ export class Presence {
     if (!unchanged && (terms.size > 0 || this.#stored.has(service.id))) this.#store(service);
   }
 
-  #store({ id, namespace, owner, declaration }: Service): void {
-    const record: ServiceRecord = { namespace, owner, declaration };
+  #store({ id, namespace, owner, guest, declaration }: Service): void {
+    const record: ServiceRecord = { namespace, owner, guest, declaration };
     this.#stored.add(id);
     this.core.committer.put('services', id, pack(record).toBytes());
   }

@@ -139,6 +139,8 @@ export class Service {
   processId: string | undefined = undefined;
   /** It is closing, and takes no more mail. */
   draining = false;
+  /** Its name is another user's, which it has been allowed to share. */
+  guest = false;
   /** It waits for a body or a reflex, and nothing may overtake that. */
   stalls = 0;
   readonly leases = new Ring(tagOf);

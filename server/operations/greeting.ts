@@ -33,9 +33,10 @@ export async function greet(connection: Connection, hello: Hello): Promise<Welco
   checkDeclarationSize(connection, declaration);
   if (hello.onlyWithMail && !hasMailFor(connection, namespace, { ...declaration, id }))
     throw notNeeded('it holds no mail for this service');
-  await access.admitService(peer, id, declaration, () => {
+  await access.admitService(peer, id, declaration, (shared) => {
     connection.assertOpen();
     connection.service = core.presence.join(id, namespace, user, declaration, connection);
+    core.presence.setGuest(connection.service, shared);
   });
   connection.setPeer(peer);
 

@@ -26,7 +26,7 @@ export class Access {
   }
 
   async authenticate({ token, headers, address, reflex }: Peer): Promise<Peer> {
-    let peer: Peer = Object.freeze({ token, headers, address, namespace: '', reflex });
+    let peer: Peer = Object.freeze({ token, headers: Object.freeze({ ...headers }), address, namespace: '', reflex });
     if (reflex !== undefined) return Object.freeze({ ...peer, user: `reflex:${reflex}` });
     const { generation } = this.chain;
     const take = (result: unknown) => {
@@ -76,19 +76,21 @@ export class Access {
   }
 
   /** Calls `admit` if the peer may have this declaration, in the same step as the last look at who holds its name. */
-  async admitService(peer: Peer, id: string, declaration: Declaration, admit: () => void): Promise<void> {
-    if (peer.reflex !== undefined) return admit();
+  async admitService(
+    peer: Peer,
+    id: string,
+    declaration: Declaration,
+    admit: (shared: boolean) => void,
+  ): Promise<void> {
+    if (peer.reflex !== undefined) return admit(false);
     const { generation } = this.chain;
-    const { namespace, user } = peer;
+    const { namespace } = peer;
     const { name } = declaration;
     const service =
       generation.with.authorize.length + generation.with.onRegister.length > 0
         ? serviceView({ id, namespace, declaration })
         : { id, name, namespace };
-    const isShared = () =>
-      this.authenticates &&
-      name !== undefined &&
-      this.registry.named(namespace, name).some((other) => other.id !== id && other.owner !== user);
+    const isShared = () => this.authenticates && name !== undefined && this.#isHeldByAnother(peer, name);
     const shared = isShared();
     const reflexes = generation.with.onRegister.filter((reflex) => reflex.matchesService(name));
     generation.hold();
@@ -113,7 +115,15 @@ export class Access {
     } finally {
       generation.release();
     }
-    return !shared && isShared() ? this.admitService(peer, id, declaration, admit) : admit();
+    return !shared && isShared() ? this.admitService(peer, id, declaration, admit) : admit(shared);
+  }
+
+  /** Letting a guest share a name does not take it from the user who had it first. */
+  #isHeldByAnother({ namespace, user }: Peer, name: string): boolean {
+    const namesakes = this.registry.named(namespace, name);
+    return (
+      namesakes.some(({ owner }) => owner !== user) && !namesakes.some(({ owner, guest }) => owner === user && !guest)
+    );
   }
 
   #withoutGrant(action: Action): Failure | undefined {

@@ -34,6 +34,10 @@ export type * from './types.js';
 /** Returning nothing passes. */
 type Verdict<T> = T | void | Promise<T | void>;
 
+/** A hook that gives its message no type may read the body freely. `Message<Body>` has it checked. */
+// oxlint-disable-next-line typescript/no-explicit-any
+type UntypedMessage = Message<any>;
+
 export interface LocalService extends Traits {
   name: string;
   events: Record<string, EventOptions & Required<Pick<EventOptions, 'handler'>>>;
@@ -45,14 +49,14 @@ export interface Hooks {
   authorize?(action: Action, peer: Peer): Verdict<Rejection | { allow: true }>;
   onRegister?(service: DeclaredService): Verdict<Rejection>;
   /** `{ forward }` replaces the message by one for each entry, all accepted or none. `{}` is the message as it is. */
-  onMessage?(message: Message): Verdict<Rejection | { change: MessageChange } | { forward: MessageChange[] }>;
-  choose?(message: Message, candidates: Candidate[]): Verdict<Candidate>;
+  onMessage?(message: UntypedMessage): Verdict<Rejection | { change: MessageChange } | { forward: MessageChange[] }>;
+  choose?(message: UntypedMessage, candidates: Candidate[]): Verdict<Candidate>;
   /** `{ reject }` skips this receiver, and `{ change }` alters this copy only. */
-  onDeliver?(message: Message, service: DeclaredService): Verdict<Rejection | { change: CopyChange }>;
+  onDeliver?(message: UntypedMessage, service: DeclaredService): Verdict<Rejection | { change: CopyChange }>;
 
   /** These are told after the fact, and can neither refuse nor delay. */
   onJoin?(service: DeclaredService, peer: Peer): unknown;
-  onAccept?(message: Message): unknown;
+  onAccept?(message: UntypedMessage): unknown;
   onRefuse?(refusal: Refusal): unknown;
   onSettle?(message: Envelope, settlement: Settlement): unknown;
   onDisconnect?(service: DeclaredService, reason: Failure): unknown;

@@ -1,4 +1,4 @@
-import { failure } from '../../sdk/protocol/errors.js';
+import { failure, ReflexError } from '../../sdk/protocol/errors.js';
 import { fieldsOf, type Profile } from '../../sdk/protocol/profile.js';
 import type { Sent } from '../../sdk/protocol/types.js';
 import type { Connection } from '../operations/connection.js';
@@ -12,17 +12,23 @@ export function contextOf(reflex: Reflex, host: Host): Omit<Context<unknown>, 'o
   const { core, config, senders, access, source } = host;
   const { name, log, abort, ledger } = reflex;
   const find = (profile: Profile, namespace: string) => core.registry.find(namespace, fieldsOf(profile));
+  const storage = host.storages.of(name, () => (reflex.isLive ? undefined : reflex.live));
+  const traced = reflex.bundle.trusted ? <T>(pending: Promise<T>) => pending : withCallSite;
   return {
     log,
     state: ledger.state,
     metrics: ledger.metrics,
     signal: abort.signal,
     server: { name: config.name, role: config.role, configFolder: typeof source === 'string' ? source : process.cwd() },
-    storage: host.storages.of(name, () => (reflex.isLive ? undefined : reflex.live)),
+    storage: {
+      ...storage,
+      set: (key, value) => traced(storage.set(key, value)),
+      delete: (key) => traced(storage.delete(key)),
+    },
 
-    send: (...args) => senders.send(reflex, 'send', ...args) as Promise<Sent>,
-    broadcast: (...args) => senders.send(reflex, 'broadcast', ...args) as Promise<Sent & { copies: number }>,
-    request: (...args) => senders.send(reflex, 'request', ...args),
+    send: (...args) => traced(senders.send(reflex, 'send', ...args)) as Promise<Sent>,
+    broadcast: (...args) => traced(senders.send(reflex, 'broadcast', ...args)) as Promise<Sent & { copies: number }>,
+    request: (...args) => traced(senders.send(reflex, 'request', ...args)),
     services: async (profile = {}, { namespace = '' } = {}) => core.registry.list(namespace, fieldsOf(profile)),
 
     async disconnect(profile, reason, { namespace = '' } = {}) {
@@ -50,4 +56,13 @@ export function contextOf(reflex: Reflex, host: Host): Omit<Context<unknown>, 'o
       await host.services.update(host.generation.reflexes);
     },
   };
+}
+
+/** A refusal is made far from the call. With the caller's stack, one that nobody handles is put down to its reflex. */
+function withCallSite<T>(pending: Promise<T>): Promise<T> {
+  const site = new Error();
+  return pending.catch((error: unknown) => {
+    if (!(error instanceof ReflexError)) throw error;
+    throw Object.assign(ReflexError.from(error), { stack: site.stack?.replace('Error', () => String(error)) });
+  });
 }

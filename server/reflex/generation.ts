@@ -1,4 +1,3 @@
-import { Deadlines } from '../../sdk/base/deadlines.js';
 import { now } from '../../sdk/base/time.js';
 import type { Failure } from '../../sdk/protocol/errors.js';
 import { forgetTaskTime } from '../base/clock.js';
@@ -34,7 +33,6 @@ let lastSerial = 0;
 export class Generation {
   readonly serial = ++lastSerial;
   readonly with: Record<HookName, Reflex[]>;
-  readonly #timeouts = new Deadlines<() => void>((timeOut) => timeOut());
   #holders = 1;
 
   constructor(readonly reflexes: readonly Reflex[]) {
@@ -69,13 +67,7 @@ export class Generation {
   /** The host lets go once, when it retires this generation. */
   release(): void {
     if (--this.#holders > 0) return;
-    this.#timeouts.stop();
     for (const reflex of this.reflexes) reflex.release();
-  }
-
-  /** Gives up on the hooks that are still running. */
-  abandon(): void {
-    this.#timeouts.stop();
   }
 
   async #await(pass: Pass, reflex: Reflex, pending: unknown): Promise<Failure | undefined> {
@@ -83,13 +75,13 @@ export class Generation {
     this.hold();
     try {
       const result = await new Promise((resolve, reject) => {
-        deadline = this.#timeouts.add(now() + reflex.timeoutMs, () => reject(reflex.timedOut()));
+        deadline = reflex.timeouts.add(now() + reflex.timeoutMs, () => reject(reflex.timedOut()));
         (pending as PromiseLike<unknown>).then(resolve, reject);
       });
-      this.#timeouts.cancel(deadline);
+      reflex.timeouts.cancel(deadline);
       return (result === undefined ? undefined : take(pass, result, reflex)) ?? this.run(pass);
     } catch (error) {
-      this.#timeouts.cancel(deadline);
+      reflex.timeouts.cancel(deadline);
       return reflex.failed(pass.hook, error);
     } finally {
       this.release();

@@ -106,7 +106,7 @@ export class Host implements Policy {
     });
   }
 
-  /** Ends reloading and every connection. The reflexes stay until `dispose`, since the last commit needs their codecs. */
+  /** Ends reloading, every connection, and the reflexes, while they can still store. The last commit needs the codecs. */
   async stop(): Promise<void> {
     this.#closed = true;
     await this.#watcher.close();
@@ -114,12 +114,16 @@ export class Host implements Policy {
     await Promise.all([this.services.stop(), this.senders.stop()]);
     this.connections.close();
     this.observers.flush();
+    await this.#disposeOf(({ hooks }) => hooks.codec === undefined);
   }
 
   async dispose(): Promise<void> {
-    this.generation.abandon();
-    await Promise.all([...this.#first, ...this.generation.reflexes].map((reflex) => reflex.dispose()));
+    await this.#disposeOf(() => true);
     stopWatchingIfIdle();
+  }
+
+  async #disposeOf(which: (reflex: Reflex) => boolean): Promise<void> {
+    await Promise.all([...this.#preparer.undisposed].filter(which).map((reflex) => reflex.dispose()));
   }
 
   async #reload(): Promise<void> {

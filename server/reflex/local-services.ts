@@ -59,7 +59,11 @@ export class LocalServices {
     reflex.hold();
     this.#running.set(key, running);
     try {
-      running.open ??= await client;
+      running.open ??= await client.catch((error: unknown) => {
+        // Forgotten, so that the next reload connects anew.
+        if (this.#running.get(key) === running && this.#running.delete(key)) reflex.release();
+        throw error;
+      });
       if (before === undefined) return;
       const { type, properties, status, priority, events } = running.open.declare(options);
       await (await running.open.session()).call('declare', { type, properties, status, priority, events });

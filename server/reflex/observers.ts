@@ -54,13 +54,13 @@ export class Observers {
   joined(service: Service, peer: api.Peer): void {
     const reflexes = this.#watching('onJoin', service, peer);
     const view = reflexes.length > 0 ? serviceView(service) : undefined;
-    this.#tell(reflexes, 'onJoin', ({ hooks }) => hooks.onJoin!(view!, peer));
+    this.#tell(reflexes, 'onJoin', ({ hooks }) => causedBy({}, () => hooks.onJoin!(view!, peer)));
   }
 
   disconnected(service: Service, peer: api.Peer, reason: Failure): void {
     const reflexes = this.#watching('onDisconnect', service, peer);
     const view = reflexes.length > 0 ? serviceView(service) : undefined;
-    this.#tell(reflexes, 'onDisconnect', ({ hooks }) => hooks.onDisconnect!(view!, { ...reason }));
+    this.#tell(reflexes, 'onDisconnect', ({ hooks }) => causedBy({}, () => hooks.onDisconnect!(view!, { ...reason })));
   }
 
   /** Makes the calls that are due now, as a shutdown must. */

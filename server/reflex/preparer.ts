@@ -16,9 +16,12 @@ import { watchForStrays } from './strays.js';
 export class Preparer {
   /** The files that the running chain and the last attempt at a new one are made of. */
   inputs: string[] = [];
+  /** Every version that has been set up and not yet disposed: running, retiring or about to run. */
+  readonly undisposed = new Set<Reflex>();
   readonly #ledgers = new Map<string, Ledger>();
   #knownFiles: Set<string> | undefined;
   #fileFound = false;
+  readonly #forget = (reflex: Reflex) => void this.undisposed.delete(reflex);
 
   constructor(readonly host: Host) {}
 
@@ -51,7 +54,9 @@ export class Preparer {
     if (same !== undefined) return same;
     const name = entry.name ?? entry.use;
     if (!this.#ledgers.has(name)) this.#ledgers.set(name, new Ledger());
-    const reflex = new Reflex(entry, bundle, core.log.child({ reflex: name }), this.#ledgers.get(name)!);
+    const log = core.log.child({ reflex: name });
+    const reflex = new Reflex(entry, bundle, log, this.#ledgers.get(name)!, this.#forget);
+    this.undisposed.add(reflex);
     if (!bundle.trusted) watchForStrays(reflex, core.log);
     await setUp(
       reflex,

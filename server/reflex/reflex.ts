@@ -1,3 +1,4 @@
+import { Deadlines } from '../../sdk/base/deadlines.js';
 import { within } from '../../sdk/base/time.js';
 import { failure, type Failure, messageOf, ReflexError } from '../../sdk/protocol/errors.js';
 import { matchesText, patternsOverlap } from '../../sdk/protocol/profile.js';
@@ -6,7 +7,7 @@ import type { ReflexEntry } from '../config/types.js';
 import type { Hooks, LocalService, Peer } from './api.js';
 import type { Ledger } from './ledger.js';
 import type { Bundle } from './loader.js';
-import { Sandbox } from './sandbox.js';
+import { Sandbox, unlimitedAbort } from './sandbox.js';
 
 const DEFAULT_HOOK_TIMEOUT_MS = 5000;
 export const SETUP_TIMEOUT_MS = 10_000;
@@ -18,8 +19,10 @@ const LOG_INTERVAL_MS = 1000;
 export class Reflex {
   readonly name: string;
   readonly timeoutMs: number;
-  readonly abort = new AbortController();
+  readonly abort = unlimitedAbort();
   readonly sandbox: Sandbox;
+  /** Of the async hooks that are running. */
+  readonly timeouts = new Deadlines<() => void>((timeOut) => timeOut());
   /** Resolves when it is swapped in, and never if it fails to load. */
   readonly live: Promise<void>;
   isLive = false;
@@ -28,7 +31,8 @@ export class Reflex {
   #goLive!: () => void;
   readonly #events: string[];
   readonly #services: string[];
-  #holders = 0;
+  /** It holds itself until it is live, since recovery calls its codec before any chain has it. */
+  #holders = 1;
   #disposal: Promise<void> | undefined;
   #loggedAt = -Infinity;
   #loggedPlace = '';
@@ -39,19 +43,23 @@ export class Reflex {
     readonly bundle: Bundle,
     readonly log: Logger,
     readonly ledger: Ledger,
+    readonly onDisposed: (reflex: Reflex) => void,
   ) {
     this.name = entry.name ?? entry.use;
     this.#events = [entry.match?.event ?? '*'].flat();
     this.#services = [entry.match?.service ?? '*'].flat();
     this.timeoutMs = entry.timeoutMs ?? DEFAULT_HOOK_TIMEOUT_MS;
-    this.sandbox = new Sandbox(SETUP_TIMEOUT_MS, this.abort.signal, (error) => this.strayed(error));
+    this.sandbox = new Sandbox(SETUP_TIMEOUT_MS, (error) => this.strayed(error));
     this.live = new Promise((resolve) => (this.#goLive = resolve));
   }
 
+  /** Follows a chain's `hold`. */
   goLive(): void {
+    if (this.isLive) return;
     this.sandbox.limitMs = Math.min(this.timeoutMs, MAX_BLOCKING_MS);
     this.isLive = true;
     this.#goLive();
+    this.release();
   }
 
   /** Comes before each call of a hook or handler. */
@@ -94,13 +102,7 @@ export class Reflex {
   }
 
   dispose(): Promise<void> {
-    return (this.#disposal ??= (async () => {
-      this.abort.abort(new ReflexError('CLOSED', `the reflex "${this.name}" has been retired`));
-      const disposing = (async () => this.hooks.dispose?.())().catch(
-        (error: unknown) => void this.failed('dispose', error),
-      );
-      if (!(await within(this.timeoutMs, disposing))) this.failed('dispose', this.timedOut());
-    })());
+    return (this.#disposal ??= this.#dispose());
   }
 
   timedOut(): Error {
@@ -122,6 +124,20 @@ export class Reflex {
       [this.#loggedAt, this.#loggedPlace, this.#unlogged] = [time, at, 0];
     }
     return failure('REFLEX_FAILED', `the reflex "${this.name}" failed in ${hook}. The server's log has the cause.`);
+  }
+
+  async #dispose(): Promise<void> {
+    const retired = new ReflexError('CLOSED', `the reflex "${this.name}" has been retired`);
+    this.timeouts.stop();
+    this.sandbox.clearTimers(retired);
+    this.abort.abort(retired);
+    const disposing = (async () => this.hooks.dispose?.())().catch(
+      (error: unknown) => void this.failed('dispose', error),
+    );
+    // What a version sends or stores waits for it to be live, so one that never was may never finish.
+    if (this.isLive && !(await within(this.timeoutMs, disposing))) this.failed('dispose', this.timedOut());
+    this.sandbox.end(retired);
+    this.onDisposed(this);
   }
 
   /** For a failure with no stack, such as a hang: where the hook begins. */

@@ -1,3 +1,4 @@
+import { setMaxListeners } from 'node:events';
 import timers from 'node:timers';
 import timerPromises from 'node:timers/promises';
 import { now } from '../../sdk/base/time.js';
@@ -12,6 +13,13 @@ const REST_MS = 10_000;
 
 type Callback = (...args: unknown[]) => unknown;
 
+/** Each wait listens to the signal, and past ten Node would warn of a leak. */
+export function unlimitedAbort(): AbortController {
+  const abort = new AbortController();
+  setMaxListeners(0, abort.signal);
+  return abort;
+}
+
 /** Stands between one version of a reflex and the process: bounds its loops, and owns its timers. */
 export class Sandbox {
   /** How long it may block the server. */
@@ -21,19 +29,30 @@ export class Sandbox {
   #resetDue = false;
   #stoppedAt: number[] = [];
   #restUntil = 0;
+  /** Ends the waits of `timers/promises`. */
+  #waits = unlimitedAbort();
   readonly #timeouts = new Set<NodeJS.Timeout>();
   readonly #immediates = new Set<NodeJS.Immediate>();
 
   constructor(
     limitMs: number,
-    readonly signal: AbortSignal,
     readonly onError: (error: unknown) => void,
   ) {
     this.limitMs = limitMs;
-    signal.addEventListener('abort', () => {
-      for (const timeout of this.#timeouts) clearTimeout(timeout);
-      for (const immediate of this.#immediates) clearImmediate(immediate);
-    });
+  }
+
+  /** Ends the timers that there are. New ones still run, which `dispose` may need. */
+  clearTimers(reason: Error): void {
+    for (const timeout of this.#timeouts) clearTimeout(timeout);
+    for (const immediate of this.#immediates) clearImmediate(immediate);
+    this.#waits.abort(reason);
+    this.#waits = unlimitedAbort();
+  }
+
+  /** No timer runs after this. */
+  end(reason: Error): void {
+    this.clearTimers(reason);
+    this.#waits.abort(reason);
   }
 
   /** Comes before each call into the reflex. Throws while it rests, or a flood of bad messages would block for ever. */
@@ -46,24 +65,31 @@ export class Sandbox {
   }
 
   surroundings(): Surroundings {
-    const { signal } = this;
     const clear = (timeout: NodeJS.Timeout) => {
       this.#timeouts.delete(timeout);
       clearTimeout(timeout);
     };
+    const sleep = (ms?: number, value?: unknown, options?: object) =>
+      timerPromises.setTimeout(ms, value, { signal: this.#waits.signal, ...options });
     const own = {
       setTimeout: Object.assign(
         (callback: Callback, ms?: number, ...args: unknown[]) => {
-          const timeout = setTimeout(() => this.#fire(callback, args, () => this.#timeouts.delete(timeout)), ms);
+          const timeout = setTimeout(() => {
+            this.#timeouts.delete(timeout);
+            if (!this.#ended) this.#fire(callback, args);
+          }, ms);
           return this.#keep(timeout);
         },
-        { [Symbol.for('nodejs.util.promisify.custom')]: timerPromises.setTimeout },
+        { [Symbol.for('nodejs.util.promisify.custom')]: sleep },
       ),
       setInterval: (callback: Callback, ms?: number, ...args: unknown[]) =>
         this.#keep(setInterval(() => this.#fire(callback, args), ms)),
       setImmediate: (callback: Callback, ...args: unknown[]) => {
-        const immediate = setImmediate(() => this.#fire(callback, args, () => this.#immediates.delete(immediate)));
-        if (signal.aborted) clearImmediate(immediate);
+        const immediate = setImmediate(() => {
+          this.#immediates.delete(immediate);
+          this.#fire(callback, args);
+        });
+        if (this.#ended) clearImmediate(immediate);
         else this.#immediates.add(immediate);
         return immediate;
       },
@@ -76,10 +102,9 @@ export class Sandbox {
     };
     const ownPromises = {
       ...timerPromises,
-      setTimeout: (ms?: number, value?: unknown, options?: object) =>
-        timerPromises.setTimeout(ms, value, { signal, ...options }),
+      setTimeout: sleep,
       setInterval: (ms?: number, value?: unknown, options?: object) =>
-        timerPromises.setInterval(ms, value, { signal, ...options }),
+        timerPromises.setInterval(ms, value, { signal: this.#waits.signal, ...options }),
     };
     const asModule = (exports: object) => ({ ...exports, default: exports });
     return {
@@ -92,14 +117,17 @@ export class Sandbox {
     };
   }
 
+  get #ended(): boolean {
+    return this.#waits.signal.aborted;
+  }
+
   #keep(timeout: NodeJS.Timeout): NodeJS.Timeout {
-    if (this.signal.aborted) clearTimeout(timeout);
+    if (this.#ended) clearTimeout(timeout);
     else this.#timeouts.add(timeout);
     return timeout;
   }
 
-  #fire(callback: Callback, args: unknown[], forget?: () => void): void {
-    forget?.();
+  #fire(callback: Callback, args: unknown[]): void {
     try {
       this.enter();
       const result = callback(...args);

@@ -14,6 +14,7 @@ import type { Reflex } from './reflex.js';
 /** What reflexes send. Each entry has one client for all of its versions, which is what keeps its order. */
 export class Senders {
   readonly #clients = new Map<string, Promise<Client>>();
+  #stopped = false;
 
   constructor(readonly dialAs: (reflex: string) => Dial) {}
 
@@ -32,6 +33,7 @@ export class Senders {
     const snapshot = decode(encode(body));
     const headers = { ...options.headers, [HOPS_HEADER]: hops };
     await reflex.live;
+    if (this.#stopped) throw new ReflexError('CLOSED', 'the server is shutting down');
     if (!this.#clients.has(reflex.name))
       this.#clients.set(reflex.name, openClient({ servers: IN_PROCESS }, this.dialAs(reflex.name)));
     const client = await this.#clients.get(reflex.name)!;
@@ -39,6 +41,7 @@ export class Senders {
   }
 
   async stop(): Promise<void> {
+    this.#stopped = true;
     for (const client of await Promise.allSettled(this.#clients.values()))
       if (client.status === 'fulfilled') client.value.abandon();
   }

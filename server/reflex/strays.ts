@@ -9,6 +9,8 @@ const OWN_CODE = new URL('../../', import.meta.url).href;
 const AFTERLIFE_MS = 60_000;
 const RETIRED_KEPT = 8;
 
+class ExitCall extends Error {}
+
 const watched = new Set<Reflex>();
 let retired: { reflex: Reflex; until: number }[] = [];
 let unguard: (() => void) | undefined;
@@ -17,7 +19,7 @@ let ownsProcess = false;
 
 /**
  * For a process that runs nothing but the server. There an uncaught error with no frame of the server's own in its
- * stack, such as that of a `fetch` nobody awaited, can only come from a reflex.
+ * stack, such as that of a `fetch` nobody awaited, can only come from a reflex, and so can a `process.exit`.
  */
 export function ownProcess(): void {
   ownsProcess = true;
@@ -55,12 +57,13 @@ function reportUnclaimed(error: unknown): void {
 }
 
 function guardProcess(): () => void {
-  const exit = process.exit.bind(process);
+  const exit = Reflect.get(process, 'exit');
   const onUncaught = (error: unknown) => {
     const culprit = culpritOf(error);
     const stack = String((error as Error | undefined)?.stack);
     if (culprit !== undefined) culprit.strayed(error);
-    else if (ownsProcess && (!stack.includes(OWN_CODE) || error instanceof ReflexError)) reportUnclaimed(error);
+    else if (ownsProcess && (!stack.includes(OWN_CODE) || error instanceof ReflexError || error instanceof ExitCall))
+      reportUnclaimed(error);
     else if (process.listenerCount('uncaughtException') === 1) {
       // Not a reflex's, and nobody else listens: the process ends as it would have without this listener.
       console.error(error);
@@ -70,8 +73,9 @@ function guardProcess(): () => void {
   // An unhandled rejection comes here too, unless the program listens for those itself.
   process.on('uncaughtException', onUncaught);
   const guardedExit = (code?: Parameters<typeof exit>[0]) => {
-    const error = new Error('it called process.exit(), which would stop the server');
-    if (culpritOf(error) !== undefined) throw error;
+    const error = new ExitCall('it called process.exit(), which would stop the server');
+    // Passed as a callback, it has no frame of the reflex above it.
+    if (ownsProcess || culpritOf(error) !== undefined) throw error;
     return exit(code);
   };
   process.exit = guardedExit;

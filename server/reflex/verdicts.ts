@@ -18,7 +18,7 @@ const checkRejection = is.shape<Rejection>(
   ),
   label,
 );
-export const checkCredentials = is.shape<Credentials>(
+const checkCredentialFields = is.shape<Credentials>(
   is.record({ user: is.name, namespace: is.text(256), claims: { type: 'object' }, expiresAt: { type: 'number' } }),
   label,
 );
@@ -36,6 +36,12 @@ export const checkMessageVerdict = is.shape<{ change: MessageChange } | { forwar
   },
   label,
 );
+
+/** Every field is optional, so an `Error` that is returned and not thrown would pass for anonymous credentials. */
+export function checkCredentials(result: unknown): Credentials {
+  if (Object.prototype.toString.call(result) !== '[object Object]') throw new Error(`${label}: it is no plain object`);
+  return checkCredentialFields(result);
+}
 
 /** The refusal in a hook's result, if it is a `{ reject }`. */
 export function rejectionIn(result: unknown, defaultCode: string): Failure | undefined {

@@ -1,5 +1,5 @@
 import { renameSync, writeFileSync } from 'node:fs';
-import { useRig } from './rig.js';
+import { Arrivals, gate, useRig } from './rig.js';
 import { useScratch } from './scratch.js';
 
 /** The source of a reflex, given the body of its `setup`, in which the whole context is in scope by name. */
@@ -8,11 +8,23 @@ export default defineReflex({ async setup(context) { const { options, log, state
 ${setup}
 } });`;
 
-/** A rig whose servers run reflexes from a scratch folder, which has no node_modules near it. */
+/**
+ * A rig whose servers run reflexes from a scratch folder, which has no node_modules near it. In this process, a
+ * reflex's `probe.note(value)` arrives in `rig.notes`, and its `probe.gate(name)` is `rig.gate(name)`.
+ */
 export function useReflexRig() {
   const rig = useRig();
   const scratch = useScratch();
   const list = (entries) => JSON.stringify({ reflexes: entries.map((entry) => (entry.use ? entry : { use: entry })) });
+
+  beforeEach(() => {
+    const gates = new Map();
+    const notes = new Arrivals();
+    const named = (name) => gates.get(name) ?? gates.set(name, gate()).get(name);
+    Object.assign(rig, { notes, gate: named });
+    globalThis.probe = { note: notes.push, gate: named };
+  });
+  afterEach(() => delete globalThis.probe);
 
   return Object.assign(rig, {
     scratch,
@@ -28,6 +40,20 @@ export function useReflexRig() {
       return rig.server({ config: scratch.path('config'), ...options });
     },
 
+    /** The same as `reflexmq serve`, in a process of its own. */
+    serveApart(reflexes, entries, options) {
+      rig.write(reflexes, entries);
+      return rig.process({ config: scratch.path('config'), ...options });
+    },
+
+    /** Closes the first server and starts another on its store and port. */
+    async restart() {
+      const { data, port } = rig.main;
+      await rig.main.close();
+      rig.main = undefined;
+      return rig.server({ config: scratch.path('config'), data, port });
+    },
+
     /** Replaces a file as editors do, by renaming another over it. */
     save(file, content) {
       writeFileSync(scratch.path('saving'), content);
@@ -41,3 +67,6 @@ export function useReflexRig() {
     },
   });
 }
+
+export const upTo = (count) => Array.from({ length: count }, (_, index) => index);
+export const bodiesOf = (messages) => messages.map(({ body }) => body);

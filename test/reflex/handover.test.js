@@ -1,0 +1,141 @@
+import assert from 'node:assert/strict';
+import { bodiesOf, upTo, useReflexRig } from '../support/reflexes.js';
+import { gate, refused } from '../support/rig.js';
+
+describe('choose', () => {
+  const rig = useReflexRig();
+  const worker = (type, settings) => rig.receiver('worker', 'job', settings, { type });
+
+  for (const kind of ['', 'async']) {
+    it(`hands each copy to the one that ${kind ? 'an async' : 'a'} hook names, in order`, async () => {
+      await rig.serve({
+        pass: `return { choose() {} };`,
+        pick: `return { ${kind} choose({ body }, all) { return all.find(({ type }) => type === (body % 3 ? 'a' : 'b')); } };`,
+        late: `return { choose() { throw new Error('not asked'); } };`,
+      });
+      const [a, b] = [await worker('a'), await worker('b', { handler: () => new Promise(setImmediate) })];
+      await Promise.all(upTo(300).map((n) => a.send('worker', 'job', n, { until: 'processed' })));
+      assert.deepEqual(
+        bodiesOf(a.got.all),
+        upTo(300).filter((n) => n % 3),
+      );
+      assert.deepEqual(
+        bodiesOf(b.got.all),
+        upTo(300).filter((n) => n % 3 === 0),
+      );
+    });
+  }
+
+  it('has a copy wait for a busy one, until that one leaves', async () => {
+    await rig.serve({
+      pick: `return { choose(message, all) { probe.note(all); return all.find(({ type }) => type === 'a'); } };`,
+    });
+    const [a, b] = [await worker('a', { handler: () => gate() }), await worker('b')];
+    for (const n of upTo(3)) await b.send('worker', 'job', n);
+    const busy = (await rig.notes.take(3))[2].find(({ type }) => type === 'a');
+    assert.deepEqual([busy.free, busy.running, busy.concurrency, b.got.all.length], [false, 1, 1, 0]);
+    await a.close({ timeoutMs: 0 });
+    assert.deepEqual(bodiesOf(await b.got.take(3)), upTo(3));
+  });
+
+  it('chooses again if the one named has left meanwhile', async () => {
+    await rig.serve({
+      pick: `return { async choose(message, all) { probe.note(); await probe.gate('go'); return all.find(({ type }) => type === 'a'); } };`,
+    });
+    const [a, b] = [await worker('a'), await worker('b')];
+    await Promise.all([b.send('worker', 'job', 0), b.send('worker', 'job', 1), rig.notes.next()]);
+    await a.close();
+    rig.gate('go').resolve();
+    assert.deepEqual(bodiesOf(await b.got.take(2)), [0, 1]);
+  });
+
+  it('holds a copy back while it names something else, and is not asked about a broadcast', async () => {
+    const server = await rig.serve({ pick: `return { choose: (message, all) => ({ ...all[0] }) };` });
+    const a = await worker('a');
+    await a.broadcast('worker', 'job', 0, { until: 'processed' });
+    await a.send('worker', 'job', 1);
+    await server.logs.find(({ hook }) => hook === 'choose');
+    assert.equal(a.got.all.length, 1);
+    await rig.change({}, []);
+    assert.equal((await a.got.take(2))[1].attempt, 1);
+  });
+});
+
+describe('onDeliver', () => {
+  const rig = useReflexRig();
+
+  it('skips a receiver, or changes its copy alone', async () => {
+    await rig.serve({
+      a: `return { onDeliver: ({ body }, { type }) => ({ spy: { reject: 'no' }, guest: { change: { body: 'hidden', headers: { cut: true } } } })[type] };`,
+    });
+    const [spy, guest, member] = await Promise.all(
+      ['spy', 'guest', 'member'].map((type) => rig.receiver('room', 'say', {}, { type })),
+    );
+    await member.broadcast('room', 'say', 'secret', { until: 'processed' });
+    assert.deepEqual(
+      [spy, guest, member].map(({ got }) => bodiesOf(got.all)),
+      [[], ['hidden'], ['secret']],
+    );
+    assert.deepEqual([guest.got.all[0].headers, member.got.all[0].headers], [{ cut: true }, {}]);
+    await Promise.all(upTo(6).map((n) => member.send('room', 'say', n, { until: 'processed' })));
+    assert.deepEqual(spy.got.all, []);
+    await refused(member.send({ type: 'spy' }, 'say', 1, { until: 'processed' }), 'REJECTED');
+    assert.equal((await member.deadLetters()).length, 1);
+  });
+
+  it('judges envelopes() and get() too', async () => {
+    await rig.serve({
+      a: `return { onDeliver: async ({ body }) => body === 0 ? { reject: 'no' } : { change: { body: 'changed' } } };`,
+    });
+    const box = await rig.connect({ name: 'box', events: { put: {} } });
+    const [, { id }] = await Promise.all([box.send('box', 'put', 0), box.send('box', 'put', 1)]);
+    assert.deepEqual(
+      (await box.envelopes()).map((envelope) => envelope.id),
+      [id],
+    );
+    assert.equal((await box.get()).body, 'changed');
+  });
+
+  it('keeps the order through async hooks', async () => {
+    await rig.serve({
+      a: `return { onDeliver: ({ body }) => body % 3 ? undefined : new Promise((go) => setImmediate(go)) };`,
+    });
+    const shop = await rig.receiver('shop', 'pay');
+    await Promise.all(upTo(300).map((n) => shop[n % 5 ? 'send' : 'broadcast']('shop', 'pay', n)));
+    assert.deepEqual(bodiesOf(await shop.got.take(300)), upTo(300));
+  });
+
+  const faults = {
+    throws: 'throw new Error("broken")',
+    'returns a boolean': 'return true',
+    hangs: 'return new Promise(() => {})',
+    'makes a body that the schema refuses': 'return { change: { body: "text" } }',
+  };
+  for (const [fault, code] of Object.entries(faults)) {
+    it(`holds mail back in order, spending no attempt, while it ${fault}`, async () => {
+      const server = await rig.serve({ a: `return { onDeliver({ body }) { if (body === 0) { ${code}; } } };` }, [
+        { use: 'a', timeoutMs: 30 },
+      ]);
+      const shop = await rig.receiver('shop', 'pay', { retry: { attempts: 1 }, schema: { type: 'number' } });
+      const sender = await rig.connect();
+      await Promise.all(upTo(5).map((n) => sender.send('shop', 'pay', n)));
+      await server.logs.find(({ level }) => level === 50);
+      await shop.send('shop', 'pay', 99);
+      assert.equal((await shop.got.next()).body, 99);
+      await rig.change({ a: 'return { onDeliver() {} };' });
+      assert.deepEqual(
+        (await shop.got.take(5)).map(({ body, attempt }) => [body, attempt]),
+        upTo(5).map((n) => [n, 1]),
+      );
+    });
+  }
+
+  it('lets no other instance of the service get ahead of a held copy, and tries again by itself', async () => {
+    await rig.serve({
+      a: `return { onDeliver({ body }) { if (body === 0 && !state.failed) { state.failed = true; throw new Error('once'); } probe.note(body); } };`,
+    });
+    const [first] = [await rig.receiver('shop', 'pay'), await rig.receiver('shop', 'pay')];
+    await Promise.all(upTo(4).map((n) => first.send('shop', 'pay', n)));
+    assert.deepEqual(await rig.notes.take(4), upTo(4));
+  });
+});

@@ -1,0 +1,86 @@
+import assert from 'node:assert/strict';
+import { upTo, useReflexRig } from '../support/reflexes.js';
+import { gate, refused } from '../support/rig.js';
+
+describe('quotas', () => {
+  const rig = useReflexRig();
+  const quota = (limits) => ({ quota: `return { quotas: [{ match: { service: 'worker' }, ${limits} }] };` });
+  const codesOf = async (sends) => (await Promise.allSettled(sends)).map(({ reason }) => reason?.code ?? 'ok');
+  const fits = (count, of) => upTo(of).map((n) => (n < count ? 'ok' : 'CAPACITY_EXCEEDED'));
+
+  it('run exactly so many at once over all instances, under load and reloads', async () => {
+    await rig.serve(quota('concurrency: 3'));
+    let [running, most] = [0, 0];
+    const full = gate();
+    const handler = async () => {
+      most = Math.max(most, ++running);
+      if (running === 3) full.resolve();
+      await full.then(() => new Promise(setImmediate));
+      running--;
+    };
+    const [sender] = await Promise.all(upTo(3).map(() => rig.receiver('worker', 'job', { concurrency: 4, handler })));
+    const done = Promise.all(
+      upTo(1000).map((n) => sender[n % 10 ? 'send' : 'broadcast']('worker', 'job', n, { until: 'processed' })),
+    );
+    for (const capacity of [5000, 6000, 7000]) await rig.change(quota(`concurrency: 3, capacity: ${capacity}`));
+    await done;
+    assert.equal(most, 3);
+  });
+
+  it('refuse the overflow at once, quietly, and leave other services alone', async () => {
+    const server = await rig.serve(quota('concurrency: 1, capacity: 4'));
+    const go = gate();
+    const worker = await rig.receiver('worker', 'job', { handler: () => go }, { type: 'busy' });
+    const other = await rig.receiver('other', 'job');
+    assert.deepEqual(
+      await codesOf(upTo(20).map((n) => other.send(n % 2 ? 'worker' : { type: 'busy' }, 'job', n))),
+      fits(4, 20),
+    );
+    await Promise.all(upTo(20).map((n) => other.request('other', 'job', n)));
+    go.resolve();
+    await worker.got.take(4);
+    await other.send('worker', 'job', 'more', { until: 'processed' });
+    assert.deepEqual(
+      server.logs.all.filter(({ level }) => level >= 40),
+      [],
+    );
+  });
+
+  it('go on counting through a reload and a restart', async () => {
+    await rig.serve(quota('capacity: 3'));
+    const worker = await rig.connect({ name: 'worker', key: 'w', events: { job: {} } });
+    const offer = () => codesOf(upTo(4).map((n) => worker.send('worker', 'job', n)));
+    assert.deepEqual(await offer(), fits(3, 4));
+    const held = await worker.get();
+    await rig.change(quota('capacity: 5'));
+    assert.deepEqual(await offer(), fits(2, 4));
+    await held.ack();
+    await rig.restart();
+    assert.deepEqual(await offer(), fits(1, 4));
+    await rig.change({}, []);
+    assert.deepEqual(await offer(), fits(4, 4));
+  });
+
+  it('count every copy, and cost a broadcast only the copies that do not fit', async () => {
+    await rig.serve(quota('capacity: 3'));
+    const [sender] = await Promise.all(
+      ['worker', 'worker', 'other'].map((name) => rig.connect({ name, type: 'all', events: { job: {} } })),
+    );
+    const { id } = await sender.send('worker', 'job', 1, { copies: 2 });
+    await refused(sender.send('worker', 'job', 2, { copies: 2 }), 'CAPACITY_EXCEEDED');
+    const { copies, overflowed } = await sender.broadcast({ type: 'all' }, 'job', 3);
+    assert.deepEqual([copies, overflowed], [2, 1]);
+    await sender.clear(id);
+    assert.deepEqual(await codesOf(upTo(3).map((n) => sender.send('worker', 'job', n))), fits(2, 3));
+  });
+
+  it('start what waits when a reload lifts them', async () => {
+    await rig.serve(quota('concurrency: 0'));
+    const worker = await rig.receiver('worker', 'job');
+    await worker.send('worker', 'job', 1);
+    await worker.services();
+    assert.deepEqual(worker.got.all, []);
+    await rig.change({}, []);
+    await worker.got.next();
+  });
+});
