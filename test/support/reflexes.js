@@ -1,4 +1,5 @@
-import { renameSync, writeFileSync } from 'node:fs';
+import { mkdirSync, renameSync, writeFileSync } from 'node:fs';
+import { dirname } from 'node:path';
 import { Arrivals, gate, useRig } from './rig.js';
 import { useScratch } from './scratch.js';
 
@@ -32,7 +33,7 @@ export function useReflexRig() {
     /** `reflexes` maps names to the bodies of their `setup`. `entries` default to those names. */
     write(reflexes, entries = Object.keys(reflexes)) {
       const files = Object.entries(reflexes).map(([name, setup]) => [`reflexes/${name}.ts`, reflexOf(setup)]);
-      scratch.write({ ...Object.fromEntries(files), 'config/reflexes.json': list(entries) });
+      for (const [file, content] of [...files, ['config/reflexes.json', list(entries)]]) rig.save(file, content);
     },
 
     serve(reflexes, entries, options) {
@@ -56,6 +57,7 @@ export function useReflexRig() {
 
     /** Replaces a file as editors do, by renaming another over it. */
     save(file, content) {
+      mkdirSync(dirname(scratch.path(file)), { recursive: true });
       writeFileSync(scratch.path('saving'), content);
       renameSync(scratch.path('saving'), scratch.path(file));
     },
