@@ -1,4 +1,5 @@
 import { platform } from '#platform';
+import { now } from './base/time.js';
 import { malformed, Reader, type Span } from './protocol/bytes.js';
 import { failure, type Failure, messageOf, ReflexError } from './protocol/errors.js';
 import { Frames, Kind, pack, unpack } from './protocol/frames.js';
@@ -85,6 +86,7 @@ export class Session {
       onOpen: () => {
         if (this.ended !== undefined) return;
         giveUpAfter(HELLO_TIMEOUT_MS);
+        this.frames.stamp(now());
         this.frames.record(Kind.Call, ++this.#lastCall, pack(['hello', handshake.hello()]));
       },
       onFrame: (frame) => this.#receive(frame),
@@ -191,6 +193,8 @@ export class Session {
       case Kind.Message:
       case Kind.Route:
         return listener.onDelivery(kind, reader);
+      case Kind.Clock:
+        return this.frames.peerClock.read(reader.uint());
       case Kind.Confirm:
         return listener.onConfirm(reader.uint());
       case Kind.Reply:
@@ -218,6 +222,7 @@ export class Session {
   #answerPing(): void {
     this.#pinged = true;
     this.frames.open();
+    this.frames.stamp(now());
   }
 
   #notice(notice: Notice): void {

@@ -5,7 +5,7 @@ import { createServer } from 'node:http';
 import { join } from 'node:path';
 import { gzipSync } from 'node:zlib';
 import { chromium } from 'playwright-core';
-import { startMeter } from './shipped/meter.js';
+import { startMeter } from './support/meter.js';
 import { root } from './support/processes.js';
 import { needProgram, useRig } from './support/rig.js';
 

@@ -1,5 +1,4 @@
 import { Fifo } from '../base/fifo.js';
-import { now } from '../base/time.js';
 import { type Reader, Span } from '../protocol/bytes.js';
 import { decode } from '../protocol/decode.js';
 import { Kind, Weight } from '../protocol/frames.js';
@@ -23,8 +22,6 @@ export class Feed {
   readonly #sources: Source[] = [];
   /** Answers that a broken link would lose. A plain success needs no copy: `Handled` has it. */
   readonly #unseen = new Fifo<{ job: Job; answer: Answer; frame: number }>();
-  /** When the current frame came, if that has been needed yet. */
-  #frameTime = 0;
   #firstAck = 0;
   #ackCount = 0;
 
@@ -49,7 +46,7 @@ export class Feed {
   readJob(reader: Reader): Job {
     const job = new Job(this.#sources[reader.uint()]!, reader.uint(), reader.uint(), reader.uint());
     const timeLeft = reader.uint();
-    if (timeLeft !== 0) job.expiresAt = (this.#frameTime ||= now()) + timeLeft;
+    if (timeLeft !== 0) job.expiresAt = this.session.frames.peerClock.writtenAt! + timeLeft;
     job.headers = reader.optionalSpan();
     job.body = reader.span();
     this.lastTag = job.tag;
@@ -89,7 +86,6 @@ export class Feed {
 
   /** Drops the answers that have arrived. */
   frameRead(): void {
-    this.#frameTime = 0;
     const unseen = this.#unseen;
     while (unseen.length > 0 && unseen.at(0)!.frame <= this.session.frames.arrived) unseen.shift();
   }

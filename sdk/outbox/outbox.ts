@@ -258,6 +258,7 @@ export class Outbox {
     }
     this.#occupy(pending, session);
     const slot = slots.slotOf(pending.route);
+    if (timeLeft !== Infinity) session.frames.stamp(pending.expiresAt - timeLeft);
     const writer = session.frames.begin(Kind.Message);
     writer.uint(slot);
     writer.uint(pending.seq);

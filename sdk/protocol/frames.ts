@@ -2,6 +2,7 @@ import { platform } from '#platform';
 import { malformed, Reader, Span, Writer } from './bytes.js';
 import { decode } from './decode.js';
 import { encode } from './encode.js';
+import { PeerClock } from './peer-clock.js';
 import { MAX_WRAPPED_DEPTH } from './tags.js';
 
 /** The first byte of each record in a binary frame. docs/protocol.md gives their fields. */
@@ -16,6 +17,7 @@ export const Kind = {
   Confirm: 8,
   Outcome: 9,
   Deflated: 10,
+  Clock: 11,
 } as const;
 
 /** How many routes each end of a connection remembers. The writer reuses the slots in turn. */
@@ -53,6 +55,8 @@ export class Frames {
   compressAbove = Infinity;
   /** The largest frame that may come compressed. */
   maxInflated = 0;
+  readonly peerClock = new PeerClock();
+  #stampedAt = 0;
   #sent = 0;
   #received = 0;
   #writer: Writer | undefined;
@@ -91,6 +95,11 @@ export class Frames {
     const writer = this.open();
     writer.byte(kind);
     return writer;
+  }
+
+  /** Gives this end's time, unless it just has. Comes before a record with a time limit, and with each heartbeat. */
+  stamp(time: number): void {
+    if (Math.abs(time - this.#stampedAt) >= 1) this.begin(Kind.Clock).uint(Math.floor((this.#stampedAt = time)));
   }
 
   /** Follows each record, and sends the frame if that filled it. */

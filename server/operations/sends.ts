@@ -32,7 +32,7 @@ export function submit(
   connection: Connection,
   route: Route,
   seq: number,
-  lifetimeMs: number,
+  expiresAt: number,
   extras: Extras | undefined,
   body: Span,
 ): void {
@@ -44,8 +44,7 @@ export function submit(
   } catch (error) {
     return submitRefusal(connection, seq, toFailure(error));
   }
-  const lifetime = lifetimeMs === 0 && route.request ? DEFAULT_REQUEST_TIMEOUT_MS : lifetimeMs;
-  if (lifetime !== 0) message.more.expiresAt = taskTime() + lifetime;
+  if (expiresAt !== 0 || route.request) message.more.expiresAt = expiresAt || taskTime() + DEFAULT_REQUEST_TIMEOUT_MS;
   core.lanes.submit(message);
 }
 
@@ -101,7 +100,7 @@ export function sendByCall(connection: Connection, verb: Verb, params: SendParam
     connection,
     route,
     seq,
-    lifetimeMs === Infinity ? 0 : lifetimeMs,
+    lifetimeMs === Infinity ? 0 : taskTime() + lifetimeMs,
     Object.keys(extras).length > 0 ? extras : undefined,
     encoded,
   );

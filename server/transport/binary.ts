@@ -78,14 +78,14 @@ export class BinaryEncoding implements Encoding, Wire, FrameSink {
   deliver(copy: Copy, body: Span, headers: Span | undefined): void {
     const { route, seq, details } = copy.message;
     const slot = (this.#headings ??= new RouteSlots(this.#frames, describe)).slotOf(route);
+    const expiresAt = details?.expiresAt ?? 0;
+    if (expiresAt !== 0) this.#stamp();
     const writer = this.#frames.begin(Kind.Message);
     writer.uint(slot);
     writer.uint(copy.tag);
     writer.uint(seq);
     writer.uint(copy.attempts + 1);
-    writer.uint(
-      details === undefined || details.expiresAt === 0 ? 0 : Math.max(1, Math.floor(details.expiresAt - taskTime())),
-    );
+    writer.uint(expiresAt === 0 ? 0 : Math.max(1, Math.floor(expiresAt - taskTime())));
     writer.span(headers);
     writer.span(body);
     this.#frames.end(route.request ? Weight.RoundTrip : Weight.Message);
@@ -113,6 +113,7 @@ export class BinaryEncoding implements Encoding, Wire, FrameSink {
 
   /** A record, not a WebSocket ping, because a page cannot see those and must notice their absence. */
   beat(): boolean {
+    this.#stamp();
     this.#frames.record(Kind.Call, 0, PING);
     return this.#channel.heard();
   }
@@ -150,6 +151,7 @@ export class BinaryEncoding implements Encoding, Wire, FrameSink {
 
   #readRecord(reader: Reader): void {
     const kind = reader.byte();
+    if (kind === Kind.Clock) return this.#readClock(reader.uint());
     if (kind === Kind.Call) return this.#readCall(reader.uint(), unpack(reader.span()));
     const { core, service, state } = this.connection;
     if (state === 'left') return void (reader.at = reader.end);
@@ -172,6 +174,18 @@ export class BinaryEncoding implements Encoding, Wire, FrameSink {
       throw malformed(`unknown record ${kind}`);
     }
     core.dispatcher.wake(service);
+  }
+
+  /** Only for a client that gives its own time, so that a simple one need not know the record. */
+  #stamp(): void {
+    if (this.#frames.peerClock.writtenAt !== undefined) this.#frames.stamp(taskTime());
+  }
+
+  /** The first reading is answered, so that the client has one from before anything can hold it up. */
+  #readClock(peerTime: number): void {
+    const { peerClock } = this.#frames;
+    if (peerClock.writtenAt === undefined) this.#frames.stamp(taskTime());
+    peerClock.read(peerTime);
   }
 
   #readCall(id: number, call: unknown): void {
@@ -219,6 +233,7 @@ export class BinaryEncoding implements Encoding, Wire, FrameSink {
     } catch (error) {
       return submitRefusal(connection, seq, toFailure(error));
     }
-    submit(connection, route, seq, lifetimeMs, extras, body);
+    const expiresAt = lifetimeMs === 0 ? 0 : (this.#frames.peerClock.writtenAt ?? taskTime()) + lifetimeMs;
+    submit(connection, route, seq, expiresAt, extras, body);
   }
 }

@@ -3,7 +3,7 @@ import { deflateRawSync } from 'node:zlib';
 import { useReflexRig } from '../support/reflexes.js';
 import { record } from '../wire/page-client.js';
 import { openSocket } from '../wire/sockets.js';
-import { startMeter } from './meter.js';
+import { startMeter } from '../support/meter.js';
 import { contentOf, exampleOf, reloadProblem } from './routing-support.js';
 
 const TEXT = 'All work and no play. '.repeat(50_000);

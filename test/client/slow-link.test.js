@@ -1,6 +1,6 @@
 import assert from 'node:assert/strict';
 import { useRig } from '../support/rig.js';
-import { startMeter } from './meter.js';
+import { startMeter } from '../support/meter.js';
 
 describe('a Node client on a slow link', () => {
   const rig = useRig();
