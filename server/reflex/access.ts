@@ -26,7 +26,7 @@ export class Access {
   }
 
   async authenticate({ token, headers, address, reflex }: Peer): Promise<Peer> {
-    let peer: Peer = Object.freeze({ token, headers: Object.freeze({ ...headers }), address, namespace: '', reflex });
+    let peer: Peer = Object.freeze({ token, headers: Object.freeze(headers), address, namespace: '', reflex });
     if (reflex !== undefined) return Object.freeze({ ...peer, user: `reflex:${reflex}` });
     const { generation } = this.chain;
     const take = (result: unknown) => {

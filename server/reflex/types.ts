@@ -10,6 +10,7 @@ export type { Quota } from '../core/quotas.js';
 export interface Peer {
   /** From the hello, or an `Authorization: Bearer` header. */
   readonly token?: string | undefined;
+  /** The same object for as long as the connection lasts, so it can key a `WeakMap`. */
   readonly headers: Readonly<IncomingHttpHeaders>;
   /** An IP address, or `'in-process'`. */
   readonly address: string;

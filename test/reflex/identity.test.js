@@ -150,6 +150,15 @@ describe('who is who', () => {
     await ann.request({ id: ann.id }, 'put');
   });
 
+  it('shows the same frozen headers each time it asks about one connection', async () => {
+    const peek = `return { onConnect: ({ headers }) => probe.note(headers) };`;
+    await rig.serve({ peek });
+    await rig.connect();
+    await rig.change({ peek: `${peek} // saved` });
+    const [first, second] = await rig.notes.take(2);
+    assert.ok(first === second && Object.isFrozen(first));
+  });
+
   it('ends a connection when its credentials expire', async () => {
     await rig.serve({
       a: `return { onConnect: () => ({ user: 'ann', expiresAt: (state.until ??= Date.now() + 300) }) };`,
