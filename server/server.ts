@@ -107,7 +107,7 @@ export async function createServer(options: ServerOptions = {}): Promise<Server>
   const clients = new Set<Client>();
   let closing: Promise<void> | undefined;
   const close = async () => {
-    await core.drain(config.shutdownMs);
+    await core.drain(config.shutdownMs, (service) => host.isStuck(service));
     await host.stop();
     // The last frames to in-process clients are still on their way, and may hold replies.
     await setImmediate();

@@ -42,6 +42,7 @@ export default defineReflex({
     return {
       service: serviceOf(table),
       onMessage: (message) => divert(message, table),
+      isStuck: () => shared.isStuck(),
       dispose: () => shared.release(),
     };
   },

@@ -53,6 +53,14 @@ export class Link {
     }
   }
 
+  get isBusy(): boolean {
+    return this.#users > 0;
+  }
+
+  get isDown(): boolean {
+    return this.#problem !== '' && this.#service?.state.is !== 'open';
+  }
+
   close(): void {
     this.#closed = true;
     for (const waiter of this.#waiting) waiter.reject(stopped());

@@ -54,6 +54,12 @@ export class Shared {
     this.#links.delete(server);
   }
 
+  /** Whether all the mail under way waits for links that are down. */
+  isStuck(): boolean {
+    const busy = [...this.#links.values()].filter((link) => link.isBusy);
+    return busy.length > 0 && busy.every((link) => link.isDown);
+  }
+
   hold(): void {
     this.#versions++;
   }

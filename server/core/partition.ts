@@ -25,6 +25,7 @@ import { type Quota, Quotas } from './quotas.js';
 import { recover } from './recovery.js';
 import { Registry } from './registry.js';
 import { Segments } from './segments.js';
+import type { Service } from './service.js';
 
 const SWEEP_MS = 1000;
 const DRAIN_POLL_MS = 10;
@@ -102,12 +103,13 @@ export class Partition {
     return !this.draining || (!this.stopped && queue.address.transient > 0);
   }
 
-  /** Resolves once every receiver has settled what it holds, or after `timeoutMs`. */
-  async drain(timeoutMs: number): Promise<void> {
+  /** Resolves once every receiver that is not stuck has settled what it holds, or after `timeoutMs`. */
+  async drain(timeoutMs: number, isStuck: (service: Service) => boolean): Promise<void> {
     const deadline = now() + timeoutMs;
     this.draining = true;
     await this.committer.flush();
-    const busy = () => this.leases.count > 0 || [...this.registry.services.values()].some(({ stalls }) => stalls > 0);
+    const isBusy = (service: Service) => service.stalls > 0 || (service.leases.size > 0 && !isStuck(service));
+    const busy = () => [...this.registry.services.values()].some(isBusy);
     while (busy() && now() < deadline) await new Promise((resolve) => setTimeout(resolve, DRAIN_POLL_MS));
     this.stopped = true;
     this.conditions.check();

@@ -62,6 +62,8 @@ export interface Hooks {
   onDisconnect?(service: DeclaredService, reason: Failure): unknown;
 
   service?: LocalService;
+  /** Asked during a shutdown, which does not wait for the service's running handlers while this is true. */
+  isStuck?(): boolean;
   quotas?: Quota[];
   codec?: Codec | Codec[];
   /** Has the SDK's connections compress, in both directions, the frames of more than this many bytes. */

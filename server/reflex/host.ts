@@ -4,6 +4,7 @@ import type { Copy, Message } from '../core/message.js';
 import type { Partition } from '../core/partition.js';
 import type { DeliveryVerdict, Eventually, Policy } from '../core/policy.js';
 import type { Consumer, Service } from '../core/service.js';
+import type { Connection } from '../operations/connection.js';
 import { Connections } from '../operations/connections.js';
 import type { CodedJournal } from '../store/coded.js';
 import { dialInProcess } from '../transport/in-process.js';
@@ -104,6 +105,18 @@ export class Host implements Policy {
         metrics: Object.fromEntries(values),
       };
     });
+  }
+
+  /** Whether it is the local service of a reflex that says its handlers are not worth waiting for. */
+  isStuck({ attachment }: Service): boolean {
+    const owner = (attachment as Connection | undefined)?.peer.reflex;
+    const reflex = this.generation.reflexes.find(({ name }) => name === owner);
+    try {
+      return reflex?.hooks.isStuck?.() === true;
+    } catch (error) {
+      reflex!.failed('isStuck', error);
+      return false;
+    }
   }
 
   /** Ends reloading, every connection, and the reflexes, while they can still store. The last commit needs the codecs. */

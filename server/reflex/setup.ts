@@ -11,7 +11,7 @@ import type { Context, Hooks, LocalService, ReflexDefinition } from './api.js';
 import { hookNames } from './generation.js';
 import { type Reflex, SETUP_TIMEOUT_MS } from './reflex.js';
 
-const functionNames = [...hookNames, 'dispose'];
+const functionNames = [...hookNames, 'isStuck', 'dispose'];
 const checkService = is.shape<Declaration>(
   is.record({ ...is.traits, name: is.name }, ['name', 'events']),
   'its service',

@@ -172,10 +172,11 @@ describe('the router, across servers', () => {
     assert.deepEqual(await received(1), ['routed']);
   });
 
-  it('shuts down within shutdownMs behind a dead link, and sends the mail after the restart', async () => {
+  it('does not hold up a shutdown for a dead link, and sends the mail after the restart', async () => {
     await startThere();
     link.refuse();
-    await sendAll(await startHere(undefined, { shutdownMs: 100 }), range(5));
+    await sendAll(await startHere(undefined, { shutdownMs: 600_000 }), range(5));
+    await linkIsDown();
     await rig.main.close();
     link.heal();
     await startHere(undefined, { data: rig.main.data });
