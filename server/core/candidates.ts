@@ -1,3 +1,4 @@
+import type { Span } from '../../sdk/protocol/bytes.js';
 import { decode } from '../../sdk/protocol/decode.js';
 import { failure, type Failure, messageOf } from '../../sdk/protocol/errors.js';
 import { describeProfile } from '../../sdk/protocol/profile.js';
@@ -7,12 +8,22 @@ import type { Route } from './route.js';
 import type { Validator } from './schemas.js';
 import type { Consumer } from './service.js';
 
+let decodedSpan: Span | undefined;
+let decodedBody: unknown;
+
+/** Saves decoding a body twice when reflexes have just been shown it, frozen. */
+export function noteDecoded(span: Span, body: unknown): void {
+  decodedSpan = span;
+  decodedBody = body;
+}
+
 /** The consumers that would take the message, though no more than it has copies; or why its body is refused. */
 export function findCandidates(message: Message, address: Address): Consumer[] | Failure {
   const { route } = message;
   let body: unknown;
   try {
-    body = decode(message.body!, 'peek');
+    body = message.body === decodedSpan ? decodedBody : decode(message.body!, 'peek');
+    decodedSpan = decodedBody = undefined;
   } catch (error) {
     return failure('INVALID_BODY', `the body is ${messageOf(error)}`);
   }

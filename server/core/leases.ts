@@ -15,7 +15,6 @@ const MIN_TIMEOUT_FOR_PREFETCH_MS = 1000;
 /** Copies in the hands of receivers: granted, then acknowledged, failed, timed out or taken back. */
 export class Leases {
   readonly timers = new Deadlines<Service>((service) => this.#timeOut(service));
-  count = 0;
 
   constructor(readonly core: Partition) {}
 
@@ -28,7 +27,6 @@ export class Leases {
     service.leases.add(copy as Held);
     if (++consumer.held > consumer.concurrency) this.#notePrefetch(copy as Held, consumer);
     consumer.heldBytes += message.size;
-    this.count++;
     if (consumer.meters.length > 0) this.core.quotas.count(consumer, copy.queue.address, 1);
     if (consumer.pull) service.pullers.find((puller) => puller.matches(copy))!.take(handedOf(copy, body, headers));
     else service.attachment!.link.deliver(copy, body, headers);
@@ -125,7 +123,6 @@ export class Leases {
     consumer.service.leases.delete(copy);
     consumer.held--;
     consumer.heldBytes -= copy.message.size;
-    this.count--;
     if (consumer.prefetchedAt.length > 0) this.#endPrefetch(copy, consumer);
     if (consumer.meters.length > 0) this.core.quotas.count(consumer, copy.queue.address, -1);
     return consumer;

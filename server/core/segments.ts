@@ -12,6 +12,7 @@ const SEGMENT_BYTES = 120 * 1024;
 /** What a message is taken to cost beside its body, on disk and in the cache. */
 export const OVERHEAD_BYTES = 128;
 const CACHE_BYTES = 32 * 1024 * 1024;
+const SHELVE_AFTER_MS = 5;
 const COMPACTIONS_PER_SWEEP = 64;
 
 /** Messages that arrived together and share two rows: their bodies, written once, and their envelopes. */
@@ -38,6 +39,7 @@ export class Segments implements Contributor {
   /** Messages whose bodies are in memory as well, oldest first. */
   readonly #cache = new Fifo<Message>();
   #cacheBytes = 0;
+  readonly #toShelve: Message[] = [];
 
   constructor(readonly committer: Committer) {}
 
@@ -83,11 +85,20 @@ export class Segments implements Contributor {
     message.segment = undefined;
   }
 
-  /** For a message that has to wait: its body lets go of the frame that it came in and, if stored, may be evicted. */
+  /**
+   * For a message that has to wait: its body lets go of the frame that it came in and, if stored, may be evicted.
+   * That happens a moment later, since under load most are on their way again by then, and need no copying.
+   */
   shelve(message: Message): void {
-    if (message.body === undefined) return;
-    if (message.segment === undefined) message.body = detach(message.body);
-    else this.#keep(message, detach(message.body));
+    if (this.#toShelve.push(message) === 1) setTimeout(() => this.#shelveNow(), SHELVE_AFTER_MS).unref();
+  }
+
+  #shelveNow(): void {
+    for (const message of this.#toShelve.splice(0)) {
+      if (message.body === undefined) continue;
+      if (message.segment === undefined) message.body = detach(message.body);
+      else this.#keep(message, detach(message.body));
+    }
   }
 
   /** Keeps a committed message's body in memory until newer ones need the room. */

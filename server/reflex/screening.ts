@@ -3,6 +3,7 @@ import type { Span } from '../../sdk/protocol/bytes.js';
 import { encode } from '../../sdk/protocol/encode.js';
 import { failure, type Failure, messageOf } from '../../sdk/protocol/errors.js';
 import type { Limits } from '../config/limits.js';
+import { noteDecoded } from '../core/candidates.js';
 import { Message } from '../core/message.js';
 import type { Partition } from '../core/partition.js';
 import type { Eventually } from '../core/policy.js';
@@ -52,8 +53,22 @@ function startPass(message: Message, generation: Generation, core: Partition): E
 interface Branch {
   message: Message;
   view: api.Message;
-  /** The names of the reflexes that have had their turn. */
-  done: string[];
+  /** The reflexes that match it now, as places in `chain`, and how many of those it has passed. */
+  chain: readonly Reflex[];
+  places: readonly number[];
+  passed: number;
+  /** The names of those that had their turn while it matched others. */
+  earlier: readonly string[];
+}
+
+const NONE: readonly never[] = [];
+
+function branchOf(message: Message, view: api.Message, earlier: readonly string[]): Branch {
+  return { message, view, chain: NONE, places: NONE, passed: 0, earlier };
+}
+
+function namesDone({ chain, places, passed, earlier }: Branch): readonly string[] {
+  return passed === 0 ? earlier : [...earlier, ...places.slice(0, passed).map((place) => chain[place]!.name)];
 }
 
 /**
@@ -70,7 +85,7 @@ class Screening implements Pass {
     public generation: Generation,
     readonly core: Partition,
   ) {
-    this.#branches = [{ message, view: viewOf(message), done: [] }];
+    this.#branches = [branchOf(message, viewOf(message), NONE)];
   }
 
   again(generation: Generation): this {
@@ -81,12 +96,17 @@ class Screening implements Pass {
 
   next(): Reflex | undefined {
     for (; this.#current < this.#branches.length; this.#current++) {
-      const { message, done } = this.#branches[this.#current]!;
-      for (const place of placesFor('onMessage', message.route, this.generation, this.core)) {
-        const reflex = this.generation.with.onMessage[place]!;
-        if (done.includes(reflex.name)) continue;
-        done.push(reflex.name);
-        return reflex;
+      const branch = this.#branches[this.#current]!;
+      const places = placesFor('onMessage', branch.message.route, this.generation, this.core);
+      if (places !== branch.places) {
+        branch.earlier = namesDone(branch);
+        branch.chain = this.generation.with.onMessage;
+        branch.places = places;
+        branch.passed = 0;
+      }
+      while (branch.passed < places.length) {
+        const reflex = branch.chain[places[branch.passed++]!]!;
+        if (branch.earlier === NONE || !branch.earlier.includes(reflex.name)) return reflex;
       }
     }
     return undefined;
@@ -108,13 +128,14 @@ class Screening implements Pass {
     return undefined;
   }
 
-  #fork({ message, view, done }: Branch, change: api.MessageChange): void {
+  #fork(from: Branch, change: api.MessageChange): void {
+    const { message, view } = from;
     const group = (message.more.group ??= [message]);
     if (group.length === MAX_FORWARDS) throw new Error(`one message may become at most ${MAX_FORWARDS}`);
     const { headers, expiresAt, dueAt, orderKey } = message.more;
     const fork = new Message(message.route, message.seq, message.body);
     Object.assign(fork.more, { headers, expiresAt, dueAt, orderKey, group });
-    const branch = { message: fork, view, done: [...done] };
+    const branch = branchOf(fork, view, namesDone(from));
     this.#apply(branch, change, group.push(fork) - 1);
     this.#branches.push(branch);
   }
@@ -135,7 +156,9 @@ class Screening implements Pass {
 }
 
 function viewOf(message: Message): api.Message {
-  return messageView(message, message.body, message.details?.headers, 1);
+  const view = messageView(message, message.body, message.details?.headers, 1);
+  noteDecoded(message.body!, view.body);
+  return view;
 }
 
 export function encodeBody(body: unknown, { bodyBytes }: Limits): Span {

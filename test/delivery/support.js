@@ -135,12 +135,12 @@ export function useMailRig() {
       const { core, journal } = rig.main;
       await rig.settled();
       await core.committer.flush();
-      const { capacity, backlog, leases, deadLetters, lanes, registry } = core;
+      const { capacity, backlog, deadLetters, lanes, registry } = core;
       const consumers = [...registry.services.values()].flatMap((service) => service.consumers);
       const left = {
         memoryBytes: capacity.memoryBytes,
         storeBytes: capacity.storeBytes,
-        leases: leases.count,
+        leases: [...registry.services.values()].reduce((sum, { leases }) => sum + leases.size, 0),
         held: consumers.filter(({ held, heldBytes }) => held !== 0 || heldBytes !== 0).length,
         addresses: consumers.flatMap(({ addresses }) => [...addresses]).filter(isInUse).length,
         timers: backlog.timed.size,
