@@ -1,3 +1,4 @@
+import { setFlagsFromString } from 'node:v8';
 import { type Command, configFolder, integerFlag, storeFlags } from './command.js';
 
 export const serve: Command = {
@@ -19,6 +20,8 @@ export const serve: Command = {
       import('../reflex/strays.js'),
     ]);
     ownProcess();
+    // On busy cores the background sweep of dead frames falls behind, and V8 answers with a full collection.
+    setFlagsFromString('--no-concurrent-array-buffer-sweeping');
     // The listeners stay, since `npm start` passes on a Ctrl-C that the terminal has already sent.
     const stop = new Promise((resolve) => process.on('SIGTERM', resolve).on('SIGINT', resolve));
     const server = await createServer({ config: configFolder(config), ...settings });

@@ -113,7 +113,10 @@ export class Dispatcher {
     for (const consumer of service.consumers) {
       if (consumer.backlog.size === 0) continue;
       const copy = this.#firstFor(consumer, windowBytes);
-      if (copy !== undefined && (first === undefined || precedes(copy, first))) [first, taker] = [copy, consumer];
+      if (copy !== undefined && (first === undefined || precedes(copy, first))) {
+        first = copy;
+        taker = consumer;
+      }
     }
     if (first === undefined) return false;
     if (first.message.body === undefined) {

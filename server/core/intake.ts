@@ -31,15 +31,23 @@ export class Intake {
    */
   admit(message: Message): void {
     const verdict = message.body === undefined ? this.spoiled.get(message) : this.core.policy.screen(message);
-    if (verdict instanceof Promise)
-      void verdict.then((reason) => this.#screened(message, this.spoiled.get(message) ?? reason));
+    if (verdict instanceof Promise) this.#whenScreened(message, verdict);
     else this.#screened(message, verdict);
+  }
+
+  // The waits are methods of their own, since a closure in a method costs every call of it an allocation.
+  #whenScreened(message: Message, verdict: Promise<Failure | undefined>): void {
+    void verdict.then((reason) => this.#screened(message, this.spoiled.get(message) ?? reason));
+  }
+
+  #whenReady(message: Message, ready: Promise<unknown>): void {
+    void ready.then(() => this.#readmit(message));
   }
 
   #screened(message: Message, refusal: Failure | undefined): void {
     if (this.core.stopped) return;
     const verdict = refusal ?? this.#accept(message);
-    if (verdict instanceof Promise) void verdict.then(() => this.#readmit(message));
+    if (verdict instanceof Promise) this.#whenReady(message, verdict);
     else this.core.lanes.decided(message, verdict);
   }
 

@@ -2,7 +2,6 @@ import type { Deadline } from '../../sdk/base/deadlines.js';
 import type { Span } from '../../sdk/protocol/bytes.js';
 import { decode } from '../../sdk/protocol/decode.js';
 import type { Failure } from '../../sdk/protocol/errors.js';
-import { formatId } from '../../sdk/protocol/ids.js';
 import type { Handed } from '../../sdk/protocol/operations.js';
 import type { Envelope, Headers, WaitingEnvelope } from '../../sdk/protocol/types.js';
 import type { Remembered } from './idempotency.js';
@@ -65,7 +64,7 @@ export class Message {
   }
 
   get id(): string {
-    return formatId(this.route.origin, this.seq);
+    return this.route.ids.of(this.seq);
   }
 
   get acceptedAt(): number {

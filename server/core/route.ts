@@ -1,6 +1,7 @@
 import { decode } from '../../sdk/protocol/decode.js';
 import { encode } from '../../sdk/protocol/encode.js';
 import { ReflexError } from '../../sdk/protocol/errors.js';
+import { Ids } from '../../sdk/protocol/ids.js';
 import type { Heading } from '../../sdk/protocol/operations.js';
 import { fieldsOf, type ProfileFields } from '../../sdk/protocol/profile.js';
 import { deliveryOf, type RouteParams, type Sender, type Until } from '../../sdk/protocol/types.js';
@@ -9,8 +10,7 @@ import type { Lane } from './lane.js';
 
 /** All that the messages of one sender to one addressee have in common, so that each holds only a pointer to it. */
 export class Route {
-  /** The first part of its messages' ids. */
-  readonly origin: string;
+  readonly ids: Ids;
   readonly profile: ProfileFields;
   readonly event: string;
   readonly request: boolean;
@@ -31,7 +31,7 @@ export class Route {
     /** Above 0 for the further messages that a reflex has made of one. */
     readonly branch = 0,
   ) {
-    this.origin = branch === 0 ? lane.origin : `${lane.origin}-${branch}`;
+    this.ids = new Ids(branch === 0 ? lane.origin : `${lane.origin}-${branch}`);
     // A frozen copy, because reflexes see it.
     if (typeof params.to !== 'string') params.to = decode(encode(params.to), 'frozen') as ProfileFields;
     this.profile = fieldsOf(params.to);
@@ -55,7 +55,7 @@ export class Route {
 
   get heading(): Heading {
     const { event, from, request, stored } = this;
-    return { origin: this.origin, event, to: this.params.to, from, request, stored };
+    return { origin: this.ids.origin, event, to: this.params.to, from, request, stored };
   }
 
   /** Whether the sender has ruled this service out. */

@@ -90,16 +90,16 @@ export class Segments implements Contributor {
    * That happens a moment later, since under load most are on their way again by then, and need no copying.
    */
   shelve(message: Message): void {
-    if (this.#toShelve.push(message) === 1) setTimeout(() => this.#shelveNow(), SHELVE_AFTER_MS).unref();
+    if (this.#toShelve.push(message) === 1) setTimeout(this.#shelveNow, SHELVE_AFTER_MS).unref();
   }
 
-  #shelveNow(): void {
+  readonly #shelveNow = (): void => {
     for (const message of this.#toShelve.splice(0)) {
       if (message.body === undefined) continue;
       if (message.segment === undefined) message.body = detach(message.body);
       else this.#keep(message, detach(message.body));
     }
-  }
+  };
 
   /** Keeps a committed message's body in memory until newer ones need the room. */
   #keep(message: Message, body: Span): void {

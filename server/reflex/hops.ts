@@ -14,6 +14,11 @@ export function hopsOf(headers: Headers): number {
   return typeof hops === 'number' && hops > 0 ? hops : 0;
 }
 
+/** False while a hook may simply be called, which spares the busiest one a closure for each call. */
+export function needsCause(headers: Headers): boolean {
+  return tracking || headers[HOPS_HEADER] !== undefined;
+}
+
 /** Runs `call` as caused by a message with these headers, through all that it awaits. */
 export function causedBy<T>(headers: Headers, call: () => T): T {
   const hops = hopsOf(headers);

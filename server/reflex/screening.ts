@@ -11,7 +11,7 @@ import { applyExtras } from '../operations/sends.js';
 import type { Access } from './access.js';
 import type * as api from './api.js';
 import type { Generation, Pass } from './generation.js';
-import { causedBy } from './hops.js';
+import { causedBy, needsCause } from './hops.js';
 import { changedRoute, placesFor } from './plans.js';
 import type { Reflex } from './reflex.js';
 import { checkMessageVerdict, rejectionIn } from './verdicts.js';
@@ -26,14 +26,21 @@ export function screen(
   access: Access,
   core: Partition,
 ): Eventually<Failure | undefined> {
-  const { route } = message;
-  const { lane } = route;
-  const resumed = lane.screening as Screening | undefined;
+  const resumed = message.route.lane.screening as Screening | undefined;
   if (resumed !== undefined) return generation.run(resumed.again(generation));
   if (generation.with.authorize.length === 0) return startPass(message, generation, core);
+  return authorizeFirst(message, generation, access, core);
+}
 
+function authorizeFirst(
+  message: Message,
+  generation: Generation,
+  access: Access,
+  core: Partition,
+): Eventually<Failure | undefined> {
+  const { route } = message;
   const action = { operation: route.params.verb, permission: 'send', to: route.params.to, event: route.event } as const;
-  const refusal = access.refusalOf(action, lane.peer as api.Peer, generation);
+  const refusal = access.refusalOf(action, route.lane.peer as api.Peer, generation);
   if (!(refusal instanceof Promise)) return refusal ?? startPass(message, generation, core);
   generation.hold();
   return refusal.then((reason) => reason ?? startPass(message, generation, core)).finally(() => generation.release());
@@ -114,7 +121,7 @@ class Screening implements Pass {
 
   call({ hooks }: Reflex): unknown {
     const { view } = this.#branches[this.#current]!;
-    return causedBy(view.headers, () => hooks.onMessage!(view));
+    return needsCause(view.headers) ? callAsCaused(hooks, view) : hooks.onMessage!(view);
   }
 
   take(result: unknown): Failure | undefined {
@@ -153,6 +160,10 @@ class Screening implements Pass {
     message.acceptedBy = undefined;
     branch.view = viewOf(message);
   }
+}
+
+function callAsCaused(hooks: api.Hooks, view: api.Message): unknown {
+  return causedBy(view.headers, () => hooks.onMessage!(view));
 }
 
 function viewOf(message: Message): api.Message {
