@@ -87,12 +87,13 @@ export class Lane {
     this.#send(report);
   }
 
-  /** Drops the reports that have arrived. */
-  trim(): void {
+  /** Drops the reports that have arrived, and returns how many are left. */
+  trim(): number {
     const seen = this.attachment!.link.seen;
     for (let first; (first = this.#reports.at(0)) !== undefined && first.position <= seen; this.#reports.shift()) {
       if (first.outcome instanceof Span) this.#replyBytes -= first.outcome.length;
     }
+    return this.#reports.length;
   }
 
   /** Confirms as far as no commit is outstanding. */

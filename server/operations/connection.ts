@@ -21,6 +21,8 @@ export interface Wire extends Link {
   beat(): boolean;
   /** For an encoding that can: compresses frames of more than `bytes` in both directions. */
   compressAbove?(bytes: number): void;
+  /** The peer has been welcomed, and may send all that the limits allow. */
+  welcomed(): void;
   /** Says why, and closes the transport. */
   end(reason: Failure): void;
 }
@@ -145,6 +147,9 @@ export class Connection implements Attachment {
     this.state = 'greeting';
     const early: Call[] = (this.#early = []);
     this.#run('hello', params, (error, welcome) => {
+      // Two hellos with one secret may both claim the lane before either is attached to it.
+      if (error === undefined && this.lane.attachment !== undefined)
+        error = failure('DISCONNECTED', 'the client has connected again');
       // Nothing may come between the welcome and the replay, or they would disagree.
       answer(error, error === undefined ? { ...(welcome as object), received: this.lane.received } : undefined);
       this.#early = undefined;
@@ -154,6 +159,7 @@ export class Connection implements Attachment {
       }
       if (this.state === 'closed') return this.core.lanes.release(this.lane);
       this.state = 'open';
+      this.link.welcomed();
       this.context.opened(this);
       this.lane.attach(this);
       this.core.presence.start(this.service);

@@ -1,6 +1,6 @@
 import { now } from '../../sdk/base/time.js';
+import { encode } from '../../sdk/protocol/encode.js';
 import { failure, ReflexError } from '../../sdk/protocol/errors.js';
-import { pack } from '../../sdk/protocol/frames.js';
 import { randomSecret } from '../../sdk/protocol/ids.js';
 import type { Hello, Params, Result, Welcome } from '../../sdk/protocol/operations.js';
 import type { Declaration } from '../../sdk/protocol/types.js';
@@ -122,7 +122,8 @@ function holdsMail({ open, seeds }: Address, { id, key }: { id: string; key?: st
 }
 
 function checkDeclarationSize({ core }: Connection, declaration: Declaration): void {
-  const { length } = pack(declaration);
+  // No deeper than a body, which leaves room for the records and listings that wrap it.
+  const { length } = encode(declaration, 'service');
   if (length <= core.limits.declarationBytes) return;
   throw new ReflexError(
     'TOO_LARGE',

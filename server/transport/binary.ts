@@ -25,7 +25,11 @@ import { type Channel, type Encoding, maxFrameBytes } from './channel.js';
 const PING = Span.of(new Uint8Array(pack(['ping', null]).toBytes()));
 /** How long a confirmation that nobody waits for looks for a frame to ride in. */
 const LATE_CONFIRM_MS = 10;
+/** As for any duration. Near 2^53, the time left would round to a number that its receiver cannot read. */
+const MAX_LIFETIME_MS = 2 ** 48;
 const MAX_ACK_RUN = 65_536;
+/** Past this many outcomes without a receipt, a client must give one before it sends much more. */
+const MAX_UNSEEN = 65_536;
 
 /** One immediate for all connections, after every readable socket has had its say. */
 let dueFlushes: (() => void)[] = [];
@@ -48,6 +52,8 @@ export class BinaryEncoding implements Encoding, Wire, FrameSink {
   #unconfirmed = 0;
   #confirmTimer: NodeJS.Timeout | undefined;
   #onSeen: { position: number; call: () => void }[] | undefined;
+  /** Where both directions stood when the client was found to be past `MAX_UNSEEN`. */
+  #behind: { position: number; received: number } | undefined;
 
   constructor(connections: Connections, channel: Channel, peer: Peer) {
     this.#channel = channel;
@@ -71,7 +77,7 @@ export class BinaryEncoding implements Encoding, Wire, FrameSink {
       if (!(error instanceof ReflexError)) connection.core.log.error({ err: error }, 'a frame could not be handled');
       return connection.close(toFailure(error));
     }
-    if (connection.state === 'open') connection.lane.trim();
+    if (connection.state === 'open' && connection.lane.trim() > MAX_UNSEEN) this.#requireReceipt();
     while (this.#onSeen?.length && this.#onSeen[0]!.position <= this.seen) this.#onSeen.shift()!.call();
   }
 
@@ -127,6 +133,10 @@ export class BinaryEncoding implements Encoding, Wire, FrameSink {
     this.#frames.maxInflated = maxFrameBytes(this.connection.core.limits);
   }
 
+  welcomed(): void {
+    this.#channel.welcomed();
+  }
+
   end(reason: Failure): void {
     clearTimeout(this.#confirmTimer);
     this.finish();
@@ -147,6 +157,15 @@ export class BinaryEncoding implements Encoding, Wire, FrameSink {
     if (this.#unconfirmed === 0) return;
     this.#frames.begin(Kind.Confirm).uint(this.#unconfirmed);
     this.#unconfirmed = 0;
+  }
+
+  /** A client that keeps to its window cannot send on without seeing confirmations, and the outcomes before them. */
+  #requireReceipt(): void {
+    const { connection, position } = this;
+    const { received } = connection.lane;
+    if (this.#behind === undefined || this.#behind.position <= this.seen) this.#behind = { position, received };
+    else if (received - this.#behind.received > 2 * connection.core.limits.sendWindow)
+      connection.close(failure('PROTOCOL_ERROR', 'the client does not count the frames it gets', { retryable: true }));
   }
 
   #readRecord(reader: Reader): void {
@@ -233,7 +252,8 @@ export class BinaryEncoding implements Encoding, Wire, FrameSink {
     } catch (error) {
       return submitRefusal(connection, seq, toFailure(error));
     }
-    const expiresAt = lifetimeMs === 0 ? 0 : (this.#frames.peerClock.writtenAt ?? taskTime()) + lifetimeMs;
+    const expiresAt =
+      lifetimeMs === 0 ? 0 : (this.#frames.peerClock.writtenAt ?? taskTime()) + Math.min(lifetimeMs, MAX_LIFETIME_MS);
     submit(connection, route, seq, expiresAt, extras, body);
   }
 }

@@ -10,6 +10,8 @@ export interface Channel {
   ping(): void;
   /** Whether any bytes have come since this was last asked, even if they are not yet a whole frame. */
   heard(): boolean;
+  /** Lifts the bound on what it reads from a stranger. */
+  welcomed(): void;
   close(reason: Failure): void;
 }
 
@@ -17,6 +19,11 @@ export interface Channel {
 export interface Encoding {
   readonly connection: Connection;
   receive(frame: Uint8Array): void;
+}
+
+/** What is read from a peer before its welcome: room for the largest declaration as JSON, and a token. */
+export function maxHelloBytes({ declarationBytes }: Limits): number {
+  return 2 * declarationBytes + 64 * 1024;
 }
 
 /** Room for the largest body as base64 or escaped JSON, or behind a frame's other records. */

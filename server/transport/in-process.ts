@@ -21,6 +21,7 @@ export function dialInProcess(connections: Connections, reflex?: string): Dial {
         return false;
       },
       ping() {},
+      welcomed() {},
       heard: () => true,
       close: (reason) => setImmediate(() => events.onClose(reason.message)),
     };

@@ -106,6 +106,10 @@ export class JsonRpcEncoding implements Encoding, Wire {
     return this.#channel.heard();
   }
 
+  welcomed(): void {
+    this.#channel.welcomed();
+  }
+
   end(reason: Failure): void {
     this.notify('closing', reason);
     this.#channel.close(reason);

@@ -6,7 +6,7 @@ import { failure, type Failure } from '../../sdk/protocol/errors.js';
 import { SUBPROTOCOL } from '../../sdk/transport/socket.js';
 import type { Connections } from '../operations/connections.js';
 import { BinaryEncoding } from './binary.js';
-import { type Channel, type Encoding, maxFrameBytes } from './channel.js';
+import { type Channel, type Encoding, maxFrameBytes, maxHelloBytes } from './channel.js';
 import { JsonRpcEncoding } from './json-rpc.js';
 
 const CLOSE_TIMEOUT_MS = 1000;
@@ -14,6 +14,7 @@ const CLOSE_TIMEOUT_MS = 1000;
 class WebSocketChannel implements Channel {
   encoding!: Encoding;
   #bytesRead = 0;
+  #onEarlyData: (() => void) | undefined;
 
   constructor(
     readonly webSocket: WebSocket,
@@ -34,6 +35,28 @@ class WebSocketChannel implements Channel {
   heard(): boolean {
     const before = this.#bytesRead;
     return (this.#bytesRead = this.socket.bytesRead) !== before;
+  }
+
+  /** Stops reading from a stranger that has sent more than a hello needs. Only its welcome starts that again. */
+  boundUntilWelcome(): void {
+    const { connection } = this.encoding;
+    const maxBytes = maxHelloBytes(connection.core.limits);
+    this.#onEarlyData = () => {
+      if (this.socket.bytesRead <= maxBytes) return;
+      if (connection.state === 'new') {
+        // Where anybody is welcome, the first call may be a large send.
+        if (!connection.context.access.authenticates) return;
+        connection.close(failure('TOO_LARGE', `over ${maxBytes} bytes came before hello. Say hello first.`));
+      }
+      this.webSocket.pause();
+    };
+    this.socket.on('data', this.#onEarlyData);
+  }
+
+  welcomed(): void {
+    this.socket.off('data', this.#onEarlyData!);
+    this.#onEarlyData = undefined;
+    if (this.webSocket.isPaused) this.webSocket.resume();
   }
 
   close({ code }: Failure): void {
@@ -92,6 +115,7 @@ export function acceptWebSockets(
         peer,
       );
       encodings.set(webSocket, channel.encoding);
+      channel.boundUntilWelcome();
       webSocket.on('message', onMessage).on('error', onError).on('close', onClose);
     });
   };
