@@ -141,6 +141,25 @@ export class Dispatcher {
       if (copy !== undefined && (first === undefined || precedes(copy, first)) && this.core.dispatches(queue))
         first = copy;
     }
+    if (first === undefined || consumer.hasRoomFor(first, windowBytes)) return first;
+    return consumer.meters.length === 0 ? undefined : this.#firstWithinQuota(consumer, first, windowBytes);
+  }
+
+  /** Shared mail that a full quota keeps out must not hold up the mail that fills it, or neither would ever move. */
+  #firstWithinQuota(consumer: Consumer, blocked: Copy, windowBytes: number): Copy | undefined {
+    const fits = ({ address }: Queue) => consumer.meters.every((meter) => meter.admits(address));
+    if (consumer.held >= consumer.concurrency || fits(blocked.queue)) return undefined;
+    let first: Copy | undefined;
+    for (const queue of consumer.backlog) {
+      const { head } = queue;
+      if (
+        head !== undefined &&
+        (first === undefined || precedes(head, first)) &&
+        fits(queue) &&
+        this.core.dispatches(queue)
+      )
+        first = head;
+    }
     return first !== undefined && consumer.hasRoomFor(first, windowBytes) ? first : undefined;
   }
 

@@ -44,28 +44,34 @@ export class Idempotency {
   remember(message: Message, note: Outcome | undefined): void {
     const { more, route, id, acceptedAt } = message;
     const expiresAt = acceptedAt + this.core.limits.idempotencyMs;
-    const uncommitted = route.stored && message.kept > 0;
-    this.#add(
-      (more.remembered = {
-        key: more.idempotencyKey!,
-        sent: { ...note, id },
-        expiresAt,
-        stored: route.stored,
-        uncommitted,
-      }),
-    );
-    this.#save(more.remembered);
+    const group = more.group ?? [message];
+    const uncommitted = route.stored && group.some(({ kept }) => kept > 0);
+    const record = { key: more.idempotencyKey!, sent: { ...note, id }, expiresAt, stored: route.stored, uncommitted };
+    // Any of a forward's messages may be the only one that is stored, or that is left after a restart.
+    for (const one of group) {
+      one.more.idempotencyKey = record.key;
+      one.more.remembered = record;
+    }
+    this.#add(record);
+    this.#save(record);
   }
 
   /** Gives `message` the outcome of the first send with its key, and makes no copy of it. */
-  repeat(record: Remembered, message: Message): void {
+  repeat(record: Remembered, message: Message): Failure | undefined {
     const { lane, until } = message.route;
+    const waits = until !== 'accepted' && record.end === undefined;
+    if (waits && this.bytes >= this.core.limits.idempotencyBytes)
+      return this.core.capacity.full('the server', 'idempotencyBytes');
     lane.report(message.seq, record.sent, true);
-    if (until === 'accepted') return;
-    if (record.end !== undefined) return this.#answer(message, record.end);
-    message.body = undefined;
-    (record.repeats ??= []).push(message);
-    (lane.borrowed ??= new Set()).add(message.seq);
+    if (waits) {
+      message.body = message.details = undefined;
+      this.bytes += RECORD_BYTES;
+      (record.repeats ??= []).push(message);
+      (lane.borrowed ??= new Set()).add(message.seq);
+    } else if (until !== 'accepted') {
+      this.#answer(message, record.end!);
+    }
+    return undefined;
   }
 
   end(message: Message, end: Failure | Span | undefined): void {
@@ -74,6 +80,7 @@ export class Idempotency {
     const current = this.#records.get(record.key) === record;
     if (current) this.bytes += end instanceof Span ? end.length : 0;
     record.end = end instanceof Span ? new Uint8Array(end.toBytes()) : (end ?? true);
+    this.bytes -= RECORD_BYTES * (record.repeats?.length ?? 0);
     for (const repeat of record.repeats?.splice(0) ?? []) this.#answer(repeat, record.end);
     // A request that never started has had no effect, so trying it again must be possible.
     const neverRan = message.route.request && end !== undefined && !(end instanceof Span) && end.outcome === 'refused';

@@ -93,10 +93,7 @@ export class Intake {
     const { route, details } = message;
     const earlier = details?.idempotencyKey === undefined ? undefined : idempotency.find(details.idempotencyKey);
     if (earlier?.uncommitted) return this.core.committer.flush();
-    if (earlier !== undefined) {
-      idempotency.repeat(earlier, message);
-      return undefined;
-    }
+    if (earlier !== undefined) return idempotency.repeat(earlier, message);
     if (details?.idempotencyKey !== undefined && idempotency.bytes >= limits.idempotencyBytes)
       return capacity.full('the server', 'idempotencyBytes');
     if (route.lane.graceUntil > taskTime() && this.#lacksAddressee(message)) return this.#awaitAddressee(message);

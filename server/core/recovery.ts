@@ -1,5 +1,6 @@
 import { Span } from '../../sdk/protocol/bytes.js';
 import { messageOf, ReflexError } from '../../sdk/protocol/errors.js';
+import { formatId } from '../../sdk/protocol/ids.js';
 import { Copy, Death, Message } from './message.js';
 import type { Partition } from './partition.js';
 import { decodeEnvelopes, type DetailsRecord, type RouteRecord } from './records.js';
@@ -70,7 +71,7 @@ function restoreDetails(
   if (headers !== undefined || takenBy !== undefined || Object.keys(plain).length > 0 || route.until !== 'accepted') {
     const remembered = plain.idempotencyKey === undefined ? undefined : core.idempotency.find(plain.idempotencyKey);
     Object.assign(message.more, plain, { headers: headers && Span.of(headers), takenBy: takenBy && new Set(takenBy) });
-    if (remembered?.sent.id === message.id) message.more.remembered = remembered;
+    if (remembered?.sent.id === formatId(route.lane.origin, message.seq)) message.more.remembered = remembered;
   }
   if (forwarded) message.more.group = [message];
   if (unissued > 0) core.capacity.reserve(message, unissued);
