@@ -43,6 +43,10 @@ export type UntypedOptions = ClientSettings & { events?: Record<string, EventOpt
 export function declarationOf(options: UntypedOptions): Declaration {
   const { servers: _servers, roles: _roles, allServers: _all, token: _token, outbox: _outbox, ...rest } = options;
   const { connectTimeoutMs: _timeout, idleMs: _idle, events = {}, ...settings } = rest;
+  if (!isObject(events)) throw invalid('"events" must be an object, such as { charge: { handler } }');
+  const stray = Object.entries(settings as object).find(([, value]) => typeof value === 'function');
+  if (stray !== undefined)
+    throw invalid(`"${stray[0]}" is a function. Handlers go in "events", and listeners to on().`);
   return { ...settings, events: Object.fromEntries(Object.entries(events).map(declareEvent)) };
 }
 
@@ -57,7 +61,22 @@ function declareEvent([event, options]: [string, EventOptions | undefined]): [st
   return [event, handler === undefined ? { ...settings, pull: true } : settings];
 }
 
-const invalid = (message: string) => new ReflexError('INVALID_ARGUMENT', message);
+export const invalid = (message: string) => new ReflexError('INVALID_ARGUMENT', message);
+
+export const isObject = (value: unknown) => typeof value === 'object' && value !== null && !Array.isArray(value);
+
+/** For options that never reach a server, which would refuse what it does not know. */
+export function checkCallOptions(method: string, options: object, known: readonly string[]): void {
+  if (!isObject(options) || !Object.keys(options).every((name) => known.includes(name))) {
+    throw invalid(`the options of ${method}() are { ${known.join(', ')} }`);
+  }
+  const { timeoutMs = 0 } = options as { timeoutMs?: unknown };
+  if (typeof timeoutMs !== 'number' || Number.isNaN(timeoutMs)) throw invalid('"timeoutMs" must be a number');
+}
+
+export function checkListener(usage: string, listener: unknown): void {
+  if (typeof listener !== 'function') throw invalid(`${usage} needs a function as its listener`);
+}
 
 /** Where the durable outbox is on this platform, if there is to be one. */
 export function locationOf(outbox: OutboxOptions = {}): string | undefined {

@@ -2,9 +2,8 @@ import { now } from './base/time.js';
 import type { Client, CloseOptions, ServiceEvents, State } from './client.js';
 import type * as C from './contract.js';
 import { takePulled } from './inbox/pull.js';
-import type { UntypedOptions } from './options.js';
+import { checkCallOptions, checkListener, invalid, isObject, type UntypedOptions } from './options.js';
 import { refuseUndefined } from './outbox/routes.js';
-import { ReflexError } from './protocol/errors.js';
 import type { Method, Params, Result } from './protocol/operations.js';
 import { fieldsOf, type Profile, type ProfileFields } from './protocol/profile.js';
 import type * as T from './protocol/types.js';
@@ -43,6 +42,12 @@ export class Service<Contract = C.AnyContract, Own = Contract[keyof Contract]> {
 
   /** Returns a function that removes the listener. */
   on<Name extends keyof ServiceEvents>(name: Name, listener: (value: ServiceEvents[Name]) => void): () => void {
+    if (!['state', 'undeliverable', 'error'].includes(name)) {
+      throw invalid(
+        `on() takes 'state', 'undeliverable' or 'error'. To receive "${name}", use "events" or addEvent().`,
+      );
+    }
+    checkListener('on(name, listener)', listener);
     return this.#client.events.on(name, listener);
   }
 
@@ -82,7 +87,9 @@ export class Service<Contract = C.AnyContract, Own = Contract[keyof Contract]> {
   }
 
   /** What waits for this service, oldest first and without bodies. At most `limit`, by default 1,000. */
-  async envelopes(match: T.MessageProfile = {}, { limit = 1000 } = {}): Promise<T.WaitingEnvelope[]> {
+  async envelopes(match: T.MessageProfile = {}, options: { limit?: number } = {}): Promise<T.WaitingEnvelope[]> {
+    checkCallOptions('envelopes', options, ['limit']);
+    const { limit = 1000 } = options;
     const envelopes = (await this.#callAll('envelopes', { match: checked(match), limit })).flat();
     return envelopes.sort((a, b) => a.acceptedAt - b.acceptedAt).slice(0, limit);
   }
@@ -90,9 +97,10 @@ export class Service<Contract = C.AnyContract, Own = Contract[keyof Contract]> {
   /** Takes the oldest match among the events without a handler, waiting up to `timeoutMs` (default 0) for one. */
   async get<E extends C.EventName<Own> = C.EventName<Own>>(
     match: T.MessageProfile & { event?: E } = {},
-    { timeoutMs = 0 } = {},
+    options: { timeoutMs?: number } = {},
   ): Promise<C.PulledFrom<Own, E> | undefined> {
-    const deadline = now() + timeoutMs;
+    checkCallOptions('get', options, ['timeoutMs']);
+    const deadline = now() + (options.timeoutMs ?? 0);
     for (let again = true; again || now() < deadline;) {
       again = false;
       const primary = await this.#client.session();
@@ -118,6 +126,7 @@ export class Service<Contract = C.AnyContract, Own = Contract[keyof Contract]> {
     event: E,
     options: C.EventOptions<C.BodyOf<Own, E>, C.ReplyOf<Own, E>> = {},
   ): Promise<void> {
+    if (typeof event !== 'string') return Promise.reject(invalid('addEvent() takes a name, and then { handler }'));
     return this.#redeclare(({ events }) => ({ events: { ...events, [event]: options as C.EventOptions } }));
   }
 
@@ -127,11 +136,10 @@ export class Service<Contract = C.AnyContract, Own = Contract[keyof Contract]> {
 
   /** Replaces the traits that are given. `properties` is replaced whole. */
   update(traits: T.Traits): Promise<void> {
+    if (!isObject(traits)) return Promise.reject(invalid("update() takes an object, such as { status: 'inactive' }"));
     const fixed = Object.keys(traits).find((name) => !['type', 'properties', 'status', 'priority'].includes(name));
     if (fixed === undefined) return this.#redeclare(() => traits);
-    return Promise.reject(
-      new ReflexError('INVALID_ARGUMENT', `update() takes type, properties, status and priority, not "${fixed}"`),
-    );
+    return Promise.reject(invalid(`update() takes type, properties, status and priority, not "${fixed}"`));
   }
 
   /** Who is there, with their events, schemas and queue depth. */
@@ -141,6 +149,7 @@ export class Service<Contract = C.AnyContract, Own = Contract[keyof Contract]> {
 
   /** Gives `listener` a snapshot, then each change, and a new snapshot after a reconnect. Resolves to how to stop. */
   async watch(match: Profile, listener: (change: T.ServiceChange) => void): Promise<() => void> {
+    checkListener('watch(profile, listener)', listener);
     return this.#client.watches.add(await this.#client.session(), checked(fieldsOf(match)), listener);
   }
 
@@ -170,10 +179,11 @@ export class Service<Contract = C.AnyContract, Own = Contract[keyof Contract]> {
   }
 
   /** Takes no more mail, finishes running handlers, requests and unconfirmed sends, and disconnects. */
-  close(options: CloseOptions = {}): Promise<void> {
+  async close(options: CloseOptions = {}): Promise<void> {
+    checkCallOptions('close', options, ['timeoutMs', 'disconnect']);
     const { disconnect = 'warm' } = options;
     if (['warm', 'failure', 'success'].includes(disconnect)) return this.#client.close(options);
-    return Promise.reject(new ReflexError('INVALID_ARGUMENT', `"disconnect" must be 'warm', 'failure' or 'success'`));
+    throw invalid(`"disconnect" must be 'warm', 'failure' or 'success'`);
   }
 
   #send(verb: T.Verb, to: Profile, event: string, body: unknown, options: C.SendOptions | undefined): Promise<unknown> {

@@ -189,6 +189,29 @@ describe('services', () => {
     it("are refused at connect with the SDK's own option as the way out", async () => {
       await refused(rig.connect({ server: 'ws://127.0.0.1' }), 'INVALID_ARGUMENT', /"servers"/);
       await refused(rig.connect({ events: { a: { handle() {} } } }), 'INVALID_ARGUMENT', /"handler"/);
+      await refused(rig.connect({ events: null }), 'INVALID_ARGUMENT', /"events" must be an object/);
+      await refused(rig.connect({ onError() {} }), 'INVALID_ARGUMENT', /"onError" is a function/);
+    });
+
+    it('are refused, and not ignored, where only the SDK sees them', async () => {
+      const service = await rig.receiver('a', 'go');
+      const invalid = (call, reason) => refused(call, 'INVALID_ARGUMENT', reason);
+      assert.throws(() => service.on('go', () => {}), { code: 'INVALID_ARGUMENT', message: /addEvent/ });
+      assert.throws(() => service.on('error'), { code: 'INVALID_ARGUMENT', message: /listener/ });
+      await invalid(
+        service.watch(() => {}),
+        /watch\(profile, listener\)/,
+      );
+      await invalid(service.get({}, 1000), /timeoutMs/);
+      await invalid(service.get({}, { timeout: 1000 }), /timeoutMs/);
+      await invalid(service.get({}, { timeoutMs: '1000' }), /must be a number/);
+      await invalid(service.envelopes({}, { max: 1 }), /limit/);
+      await invalid(service.addEvent({ stop: {} }), /takes a name/);
+      await invalid(service.update(), /takes an object/);
+      await invalid(service.close({ timeout: 1 }), /timeoutMs, disconnect/);
+      await invalid(service.send('a', 'go', 0, { signal: new AbortController() }), /AbortSignal/);
+      await service.send('a', 'go', 1, { until: 'processed' });
+      assert.equal(service.got.all.length, 1);
     });
 
     it('are refused at a call, which changes nothing', async () => {

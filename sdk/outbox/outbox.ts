@@ -88,7 +88,7 @@ export class Outbox {
       const extras = options === undefined ? undefined : encodeExtras(options);
       const encoded = encode(body);
       this.#checkRoom(encoded, extras);
-      if (options?.signal?.aborted) throw new ReflexError('ABORTED', 'the signal was aborted before the call');
+      if (options?.signal !== undefined) checkSignal(options.signal);
       const pending = new Pending(++this.#lastSeq, route, encoded, resolve, reject);
       pending.extras = extras;
       if (lifetime !== Infinity) pending.expiresAt = now() + lifetime;
@@ -342,4 +342,11 @@ export class Outbox {
     this.conditions.check();
     return true;
   }
+}
+
+function checkSignal(signal: AbortSignal): void {
+  if (typeof signal?.addEventListener !== 'function') {
+    throw new ReflexError('INVALID_ARGUMENT', '"signal" must be an AbortSignal, such as controller.signal');
+  }
+  if (signal.aborted) throw new ReflexError('ABORTED', 'the signal was aborted before the call');
 }
