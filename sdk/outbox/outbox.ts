@@ -83,9 +83,9 @@ export class Outbox {
   send(verb: Verb, to: Profile, event: string, body: unknown, options: AnySendOptions | undefined): Promise<unknown> {
     return new Promise((resolve, reject) => {
       if (this.#closed !== undefined) throw ReflexError.from(this.#closed);
+      const extras = options === undefined ? undefined : encodeExtras(options);
       const route = this.#routes.find(verb, to, event, options);
       const lifetime = lifetimeOf(route, options);
-      const extras = options === undefined ? undefined : encodeExtras(options);
       const encoded = encode(body);
       this.#checkRoom(encoded, extras);
       if (options?.signal !== undefined) checkSignal(options.signal);

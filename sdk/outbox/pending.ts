@@ -40,6 +40,9 @@ const optionNames = new Set(
 
 /** Refuses a mistyped option and encodes those that travel with each message. The server checks their values. */
 export function encodeExtras(options: AnySendOptions): Span | undefined {
+  if (typeof options !== 'object' || options === null) {
+    throw new ReflexError('INVALID_ARGUMENT', 'after the body come options, such as { timeoutMs: 5000 }');
+  }
   for (const name in options) {
     if (optionNames.has(name)) continue;
     throw new ReflexError(

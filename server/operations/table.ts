@@ -3,7 +3,7 @@ import { encode } from '../../sdk/protocol/encode.js';
 import { ReflexError } from '../../sdk/protocol/errors.js';
 import { parseId } from '../../sdk/protocol/ids.js';
 import type { Method, Params, Result } from '../../sdk/protocol/operations.js';
-import { fieldsOf } from '../../sdk/protocol/profile.js';
+import { fieldsOf, matchesText } from '../../sdk/protocol/profile.js';
 import type { Verb } from '../../sdk/protocol/types.js';
 import { listEnvelopes, pull } from '../core/mailbox.js';
 import type { Eventually } from '../core/policy.js';
@@ -116,10 +116,12 @@ export const operations: { [M in Method]: Operation<M> } = {
     params: is.record({ match: is.messageProfile, timeoutMs: is.duration() }),
     permission: 'receive',
     async run({ core, service }, { match = {}, timeoutMs = 0 }) {
-      if (!service.consumers.some((consumer) => consumer.pull)) {
+      const { event = '*' } = match;
+      if (!service.consumers.some((consumer) => consumer.pull && matchesText(event, consumer.event))) {
+        const which = event === '*' ? '' : `, and "${event}" is not one`;
         throw new ReflexError(
           'INVALID_ARGUMENT',
-          'get() needs an event that is declared without a handler, as in { audit: {} }',
+          `get() needs an event that is declared without a handler, as in { audit: {} }${which}`,
         );
       }
       return (await pull(core, service, match, timeoutMs)) ?? null;

@@ -14,8 +14,8 @@ const CACHED_BUNDLES = 256;
 const cache = new Map<string, { bundle: Bundle; sources: Sources }>();
 
 /** Finds and builds a reflex without running it. Throws a `BuildError` if it cannot. */
-export async function bundleReflex(use: string, directory: string): Promise<Bundle> {
-  const { file, trusted } = await findReflex(use, resolve(directory));
+export async function bundleReflex(use: string, directory: string, listedAt?: string): Promise<Bundle> {
+  const { file, trusted } = await findReflex(use, resolve(directory), listedAt);
   const entry = realFile(file) ?? file;
   const cached = cache.get(file);
   if (cached?.bundle.trusted === trusted && cached.sources.entry === entry && cached.sources.isCurrent())

@@ -46,7 +46,7 @@ export class Preparer {
 
   async #load(entry: ReflexEntry, index: number, listed: ReflexesConfig, running: readonly Reflex[]): Promise<Reflex> {
     const { core } = this.host;
-    const bundle = await bundleReflex(entry.use, listed.directory);
+    const bundle = await bundleReflex(entry.use, listed.directory, listed.locate(['reflexes', index, 'use']));
     if (!bundle.trusted) this.inputs.push(...bundle.inputs);
     const same = running.find(
       (one) => one.bundle.digest === bundle.digest && JSON.stringify(one.entry) === JSON.stringify(entry),

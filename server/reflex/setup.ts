@@ -4,10 +4,10 @@ import { messageOf, ReflexError } from '../../sdk/protocol/errors.js';
 import type { Declaration } from '../../sdk/protocol/types.js';
 import { checkOptions } from '../config/check.js';
 import type { Limits } from '../config/limits.js';
-import { closest, type Locate } from '../config/problems.js';
+import { closest, invalid, type Locate } from '../config/problems.js';
 import { compileTerms } from '../core/service.js';
 import * as is from '../operations/shapes.js';
-import type { Context, Hooks, LocalService, ReflexDefinition } from './api.js';
+import type { Context, LocalService, ReflexDefinition } from './api.js';
 import { hookNames } from './generation.js';
 import { type Reflex, SETUP_TIMEOUT_MS } from './reflex.js';
 
@@ -46,7 +46,7 @@ export async function setUp(
     if (typeof hooks !== 'object' || hooks === null) throw new Error('setup must return an object of hooks');
     // Before the check, so that whatever `setup` opened is disposed if the check fails.
     reflex.hooks = hooks;
-    checkHooks(hooks, limits);
+    checkHooks(reflex, limits);
     reflex.service = reflex.hooks.service;
   };
   try {
@@ -68,14 +68,14 @@ export async function setUp(
 }
 
 /** A mistyped hook would be a filter that never runs. */
-function checkHooks(hooks: Hooks, limits: Limits): void {
+function checkHooks({ hooks, bundle, name }: Reflex, limits: Limits): void {
   const known = [...functionNames, ...Object.keys(settings)];
   for (const [key, value] of Object.entries(hooks)) {
     if (!known.includes(key)) {
       const guess = closest(key, known);
-      throw new Error(
-        `"${key}" is not a hook. ${guess ? `Did you mean "${guess}"?` : `They are: ${known.join(', ')}.`}`,
-      );
+      const where = bundle.locateSource(typeof value === 'function' ? `${value}` : `${key}:`) ?? bundle.file;
+      const fix = guess ? `Did you mean "${guess}"?` : `They are: ${known.join(', ')}.`;
+      throw invalid(where, `the reflex "${name}" cannot load: "${key}" is not a hook. ${fix}`);
     }
     if (functionNames.includes(key) && value !== undefined && typeof value !== 'function')
       throw new Error(`"${key}" must be a function`);

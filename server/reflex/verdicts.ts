@@ -50,6 +50,8 @@ export function rejectionIn(result: unknown, defaultCode: string): Failure | und
 }
 
 export function requireRejection(result: unknown, defaultCode: string): Failure {
+  if (typeof result === 'boolean')
+    throw new Error(`${label}: return nothing to pass and { reject: 'why' } to refuse, not ${result}`);
   const { reject, code = defaultCode, retryAfterMs } = checkRejection(result);
   // These two tell the SDK to stop for good or to move on, which is the server's to say.
   if (code === 'REPLACED' || code === 'NOT_NEEDED') throw new Error(`the code ${code} is reserved`);

@@ -49,6 +49,7 @@ export class BinaryEncoding implements Encoding, Wire, FrameSink {
   #headings: RouteSlots<Route> | undefined;
   /** A route that was refused keeps its slot, so that each message on it gets the reason. */
   readonly #routes: (Route | Failure)[] = [];
+  #acknowledged = 0;
   #unconfirmed = 0;
   #confirmTimer: NodeJS.Timeout | undefined;
   #onSeen: { position: number; call: () => void }[] | undefined;
@@ -184,7 +185,9 @@ export class BinaryEncoding implements Encoding, Wire, FrameSink {
       else core.leases.refuse(service, tag, this.connection.tooLarge(reply).message, false);
     } else if (kind === Kind.Ack) {
       const count = reader.uint();
-      if (count > MAX_ACK_RUN || tag + count - 1 > service.lastTag)
+      // In all, too: or a small frame of repeated runs could keep the server busy for seconds.
+      this.#acknowledged += count;
+      if (count > MAX_ACK_RUN || Math.max(tag + count - 1, this.#acknowledged - MAX_ACK_RUN) > service.lastTag)
         throw malformed('it acknowledges what was never delivered');
       core.dispatcher.together(() => {
         for (let offset = 0; offset < count; offset++) core.leases.acknowledge(service, tag + offset);

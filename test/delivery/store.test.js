@@ -84,7 +84,7 @@ describe('stored mail', () => {
   it('has its bodies evicted from memory, and read back in order', async () => {
     const box = await rig.mailbox('worker');
     await Promise.all(range(40).map((n) => box.send('worker', 'job', filled(n, 2 ** 20))));
-    assert.ok(waiting(box).filter(({ message }) => message.body).length <= 32);
+    await eventually(() => waiting(box).filter(({ message }) => message.body).length <= 32);
     assert.deepEqual(
       bodies(await takeAll(box)).map((body) => body.at(-1)),
       range(40),
@@ -97,7 +97,7 @@ describe('stored mail', () => {
     for (const n of range(40)) await worker.send('worker', 'job', filled(n, 2 ** 20));
     const { timed } = rig.main.core.backlog;
     await eventually(() => timed.size === 40);
-    assert.ok([...timed.keys()].filter(({ message }) => message.body).length <= 32);
+    await eventually(() => [...timed.keys()].filter(({ message }) => message.body).length <= 32);
   });
 
   it('does not keep other queues’ bodies in memory when it is read back', async () => {

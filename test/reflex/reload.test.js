@@ -93,7 +93,7 @@ describe('saving a reflex', () => {
     const faults = [
       [() => rig.save('reflexes/a.ts', reflexOf(`throw new Error('broken');`)), /a\.ts:3.*broken/],
       [() => rig.save('reflexes/a.ts', reflexOf(`return { onMesage() {} };`)), /Did you mean "onMessage"/],
-      [() => rmSync(rig.scratch.path('reflexes/a.ts')), /no file here/],
+      [() => rmSync(rig.scratch.path('reflexes/a.ts')), /reflexes\.json:1: no file in/],
       [() => rig.save('config/reflexes.json', ''), /reflexes\.json:1/],
       [() => rmSync(rig.scratch.path('config/reflexes.json')), /is gone/],
     ];

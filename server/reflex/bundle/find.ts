@@ -9,7 +9,11 @@ import { extensions, realFile } from './sources.js';
 const shipped = fileURLToPath(new URL('../../../reflexes', import.meta.url));
 
 /** The file that `use` names: one in `directory`, else a shipped reflex, else an npm package. */
-export async function findReflex(use: string, directory: string): Promise<{ file: string; trusted: boolean }> {
+export async function findReflex(
+  use: string,
+  directory: string,
+  listedAt?: string,
+): Promise<{ file: string; trusted: boolean }> {
   const local = candidates(use, directory).find(realFile);
   if (local) return { file: local, trusted: false };
   // Only a plain name, so that no path leads from there to code that is not ours.
@@ -20,8 +24,8 @@ export async function findReflex(use: string, directory: string): Promise<{ file
 
   const meant = closest(use, [...(await listReflexFiles(directory)), ...(await listReflexFiles(shipped))]);
   const fix = meant ? `Did you mean "${meant}"?` : 'Create the file, or install the package.';
-  const problem = `no file here, shipped reflex or npm package is named ${JSON.stringify(use)}.`;
-  throw new BuildError(`${directory}: ${problem} ${fix}`, candidates(use, directory));
+  const problem = `no file ${listedAt === undefined ? 'here' : `in ${directory}`}, shipped reflex or npm package is named ${JSON.stringify(use)}.`;
+  throw new BuildError(`${listedAt ?? directory}: ${problem} ${fix}`, candidates(use, directory));
 }
 
 /** The names that `use` could give for what is in `directory`. */
