@@ -4,7 +4,7 @@ import type * as C from './contract.js';
 import { takePulled } from './inbox/pull.js';
 import { checkCallOptions, checkListener, invalid, isObject, type UntypedOptions } from './options.js';
 import { refuseUndefined } from './outbox/routes.js';
-import type { Method, Params, Result } from './protocol/operations.js';
+import { changeablePartOf, type Method, type Params, type Result } from './protocol/operations.js';
 import { fieldsOf, type Profile, type ProfileFields } from './protocol/profile.js';
 import type * as T from './protocol/types.js';
 import type { ServerInfo } from './session.js';
@@ -206,8 +206,8 @@ export class Service<Contract = C.AnyContract, Own = Contract[keyof Contract]> {
     const apply = async () => {
       await client.session();
       const before = client.options;
-      const { type, properties, status, priority, events } = client.declare({ ...before, ...change(before) });
-      await this.#callAll('declare', { type, properties, status, priority, events }).catch((error: unknown) => {
+      const params = changeablePartOf(client.declare({ ...before, ...change(before) }));
+      await this.#callAll('declare', params).catch((error: unknown) => {
         client.declare(before);
         throw error;
       });

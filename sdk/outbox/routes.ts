@@ -3,6 +3,7 @@ import type { Span } from '../protocol/bytes.js';
 import { encode } from '../protocol/encode.js';
 import { ReflexError } from '../protocol/errors.js';
 import { ROUTE_SLOTS } from '../protocol/frames.js';
+import { MAX_ROUTE_BYTES } from '../protocol/operations.js';
 import type { Profile } from '../protocol/profile.js';
 import { deliveryOf, type RouteParams, type Verb } from '../protocol/types.js';
 
@@ -26,7 +27,6 @@ export class Route {
   }
 }
 
-const MAX_ROUTE_BYTES = 16 * 1024;
 const NO_OPTIONS: AnySendOptions = {};
 
 /** Finds the one `Route` object for calls that differ only in their body. */

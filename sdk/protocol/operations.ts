@@ -111,6 +111,12 @@ export interface Notices {
 
 export type Notice = { [Name in keyof Notices]: [name: Name, params: Notices[Name]] }[keyof Notices];
 
+/** The part of a declaration that `declare` replaces. A field that is missing is there as `undefined`. */
+export function changeablePartOf({ type, properties, status, priority, events }: T.Declaration): Params<'declare'> {
+  return { type, properties, status, priority, events };
+}
+
+export const MAX_ROUTE_BYTES = 16 * 1024;
 export const DEFAULT_REQUEST_TIMEOUT_MS = 30_000;
 /** Either end gives a connection up after this many heartbeats of silence. */
 export const MISSED_HEARTBEATS = 3;

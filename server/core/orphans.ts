@@ -17,7 +17,12 @@ export interface Will {
   clearsBroadcasts: boolean;
 }
 
-const PATIENT: Will = { mail: 'successor', waitMs: KEYED_RECONNECT_MS, clearsBroadcasts: false };
+/** All of its mail waits this long for another candidate. */
+export function successorWill(waitMs: number): Will {
+  return { mail: 'successor', waitMs, clearsBroadcasts: false };
+}
+
+const PATIENT = successorWill(KEYED_RECONNECT_MS);
 
 /** Sees to it that mail which nobody is there to take still ends. */
 export class Orphans {

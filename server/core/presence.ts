@@ -7,7 +7,7 @@ import { pack, unpack } from '../../sdk/protocol/frames.js';
 import type { Declaration, DisconnectMode } from '../../sdk/protocol/types.js';
 import type { Address } from './address.js';
 import type { Attachment } from './link.js';
-import type { Will } from './orphans.js';
+import { successorWill, type Will } from './orphans.js';
 import type { Partition } from './partition.js';
 import { compileTerms, type Consumer, Service, type Terms } from './service.js';
 
@@ -170,7 +170,7 @@ export class Presence {
 
   #refresh(address: Address, service: Service, will: Will | undefined): void {
     const { backlog, capacity, dispatcher, orphans } = this.core;
-    address.will = will ?? { mail: 'successor', waitMs: service.reconnectTimeoutMs, clearsBroadcasts: false };
+    address.will = will ?? successorWill(service.reconnectTimeoutMs);
     if (address.open === 0) return void (address.main.orphanedSince = address.main.unattendedSince = 0);
     if (address.seeds !== undefined)
       backlog.plant(

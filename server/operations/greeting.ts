@@ -2,9 +2,10 @@ import { now } from '../../sdk/base/time.js';
 import { encode } from '../../sdk/protocol/encode.js';
 import { failure, ReflexError } from '../../sdk/protocol/errors.js';
 import { randomSecret } from '../../sdk/protocol/ids.js';
-import type { Hello, Params, Result, Welcome } from '../../sdk/protocol/operations.js';
+import { changeablePartOf, type Hello, type Params, type Result, type Welcome } from '../../sdk/protocol/operations.js';
 import type { Declaration } from '../../sdk/protocol/types.js';
 import type { Address } from '../core/address.js';
+import { successorWill } from '../core/orphans.js';
 import { digest } from '../core/presence.js';
 import { KEYED_RECONNECT_MS } from '../core/service.js';
 import type { Connection } from './connection.js';
@@ -72,8 +73,7 @@ export async function renew(connection: Connection, { token }: Params<'renew'>):
 
 export async function redeclare(connection: Connection, traits: Params<'declare'>): Promise<null> {
   const { context, core, peer, service } = connection;
-  const { type, properties, status, priority, events } = traits;
-  const declaration = { ...service.declaration, type, properties, status, priority, events };
+  const declaration = { ...service.declaration, ...changeablePartOf(traits) };
   checkDeclarationSize(connection, declaration);
   await context.access.admitService(peer, service.id, declaration, () => {
     connection.assertOpen();
@@ -99,9 +99,7 @@ export async function leave(
       [...addresses].some((address) => holdsMail(address, identity)),
     );
     if (waiting || now() - service.lastMailAt < ifQuietMs) return { left: false };
-    connection.depart(() =>
-      core.presence.remove(service, { mail: 'successor', waitMs: service.reconnectTimeoutMs, clearsBroadcasts: false }),
-    );
+    connection.depart(() => core.presence.remove(service, successorWill(service.reconnectTimeoutMs)));
   }
   await core.committer.flush();
   return { left: true };

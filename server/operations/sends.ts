@@ -2,7 +2,7 @@ import { now } from '../../sdk/base/time.js';
 import type { Span } from '../../sdk/protocol/bytes.js';
 import { encode } from '../../sdk/protocol/encode.js';
 import { type Failure, ReflexError, toFailure } from '../../sdk/protocol/errors.js';
-import { DEFAULT_REQUEST_TIMEOUT_MS, type SendParams } from '../../sdk/protocol/operations.js';
+import { DEFAULT_REQUEST_TIMEOUT_MS, MAX_ROUTE_BYTES, type SendParams } from '../../sdk/protocol/operations.js';
 import { canonical } from '../../sdk/protocol/profile.js';
 import type { Extras, RouteParams, Verb } from '../../sdk/protocol/types.js';
 import { taskTime } from '../base/clock.js';
@@ -12,7 +12,6 @@ import { Route } from '../core/route.js';
 import type { Connection } from './connection.js';
 import * as is from './shapes.js';
 
-const MAX_ROUTE_BYTES = 16 * 1024;
 export const checkRoute = is.shape<RouteParams>(
   is.record({ ...is.routeFields, verb: { enum: ['send', 'broadcast', 'request'] } }, ['verb', 'to', 'event']),
   'the send',

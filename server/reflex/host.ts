@@ -31,8 +31,6 @@ export type ReflexSource = string | ReflexesConfig;
 export class Host implements Policy {
   generation = new Generation([]);
   chooses = false;
-  /** Why the last reload failed, until one succeeds. */
-  problem: string | undefined;
   readonly access: Access;
   readonly observers: Observers;
   readonly connections: Connections;
@@ -44,6 +42,8 @@ export class Host implements Policy {
     () => void this.reload(),
     (error) => this.core.log.error({ reason: messageOf(error) }, 'reflexes cannot be watched'),
   );
+  /** Why the last reload failed, until one succeeds. */
+  #problem: string | undefined;
   #first: Reflex[] = [];
   #reloading = Promise.resolve();
   #reloadQueued = false;
@@ -144,13 +144,13 @@ export class Host implements Policy {
     this.#reloadQueued = false;
     try {
       const changed = await this.#swap(await this.#preparer.prepare((reflexes) => this.#accept(reflexes)));
-      if (changed || this.problem !== undefined)
+      if (changed || this.#problem !== undefined)
         log.info({ reflexes: this.generation.reflexes.map(({ name }) => name) }, 'reflexes reloaded');
-      this.problem = undefined;
+      this.#problem = undefined;
     } catch (error) {
       const reason = messageOf(error);
-      if (reason !== this.problem) log.error({ reason }, 'reflexes not reloaded: the last good chain keeps running');
-      this.problem = reason;
+      if (reason !== this.#problem) log.error({ reason }, 'reflexes not reloaded: the last good chain keeps running');
+      this.#problem = reason;
     }
     await this.#watcher.watch(this.#preparer.inputs);
   }

@@ -3,6 +3,7 @@ import { openClient } from '../../sdk/connect.js';
 import type { EventOptions } from '../../sdk/contract.js';
 import type { UntypedOptions } from '../../sdk/options.js';
 import { messageOf, ReflexError } from '../../sdk/protocol/errors.js';
+import { changeablePartOf } from '../../sdk/protocol/operations.js';
 import type { Dial } from '../../sdk/transport/socket.js';
 import { IN_PROCESS } from '../transport/in-process.js';
 import type { LocalService } from './api.js';
@@ -65,8 +66,8 @@ export class LocalServices {
         throw error;
       });
       if (before === undefined) return;
-      const { type, properties, status, priority, events } = running.open.declare(options);
-      await (await running.open.session()).call('declare', { type, properties, status, priority, events });
+      const params = changeablePartOf(running.open.declare(options));
+      await (await running.open.session()).call('declare', params);
     } finally {
       // Until the server has the new declaration, an event that is gone may still reach its old handler.
       before?.reflex.release();
