@@ -1,3 +1,4 @@
+import { afterTurn } from '../base/turn.js';
 import type { Partition } from './partition.js';
 import type { Service } from './service.js';
 
@@ -27,7 +28,7 @@ export class Outflow {
   /** Counts a body as on its way to the service. If there is no room, stalls the service until there is. */
   admits(service: Service, size: number): boolean {
     if (this.#fits(size)) {
-      if (this.#fresh === 0) setImmediate(this.#endTurn);
+      if (this.#fresh === 0) afterTurn(this.#endTurn);
       this.#fresh += size;
       return true;
     }

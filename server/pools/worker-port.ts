@@ -4,7 +4,7 @@ import type { AddressInfo } from 'node:net';
 import { PROOF_HEADER } from '../../sdk/platform/proof.js';
 import type { Connections } from '../operations/connections.js';
 import type { Insiders } from '../transport/insiders.js';
-import { acceptWebSockets, refuseUpgrade } from '../transport/websocket.js';
+import { acceptWebSockets, refuseUpgrade } from '../transport/upgrade.js';
 
 export interface WorkerPort {
   url: string;

@@ -16,8 +16,6 @@ export interface Channel {
   heard(): boolean;
   /** Lifts the bound on what it reads from a stranger. */
   welcomed(): void;
-  /** Counts calls that have been read, so that it can let other peers be heard after many. */
-  worked?(calls: number): void;
   /** Whether others are waiting to be heard, so that the rest of a frame is better left for later. */
   turnIsOver?(): boolean;
   close(reason: Failure): void;

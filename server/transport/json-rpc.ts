@@ -56,7 +56,6 @@ export class JsonRpcEncoding implements Encoding, Wire {
       this.connection.close(toFailure(tooManyValues(limits)));
       return undefined;
     }
-    this.#channel.worked?.(1);
     let parsed: unknown;
     try {
       parsed = parseCalls(fromUtf8(frame));
@@ -150,7 +149,6 @@ export class JsonRpcEncoding implements Encoding, Wire {
         this.#channel.send(`[${responses.join(',')}]`);
       }
     };
-    this.#channel.worked?.(batch.length);
     let next = 0;
     const handleSome = (): Remainder => {
       do this.#handle(batch[next++], collect);

@@ -10,7 +10,7 @@ import type { Doors } from './doors.js';
 import { isProxied, refusalOf, UNDECLARED_PROXY } from './guard.js';
 import { Proxies } from './peer.js';
 import { Certificate } from './tls.js';
-import { acceptWebSockets, refuseUpgrade } from './websocket.js';
+import { acceptWebSockets, refuseUpgrade } from './upgrade.js';
 
 export interface Attach {
   /** An HTTP or HTTPS server whose upgrades to take. Its ordinary requests and its closing stay yours. */

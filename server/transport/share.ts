@@ -1,4 +1,5 @@
 import { Fifo } from '../../sdk/base/fifo.js';
+import { afterTurn } from '../base/turn.js';
 import type { Remainder } from './channel.js';
 
 /** After this long at one peer's input, the others get a turn. */
@@ -7,8 +8,10 @@ const TURN_MS = 25;
 const LONG_MS = 100;
 /** So that a process which was suspended in the middle of a turn does not take it out on the peer. */
 const MAX_REST_MS = 10_000;
-/** Input that follows within this belongs to the same turn. */
-const GAP_MS = 1;
+
+/** Node reads up to 2 MiB from one socket before it looks at the next, and all of that is one turn. */
+let current: Share | undefined;
+const endTurn = (): void => (current = undefined);
 
 export interface Reading {
   receive(frame: Uint8Array): Remainder;
@@ -21,7 +24,6 @@ export class Share {
   /** While it rests: what has been read from the socket and not handled. */
   #steps: Fifo<() => Remainder> | undefined;
   #startedAt = 0;
-  #endedAt = 0;
 
   constructor(readonly reading: Reading) {}
 
@@ -35,11 +37,12 @@ export class Share {
 
   receive(frame: Uint8Array): void {
     if (this.resting) return this.#keep(frame);
-    const time = performance.now();
-    if (time - this.#endedAt > GAP_MS) this.#startedAt = time;
+    if (current === undefined) afterTurn(endTurn);
+    if (current !== this) this.#startedAt = performance.now();
+    // oxlint-disable-next-line no-this-alias
+    current = this;
     const remainder = this.reading.receive(frame);
-    this.#endedAt = performance.now();
-    if (remainder !== undefined || this.#endedAt - this.#startedAt > TURN_MS) this.#rest(remainder);
+    if (remainder !== undefined || this.turnIsOver) this.#rest(remainder);
   }
 
   /** Runs `step` behind all that has been read. */

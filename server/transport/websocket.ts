@@ -1,25 +1,17 @@
-import type { IncomingMessage } from 'node:http';
 import type { Socket } from 'node:net';
 import type { Duplex } from 'node:stream';
-import { type ServerOptions, WebSocket, WebSocketServer } from 'ws';
+import { WebSocket } from 'ws';
 import { failure, type Failure } from '../../sdk/protocol/errors.js';
-import { SUBPROTOCOL } from '../../sdk/transport/socket.js';
-import { ampleFrameBytes, type Limits, maxFrameBytes } from '../config/limits.js';
-import type { Connections } from '../operations/connections.js';
-import { BinaryEncoding } from './binary.js';
+import { afterTurn } from '../base/turn.js';
+import type { Limits } from '../config/limits.js';
+import type { Partition } from '../core/partition.js';
 import { Budget, UNCOUNTED_BYTES } from './budget.js';
 import { type Channel, type Encoding, maxHelloBytes, type Remainder } from './channel.js';
-import { Challenge, type Insiders } from './insiders.js';
-import { JsonRpcEncoding } from './json-rpc.js';
-import { peerOf } from './peer.js';
+import { Challenge } from './insiders.js';
 import { type Reading, Share } from './share.js';
 import { hasStoppedReading } from './uptake.js';
 
-const CLOSE_TIMEOUT_MS = 1000;
-/** So that a server full of clients can still be reached by its workers and the rest of its cluster. */
-const ROOM_FOR_INSIDERS = 256;
-/** Node reads up to 2 MiB from one socket before it looks at the next, which is seconds' worth of small calls. */
-const CALLS_PER_TURN = 1024;
+export const CLOSE_TIMEOUT_MS = 1000;
 /** Time for a peer to read why it is dropped. What it sent is held until then. */
 const EVICTION_MS = 100;
 /** The header and mask of a client's ping or pong. */
@@ -29,21 +21,14 @@ const AS_TEXT = { binary: false };
 
 type Budgets = Record<'input' | 'output', Budget<WebSocketChannel>>;
 
-/** `ws` closes by itself at a frame that is too large, and gives no reason. */
-class ExplainingWebSocket extends WebSocket {
-  override close(code?: number, reason?: string | Buffer): void {
-    super.close(code, reason ?? (code === 1009 ? 'TOO_LARGE: the frame is over limits.frameBytes' : undefined));
-  }
-}
-
-class WebSocketChannel implements Channel, Reading {
+/** One WebSocket, within the bounds on what a peer may make the server hold. */
+export class WebSocketChannel implements Channel, Reading {
   readonly share = new Share(this);
   encoding!: Encoding;
   /** About how much `ws` holds of a frame that has not come whole. */
   partial = 0;
   /** Why it is being dropped. From then on it counts against no budget. */
   dropped: Failure | undefined;
-  #calls = 0;
   #stranger = false;
   #gathering = false;
   #bytesRead = 0;
@@ -55,6 +40,17 @@ class WebSocketChannel implements Channel, Reading {
     /** None for a link between servers, which carries many clients. */
     public budgets: Budgets | undefined,
   ) {}
+
+  /** Starts reading. With a challenge, the first frame must answer it. */
+  listen(challenge: Challenge | undefined): void {
+    const { webSocket, socket } = this;
+    channels.set(webSocket, this).set(socket, this);
+    socket.prependListener('data', onData);
+    this.#boundUntilWelcome();
+    webSocket.on('error', onError).on('close', onClose).on('ping', onControl).on('pong', onControl);
+    if (challenge === undefined) webSocket.on('message', onMessage);
+    else webSocket.once('message', (frame: Buffer) => this.#prove(challenge, frame));
+  }
 
   send(frame: Uint8Array | string): boolean {
     const { socketBytes } = this.encoding.connection.core.limits;
@@ -71,7 +67,7 @@ class WebSocketChannel implements Channel, Reading {
     if (!this.#gathering) {
       this.#gathering = true;
       this.socket.cork();
-      setImmediate(() => this.flush());
+      afterTurn(() => this.flush());
     }
     // As bytes, or it would wait on the heap and be counted in characters.
     this.webSocket.send(Buffer.from(text), AS_TEXT);
@@ -111,16 +107,6 @@ class WebSocketChannel implements Channel, Reading {
     this.budgets = undefined;
   }
 
-  worked(calls: number): void {
-    if (this.#calls < CALLS_PER_TURN && (this.#calls += calls) >= CALLS_PER_TURN) {
-      this.webSocket.pause();
-      setImmediate(() => {
-        this.#calls = 0;
-        this.#resume();
-      });
-    }
-  }
-
   receive(frame: Uint8Array): Remainder {
     return this.encoding.connection.state === 'closed' ? undefined : this.encoding.receive(frame);
   }
@@ -153,7 +139,7 @@ class WebSocketChannel implements Channel, Reading {
   }
 
   /** Stops reading from a stranger that has sent more than a hello needs. Only its welcome starts that again. */
-  boundUntilWelcome(): void {
+  #boundUntilWelcome(): void {
     const { connection } = this.encoding;
     const maxBytes = maxHelloBytes(connection.core.limits);
     this.#onEarlyData = () => {
@@ -176,11 +162,9 @@ class WebSocketChannel implements Channel, Reading {
     this.#resume();
   }
 
-  prove(challenge: Challenge, frame: Buffer): void {
-    const {
-      webSocket,
-      encoding: { connection },
-    } = this;
+  #prove(challenge: Challenge, frame: Buffer): void {
+    const { webSocket } = this;
+    const { connection } = this.encoding;
     const { insider } = challenge;
     if (connection.state === 'closed') return;
     if (!challenge.isAnsweredBy(frame))
@@ -250,36 +234,8 @@ function onClose(this: WebSocket): void {
   });
 }
 
-export function refuseUpgrade(socket: Duplex, status: number, reason: string): void {
-  socket.on('error', () => socket.destroy());
-  socket.end(`HTTP/1.1 ${status} ${reason}\r\nConnection: close\r\nContent-Length: 0\r\n\r\n`, () => socket.destroy());
-}
-
-function webSocketServer(frameBytes: number): WebSocketServer {
-  // `ws` keeps it in 32 bits, and takes what wraps below zero for no limit.
-  const maxPayload = Math.min(frameBytes, 2 ** 31 - 1);
-  // The published types lack `closeTimeout`.
-  const options: ServerOptions<typeof WebSocket> & { closeTimeout: number } = {
-    WebSocket: ExplainingWebSocket,
-    noServer: true,
-    clientTracking: false,
-    // Or a peer that says goodbye and keeps its socket open holds its mail for 30 s.
-    closeTimeout: CLOSE_TIMEOUT_MS,
-    perMessageDeflate: false,
-    maxPayload,
-    // The default of 16,384 would refuse the largest frame from a client that sends fragments of 1 KiB.
-    maxFragments: Math.max(16_384, Math.ceil(maxPayload / 1000)),
-    handleProtocols: (offered) => offered.has(SUBPROTOCOL) && SUBPROTOCOL,
-  };
-  return new WebSocketServer(options);
-}
-
-/** Returns the listener that turns an HTTP upgrade into a connection. */
-export function acceptWebSockets(
-  connections: Connections,
-  insiders: Insiders,
-): (request: IncomingMessage, socket: Duplex, head: Buffer) => void {
-  const { limits } = connections.core;
+/** What all sockets hold together. The core holds deliveries back by the output. */
+export function budgetsOf({ limits, outflow }: Partition): Budgets {
   const budgets: Budgets = {
     input: new Budget(
       limits.inputBytes,
@@ -292,7 +248,7 @@ export function acceptWebSockets(
       (channel) => channel.dropUnread('outputBytes'),
     ),
   };
-  connections.core.outflow.unsent = {
+  outflow.unsent = {
     get total() {
       return budgets.output.total;
     },
@@ -301,38 +257,5 @@ export function acceptWebSockets(
         if (hasStoppedReading(channel.socket, limits.outputStallMs)) channel.dropUnread('outputBytes');
     },
   };
-  const forClients = webSocketServer(maxFrameBytes(limits));
-  // A link's frame may hold a whole forward, which is more than any client sent.
-  const forLinks = webSocketServer(Math.max(maxFrameBytes(limits), ampleFrameBytes(limits)));
-  const challenges = new WeakMap<IncomingMessage, Challenge>();
-  for (const server of [forClients, forLinks])
-    server.on(
-      'headers',
-      (headers, request) => challenges.has(request) && headers.push(challenges.get(request)!.header),
-    );
-
-  return (request, socket, head) => {
-    const challenge = Challenge.of(request, insiders);
-    if (connections.core.draining && challenge === undefined)
-      return refuseUpgrade(socket, 503, 'The server is shutting down');
-    if (connections.size >= limits.connections + (challenge === undefined ? 0 : ROOM_FOR_INSIDERS))
-      return refuseUpgrade(socket, 503, 'The server is at limits.connections');
-    if (challenge === 'unknown') return refuseUpgrade(socket, 401, 'This server has no such worker, pool or cluster');
-    if (challenge !== undefined) challenges.set(request, challenge);
-    const server = challenge !== undefined && 'takeOver' in challenge.insider ? forLinks : forClients;
-    server.handleUpgrade(request, socket, head, (webSocket) => {
-      const channel = new WebSocketChannel(webSocket, socket as Socket, budgets);
-      channel.encoding = new (webSocket.protocol === SUBPROTOCOL ? BinaryEncoding : JsonRpcEncoding)(
-        connections,
-        channel,
-        peerOf(request),
-      );
-      channels.set(webSocket, channel).set(socket, channel);
-      socket.prependListener('data', onData);
-      channel.boundUntilWelcome();
-      webSocket.on('error', onError).on('close', onClose).on('ping', onControl).on('pong', onControl);
-      if (challenge === undefined) webSocket.on('message', onMessage);
-      else webSocket.once('message', (frame: Buffer) => channel.prove(challenge, frame));
-    });
-  };
+  return budgets;
 }
