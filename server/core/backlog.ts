@@ -10,8 +10,8 @@ import type { Consumer } from './service.js';
 
 /** Takes each copy to its queue, by way of whatever it must wait for first: its time, or its turn. */
 export class Backlog {
-  readonly delays = new Deadlines<Copy>((copy) => this.#due(copy));
-  readonly backoffs = new Deadlines<Copy>((copy) => this.#backedOff(copy));
+  readonly delays = this.core.deadlines<Copy>((copy) => this.#due(copy));
+  readonly backoffs = this.core.deadlines<Copy>((copy) => this.#backedOff(copy));
   /** The place of each copy in one of the two, so that it can be taken out. */
   readonly timed = new Map<Copy, [Deadlines<Copy>, Deadline<Copy>]>();
   readonly gates = new Gates();
@@ -147,7 +147,7 @@ export class Backlog {
   #due(copy: Copy): void {
     this.timed.delete(copy);
     const { message } = copy;
-    if (message.details!.dueAt !== 0) message.rank = ++this.core.intake.lastRank;
+    if (message.details!.dueAt !== 0) message.rank = ++this.core.issuer.lastRank;
     message.details!.dueAt = 0;
     this.enter(copy);
   }

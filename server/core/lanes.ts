@@ -1,4 +1,3 @@
-import { Deadlines } from '../../sdk/base/deadlines.js';
 import { now } from '../../sdk/base/time.js';
 import { Span } from '../../sdk/protocol/bytes.js';
 import { failure, type Failure } from '../../sdk/protocol/errors.js';
@@ -31,7 +30,7 @@ const MISSED_END = failure('DISCONNECTED', 'the server restarted before the firs
 /** Moves each sender's messages through their lane: decide, commit, release, confirm. */
 export class Lanes implements Contributor {
   readonly byOrigin = new Map<string, Lane>();
-  readonly retention = new Deadlines<Lane>((lane) => this.forget(lane));
+  readonly retention = this.core.deadlines<Lane>((lane) => this.forget(lane));
   /** In the order they went. */
   readonly #absent = new Set<Lane>();
   #dirty = new Set<Lane>();

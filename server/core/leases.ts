@@ -1,4 +1,3 @@
-import { Deadlines } from '../../sdk/base/deadlines.js';
 import { now } from '../../sdk/base/time.js';
 import { detach, type Span } from '../../sdk/protocol/bytes.js';
 import { decode } from '../../sdk/protocol/decode.js';
@@ -17,7 +16,7 @@ const MIN_TIMEOUT_FOR_PREFETCH_MS = 1000;
 
 /** Copies in the hands of receivers: granted, then acknowledged, failed, timed out or taken back. */
 export class Leases {
-  readonly timers = new Deadlines<Service>((service) => this.#timeOut(service));
+  readonly timers = this.core.deadlines<Service>((service) => this.#timeOut(service));
 
   constructor(readonly core: Partition) {}
 

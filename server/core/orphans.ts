@@ -1,4 +1,3 @@
-import { Deadlines } from '../../sdk/base/deadlines.js';
 import { now } from '../../sdk/base/time.js';
 import { failure } from '../../sdk/protocol/errors.js';
 import { describeProfile } from '../../sdk/protocol/profile.js';
@@ -26,7 +25,7 @@ const PATIENT = successorWill(KEYED_RECONNECT_MS);
 
 /** Sees to it that mail which nobody is there to take still ends. */
 export class Orphans {
-  readonly reviews = new Deadlines<Queue>((queue) => this.review(queue));
+  readonly reviews = this.core.deadlines<Queue>((queue) => this.review(queue));
 
   constructor(readonly core: Partition) {}
 

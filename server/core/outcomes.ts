@@ -1,4 +1,3 @@
-import { Deadlines } from '../../sdk/base/deadlines.js';
 import { now } from '../../sdk/base/time.js';
 import { Span } from '../../sdk/protocol/bytes.js';
 import { failure, type Failure } from '../../sdk/protocol/errors.js';
@@ -13,7 +12,7 @@ import type { Consumer } from './service.js';
 
 /** The one way for a copy to end, and for its sender to hear of it. */
 export class Outcomes {
-  readonly expiries = new Deadlines<Message>((message) => this.#expire(message));
+  readonly expiries = this.core.deadlines<Message>((message) => this.#expire(message));
   /** Copies since the server started. Every copy ever made is among these or still open. */
   readonly counts = { acknowledged: 0, cleared: 0, failed: 0 };
 

@@ -1,3 +1,4 @@
+import { Deadlines } from '../../sdk/base/deadlines.js';
 import { Conditions, now } from '../../sdk/base/time.js';
 import { messageOf } from '../../sdk/protocol/errors.js';
 import type { Sender } from '../../sdk/protocol/types.js';
@@ -8,6 +9,7 @@ import type { Journal } from '../store/journal.js';
 import { Addresses } from './address.js';
 import { Backlog } from './backlog.js';
 import { Capacity } from './capacity.js';
+import { Issuer } from './issuer.js';
 import { DeadLetters } from './dead-letters.js';
 import { Dispatcher } from './dispatcher.js';
 import { Handover } from './handover.js';
@@ -15,8 +17,8 @@ import { Holdback } from './holdback.js';
 import { Idempotency } from './idempotency.js';
 import { Intake } from './intake.js';
 import { Lanes } from './lanes.js';
-import type { Delivery } from './link.js';
 import { Leases } from './leases.js';
+import type { Delivery } from './link.js';
 import { Orphans } from './orphans.js';
 import { Outcomes } from './outcomes.js';
 import { Outflow } from './outflow.js';
@@ -37,12 +39,14 @@ const DRAIN_POLL_MS = 10;
 
 /** Mail and services in memory, with one owner and one journal. Its parts reach each other through it. */
 export class Partition {
+  readonly #deadlines: { stop(): void }[] = [];
   readonly conditions = new Conditions();
   readonly registry = new Registry();
   readonly quotas = new Quotas(this);
   readonly addresses = new Addresses(this.registry, this.quotas);
   readonly presence = new Presence(this);
   readonly intake = new Intake(this);
+  readonly issuer = new Issuer(this);
   readonly backlog = new Backlog(this);
   readonly dispatcher = new Dispatcher(this);
   readonly handover = new Handover(this);
@@ -81,6 +85,13 @@ export class Partition {
     this.lanes = new Lanes(this, this.committer);
     // In this order, since a lane releases its messages only once their segments know that they are on disk.
     this.committer.contributors.push(this.segments, this.lanes, this.results);
+  }
+
+  /** Deadlines that stop when the partition closes. */
+  deadlines<T>(onDue: (item: T) => void): Deadlines<T> {
+    const deadlines = new Deadlines(onDue);
+    this.#deadlines.push(deadlines);
+    return deadlines;
   }
 
   async acquire(): Promise<void> {
@@ -133,19 +144,8 @@ export class Partition {
 
   async close(): Promise<void> {
     this.draining = this.stopped = true;
-    const { presence, backlog, leases, outcomes, orphans, lanes, holdback, results, sessions } = this;
-    const timers = [
-      presence.absences,
-      backlog.delays,
-      backlog.backoffs,
-      leases.timers,
-      outcomes.expiries,
-      orphans.reviews,
-      results.expiries,
-      sessions.idling,
-      sessions.absences,
-    ];
-    for (const timer of [...timers, lanes.retention, holdback]) timer.stop();
+    for (const deadlines of this.#deadlines) deadlines.stop();
+    this.holdback.stop();
     clearInterval(this.#sweeper);
     await this.#sweeping;
     await this.committer.close();

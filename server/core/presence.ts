@@ -1,5 +1,4 @@
 import { createHash } from 'node:crypto';
-import { Deadlines } from '../../sdk/base/deadlines.js';
 import { now } from '../../sdk/base/time.js';
 import { Span } from '../../sdk/protocol/bytes.js';
 import { failure, ReflexError } from '../../sdk/protocol/errors.js';
@@ -27,7 +26,7 @@ export function digest(...parts: (string | undefined)[]): string {
 
 /** Services coming, changing and going, and what each of those means for their mail. */
 export class Presence {
-  readonly absences = new Deadlines<Service>((service) => this.#absenceIsUp(service));
+  readonly absences = this.core.deadlines<Service>((service) => this.#absenceIsUp(service));
   readonly #stored = new Set<string>();
 
   constructor(readonly core: Partition) {}

@@ -117,7 +117,7 @@ function enter(core: Partition, messages: Message[]): void {
   }
   regroup(messages);
   const dead: Copy[] = [];
-  core.intake.lastRank = messages.sort((a, b) => a.rank - b.rank).at(-1)?.rank ?? 0;
+  core.issuer.lastRank = messages.sort((a, b) => a.rank - b.rank).at(-1)?.rank ?? 0;
   for (const message of messages) {
     if (message.details !== undefined) core.outcomes.watchExpiry(message);
     for (let copy = message.copy; copy !== undefined; copy = copy.sibling) {

@@ -1,4 +1,4 @@
-import { type Deadline, Deadlines } from '../../sdk/base/deadlines.js';
+import type { Deadline } from '../../sdk/base/deadlines.js';
 import { MAX_TIMER_MS } from '../../sdk/base/time.js';
 import { Span } from '../../sdk/protocol/bytes.js';
 import { decode } from '../../sdk/protocol/decode.js';
@@ -46,7 +46,7 @@ export const replyKey = (id: string): string => `reply ${id}`;
 
 /** How submitted jobs have ended. A result is committed with the acknowledgement or failure that made it. */
 export class Results implements Contributor {
-  readonly expiries = new Deadlines<Entry>((entry) => this.#expire(entry));
+  readonly expiries = this.core.deadlines<Entry>((entry) => this.#expire(entry));
   readonly #byId = new Map<string, Entry>();
   readonly #waiting = new Map<string, Set<Wake>>();
   /** A signal gets one listener for all its waits, since adding one searches all the others. */

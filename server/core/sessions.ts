@@ -1,4 +1,4 @@
-import { type Deadline, Deadlines } from '../../sdk/base/deadlines.js';
+import type { Deadline } from '../../sdk/base/deadlines.js';
 import { now } from '../../sdk/base/time.js';
 import { Span } from '../../sdk/protocol/bytes.js';
 import { encode } from '../../sdk/protocol/encode.js';
@@ -43,8 +43,8 @@ const STORE_RETRY_MS = 250;
 
 /** Binds the messages that share a `sticky` key to the instance that takes the first of them. */
 export class Sessions {
-  readonly idling = new Deadlines<StickySession>((session) => this.#close(session));
-  readonly absences = new Deadlines<Service>((service) => this.lose(service));
+  readonly idling = this.core.deadlines<StickySession>((session) => this.#close(session));
+  readonly absences = this.core.deadlines<Service>((service) => this.lose(service));
   readonly #byId = new Map<string, StickySession>();
   /** By user and key, then by addressee. */
   readonly #byKey = new Map<string, Map<string, StickySession>>();

@@ -39,16 +39,19 @@ export const adminOperations: { [M in keyof AdminOperations]: Operation<M> } = {
   queues: {
     params: is.record({ to: is.profile, event: is.name, limit }),
     permission: 'administer',
+    cost: 'listing',
     run: ({ context, peer }, params) => context.parts.observatory.queues(peer.namespace, params),
   },
   roster: {
     params: is.record({ search: is.text(256), limit, schemas: is.flag }),
     permission: 'administer',
+    cost: 'listing',
     run: ({ context, peer }, params) => context.parts.observatory.roster(peer.namespace, params),
   },
   locate: {
     params: is.record({ id: is.name }, ['id']),
     permission: 'administer',
+    cost: 'scan',
     run: ({ context, peer }, { id }) => context.parts.observatory.locate(peer.namespace, id),
   },
   trace: {

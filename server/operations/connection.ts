@@ -3,7 +3,6 @@ import { now } from '../../sdk/base/time.js';
 import type { Span } from '../../sdk/protocol/bytes.js';
 import { failure, type Failure, ReflexError, toFailure } from '../../sdk/protocol/errors.js';
 import type { Method } from '../../sdk/protocol/operations.js';
-import type { Verb } from '../../sdk/protocol/types.js';
 import { unlimitedAbort } from '../base/abort.js';
 import { hasMoreValues } from '../base/values.js';
 import type { Limits } from '../config/limits.js';
@@ -17,7 +16,7 @@ import type { Connections } from './connections.js';
 import { shape } from './shapes.js';
 import { checkListing, checkProfile, excessDepthOf, tooManyValues } from './sizes.js';
 import type { Sponsor } from './sponsor.js';
-import { type Operation, operations } from './table.js';
+import { type Operation, operations, type Room } from './table.js';
 import { Turns } from './turns.js';
 
 /** A link as an encoding provides it. */
@@ -42,26 +41,8 @@ const checks = new Map(
   Object.entries(operations).map(([method, { params }]) => [method, shape<never>(params, method)]),
 );
 
-const LISTINGS = new Set<Method>(['services', 'envelopes', 'deadLetters', 'queues', 'roster']);
-/** These cost as much as the server holds, however small the call. `unwatch` must not overtake its `watch`. */
-const COSTLY = new Set<Method>([
-  ...LISTINGS,
-  'watch',
-  'unwatch',
-  'processing',
-  'pause',
-  'resume',
-  'redrive',
-  'purge',
-  'locate',
-]);
-
 function tooManyCalls(limit: keyof Limits): Failure {
   return failure('CAPACITY_EXCEEDED', `too many calls are unanswered (limits.${limit})`);
-}
-
-function isSend(method: Method): method is Verb {
-  return method === 'send' || method === 'broadcast' || method === 'request' || method === 'submit';
 }
 
 export function isMethod(method: unknown): method is Method {
@@ -85,9 +66,7 @@ export class Connection implements Attachment {
   deadline: Deadline<Connection> | undefined = undefined;
   /** Calls that wait for the welcome. */
   #early: Call[] | undefined = undefined;
-  #pendingCalls = 0;
-  #pendingResults = 0;
-  #pendingOwn = 0;
+  #pending: Record<Room, number> | undefined = undefined;
   #turns: Turns | undefined = undefined;
   #leaving: AbortController | undefined = undefined;
 
@@ -104,7 +83,7 @@ export class Connection implements Attachment {
   }
 
   get isCalling(): boolean {
-    return this.#pendingCalls > 0;
+    return this.#pending !== undefined && this.#pending.calls > 0;
   }
 
   /** Aborts when the connection ends. */
@@ -123,19 +102,14 @@ export class Connection implements Attachment {
     if (this.state === 'left' || this.state === 'closed') return answer(failure('CLOSED', 'this connection has ended'));
     if (method === 'hello') return answer(failure('INVALID_ARGUMENT', 'hello comes once, before any other call'));
     if (this.state === 'greeting') return answer(tooManyCalls('pendingCalls'));
-    const own = operations[method].permission === 'own';
-    if (isSend(method) || (own && method !== 'renew' && method !== 'unwatch')) return this.#run(method, params, answer);
-
-    // Waiting for many results is ordinary, and must not use up the room of other calls, nor they that of a renewal.
-    const count = (step: number) => {
-      if (own) return (this.#pendingOwn += step);
-      return method === 'result' ? (this.#pendingResults += step) : (this.#pendingCalls += step);
-    };
-    const limit = method === 'result' ? 'pendingResults' : 'pendingCalls';
-    if (count(0) >= this.core.limits[limit]) return answer(tooManyCalls(limit));
-    count(1);
+    const { room = 'calls' } = operations[method];
+    if (room === 'none') return this.#run(method, params, answer);
+    const limit = room === 'results' ? 'pendingResults' : 'pendingCalls';
+    const pending = (this.#pending ??= { calls: 0, results: 0, upkeep: 0 });
+    if (pending[room] >= this.core.limits[limit]) return answer(tooManyCalls(limit));
+    pending[room]++;
     this.#run(method, params, (error, result) => {
-      count(-1);
+      pending[room]--;
       answer(error, result);
     });
   }
@@ -249,20 +223,21 @@ export class Connection implements Attachment {
 
   #run(method: Method, params: unknown, answer: Answer): void {
     const operation = this.context.operations[method] as Operation<Method>;
+    const { permission, cost } = operation;
+    const isSend = permission === 'send' && operation.room === 'none';
     let result: unknown;
     const fail = (error: unknown) => {
       if (!(error instanceof ReflexError)) this.core.log.error({ err: error, method }, 'an operation failed');
       const reason = toFailure(error);
       // A refused send has been reported with its message, and being passed over is no refusal.
-      if (!(isSend(method) && result !== undefined) && reason.code !== 'NOT_NEEDED')
+      if (!(isSend && result !== undefined) && reason.code !== 'NOT_NEEDED')
         this.context.observers.refused(method, reason, this.peer);
       answer(reason);
     };
     try {
       const checked = checks.get(method)!(params ?? {});
       const { match, to } = checked as { match?: object; to?: object };
-      if (!isSend(method)) checkProfile(match ?? to ?? '', `the profile for ${method}`);
-      const { permission } = operation;
+      if (!isSend) checkProfile(match ?? to ?? '', `the profile for ${method}`);
       const asksItself = permission === 'own' || permission === 'send' || permission === 'register';
       const allowed = asksItself
         ? undefined
@@ -271,7 +246,7 @@ export class Connection implements Attachment {
         this.assertOpen();
         return operation.run(this, checked);
       };
-      const start = COSTLY.has(method) ? () => this.#inTurn(run, LISTINGS.has(method)) : run;
+      const start = cost === undefined ? run : () => this.#inTurn(run, cost === 'listing');
       result = allowed instanceof Promise ? allowed.then(start) : start();
     } catch (error) {
       return fail(error);

@@ -17,6 +17,9 @@ import { sendByCall } from './sends.js';
 import * as is from './shapes.js';
 import { checkListing } from './sizes.js';
 
+/** Apart, so that waiting for many results leaves room for other calls, and those for a renewal. */
+export type Room = 'calls' | 'results' | 'upkeep';
+
 export interface Operation<M extends Method> {
   params: object;
   /**
@@ -24,6 +27,10 @@ export interface Operation<M extends Method> {
    * refused; `send` and `register` are asked for further in, where the message or declaration is known.
    */
   permission: Permission | 'own';
+  /** What it counts against while unanswered, by default `calls`. With `none`, a window or what the peer holds bounds it. */
+  room?: Room | 'none';
+  /** It costs as much as the server holds, however small the call, and so takes turns. A listing's size is limited too. */
+  cost?: 'scan' | 'listing';
   run(this: void, connection: Connection, params: Params<M>): Eventually<Result<M>>;
 }
 
@@ -36,6 +43,7 @@ function sending(verb: Verb) {
   return {
     params: is.record(verb === 'request' ? { ...fields, timeoutMs: is.duration(1) } : fields, ['to', 'event']),
     permission: 'send' as const,
+    room: 'none' as const,
     run: (connection: Connection, params: Params<Verb>) => sendByCall(connection, verb, params) as Promise<never>,
   };
 }
@@ -44,6 +52,7 @@ function pausing(change: 'add' | 'lift'): Operation<'pause'> & Operation<'resume
   return {
     params: is.record({ match: is.profile }, ['match']),
     permission: 'administer',
+    cost: 'scan',
     async run({ core, peer }, { match }) {
       core.pauses[change](peer.namespace, fieldsOf(match));
       await core.committer.durable();
@@ -68,11 +77,12 @@ export const operations: { [M in Method]: Operation<M> } = {
     permission: 'register',
     run: greet,
   },
-  renew: { params: is.record({ token: is.text(16_384) }, ['token']), permission: 'own', run: renew },
+  renew: { params: is.record({ token: is.text(16_384) }, ['token']), permission: 'own', room: 'upkeep', run: renew },
   declare: { params: is.record(is.traits), permission: 'register', run: redeclare },
   moved: {
     params: is.record({}),
     permission: 'own',
+    room: 'none',
     run({ core, lane }) {
       lane.graceUntil = now() + core.limits.arrivalGraceMs;
       return null;
@@ -81,13 +91,19 @@ export const operations: { [M in Method]: Operation<M> } = {
   drain: {
     params: is.record({}),
     permission: 'own',
+    room: 'none',
     run({ service }) {
       service.draining = true;
       for (const puller of service.pullers) puller.take(undefined);
       return null;
     },
   },
-  leave: { params: is.record({ disconnect: is.disconnect, ifQuietMs: is.duration() }), permission: 'own', run: leave },
+  leave: {
+    params: is.record({ disconnect: is.disconnect, ifQuietMs: is.duration() }),
+    permission: 'own',
+    room: 'none',
+    run: leave,
+  },
 
   send: sending('send'),
   broadcast: sending('broadcast'),
@@ -101,11 +117,13 @@ export const operations: { [M in Method]: Operation<M> } = {
   result: {
     params: is.record({ id: is.name, timeoutMs: is.duration() }, ['id']),
     permission: 'result',
+    room: 'results',
     run: ({ core, lane, signal }, { id, timeoutMs = 0 }) => core.results.read(id, lane, timeoutMs, signal),
   },
   processing: {
     params: is.record({ to: is.profile, event: is.name }, ['to', 'event']),
     permission: 'send',
+    cost: 'scan',
     async run({ context, core, peer }, { to, event }) {
       await context.access.require({ operation: 'processing', permission: 'send', to, event }, peer);
       core.addresses.sweep();
@@ -115,6 +133,7 @@ export const operations: { [M in Method]: Operation<M> } = {
   endSession: {
     params: is.record({ sticky: is.name }, ['sticky']),
     permission: 'own',
+    room: 'none',
     async run({ core, lane }, { sticky }) {
       const count = core.sessions.end(lane, sticky);
       if (count > 0) await core.committer.durable();
@@ -138,6 +157,7 @@ export const operations: { [M in Method]: Operation<M> } = {
   ack: {
     params: is.record({ tag, reply: true }, ['tag']),
     permission: 'own',
+    room: 'none',
     run(connection, { tag, reply }) {
       const encoded = connection.checkSize(encode(reply, 'reply'));
       return settling(connection, tag, () => connection.core.leases.acknowledge(connection.service, tag, encoded));
@@ -146,12 +166,14 @@ export const operations: { [M in Method]: Operation<M> } = {
   nack: {
     params: is.record({ tag, reason: is.text(4096), retryable: is.flag }, ['tag']),
     permission: 'own',
+    room: 'none',
     run: (connection, { tag, reason = 'no reason was given', retryable = true }) =>
       settling(connection, tag, () => connection.core.leases.refuse(connection.service, tag, reason, retryable)),
   },
   progress: {
     params: is.record({ tag, value: true }, ['tag']),
     permission: 'own',
+    room: 'none',
     run({ core, service }, { tag, value }) {
       const encoded = value === undefined ? undefined : encode(value, 'progress');
       const { headerBytes } = core.limits;
@@ -161,10 +183,16 @@ export const operations: { [M in Method]: Operation<M> } = {
       return null;
     },
   },
-  flush: { params: is.record({}), permission: 'own', run: ({ core }) => core.committer.durable().then(() => null) },
+  flush: {
+    params: is.record({}),
+    permission: 'own',
+    room: 'none',
+    run: ({ core }) => core.committer.durable().then(() => null),
+  },
   prefetch: {
     params: is.record({ event: is.name, count: is.integer(0, 4096), recallFrom: tag }, ['event', 'count']),
     permission: 'own',
+    room: 'none',
     run({ core, service }, { event, count, recallFrom }) {
       core.leases.prefetch(service, event, count, recallFrom);
       return null;
@@ -188,17 +216,20 @@ export const operations: { [M in Method]: Operation<M> } = {
   envelopes: {
     params: is.record({ match: is.messageProfile, limit }),
     permission: 'receive',
+    cost: 'listing',
     run: ({ core, service }, { match = {}, limit = DEFAULT_LIMIT }) => listEnvelopes(core, service, match, limit),
   },
 
   services: {
     params: is.record({ match: is.profile }),
     permission: 'list',
+    cost: 'listing',
     run: ({ core, peer }, { match = {} }) => core.registry.list(peer.namespace, fieldsOf(match)),
   },
   watch: {
     params: is.record({ watch: is.integer(0), match: is.profile }, ['watch']),
     permission: 'list',
+    cost: 'scan',
     run(connection, { watch, match = {} }) {
       const { core, peer, link } = connection;
       connection.unwatch(watch);
@@ -218,6 +249,9 @@ export const operations: { [M in Method]: Operation<M> } = {
   unwatch: {
     params: is.record({ watch: is.integer(0) }, ['watch']),
     permission: 'own',
+    room: 'upkeep',
+    // Or it could overtake its `watch`.
+    cost: 'scan',
     run(connection, { watch }) {
       connection.unwatch(watch);
       return null;
@@ -227,12 +261,14 @@ export const operations: { [M in Method]: Operation<M> } = {
   deadLetters: {
     params: is.record({ match: is.deadLetterProfile, limit, bodies: is.flag }),
     permission: 'administer',
+    cost: 'listing',
     run: ({ core, peer }, { match = {}, limit = DEFAULT_LIMIT, bodies = false }) =>
       core.deadLetters.list(peer.namespace, match, limit, bodies),
   },
   redrive: {
     params: is.record({ match: is.deadLetterProfile }, ['match']),
     permission: 'administer',
+    cost: 'scan',
     async run({ core, peer }, { match }) {
       const count = core.deadLetters.redrive(peer.namespace, match);
       await core.committer.durable();
@@ -242,6 +278,7 @@ export const operations: { [M in Method]: Operation<M> } = {
   purge: {
     params: is.record({ match: is.deadLetterProfile }, ['match']),
     permission: 'administer',
+    cost: 'scan',
     async run({ core, peer }, { match }) {
       const count = core.deadLetters.purge(peer.namespace, match);
       await core.committer.durable();
