@@ -13,6 +13,14 @@ export class Prefetch {
   count = 0;
   #runs = 0;
   #totalMs = 0;
+  #untimed = 0;
+
+  /** Whether to time the next run. Where many run at once a few stand for all, since the clock is slow to read. */
+  times(concurrency: number): boolean {
+    if (++this.#untimed * SAMPLE < concurrency) return false;
+    this.#untimed = 0;
+    return true;
+  }
 
   /** Takes the duration of one run, and says what the server should now be told. */
   observe(ms: number, concurrency: number): 'nothing' | 'count' | 'recall' {

@@ -8,8 +8,6 @@ import { HandlerMessage, type Job } from './job.js';
 import { Prefetch, RECALL_MS } from './prefetch.js';
 
 const NO_HEADERS: Headers = Object.freeze({});
-/** From here on `concurrency` alone keeps the link busy, and runs need not be timed. */
-const AMPLE_CONCURRENCY = 512;
 
 /** Runs one event's handler: in the order of delivery, and `concurrency` at a time over all sessions. */
 export class Runner {
@@ -67,7 +65,7 @@ export class Runner {
   #start(job: Job): void {
     const { origin, heading } = job.source;
     if (!this.inbox.isFresh(job)) return;
-    const timed = this.#concurrency < AMPLE_CONCURRENCY;
+    const timed = this.#prefetch.times(this.#concurrency);
     const time = timed || job.expiresAt !== 0 ? now() : 0;
     if (job.expiresAt !== 0 && job.expiresAt <= time) return this.inbox.expire(job);
     const startedAt = timed ? time : 0;
