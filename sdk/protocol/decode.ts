@@ -3,8 +3,11 @@ import { ascii, MAX_ASCII } from './ascii.js';
 import { malformed, Reader, Span } from './bytes.js';
 import { MAX_BODY_DEPTH, Tag, TOO_DEEP } from './tags.js';
 
-/** `own`: the caller's to keep and change. `frozen`: read-only. `peek`: its bytes are views, to look at and drop. */
-export type DecodeMode = 'own' | 'frozen' | 'peek';
+/**
+ * `own`: the caller's to keep and change. `frozen`: read-only. `peek`: its bytes are views, to look at and drop.
+ * `outline`: the same, and short texts are left empty, for a check that does not read them.
+ */
+export type DecodeMode = 'own' | 'frozen' | 'peek' | 'outline';
 
 /** A block of keys that has been read before. */
 interface Shape {
@@ -82,7 +85,7 @@ class Decoder extends Reader {
   rare(tag: number): unknown {
     if (tag === Tag.Bytes) {
       const bytes = this.span().toBytes();
-      return this.mode === 'peek' ? bytes : new Uint8Array(bytes);
+      return this.mode === 'own' || this.mode === 'frozen' ? new Uint8Array(bytes) : bytes;
     }
     if (tag !== Tag.Text && tag !== Tag.RawText) throw malformed(`unknown tag ${tag}`);
     const { view } = this.chunk;
@@ -111,6 +114,7 @@ class Decoder extends Reader {
 
   shortText(length: number): string {
     const start = this.skip(length);
+    if (this.mode === 'outline') return '';
     return length > MAX_ASCII ? platform.readUtf8(this.bytes, start, this.at) : ascii(this.bytes, start, length);
   }
 

@@ -1,5 +1,5 @@
-import { now } from '../../sdk/base/time.js';
 import { Fifo } from '../../sdk/base/fifo.js';
+import { now } from '../../sdk/base/time.js';
 import { canonical, type Identity, matchesProfile, type ProfileFields } from '../../sdk/protocol/profile.js';
 import type { Copy, Held, Message } from './message.js';
 import type { Will } from './orphans.js';
@@ -7,6 +7,7 @@ import { Queue } from './queue.js';
 import { type Meter, NO_METERS, type Quotas } from './quotas.js';
 import type { Registry } from './registry.js';
 import type { Route } from './route.js';
+import type { Validator } from './schemas.js';
 import type { Consumer, Service } from './service.js';
 import { TermsIndex } from './terms-index.js';
 
@@ -16,6 +17,8 @@ const NOBODY: ReadonlySet<Consumer> = new Set();
 export class Address {
   /** Highest service priority first. Replaced, never changed. */
   consumers: Consumer[] = [];
+  /** How much of a body their schemas need decoded. */
+  reads: Validator['reads'] = 'outline';
   readonly main = new Queue(this, NOBODY);
   /** The main queue, then those that exclude someone. */
   queues = [this.main];
@@ -80,6 +83,7 @@ export class Address {
 
   setConsumers(consumers: Consumer[]): void {
     this.consumers = consumers.sort((a, b) => b.service.priority - a.service.priority);
+    this.reads = consumers.some(({ validator }) => validator?.reads === 'peek') ? 'peek' : 'outline';
     for (const queue of this.queues) queue.rematch();
   }
 

@@ -1,5 +1,5 @@
 import type { Span } from '../../sdk/protocol/bytes.js';
-import { decode } from '../../sdk/protocol/decode.js';
+import { decode, type DecodeMode } from '../../sdk/protocol/decode.js';
 import { failure, type Failure, messageOf } from '../../sdk/protocol/errors.js';
 import { describeProfile } from '../../sdk/protocol/profile.js';
 import type { Address } from './address.js';
@@ -11,7 +11,7 @@ import type { Validator } from './schemas.js';
 import type { Consumer } from './service.js';
 
 const LARGE_BYTES = 64 * 1024;
-const peekAtLarge = (body: Span) => withEffort(() => decode(body, 'peek'));
+const decodeLarge = (body: Span, mode: DecodeMode) => withEffort(() => decode(body, mode));
 
 let decodedSpan: Span | undefined;
 let decodedBody: unknown;
@@ -22,18 +22,19 @@ export function noteDecoded(span: Span, body: unknown): void {
   decodedBody = body;
 }
 
+function bodyToCheck(span: Span, mode: DecodeMode): unknown {
+  if (span !== decodedSpan) return span.length > LARGE_BYTES ? decodeLarge(span, mode) : decode(span, mode);
+  const body = decodedBody;
+  decodedSpan = decodedBody = undefined;
+  return body;
+}
+
 /** The consumers that would take the message, though no more than it has copies; or why its body is refused. */
 export function findCandidates(message: Message, address: Address): Consumer[] | Failure {
   const { route } = message;
   let body: unknown;
   try {
-    body =
-      message.body === decodedSpan
-        ? decodedBody
-        : message.size > LARGE_BYTES
-          ? peekAtLarge(message.body!)
-          : decode(message.body!, 'peek');
-    decodedSpan = decodedBody = undefined;
+    body = bodyToCheck(message.body!, address.reads);
   } catch (error) {
     return failure('INVALID_BODY', `the body is ${messageOf(error)}`);
   }
@@ -75,7 +76,7 @@ export function suits(message: Message, { service, validator }: Consumer, body =
   const { route, details } = message;
   if (route.excludes(service.id) || (route.copies !== 'all' && details?.takenBy?.has(service.id))) return false;
   if (validator === undefined || validator === message.acceptedBy) return true;
-  if (validator.check(decode(body, 'peek'), 'body') !== undefined) return false;
+  if (validator.check(decode(body, validator.reads), 'body') !== undefined) return false;
   message.acceptedBy = validator;
   return true;
 }

@@ -260,7 +260,7 @@ function handlerFailure({ service, event }: Consumer, reason: string, retryable:
 
 function checkReply({ terms }: Consumer, reply: Span | undefined): string | undefined {
   try {
-    const value = reply === undefined ? undefined : decode(reply, 'peek');
+    const value = reply === undefined ? undefined : decode(reply, terms.replyValidator?.reads ?? 'outline');
     return terms.replyValidator?.check(value, 'reply');
   } catch (error) {
     return `its reply is ${messageOf(error)}`;

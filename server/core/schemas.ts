@@ -7,6 +7,8 @@ import { checkLimitMs, estimateCompileMs } from './schema/cost.js';
 import { TIMED_OUT, withinTime } from './schema/time-limit.js';
 
 export interface Validator {
+  /** How much of a value must be decoded for it. */
+  readonly reads: 'peek' | 'outline';
   /** Why the value is refused, naming the path, e.g. 'body.amount must be number'; undefined if accepted. */
   check(value: unknown, label: string): string | undefined;
 }
@@ -25,6 +27,9 @@ export interface Job {
 
 /** A few milliseconds at most. A check that needs more starts again under a timer. */
 const UNTIMED_STEPS = 2_000_000;
+
+/** The keywords that look into a string. A property of such a name is taken for one, which costs only time. */
+const READS_TEXT = /"(pattern|format|minLength|maxLength|enum|const|uniqueItems)":/;
 
 const interned = new Map<string, WeakRef<Validator>>();
 const collected = new FinalizationRegistry<string>((key) => {
@@ -59,7 +64,7 @@ export function planSchema(schema: unknown, options: SchemaOptions): Validator |
   const create = () => {
     const compiled = orRefuse(() => compile(text, assertFormats, maxCompileMs));
     if (compiled === TIMED_OUT) throw tooSlow('takes longer than');
-    const validator = new SchemaValidator(compiled);
+    const validator = new SchemaValidator(compiled, READS_TEXT.test(text) ? 'peek' : 'outline');
     interned.set(key, new WeakRef(validator));
     collected.register(validator, key);
     return validator;
@@ -86,7 +91,10 @@ function orRefuse<T>(step: () => T): T {
 }
 
 class SchemaValidator implements Validator {
-  constructor(private readonly compiled: Compiled) {}
+  constructor(
+    private readonly compiled: Compiled,
+    readonly reads: Validator['reads'],
+  ) {}
 
   check(value: unknown, label: string): string | undefined {
     const { validate } = this.compiled;

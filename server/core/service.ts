@@ -132,6 +132,7 @@ export class Service {
   suspended: Held[] = [];
   leaseTimer: Deadline<Service> | undefined = undefined;
   absenceTimer: Deadline<Service> | undefined = undefined;
+  #sender: Sender | undefined = undefined;
 
   constructor(
     readonly id: string,
@@ -164,12 +165,13 @@ export class Service {
 
   get sender(): Sender {
     const { id, name, user, machine } = this.identity;
-    return Object.freeze(withoutUndefined({ id, name, user, machine }));
+    return (this.#sender ??= Object.freeze(withoutUndefined({ id, name, user, machine })));
   }
 
   setDeclaration(declaration: Declaration, terms: Map<string, Terms>): void {
     const { name, user, machine, type, properties, status, priority } = (this.declaration = declaration);
     this.identity = withoutUndefined({ id: this.id, name, user, machine, type, properties });
+    this.#sender = undefined;
     this.weight = weightOf(declaration);
     this.active = status !== 'inactive';
     this.standby = declaration.standby === true;

@@ -26,7 +26,7 @@ export function tooManyValues({ bodyValues }: Limits): ReflexError {
 export function excessDepthOf(body: Span, { bodyDepth }: Limits): ReflexError | undefined {
   if (bodyDepth === MAX_BODY_DEPTH || body.length <= 2 * bodyDepth) return undefined;
   try {
-    decode(body, 'peek', bodyDepth);
+    decode(body, 'outline', bodyDepth);
   } catch (error) {
     if (messageOf(error).endsWith(TOO_DEEP))
       return new ReflexError('INVALID_BODY', `it is nested deeper than limits.bodyDepth of ${bodyDepth}. Flatten it.`);

@@ -50,4 +50,25 @@ describe('finding', () => {
     await other.send('box', 'x', 3);
     assert.equal((await waiting).body, 3);
   });
+
+  it('a schema that reads text is shown it, also beside a receiver whose schema does not', async () => {
+    const sender = await rig.connect();
+    await rig.receiver('loose', 'x', { schema: { type: 'object' } }, { type: 'both' });
+    const cases = [
+      [{ pattern: '^a' }, 'ab', 'b'],
+      [{ format: 'email' }, 'a@example.com', 'a'],
+      [{ minLength: 2 }, 'ab', 'a'],
+      [{ maxLength: 1 }, 'a', 'ab'],
+      [{ enum: ['a', ''] }, 'a', 'b'],
+      [{ const: '' }, '', 'b'],
+      [{ uniqueItems: true }, ['a', 'b'], ['a', 'a']],
+    ];
+    for (const [rule, good, bad] of cases) {
+      const schema = { properties: { value: rule } };
+      const strict = await rig.receiver('strict', 'x', { schema }, { type: 'both' });
+      const copiesOf = async (value) => (await sender.broadcast({ type: 'both' }, 'x', { value })).copies;
+      assert.deepEqual([await copiesOf(good), await copiesOf(bad)], [2, 1], JSON.stringify(rule));
+      await strict.close();
+    }
+  });
 });

@@ -14,7 +14,9 @@ export function checkLimitMs(value: unknown): number {
   let bytes = 0;
   for (const pending = [value]; pending.length > 0 && bytes < enough;) {
     const next = pending.pop();
-    if (typeof next === 'string' || next instanceof Uint8Array) bytes += next.length;
+    // An outline leaves out text of up to this length.
+    if (next === '') bytes += 63;
+    else if (typeof next === 'string' || next instanceof Uint8Array) bytes += next.length;
     else if (typeof next === 'object' && next !== null) {
       const parts: unknown[] = Array.isArray(next) ? next : Object.values(next);
       bytes += parts.length * 16;
