@@ -3,6 +3,7 @@ import { Span } from '../../sdk/protocol/bytes.js';
 import { type Failure, messageOf, ReflexError, toFailure } from '../../sdk/protocol/errors.js';
 import { Frames, pack, unpack } from '../../sdk/protocol/frames.js';
 import type { Socket, SocketEvents } from '../../sdk/transport/socket.js';
+import type { BodiesAside } from '../transport/channel.js';
 import type { Opening } from './tunnel.js';
 
 /** The records of a link. Each has the number of a tunnel or call, and bytes. */
@@ -15,6 +16,7 @@ export interface TunnelEnd {
   /** Returns whether it is done with `frame`. If not, it keeps it. */
   send(frame: Uint8Array): boolean;
   close(reason: string): void;
+  readonly bodies?: BodiesAside;
 }
 
 export type TunnelEvents = Pick<SocketEvents, 'onFrame' | 'onClose'>;
@@ -142,27 +144,6 @@ export class ServerLink implements Neighbour, SocketEvents {
   #write(kind: number, id: number, value: Span): void {
     this.#frames.record(kind, id, value, 1 + Math.floor(value.length / BYTES_PER_WEIGHT));
   }
-}
-
-/** A server as its own neighbour. Frames cross in memory, each way in order and never at once. */
-export function selfLink(answerer: Answerer): Neighbour {
-  const endTo = (events: () => TunnelEvents, later: (task: () => void) => void): TunnelEnd => ({
-    send(frame) {
-      later(() => events().onFrame(frame));
-      return false;
-    },
-    close: (reason) => later(() => events().onClose(reason)),
-  });
-  return {
-    open(opening, near) {
-      const far = answerer.accept(
-        opening,
-        endTo(() => near, queueMicrotask),
-      );
-      return endTo(() => far, queueMicrotask);
-    },
-    call: (request) => answerer.answer(request),
-  };
 }
 
 /** The code of a failure that is to be tried again wherever its partition is next. No client sees it. */

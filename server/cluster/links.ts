@@ -3,7 +3,8 @@ import type { Socket } from '../../sdk/transport/socket.js';
 import type { Logger } from '../base/log.js';
 import type { Census } from '../store/postgres/index.js';
 import type { Insiders } from '../transport/insiders.js';
-import { type Answerer, type Neighbour, selfLink, ServerLink } from './link.js';
+import { type Answerer, type Neighbour, ServerLink } from './link.js';
+import { selfLink } from './self-link.js';
 
 const IDENTITY = 'cluster';
 

@@ -134,6 +134,7 @@ export class Shard {
     const channel: Channel = {
       // An owner that wakes from a pause may have a successor, and must say nothing more.
       send: (frame) => !this.isLeased() || end.send(frame as Uint8Array),
+      bodies: end.bodies,
       unsent: 0,
       ping() {},
       welcomed() {},

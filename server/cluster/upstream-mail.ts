@@ -59,7 +59,8 @@ export class UpstreamMail {
     const timeLeft = reader.uint();
     if (timeLeft !== 0) relayed.details = { expiresAt: session.frames.peerClock.writtenAt! + timeLeft };
     const headers = reader.optionalSpan();
-    const body = reader.span();
+    const written = reader.span();
+    const body = this.upstream.bodies?.take() ?? written;
     if (this.#recalling.size > 0 && this.#recalling.has(source.heading.event)) return;
     this.held.add(relayed);
     this.upstream.relay.hands.give(relayed, body, headers);

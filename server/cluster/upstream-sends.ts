@@ -164,7 +164,8 @@ export class UpstreamSends {
     const slot = this.#slots!.slotOf(route);
     const lifetimeMs = lifetimeMsOf(message, time);
     if (lifetimeMs !== 0) frames.stamp(time);
-    writeSend(frames, slot, seq, lifetimeMs, particulars, message.body!, route.request);
+    const body = this.upstream.bodies?.put(message.body!) ?? message.body!;
+    writeSend(frames, slot, seq, lifetimeMs, particulars, body, route.request);
   }
 
   #refuse(passage: Passage, error: Failure): void {

@@ -3,6 +3,7 @@ import { changeablePartOf, type Method, type Params, type Result } from '../../s
 import type { Declaration } from '../../sdk/protocol/types.js';
 import { Session, type SessionListener } from '../../sdk/session.js';
 import type { Dial } from '../../sdk/transport/socket.js';
+import type { BodiesAside } from '../transport/channel.js';
 import { MOVED } from './link.js';
 import type { Relay } from './relay.js';
 import { SUPERSEDED } from './shard.js';
@@ -17,6 +18,8 @@ const MAX_RETRY_MS = 250;
 export class Upstream {
   /** Set from the welcome until the tunnel ends. */
   session: Session | undefined;
+  /** Set while the tunnel is within this server. */
+  bodies: BodiesAside | undefined;
   /** Whether the service's events are declared here. */
   home = false;
   readonly sends: UpstreamSends;
@@ -67,6 +70,7 @@ export class Upstream {
         },
         onClose: (reason) => inTurn(() => events.onClose(reason)),
       });
+      this.bodies = end.bodies;
       queueMicrotask(() => events.onOpen());
       return {
         send: (frame) => end.send(frame),

@@ -56,7 +56,7 @@ export class BinaryWire implements Wire, FrameSink {
     const writer = this.frames.begin(Kind.Message);
     writer.uint(slot);
     writer.uint(copy.tag);
-    writeDelivery(writer, copy, body, headers);
+    writeDelivery(writer, copy, this.#channel.bodies?.put(body) ?? body, headers);
     this.frames.end(route.request ? Weight.RoundTrip : Weight.Message);
   }
 

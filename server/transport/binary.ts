@@ -186,7 +186,8 @@ export class BinaryEncoding implements Encoding {
     const seq = reader.uint();
     const lifetimeMs = reader.uint();
     const encodedExtras = reader.optionalSpan();
-    const body = reader.span();
+    const written = reader.span();
+    const body = this.#channel.bodies?.take() ?? written;
     if (route === undefined) throw malformed('a message names a route that was not defined');
     if (seq <= lane.received) return;
     if (seq > MAX_SEQ) throw malformed('message numbers end at 2^52');

@@ -1,9 +1,11 @@
+import type { Span } from '../../sdk/protocol/bytes.js';
 import type { Failure } from '../../sdk/protocol/errors.js';
 import type { Limits } from '../config/limits.js';
 import type { Connection } from '../operations/connection.js';
 
 /** What an encoding needs of a transport. No method calls back at once. */
 export interface Channel {
+  readonly bodies?: BodiesAside;
   /** Returns whether it is done with `frame`. If not, it keeps it. */
   send(frame: Uint8Array | string): boolean;
   /** Writes now the text frames that it would gather until the end of the turn. */
@@ -36,4 +38,11 @@ export const CONGESTED_BYTES = 4 * 1024 * 1024;
 /** What is read from a peer before its welcome: room for the largest declaration as JSON, and a token. */
 export function maxHelloBytes({ declarationBytes }: Limits): number {
   return 2 * declarationBytes + 64 * 1024;
+}
+
+/** Within one process, the bodies of `Message` records pass beside the frames, in the same order, and are not copied. */
+export interface BodiesAside {
+  /** Returns what to write in the body's place. */
+  put(body: Span): Span;
+  take(): Span;
 }
