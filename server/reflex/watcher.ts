@@ -1,6 +1,6 @@
 import { realpath, stat } from 'node:fs/promises';
 import { resolve, sep } from 'node:path';
-import { watch, type FSWatcher } from 'chokidar';
+import type { FSWatcher } from 'chokidar';
 
 const QUIET_MS = 60;
 const LONGEST_WAIT_MS = 180;
@@ -96,6 +96,7 @@ export class Watcher {
     await this.#native?.close().catch(this.#onError);
     this.#native = undefined;
     if (!roots.length) return;
+    const { watch } = await import('chokidar');
     const native = watch(roots, { ignoreInitial: true, atomic: false, ignored: (path) => isIgnored(path, roots) });
     this.#native = native;
     // Raw events too: the others are throttled, and skip a save that keeps the size and time.

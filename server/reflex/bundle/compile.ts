@@ -56,7 +56,7 @@ export async function compile(sources: Sources): Promise<Compiled> {
       plugins: [hostModules(sources), localFiles(sources)],
     });
     const output = (ending: string) => outputFiles.find(({ path }) => path.endsWith(ending))!.text;
-    return { code: guardLoops(output('.js')), map: output('.map') };
+    return { code: await guardLoops(output('.js')), map: output('.map') };
   } catch (error) {
     const [first] = (error as Partial<BuildFailure>).errors ?? [];
     if (!first) throw new BuildError(`${sources.entry}: cannot be built: ${messageOf(error)}`, sources.inputs);

@@ -1,9 +1,11 @@
-import { build, stop, type BuildOptions, type BuildResult } from 'esbuild';
+import type { BuildOptions, BuildResult } from 'esbuild';
 
 let restarts = 0;
 
 /** esbuild's `build`, which on its own fails for good once its child process has died. */
 export async function buildOrRestart(options: BuildOptions): Promise<BuildResult> {
+  // Not at the top, since a server without reflexes never builds.
+  const { build, stop } = await import('esbuild');
   const seen = restarts;
   try {
     return await build(options);

@@ -1,5 +1,4 @@
-import { type Node, parse, type Statement } from 'acorn';
-import { simple } from 'acorn-walk';
+import type { Node, Statement } from 'acorn';
 
 /** The name under which guarded code finds the function to call on each turn of a loop. */
 export const LOOP_GUARD = '__reflexmqLoop';
@@ -9,13 +8,14 @@ export const LOOP_GUARD = '__reflexmqLoop';
  * cost 80 µs a call, miss loops after an `await`, and could stop the server's own code halfway through a change.
  * No line moves, so the source map still holds.
  */
-export function guardLoops(code: string): string {
-  const program = /\b(for|while)\b/.test(code) ? parseIfValid(code) : undefined;
+export async function guardLoops(code: string): Promise<string> {
+  const program = /\b(for|while)\b/.test(code) ? await parseIfValid(code) : undefined;
   if (program === undefined) return code;
   const insertions: [at: number, text: string][] = [];
   const guard = ({ body }: Node & { body: Statement }) => {
     insertions.push([body.start, `{${LOOP_GUARD}();`], [body.end, '}']);
   };
+  const { simple } = await import('acorn-walk');
   simple(program, {
     ForStatement: guard,
     ForInStatement: guard,
@@ -29,7 +29,8 @@ export function guardLoops(code: string): string {
 }
 
 /** What is wrong with the rest, such as a bad regular expression, is reported with its line when it is run. */
-function parseIfValid(code: string): Node | undefined {
+async function parseIfValid(code: string): Promise<Node | undefined> {
+  const { parse } = await import('acorn');
   try {
     return parse(code, { ecmaVersion: 'latest', sourceType: 'module' });
   } catch {
