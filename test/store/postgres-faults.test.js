@@ -53,7 +53,7 @@ describe('a PostgreSQL journal in trouble', () => {
     await onWrite(`if new.value = '1' then raise 'no room'; end if`);
     a.proxy.heal();
     assert.equal(await a.outcome, 'refused');
-    await rig.sql(`select reflexmq.write_batch(0, $1, 2, '{lanes}', '{a}', '{4}', 'late')`, [a.epoch]);
+    await rig.sql(`call reflexmq.write_batch(0, $1, 2, '{lanes}', '{a}', '{4}', 'late')`, [a.epoch]);
     assert.equal(await stored(), 0);
   });
 

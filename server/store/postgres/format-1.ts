@@ -83,7 +83,7 @@ const basics = `
   create function reflexmq.end_stalled() returns void language plpgsql as $$ begin
     perform pg_terminate_backend(pid) from pg_stat_activity
     where datname = current_database() and usename = session_user
-      and application_name = current_setting('application_name') and query like 'select reflexmq.%'
+      and application_name = current_setting('application_name') and query ~ '^(select|call) reflexmq[.]'
       and state = 'active' and wait_event = 'ClientRead' and backend_xid is not null
       and query_start < clock_timestamp() - interval '250ms';
   end $$;
@@ -181,9 +181,11 @@ const journals = `
   end $$;
 
   -- The values lie end to end in _bytes. A change without a size is a deletion.
-  create function reflexmq.write_batch(
-    _partition int, _epoch bigint, _commit bigint, _kinds text[], _keys bytea[], _sizes int[], _bytes bytea
-  ) returns boolean language plpgsql ${byIndex} as $$
+  -- A procedure, because planning the call of a function copies its arguments twice.
+  create procedure reflexmq.write_batch(
+    _partition int, _epoch bigint, _commit bigint, _kinds text[], _keys bytea[], _sizes int[], _bytes bytea,
+    inout accepted boolean default null
+  ) language plpgsql ${byIndex} as $$
   declare
     change record;
     place int := 1;
@@ -191,8 +193,9 @@ const journals = `
     perform reflexmq.begin_write();
     update reflexmq.partitions set written = _commit, decided = _commit
     where number = _partition and epoch = _epoch and member is not null and decided < _commit;
-    if not found then
-      return false;
+    accepted := found;
+    if not accepted then
+      return;
     end if;
     for change in select * from unnest(_kinds, _keys, _sizes) as c (kind, key, size) loop
       if change.size is null then
@@ -203,7 +206,6 @@ const journals = `
         place := place + change.size;
       end if;
     end loop;
-    return true;
   end $$;
 
   create function reflexmq.entries_from(_partition int, _kind text, _key bytea, _count int)

@@ -4,6 +4,7 @@ import type { Logger } from '../../base/log.js';
 import type { Change, Journal, Ownership, Table } from '../journal.js';
 import { type SqlConnections, ignore, isInDoubt, sharedAbort, TIMEOUT_MS } from './connections.js';
 import { bodiesPage, PAGE_ROWS, type PageRow, tablePage } from './reads.js';
+import { withJoined } from './spare-buffer.js';
 import type { Vacuum } from './vacuum.js';
 
 /** What all the members and journals of one `Database` use. */
@@ -31,6 +32,8 @@ interface Tenure {
 }
 
 type Acquisition = { is: 'acquired'; epoch: number } | { is: 'held'; by: string } | { is: 'lapsed' };
+
+const WRITE_BATCH = 'call reflexmq.write_batch($1, $2, $3, $4, $5, $6, $7)';
 
 const RELEASE_MS = 1000;
 const SETTLE_RETRY_MS = 100;
@@ -92,12 +95,16 @@ export class PostgresJournal implements Journal {
     return bodies;
   }
 
-  async commit(batch: readonly Change[], epoch: number): Promise<void> {
+  commit(batch: readonly Change[], epoch: number): Promise<void> {
+    const values = batch.flatMap(({ value }) => value ?? []);
+    return withJoined(values, (bytes) => this.#write(batch, bytes, epoch));
+  }
+
+  async #write(batch: readonly Change[], bytes: Buffer, epoch: number): Promise<void> {
     const { connections, vacuum } = this.store;
     const verb = 'write to';
     const tenure = this.#open(verb);
     if (epoch !== tenure.epoch) throw this.#fenced(verb);
-    const bytes = Buffer.concat(batch.flatMap(({ value }) => (value === undefined ? [] : [value])));
     const changes = [
       batch.map(({ table }) => table),
       batch.map(({ key }) => Buffer.from(key)),
@@ -109,8 +116,10 @@ export class PostgresJournal implements Journal {
     for (let sends = 1; ; sends++) {
       const commit = [this.partition, epoch, ++this.#commits];
       try {
-        const options = { verb, pool: 'commits', timeoutMs, signal } as const;
-        if (await connections.call<boolean>('write_batch', [...commit, ...changes], options)) break;
+        const values = [...commit, ...changes];
+        const statement = { verb, text: WRITE_BATCH, values, pool: 'commits', timeoutMs, signal } as const;
+        const [row] = await connections.run<{ accepted: boolean }>(statement);
+        if (row!.accepted) break;
         throw this.#fenced(verb);
       } catch (error) {
         if (!isInDoubt(error)) throw error;
