@@ -3,13 +3,18 @@ import { randomBytes } from 'node:crypto';
 import type { Span } from '../../sdk/protocol/bytes.js';
 import { encode } from '../../sdk/protocol/encode.js';
 import { failure, type Failure } from '../../sdk/protocol/errors.js';
-import { randomSecret } from '../../sdk/protocol/ids.js';
 import type { Ticket } from '../../sdk/protocol/types.js';
 import { isLoopback } from '../base/loopback.js';
 import type { Message } from './message.js';
 import type { Partition } from './partition.js';
 import type { Route } from './route.js';
 import type { Consumer } from './service.js';
+
+const NAME_BYTES = 16;
+const KEY_BYTES = 32;
+
+/** Drawn for many tickets at once, since one draw costs more than the rest of a request. */
+let entropy = Buffer.alloc(0);
 
 /** Why a request on this route must bring its body here, if it must. The SDK then sends it the usual way. */
 export function directRefusal(core: Partition, route: Route, consumers: readonly Consumer[]): Failure | undefined {
@@ -44,5 +49,9 @@ export function blankTicket(): Span {
 }
 
 function newTicket(): Ticket {
-  return { name: randomSecret(), key: randomBytes(32).toString('base64') };
+  if (entropy.length === 0) entropy = randomBytes(128 * (NAME_BYTES + KEY_BYTES));
+  const name = entropy.toString('hex', 0, NAME_BYTES);
+  const key = entropy.toString('base64', NAME_BYTES, NAME_BYTES + KEY_BYTES);
+  entropy = entropy.subarray(NAME_BYTES + KEY_BYTES);
+  return { name, key };
 }

@@ -1,9 +1,8 @@
 import assert from 'node:assert/strict';
-import { randomBytes } from 'node:crypto';
+import { createCipheriv, randomBytes } from 'node:crypto';
 import { once } from 'node:events';
-import { request as post } from 'node:http';
+import { connect } from 'node:net';
 import { nodeOnly } from '../../dist/sdk/platform/node-only.js';
-import { seal, unseal } from '../../dist/sdk/platform/direct/seal.js';
 import { encode } from '../../dist/sdk/protocol/encode.js';
 import { throwing, useMailRig } from '../delivery/support.js';
 import { startMeter } from '../support/meter.js';
@@ -25,6 +24,16 @@ async function crossesServer(rig, worker, options) {
   const bytes = await meter.during(async () => assert.deepEqual(await ask(shop, BIG, options), BIG));
   assert.equal(worker.got.all.length, before + 1);
   return bytes.toServer + bytes.toClient > 2000;
+}
+
+/** A record as the manual describes it. With no `value` it says that its sender is ready. */
+function record({ name, key }, value, nonce = 0) {
+  if (value === undefined) return Buffer.concat([Buffer.from(name), Buffer.alloc(20)]);
+  const cipher = createCipheriv('aes-256-gcm', Buffer.from(key, 'base64'), Buffer.alloc(12, nonce));
+  const sealed = Buffer.concat([cipher.update(encode(value).toBytes()), cipher.final()]);
+  const length = Buffer.alloc(4);
+  length.writeUInt32LE(sealed.length);
+  return Buffer.concat([Buffer.from(name), length, cipher.getAuthTag(), sealed]);
 }
 
 describe('direct requests', () => {
@@ -62,7 +71,22 @@ describe('direct requests', () => {
     await rig.assertEmpty();
   });
 
-  it('take a ticket once, and only with its key', async () => {
+  it('share one connection, which outlives those that fail or are aborted', async () => {
+    const stuck = untilAborted();
+    const handlers = { stuck, broken: throwing(new Error('broken')) };
+    const handler = (body, message) => (handlers[body.is] ?? echo)(body, message);
+    const [worker, shop] = [await start(handler, { concurrency: 20 }), await rig.connect()];
+    const [proxy, caller] = [await intercept(worker), new AbortController()];
+    const aborted = refused(ask(shop, { is: 'stuck' }, { signal: caller.signal }), 'ABORTED');
+    await worker.got.next();
+    const sent = range(40).map((n) => ({ n, bytes: BIG.slice(0, n * 5000) }));
+    const replies = Promise.all(sent.map((body) => ask(shop, body)));
+    caller.abort();
+    await Promise.all([aborted, refused(ask(shop, { is: 'broken' }), 'HANDLER_FAILED')]);
+    assert.deepEqual([await replies, proxy.accepted], [sent, 1]);
+  });
+
+  it('take a ticket once, and only with its key and within limits.bodyBytes', async () => {
     const worker = await start();
     const rpc = await openRpc(rig);
     const ticketFor = async (id) => {
@@ -73,18 +97,30 @@ describe('direct requests', () => {
       });
       return [tickets.at(-1).params, ran];
     };
-    const visit = async ({ host, port, name }, sealed) =>
-      (await once(post({ host, port, path: `/${name}`, method: 'POST' }).end(sealed), 'response'))[0];
     const [ticket, ran] = await ticketFor(1);
-    const sealed = seal(ticket, 'request', encode('plain text'));
-    assert.ok(!sealed.includes('plain text'));
-    assert.equal(await unseal(ticket, 'reply', await visit(ticket, sealed), 100), 'plain text');
+    const socket = connect(ticket.port, ticket.host);
+    rig.later(() => socket.destroy());
+    const exchange = async (sent, expected) => {
+      socket.write(sent);
+      let answer;
+      while ((answer = socket.read(expected.length)) === null) await once(socket, 'readable');
+      assert.deepEqual(answer, expected);
+    };
+    const sealed = record(ticket, 'plain text');
+    await exchange(record(ticket), record(ticket));
+    await exchange(sealed, record(ticket, 'plain text', 1));
     assert.equal(await ran, true);
-    const again = assert.rejects(visit(ticket, sealed), { code: 'ECONNRESET' });
+    socket.write(Buffer.concat([record(ticket), sealed]));
+
     const [next, ranNext] = await ticketFor(2);
-    assert.equal((await visit(next, sealed)).statusCode, 500);
+    await exchange(record(next), record(next));
+    socket.write(record({ name: next.name, key: ticket.key }, 'forged'));
     assert.equal(await ranNext, false);
-    await again;
+
+    const [last, ranLast] = await ticketFor(3);
+    await exchange(record(last), record(last));
+    socket.write(record(last, new Uint8Array(rig.main.core.limits.bodyBytes)).subarray(0, 100));
+    assert.equal(await ranLast, false);
     assert.deepEqual(bodies(worker.got.all), ['plain text']);
   });
 

@@ -1,24 +1,18 @@
-import { once } from 'node:events';
-import { Agent, type IncomingMessage, request as post } from 'node:http';
 import { now, within } from '../../base/time.js';
 import type { Client } from '../../client.js';
 import type { RequestOptions } from '../../contract.js';
 import { tooLarge } from '../../outbox/outbox.js';
-import type { Span } from '../../protocol/bytes.js';
 import { decode } from '../../protocol/decode.js';
 import { encode } from '../../protocol/encode.js';
 import { messageOf, ReflexError } from '../../protocol/errors.js';
-import type { Notices } from '../../protocol/operations.js';
 import type { Profile } from '../../protocol/profile.js';
 import { requestTimeoutMs } from '../../protocol/types.js';
-import { seal, unseal } from './seal.js';
+import { Visit } from './visit.js';
 
 /** How long requests that could not go directly are sent the usual way before it is tried again. */
 const DETOUR_MS = 10_000;
 const MAX_DETOURS = 1024;
 
-// Its idle sockets go sooner than a worker's, so that none is used just as it closes.
-const agent = new Agent({ keepAlive: true, timeout: 4000 });
 const detours = new WeakMap<Client, Map<string, number>>();
 
 /**
@@ -42,40 +36,28 @@ export async function requestDirectly(
   const { bodyBytes } = client.latest.welcome.limits;
   if (encoded.length > bodyBytes) throw tooLarge(encoded, 'bodyBytes', bodyBytes);
   const deadline = now() + Math.min(options.timeoutMs ?? requestTimeoutMs(options), options.ttlMs ?? Infinity);
-  const carrying = new AbortController();
-  let reply: Promise<unknown> | undefined;
+  let visit: Visit | undefined;
   try {
     const ran = await client.outbox.send('request', to, event, undefined, options, (ticket, session) => {
       // A second ticket comes only if the worker has handed the first back unused.
-      reply = carry(ticket, encoded, bodyBytes, carrying.signal);
+      visit?.end();
+      visit = new Visit(ticket, encoded, bodyBytes);
       // Ends the worker's wait for a body that will not come.
-      reply.catch((error: unknown) => error instanceof Unreached && session.tell('clear', { id: ticket.id }));
+      visit.reply.catch(
+        (error: NodeJS.ErrnoException) => error.syscall === 'connect' && session.tell('clear', { id: ticket.id }),
+      );
     });
-    if (ran) return await inTime(reply!, deadline, event);
+    if (ran) return await inTime(visit!.reply, deadline, event);
   } catch (error) {
     if ((error as ReflexError).code !== 'NOT_DIRECT') throw error;
   } finally {
-    // With a reason, since the default is an error whose stack costs more than a small body's sealing.
-    carrying.abort('ended');
+    visit?.end();
   }
 
   if (known.size >= MAX_DETOURS) known.clear();
   detours.set(client, known.set(route, now() + DETOUR_MS));
   const timeoutMs = Math.max(deadline - now(), 1);
   return client.outbox.send('request', to, event, decode(encoded), { ...usual, timeoutMs });
-}
-
-class Unreached extends Error {}
-
-async function carry(ticket: Notices['ticket'], body: Span, maxBytes: number, signal: AbortSignal): Promise<unknown> {
-  const { host, port, name } = ticket;
-  const call = post({ host, port, path: `/${name}`, method: 'POST', agent, signal }).end(seal(ticket, 'request', body));
-  // An error after the response has begun shows in reading it.
-  call.on('error', () => {});
-  const [response] = (await once(call, 'response').catch((cause: unknown) => {
-    throw (cause as NodeJS.ErrnoException).syscall === 'connect' ? new Unreached() : cause;
-  })) as [IncomingMessage];
-  return unseal(ticket, 'reply', response, maxBytes);
 }
 
 async function inTime(reply: Promise<unknown>, deadline: number, event: string): Promise<unknown> {
