@@ -12,7 +12,6 @@ import { createLogger, type Logger } from './base/log.js';
 import { temporaryData } from './base/temporary.js';
 import { readServerConfig, type ReflexEntry, reflexesConfigOf, type ServerSettings } from './config/index.js';
 import { serveConsole } from './console/serve.js';
-import { Gateway } from './gateway/gateway.js';
 import { openNode } from './node.js';
 import { Metrics } from './observe/metrics.js';
 import { Observatory } from './observe/observatory.js';
@@ -21,6 +20,7 @@ import { Host } from './reflex/host.js';
 import { noticeSavedSettings } from './reflex/restart-notice.js';
 import type { Journal } from './store/journal.js';
 import { openLmdb } from './store/lmdb.js';
+import type { HttpHandler } from './transport/doors.js';
 import { dialInProcess, IN_PROCESS } from './transport/in-process.js';
 import type { Insiders } from './transport/insiders.js';
 import { type Attach, Listener } from './transport/listener.js';
@@ -110,6 +110,20 @@ export async function checkServer(options: ServerOptions): Promise<string[]> {
   }
 }
 
+async function httpHandlersOf(options: ServerOptions, observatory: Observatory, pools: Pools): Promise<HttpHandler[]> {
+  const { connections, config } = observatory.host;
+  const handlers: HttpHandler[] = [];
+  if (config.routes.length > 0) {
+    // Loaded here, so that only a server with routes pays for a router and an XML parser.
+    const { Gateway } = await import('./gateway/gateway.js');
+    handlers.push(new Gateway(connections, config).handle);
+  }
+  // At the root of an app, these paths stay the app's.
+  const isGuest = options.server !== undefined && (options.path ?? '/') === '/';
+  if (!isGuest) handlers.push(new Metrics(observatory, pools).handle, serveConsole);
+  return handlers;
+}
+
 /** Resolves once it serves. If it cannot, it rejects with a `ReflexError` and leaves nothing open. */
 export async function createServer(options: ServerOptions = {}): Promise<Server> {
   const { config, log, listen, listener, node, core, host } = await assemble(options);
@@ -118,10 +132,6 @@ export async function createServer(options: ServerOptions = {}): Promise<Server>
   const store = options.journal !== undefined ? 'custom' : config.store === undefined ? 'lmdb' : 'postgres';
   const observatory = new Observatory(node, host, store);
   const insiders: Insiders = (identity) => node.insiders(identity) ?? pools.insiders(identity);
-  // At the root of an app, these paths stay the app's.
-  const isGuest = options.server !== undefined && (options.path ?? '/') === '/';
-  const pages = isGuest ? [] : [new Metrics(observatory, pools).handle, serveConsole];
-  const doors = { connections, insiders, handlers: [new Gateway(connections, config).handle, ...pages] };
   connections.parts = { pools, node, observatory };
   const clients = new Set<Client>();
   let closing: Promise<void> | undefined;
@@ -142,6 +152,7 @@ export async function createServer(options: ServerOptions = {}): Promise<Server>
   };
 
   try {
+    const doors = { connections, insiders, handlers: await httpHandlersOf(options, observatory, pools) };
     await host.load();
     await core.recover();
     await node.start(async () => (listen ? listener.open(doors).then(() => listener.url) : undefined));

@@ -1,4 +1,4 @@
-import type { ConnectOptions, Service } from '../../sdk/index.js';
+import { connect, type ConnectOptions, type Service } from '../../sdk/index.js';
 import { ReflexError, toFailure } from '../../sdk/protocol/errors.js';
 import { durationFlag, type Values } from './command.js';
 import { CallFailed, Interrupted } from './exit.js';
@@ -17,11 +17,7 @@ export async function withService(
   declaration: ConnectOptions = {},
 ): Promise<void> {
   const connectTimeoutMs = durationFlag('connect-timeout', flags['connect-timeout']) ?? CONNECT_MS;
-  const [{ connect }, servers, token] = await Promise.all([
-    import('../../sdk/index.js'),
-    serversOf(flags),
-    tokenOf(flags),
-  ]);
+  const [servers, token] = await Promise.all([serversOf(flags), tokenOf(flags)]);
   const stop = new AbortController();
   const interrupted = new Promise<never>((_resolve, reject) => {
     for (const name of ['SIGINT', 'SIGTERM'] as const) {

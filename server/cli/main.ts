@@ -1,60 +1,73 @@
 #!/usr/bin/env node
-import { readFileSync } from 'node:fs';
+import { version } from '../base/version.js';
+import { backup } from './backup.js';
+import { check } from './check.js';
 import type { Command, Group } from './command.js';
+import { asyncapi, types } from './contracts.js';
+import { deadLetters } from './dead-letters.js';
+import { drain } from './drain.js';
 import { report } from './exit.js';
+import { hashPassword } from './hash-password.js';
+import { init } from './init.js';
+import { listen } from './listen.js';
+import { migrate } from './migrate.js';
+import { create } from './new.js';
 import { print } from './output.js';
+import { pools } from './pools.js';
+import { queues } from './queues.js';
+import { reflexes } from './reflexes.js';
+import { routes } from './routes.js';
+import { request, result, send } from './send.js';
+import { serve } from './serve.js';
+import { pause, resume, services } from './services.js';
+import { status } from './status.js';
+import { tail } from './tail.js';
 import { helpOf, helpOfGroup, indented, paragraphs, parse, pick } from './usage.js';
 
-type Loaders = Record<string, () => Promise<Command | Group>>;
+type Commands = Record<string, Command | Group>;
 
-/** Each is loaded when it is run, so that a command starts without the code of the others. */
-const sections: Record<string, Loaders> = {
+const sections: Record<string, Commands> = {
   'Run a server': {
-    init: async () => (await import('./init.js')).init,
-    serve: async () => (await import('./serve.js')).serve,
-    check: async () => (await import('./check.js')).check,
-    new: async () => (await import('./new.js')).create,
-    backup: async () => (await import('./backup.js')).backup,
-    migrate: async () => (await import('./migrate.js')).migrate,
-    'hash-password': async () => (await import('./hash-password.js')).hashPassword,
+    init,
+    serve,
+    check,
+    new: create,
+    backup,
+    migrate,
+    'hash-password': hashPassword,
   },
   'Send and receive': {
-    send: async () => (await import('./send.js')).send,
-    request: async () => (await import('./send.js')).request,
-    result: async () => (await import('./send.js')).result,
-    listen: async () => (await import('./listen.js')).listen,
+    send,
+    request,
+    result,
+    listen,
   },
   'Look and operate': {
-    status: async () => (await import('./status.js')).status,
-    services: async () => (await import('./services.js')).services,
-    queues: async () => (await import('./queues.js')).queues,
-    tail: async () => (await import('./tail.js')).tail,
-    reflexes: async () => (await import('./reflexes.js')).reflexes,
-    'dead-letters': async () => (await import('./dead-letters.js')).deadLetters,
-    routes: async () => (await import('./routes.js')).routes,
-    pools: async () => (await import('./pools.js')).pools,
-    pause: async () => (await import('./services.js')).pause,
-    resume: async () => (await import('./services.js')).resume,
-    drain: async () => (await import('./drain.js')).drain,
+    status,
+    services,
+    queues,
+    tail,
+    reflexes,
+    'dead-letters': deadLetters,
+    routes,
+    pools,
+    pause,
+    resume,
+    drain,
   },
   'Write contracts': {
-    types: async () => (await import('./contracts.js')).types,
-    asyncapi: async () => (await import('./contracts.js')).asyncapi,
+    types,
+    asyncapi,
   },
 };
-const commands = Object.assign({}, ...Object.values(sections)) as Loaders;
+const commands = Object.assign({}, ...Object.values(sections)) as Commands;
 
-async function overview(): Promise<string[]> {
-  const lists = Object.entries(sections).map(async ([title, loaders]) => {
-    const rows = Object.entries(loaders).map(async ([name, load]) => [name.padEnd(13), (await load()).summary]);
-    return [`${title}:`, ...indented(await Promise.all(rows))];
-  });
-  return paragraphs(['Usage: reflexmq COMMAND [--help]'], ...(await Promise.all(lists)));
-}
-
-function version(): string {
-  const manifest = readFileSync(new URL('../../../package.json', import.meta.url), 'utf8');
-  return (JSON.parse(manifest) as { version: string }).version;
+function overview(): string[] {
+  const lists = Object.entries(sections).map(([title, entries]) => [
+    `${title}:`,
+    ...indented(Object.entries(entries).map(([name, { summary }]) => [name.padEnd(13), summary])),
+  ]);
+  return paragraphs(['Usage: reflexmq COMMAND [--help]'], ...lists);
 }
 
 /** What follows `--` is an operand, whatever it looks like. */
@@ -64,9 +77,9 @@ function hasFlag(args: string[], ...flags: string[]): boolean {
 
 async function main([name = '--help', ...args]: string[]): Promise<void> {
   if (name === 'help') return main([...args, '--help']);
-  if (name === '--help' || name === '-h') return print(await overview());
-  if (name === '--version' || name === '-v') return print(version());
-  const entry = await pick(commands, name, 'reflexmq')();
+  if (name === '--help' || name === '-h') return print(overview());
+  if (name === '--version' || name === '-v') return print(version);
+  const entry = pick(commands, name, 'reflexmq');
   if (!('commands' in entry)) return run(name, entry, args);
   const [word = '-', ...rest] = args;
   if (!word.startsWith('-')) return run(`${name} ${word}`, pick(entry.commands, word, `reflexmq ${name}`), rest);

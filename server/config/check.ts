@@ -41,6 +41,8 @@ function compile(schema: object, locate: Locate): ValidateFunction {
     logger: false,
     meta: false,
     validateSchema: false,
+    // Each is run a few times, so tidying its code would only slow the start.
+    code: { optimize: false },
   });
   formats.default(ajv);
   try {

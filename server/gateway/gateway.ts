@@ -42,7 +42,6 @@ export class Gateway {
   }
 
   readonly handle: HttpHandler = (request, response, path, prefix) => {
-    if (this.config.routes.length === 0) return false;
     const work = this.#workFor(request.method!, path, prefix);
     if (work === undefined) return false;
     const start = () => this.#startSoon(new Exchange(request, response, this.#load), work);

@@ -1,30 +1,18 @@
 import type { IncomingMessage, ServerResponse } from 'node:http';
-import { Counter, Gauge, Histogram, Registry } from 'prom-client';
-import { now } from '../../sdk/base/time.js';
+import type { Registry } from 'prom-client';
 import { ReflexError, toFailure } from '../../sdk/protocol/errors.js';
 import { statusOf } from '../gateway/problems.js';
 import type { Pools } from '../pools/pools.js';
 import type { HttpHandler } from '../transport/doors.js';
 import { peerOf } from '../transport/peer.js';
-import { figuresOf } from './figures.js';
-import { type Observatory, version } from './observatory.js';
-import { oldestOf, takersOf } from './queues.js';
+import { familiesOf, type Family } from './families.js';
+import type { Observatory } from './observatory.js';
 
 const LATENCY_BUCKETS = [0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 60, 600];
-const WORKER_STATES = ['starting', 'ready', 'away', 'retiring', 'stopping'];
 
-type Series = [labels: Record<string, string | number>, value: number][];
-/** One whose name ends in `_total` is a counter. */
-type Family = [name: string, help: string, values: number | Series];
-
-/** Serves `/metrics` for this one server. Labels come from its configuration and from fixed lists, never from clients. */
+/** Serves `/metrics` for this one server. */
 export class Metrics {
-  readonly #latency = new Histogram({
-    name: 'reflexmq_latency_seconds',
-    help: 'From acceptance to acknowledgement, for a sample of the copies.',
-    buckets: LATENCY_BUCKETS,
-    registers: [],
-  });
+  readonly #latency = new LatencyHistogram();
 
   constructor(
     readonly observatory: Observatory,
@@ -65,121 +53,41 @@ export class Metrics {
 
   /** A new registry each time, so that a reflex that is gone leaves no series behind. */
   async #gather(): Promise<Registry> {
-    const registry = new Registry();
-    registry.registerMetric(this.#latency);
-    for (const [name, help, given] of [
-      ...this.#mail(),
-      ...this.#reflexes(),
-      ...(await this.#pools()),
-      ...this.#server(),
-    ]) {
-      const series: Series = typeof given === 'number' ? [[{}, given]] : given;
-      if (series.length === 0) continue;
-      const options = { name, help, labelNames: Object.keys(series[0]![0]), registers: [registry] };
-      const metric = name.endsWith('_total') ? new Counter(options) : new Gauge(options);
-      // A reflex may set its metric to anything, which must not cost the others theirs.
-      for (const [labels, value] of series) if (Number.isFinite(value)) metric.inc(labels, value);
-    }
-    return registry;
-  }
-
-  #mail(): Family[] {
-    const { host, node } = this.observatory;
-    const partitions = node.partitions();
-    const { totals, waiting, running, deadLetters, connections, services } = figuresOf(host, partitions);
-    const addresses = partitions.flatMap((core) => [...core.addresses.all()].filter(({ open }) => open > 0));
-    const unserved = addresses.filter(({ consumers }) => takersOf(consumers).connected === 0);
-    const oldestMs = addresses.reduce((most, address) => Math.max(most, oldestOf(address) ?? 0), 0);
-    const ends = ['acknowledged', 'cleared', 'failed'] as const;
-    const refusals = new Map([['REJECTED', 0], ...host.tally.refusals]);
-    return [
-      ['reflexmq_messages_accepted_total', 'Messages accepted.', totals.accepted],
-      [
-        'reflexmq_messages_refused_total',
-        'Messages refused, by error code.',
-        [...refusals].map(([code, count]) => [{ code }, count]),
-      ],
-      ['reflexmq_copies_ended_total', 'Copies that have ended.', ends.map((outcome) => [{ outcome }, totals[outcome]])],
-      ['reflexmq_copies_waiting', 'Copies that no receiver holds, delayed ones included.', waiting],
-      ['reflexmq_copies_running', 'Copies that a receiver holds.', running],
-      ['reflexmq_copies_unserved', 'Copies with no connected candidate.', sum(unserved, ({ open }) => open)],
-      ['reflexmq_oldest_waiting_seconds', 'The age of the oldest copy that is ready to go.', oldestMs / 1000],
-      ['reflexmq_dead_letters', 'Dead letters kept.', deadLetters],
-      [
-        'reflexmq_stored_bytes',
-        'Stored mail that has not ended.',
-        sum(partitions, ({ capacity }) => capacity.storeBytes),
-      ],
-      ['reflexmq_connections', 'Open connections.', connections],
-      ['reflexmq_services', 'Registered services, warm ones included.', services],
-    ];
-  }
-
-  #reflexes(): Family[] {
-    const { reflexes, loadError } = this.observatory.reflexes();
-    const each = (value: (one: (typeof reflexes)[number]) => number): Series =>
-      reflexes.map((one) => [{ reflex: one.name }, value(one)]);
-    const own = reflexes.flatMap(({ name: reflex, metrics }): Series =>
-      Object.entries(metrics).map(([name, value]) => [{ reflex, name }, value]),
-    );
-    return [
-      ['reflexmq_reflex_calls_total', 'Calls of hooks and handlers.', each(({ calls }) => calls)],
-      ['reflexmq_reflex_refusals_total', 'Rejections that it returned.', each(({ refusals }) => refusals)],
-      ['reflexmq_reflex_failures_total', 'Throws and timeouts.', each(({ failures }) => failures)],
-      ['reflexmq_reflex_seconds_total', 'Time in hooks, estimated from a sample.', each(({ timeMs }) => timeMs / 1000)],
-      ['reflexmq_reflex_metric', 'What a reflex has counted or set.', own],
-      [
-        'reflexmq_reflex_load_failed',
-        '1 while the reflexes on disk cannot be loaded.',
-        loadError === undefined ? 0 : 1,
-      ],
-    ];
-  }
-
-  async #pools(): Promise<Family[]> {
-    const pools = await this.pools.list();
-    const workers = pools.flatMap(({ id: pool, instances }): Series =>
-      WORKER_STATES.map((state) => [{ pool, state }, instances.filter((one) => one.state === state).length]),
-    );
-    return [
-      ['reflexmq_pool_workers', 'Workers, by state.', workers],
-      [
-        'reflexmq_pool_waiting',
-        'Copies that wait for a pool.',
-        pools.map(({ id, waiting }) => [{ pool: id }, waiting]),
-      ],
-      [
-        'reflexmq_pool_failures_total',
-        'Workers that have failed.',
-        pools.map(({ id, failures }) => [{ pool: id }, failures]),
-      ],
-    ];
-  }
-
-  #server(): Family[] {
-    const { host, node, store, startedAt } = this.observatory;
-    const { user, system } = process.cpuUsage();
-    const { rss, heapUsed } = process.memoryUsage();
-    const cluster: Family[] = [
-      ['reflexmq_cluster_servers', 'Living servers, as this one sees them.', node.servers().length],
-      ['reflexmq_cluster_partitions', 'Partitions that this server owns.', node.partitions().length],
-    ];
-    return [
-      ['reflexmq_info', 'Always 1.', [[{ version, server: host.config.name, role: host.config.role, store }, 1]]],
-      [
-        'reflexmq_serving',
-        '0 while it drains or has no lease in its cluster.',
-        Number(!node.core.draining && node.problem === undefined),
-      ],
-      ['reflexmq_uptime_seconds', 'Since the server started.', (now() - startedAt) / 1000],
-      ...(store === 'postgres' ? cluster : []),
-      ['process_cpu_seconds_total', 'User and system time.', (user + system) / 1e6],
-      ['process_resident_memory_bytes', 'Resident memory.', rss],
-      ['nodejs_heap_size_used_bytes', 'JavaScript heap in use.', heapUsed],
-    ];
+    // Loaded here, so that a server that nobody scrapes never pays for it.
+    const { AggregatorRegistry } = await import('prom-client');
+    const families = (await familiesOf(this.observatory, this.pools)).flatMap(metricOf);
+    const metrics = [this.#latency.metric(), ...families];
+    return AggregatorRegistry.aggregate([metrics.map((metric) => ({ ...metric, aggregator: 'sum' }))]);
   }
 }
 
-function sum<T>(items: readonly T[], value: (item: T) => number): number {
-  return items.reduce((total, item) => total + value(item), 0);
+function metricOf([name, help, given]: Family) {
+  const series = typeof given === 'number' ? [[{}, given] as const] : given;
+  // A reflex may set its metric to anything, which must not cost the others theirs.
+  const values = series.flatMap(([labels, value]) => (Number.isFinite(value) ? { labels, value } : []));
+  return values.length === 0 ? [] : { name, help, type: name.endsWith('_total') ? 'counter' : 'gauge', values };
+}
+
+class LatencyHistogram {
+  readonly #buckets = LATENCY_BUCKETS.map((upTo) => ({ upTo, count: 0 }));
+  #count = 0;
+  #sum = 0;
+
+  observe(seconds: number): void {
+    for (const bucket of this.#buckets) if (seconds <= bucket.upTo) bucket.count++;
+    this.#count++;
+    this.#sum += seconds;
+  }
+
+  metric() {
+    const name = 'reflexmq_latency_seconds';
+    const part = (ending: string, value: number, labels = {}) => ({ metricName: `${name}_${ending}`, labels, value });
+    const values = [
+      ...this.#buckets.map(({ upTo, count }) => part('bucket', count, { le: upTo })),
+      part('bucket', this.#count, { le: '+Inf' }),
+      part('sum', this.#sum),
+      part('count', this.#count),
+    ];
+    return { name, help: 'From acceptance to acknowledgement, for a sample of the copies.', type: 'histogram', values };
+  }
 }

@@ -1,10 +1,10 @@
-import { createRequire } from 'node:module';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { now } from '../../sdk/base/time.js';
 import type { ChainStatus, CopyLocation, ServerStatus, TracePage, TraceParams } from '../../sdk/protocol/admin.js';
 import { ReflexError } from '../../sdk/protocol/errors.js';
 import { randomSecret } from '../../sdk/protocol/ids.js';
 import type { Params, Result } from '../../sdk/protocol/operations.js';
+import { version } from '../base/version.js';
 import type { ServerNode } from '../node.js';
 import type { Host } from '../reflex/host.js';
 import { figuresOf, sumOf } from './figures.js';
@@ -12,8 +12,6 @@ import { locate, MAX_LOCATED } from './locate.js';
 import { mergeQueues, queuesOf } from './queues.js';
 import { mergeRosters, rosterOf } from './roster.js';
 import { type TraceQuestion, Tracer } from './tracer.js';
-
-export const { version } = createRequire(import.meta.url)('reflexmq/package.json') as { version: string };
 
 const TRACE_POLL_MS = 100;
 

@@ -3,7 +3,8 @@ import { ReflexError } from '../../sdk/protocol/errors.js';
 import { MAX_NAME_LENGTH } from '../config/limits.js';
 import { closest } from '../config/problems.js';
 
-const ajv = new Ajv({ allowUnionTypes: true, strictTypes: false, verbose: true });
+// The definitions are our own, and checking them against the meta-schema would slow every start.
+const ajv = new Ajv({ allowUnionTypes: true, strictTypes: false, verbose: true, meta: false, validateSchema: false });
 
 export const record = (properties: Record<string, object | boolean>, required: string[] = []) => ({
   type: 'object',

@@ -7,7 +7,7 @@ import { createInterface } from 'node:readline';
 import { fileURLToPath } from 'node:url';
 
 export const root = fileURLToPath(new URL('../..', import.meta.url));
-export const cli = join(root, 'dist/server/cli/main.js');
+export const cli = join(root, 'dist/server/cli/reflexmq.cjs');
 
 const children = new Set();
 const folders = new Set();

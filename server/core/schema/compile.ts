@@ -4,7 +4,7 @@ import { Budget, EXHAUSTED } from './budget.js';
 import { formats } from './formats.js';
 import { adaptKeywords } from './keywords.js';
 import { meter } from './metering.js';
-import { Patterns } from './patterns.js';
+import { loadRe2, Patterns } from './patterns.js';
 import { TIMED_OUT, withinTime } from './time-limit.js';
 
 export interface Compiled {
@@ -44,6 +44,8 @@ export function compile(text: string, assertFormats: boolean, limitMs: number): 
   const dialect = typeof $schema === 'string' && dialects.get($schema.replace(/^https?:\/\/|#$/g, ''));
   if (!dialect) throw new Error(`$schema ${JSON.stringify($schema)} is not supported. Use draft 2020-12 or draft-07`);
   const checker = (dialect.checker ??= createChecker(dialect));
+  // Now, where no time limit can leave it half loaded.
+  if (text.includes('"pattern')) loadRe2();
 
   return withinTime(limitMs, () => {
     if (checker.validateSchema(rules) !== true) {

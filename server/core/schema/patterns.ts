@@ -1,6 +1,12 @@
-import { RE2JS } from 're2js';
+import { createRequire } from 'node:module';
+import type { RE2JS } from 're2js';
 import { messageOf } from '../../../sdk/protocol/errors.js';
 import type { Budget } from './budget.js';
+
+const require = createRequire(import.meta.url);
+
+/** It is large, and few schemas have a pattern. */
+export const loadRe2 = () => require('re2js') as typeof import('re2js');
 
 /** For all the patterns of a schema. Matching costs up to this many steps for each character. */
 const maxProgramSize = 10_000;
@@ -57,6 +63,7 @@ export class Patterns {
 }
 
 function compile(source: string): RE2JS {
+  const { RE2JS } = loadRe2();
   try {
     // Never run. It refuses syntax that only RE2 knows, which would mean something else to other validators.
     new RegExp(source, 'u');
