@@ -34,7 +34,7 @@ export function issueTicket(message: Message, consumer: Consumer): Span | Failur
   const caller = message.route.lane.attachment;
   const host = attachment!.address === 'in-process' ? '127.0.0.1' : attachment!.address;
   const isLocal = (address: string) => address === 'in-process' || isLoopback(address);
-  const reachable = caller !== undefined && (isLocal(caller.address) || !isLocal(host));
+  const reachable = caller !== undefined && (caller.address === host || isLocal(caller.address) || !isLocal(host));
   if (declaration.directPort === undefined || consumer.pull || !reachable)
     return failure('NOT_DIRECT', 'the worker takes no direct requests from this caller');
 

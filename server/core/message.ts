@@ -1,6 +1,6 @@
 import type { Deadline } from '../../sdk/base/deadlines.js';
 import type { Span } from '../../sdk/protocol/bytes.js';
-import { decode } from '../../sdk/protocol/decode.js';
+import { decode, type DecodeMode } from '../../sdk/protocol/decode.js';
 import { encode } from '../../sdk/protocol/encode.js';
 import type { Failure } from '../../sdk/protocol/errors.js';
 import { formatId } from '../../sdk/protocol/ids.js';
@@ -180,11 +180,16 @@ function envelopeOf(
   return { id: formatId(origin, message.seq), event, to, from, headers: headersOf(headers), attempt: attempts + 1 };
 }
 
-export function handedOf(copy: Delivery, body: Span, headers: Span | undefined): Handed {
+export function handedOf(copy: Delivery, body: Span, headers: Span | undefined, mode?: DecodeMode): Handed {
   const { heading } = copy.message.route;
   const { request, aliveMs } = heading;
   // A spread that is followed by more keys is many times slower.
-  return Object.assign(envelopeOf(heading, copy, headers), { tag: copy.tag, request, aliveMs, body: decode(body) });
+  return Object.assign(envelopeOf(heading, copy, headers), {
+    tag: copy.tag,
+    request,
+    aliveMs,
+    body: decode(body, mode),
+  });
 }
 
 export function waitingEnvelopeOf(copy: Copy, headers: Span | undefined): WaitingEnvelope {

@@ -36,7 +36,7 @@ export class CallOutcomes {
     const send = this.#sends.get(seq);
     if (send === undefined) return;
     const { id, copies, overflowed } = send.note;
-    if (outcome instanceof Span) send.resolve(decode(outcome));
+    if (outcome instanceof Span) send.resolve(decode(outcome, 'peek'));
     else if (outcome.error !== undefined) send.reject(ReflexError.from(outcome.error));
     else if (outcome.done) send.resolve({ id: id ?? formatId(send.route.lane.origin, seq), copies, overflowed });
     else return void Object.assign(send.note, outcome);

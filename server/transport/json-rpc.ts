@@ -76,7 +76,7 @@ export class JsonRpcEncoding implements Encoding, Wire {
   }
 
   deliver(copy: Delivery, body: Span, headers: Span | undefined): void {
-    this.#write({ jsonrpc: '2.0', id: copy.tag, method: 'message', params: handedOf(copy, body, headers) });
+    this.#write({ jsonrpc: '2.0', id: copy.tag, method: 'message', params: handedOf(copy, body, headers, 'peek') });
   }
 
   confirm(upTo: number): void {

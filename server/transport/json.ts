@@ -4,7 +4,8 @@ import { MAX_WRAPPED_DEPTH } from '../../sdk/protocol/tags.js';
 
 /** Bytes travel as `{ "$bytes": "base64" }`. A user's object of that very form gets one more `$` on the wire. */
 const RESERVED_KEY = /^\$+bytes$/;
-const BASE64 = /^[A-Za-z0-9+/]*={0,2}$/;
+/** V8 knows without looking that a string of one byte a character has none. */
+const WIDE = /[\u0100-\uffff]/;
 const [QUOTE, BACKSLASH] = Buffer.from('"\\');
 /** By byte. Any other byte is part of a number, `true`, `false` or `null`. */
 const PUNCTUATION = new Uint8Array(256);
@@ -141,10 +142,12 @@ export function withBytes(value: unknown, depth = MAX_WRAPPED_DEPTH): unknown {
 }
 
 function bytesOf(base64: unknown): Uint8Array {
-  if (typeof base64 === 'string' && base64.length % 4 === 0) {
+  // A pattern would take longer than the decoding. Node takes "-" and "_" too, and of a wide character its low byte.
+  if (typeof base64 === 'string' && !base64.includes('-') && !base64.includes('_') && !WIDE.test(base64)) {
     const bytes = Buffer.from(base64, 'base64');
-    // Node skips what is not base64. Writing it back is far quicker than the pattern, and differs only in spare bits.
-    if (bytes.toString('base64') === base64 || BASE64.test(base64))
+    const padding = base64.endsWith('==') ? 2 : base64.endsWith('=') ? 1 : 0;
+    // It skips whatever else is not base64, which leaves too few bytes.
+    if (bytes.length === (base64.length / 4) * 3 - padding)
       return new Uint8Array(bytes.buffer, bytes.byteOffset, bytes.length);
   }
   throw new ReflexError('INVALID_ARGUMENT', '"$bytes" must hold base64. For a key of that name, write "$$bytes".');

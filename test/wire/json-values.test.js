@@ -14,7 +14,19 @@ describe('values in JSON', () => {
 
   it('takes only base64 for bytes', () => {
     for (const $bytes of ['QQ==', 'QR==']) assert.deepEqual(fromJson(JSON.stringify({ $bytes })), Uint8Array.of(65));
-    for (const $bytes of ['QQ', 'QQ-_', 'QQ Q', 'QQ==QQ==', 'Q===', 'QQQ\u0151', 1])
+    for (const $bytes of [
+      'QQ',
+      'QQ-_',
+      'QQ Q',
+      'QQ==QQ==',
+      'Q===',
+      'QQQ\u0151',
+      'QQQ\u00d1',
+      'Q=Q=',
+      '====',
+      'QQQQ=',
+      1,
+    ])
       assert.throws(() => fromJson(JSON.stringify({ $bytes })), { code: 'INVALID_ARGUMENT' });
   });
 

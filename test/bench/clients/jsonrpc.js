@@ -1,7 +1,9 @@
-// The patterns as a program without the SDK does them: one JSON-RPC call in each text frame.
+// The patterns as a program without the SDK does them, in JSON-RPC.
 import { once } from 'node:events';
 import { WebSocket } from 'ws';
 import { abandon } from '../driver.js';
+
+const BATCH_BYTES = 32 * 1024;
 
 const same = (body) => body;
 const codecs = {
@@ -15,15 +17,34 @@ const codecs = {
 };
 const codecOf = ({ body }) => codecs[body === 'blocks' ? 'bytes' : 'json'];
 
+/** Returns a function that sends what needs no answer, in batches as the manual advises. */
+function batcher(socket) {
+  let texts = [];
+  let bytes = 0;
+  const flush = () => {
+    if (texts.length > 0) socket.send(texts.length === 1 ? texts[0] : `[${texts.join(',')}]`);
+    [texts, bytes] = [[], 0];
+  };
+  return (text) => {
+    if (texts.push(text) === 1) process.nextTick(flush);
+    if ((bytes += text.length) > BATCH_BYTES) flush();
+  };
+}
+
 /** Resolves to a function that makes a call. `onMessage` gives the result of each pushed message. */
 async function connect(url, { service, onMessage, onResult }) {
   const socket = new WebSocket(url, { perMessageDeflate: false }).on('close', () => abandon('a connection closed'));
-  const call = (id, method, params) => socket.send(JSON.stringify({ jsonrpc: '2.0', id, method, params }));
+  const tell = batcher(socket);
+  const call = (id, method, params) => {
+    const text = JSON.stringify({ jsonrpc: '2.0', id, method, params });
+    if (id === undefined) tell(text);
+    else socket.send(text);
+  };
   await once(socket, 'open');
   socket.on('message', (frame) => {
     const { id, method, params, result, error } = JSON.parse(frame);
     if (error) abandon(error.message);
-    else if (method === 'message') socket.send(JSON.stringify({ jsonrpc: '2.0', id, result: onMessage(params.body) }));
+    else if (method === 'message') tell(JSON.stringify({ jsonrpc: '2.0', id, result: onMessage(params.body) }));
     else if (typeof id === 'number') onResult(result);
   });
   call('hello', 'hello', { service });
