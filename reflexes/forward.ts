@@ -103,6 +103,7 @@ export default defineReflex({
     const { groups, table, refuseUnknown } = options as unknown as Options;
     const rules = table.map((one) => ruleOf(one, groups));
     return {
+      ignoresBodies: true,
       onMessage(message) {
         const { to, event } = message;
         const addressee = typeof to === 'string' ? to : to.name;

@@ -44,27 +44,40 @@ export default defineReflex({
       throw new Error('each quota needs a "concurrency", a "capacity", or both');
     if (rate === undefined) return { quotas };
     // Time owed at one rate means nothing at another.
-    if (state.rate !== JSON.stringify(rate)) Object.assign(state, { rate: JSON.stringify(rate), wholeAt: new Map() });
+    if (state.rate !== JSON.stringify(rate))
+      Object.assign(state, { rate: JSON.stringify(rate), allowances: new Map() });
     // For each key, when its allowance will be whole again. A key whose allowance is whole needs no entry.
-    const wholeAt = state.wholeAt as Map<string, number>;
+    const allowances = state.allowances as Map<string, { wholeAt: number }>;
+    // The global is a getter.
+    const clock = performance;
     const costMs = rate.everyMs / rate.messages;
     // A hair of slack, so that rounding never costs a message.
     const allowanceMs = ((rate.burst ?? rate.messages) + 1e-6) * costMs;
+    const keyOf = keys[rate.per];
     // Building a key and hashing it costs more than all the rest.
     const senderKeys = new WeakMap<Message['from'], string>();
     setInterval(() => {
-      for (const [key, at] of wholeAt) if (at <= performance.now()) wholeAt.delete(key);
+      for (const [key, { wholeAt }] of allowances) if (wholeAt <= clock.now()) allowances.delete(key);
     }, SWEEP_MS);
+
+    function allowanceOf(message: Message) {
+      let key = senderKeys.get(message.from);
+      if (key === undefined) senderKeys.set(message.from, (key = keyOf(message)));
+      let allowance = allowances.get(key);
+      if (allowance !== undefined) return allowance;
+      if (allowances.size >= MAX_SENDERS) allowances.delete(allowances.keys().next().value!);
+      allowances.set(key, (allowance = { wholeAt: 0 }));
+      return allowance;
+    }
 
     return {
       quotas,
+      ignoresBodies: true,
       onMessage(message) {
-        let key = senderKeys.get(message.from);
-        if (key === undefined) senderKeys.set(message.from, (key = keys[rate.per](message)));
-        const now = performance.now();
-        const owedMs = Math.max((wholeAt.get(key) ?? 0) - now, 0) + costMs;
-        if (wholeAt.size >= MAX_SENDERS && !wholeAt.has(key)) wholeAt.delete(wholeAt.keys().next().value!);
-        if (owedMs <= allowanceMs) return void wholeAt.set(key, now + owedMs);
+        const allowance = allowanceOf(message);
+        const now = clock.now();
+        const owedMs = Math.max(allowance.wholeAt - now, 0) + costMs;
+        if (owedMs <= allowanceMs) return void (allowance.wholeAt = now + owedMs);
         const reject = `the limit is ${rate.messages} messages every ${rate.everyMs} ms`;
         return { reject, code: 'CAPACITY_EXCEEDED', retryAfterMs: Math.ceil(owedMs - allowanceMs) };
       },

@@ -1,8 +1,6 @@
-import { type Action, type DeclaredService, matches as imported, type Peer, type Rejection } from 'reflexmq/reflex';
+import { type Action, type DeclaredService, matches, type Peer, type Rejection } from 'reflexmq/reflex';
 import type { Rule } from './options.js';
 
-// In a bundled reflex each use of an import calls a getter, which costs more than the match.
-const matches = imported;
 const ALLOW = { allow: true } as const;
 
 type Verdict = typeof ALLOW | Rejection | undefined;
@@ -14,6 +12,8 @@ interface Grants {
   own: Rule[];
   /** With the user's name filled in. No `events` means all. */
   sends: NonNullable<Rule['send']>;
+  /** The messages of one route share one frozen action, so the last one allowed is mostly the next one asked about. */
+  lastAllowed: Action | undefined;
 }
 
 const NO_GROUPS: readonly unknown[] = [];
@@ -27,7 +27,10 @@ export function createJudge(rules: Rule[]): (action: Action, peer: Peer) => Verd
     // A peer is frozen, but the reflex that gave its claims can still change them.
     if (grants?.groups.length !== groups.length || grants.groups.some((one, index) => one !== groups[index]))
       known.set(peer, (grants = grantsOf(rules, peer.user ?? '', [...groups])));
-    return judge(grants, action);
+    if (action === grants.lastAllowed) return ALLOW;
+    const verdict = judge(grants, action);
+    if (verdict === ALLOW && action.permission === 'send') grants.lastAllowed = action;
+    return verdict;
   };
 }
 
@@ -38,7 +41,7 @@ function grantsOf(rules: Rule[], user: string, groups: unknown[]): Grants {
   const sends = own
     .flatMap((rule) => rule.send ?? [])
     .map(({ to, events }) => ({ to: filledIn(to, user), events: events?.map((one) => filledIn(one, user)) }));
-  return { user, groups, own, sends };
+  return { user, groups, own, sends, lastAllowed: undefined };
 }
 
 function judge(grants: Grants, action: Action): Verdict {

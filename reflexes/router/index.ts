@@ -54,6 +54,7 @@ export default defineReflex({
     shared.hold();
     return {
       service: serviceOf(table),
+      ignoresBodies: true,
       // No mail is sealed with a secret that is not stored yet.
       onMessage: (message) => (shared.started ? route(message) : started.then(() => route(message))),
       isStuck: () => shared.isStuck(),

@@ -5,7 +5,7 @@ import type { Registry } from '../core/registry.js';
 import type { Action, Peer, Permission } from './api.js';
 import { type Generation, type Pass, passThrough } from './generation.js';
 import type { Reflex } from './reflex.js';
-import { checkAllow, checkCredentials, rejectionIn, requireRejection } from './verdicts.js';
+import { checkCredentials, rejectionIn, requireAllow, requireRejection } from './verdicts.js';
 import { serviceView } from './views.js';
 
 /** Once a reflex authenticates or other machines can connect, these take a grant. */
@@ -187,8 +187,10 @@ class Authorization implements Pass {
 
   take(result: unknown): Failure | undefined {
     const refusal = rejectionIn(result, 'FORBIDDEN');
-    this.granted ||= refusal === undefined && checkAllow(result).allow;
-    return refusal;
+    if (refusal !== undefined) return refusal;
+    requireAllow(result);
+    this.granted = true;
+    return undefined;
   }
 }
 

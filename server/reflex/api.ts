@@ -62,6 +62,8 @@ export interface Hooks {
   onSettle?(message: Envelope, settlement: Settlement): unknown;
   onDisconnect?(service: DeclaredService, reason: Failure): unknown;
 
+  /** Says that `onMessage` never reads `body`, which may then be left undecoded and `undefined`. */
+  ignoresBodies?: boolean;
   service?: LocalService;
   /** Asked during a shutdown, which does not wait for the service's running handlers while this is true. */
   isStuck?(): boolean;

@@ -6,8 +6,7 @@ import type { Service } from '../core/service.js';
 import { encodeHeaders } from '../operations/sends.js';
 import { type Generation, passThrough } from './generation.js';
 import { causedBy } from './hops.js';
-import { encodeBody } from './screening.js';
-import { checkCopyChange, rejectionIn } from './verdicts.js';
+import { checkCopyChange, encodeBody, rejectionIn } from './verdicts.js';
 import { messageView, serviceView } from './views.js';
 
 /** Runs the `onDeliver` chain on one copy for one receiver. */

@@ -1,7 +1,8 @@
 import { isPattern } from '../../sdk/protocol/profile.js';
 import type { Partition } from '../core/partition.js';
-import { Route } from '../core/route.js';
-import type { Action, MessageChange } from './api.js';
+import type { Route } from '../core/route.js';
+import type { Action } from './api.js';
+import { ChangedRoutes } from './changed-routes.js';
 import type { Generation } from './generation.js';
 import type { Reflex } from './reflex.js';
 
@@ -13,18 +14,9 @@ interface Plan {
   version: number;
   /** Places in `Generation.with`, since a route must not keep retired reflexes alive. */
   places: Partial<Record<MessageHook, number[]>>;
-  /** The routes that reflexes have lately changed this one into. */
-  changed: Changed | undefined;
+  changed: ChangedRoutes | undefined;
   action: Action | undefined;
 }
-
-interface Changed {
-  byKey: Map<string, Route>;
-  /** By branch. Most changes repeat the last, and comparing with it is far cheaper than spelling out a key. */
-  latest: Route[];
-}
-
-const MAX_CHANGED_ROUTES = 64;
 
 function planOf(route: Route, { serial }: Generation, { registry: { version } }: Partition): Plan {
   const plan = route.screening as Plan | undefined;
@@ -35,7 +27,7 @@ function planOf(route: Route, { serial }: Generation, { registry: { version } }:
 /** What `authorize` is asked about each message of a route. */
 export function actionOf(route: Route, generation: Generation, core: Partition): Action {
   const { verb: operation, to, event } = route.params;
-  return (planOf(route, generation, core).action ??= { operation, permission: 'send', to, event });
+  return (planOf(route, generation, core).action ??= Object.freeze({ operation, permission: 'send', to, event }));
 }
 
 /** Worked out once for a route, so a reflex that does not match costs its messages nothing. */
@@ -49,35 +41,9 @@ function findPlaces(hook: MessageHook, route: Route, generation: Generation, cor
   ));
 }
 
-export function changedRoute(route: Route, change: MessageChange, branch: number): Route {
-  const { params } = route;
-  const { to = params.to, event = params.event, copies = params.copies, priority = params.priority } = change;
-  const { byKey, latest } = ((route.screening as Plan).changed ??= { byKey: new Map(), latest: [] } as Changed);
-  const last = latest[branch]?.params;
-  if (last?.event === event && last.copies === copies && last.priority === priority && isSameData(last.to, to))
-    return latest[branch]!;
-  const key = JSON.stringify([to, event, copies, priority, branch]);
-  if (!byKey.has(key)) {
-    if (byKey.size === MAX_CHANGED_ROUTES) byKey.clear();
-    byKey.set(key, new Route(route.lane, route.from, { ...params, to, event, copies, priority }, branch));
-  }
-  return (latest[branch] = byKey.get(key)!);
-}
-
-/** `isDeepStrictEqual` costs more than the key that this saves. */
-function isSameData(known: unknown, given: unknown): boolean {
-  if (known === given) return true;
-  if (typeof known !== 'object' || typeof given !== 'object' || known === null || given === null) return false;
-  if (Array.isArray(known)) {
-    if (!Array.isArray(given) || given.length !== known.length) return false;
-    for (let index = 0; index < known.length; index++) if (known[index] !== given[index]) return false;
-    return true;
-  }
-  const keys = Object.keys(given) as (keyof object)[];
-  return (
-    keys.length === Object.keys(known).length &&
-    keys.every((key) => Object.hasOwn(known, key) && isSameData(known[key], given[key]))
-  );
+/** For a route that has been through `placesFor`. */
+export function changesOf(route: Route): ChangedRoutes {
+  return ((route.screening as Plan).changed ??= new ChangedRoutes(route));
 }
 
 /** Whether it takes a list of the services to tell which reflexes' `onMessage` a route meets. */

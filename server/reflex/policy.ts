@@ -1,19 +1,19 @@
-import type { Failure } from '../../sdk/protocol/errors.js';
+import { failure, type Failure } from '../../sdk/protocol/errors.js';
 import { matchCovers } from '../config/match.js';
-import type { Copy } from '../core/message.js';
+import type { Copy, Message } from '../core/message.js';
 import type { Partition } from '../core/partition.js';
 import type { DeliveryVerdict, Eventually, Policy } from '../core/policy.js';
 import type { Route } from '../core/route.js';
 import type { Consumer, Service } from '../core/service.js';
 import type { Access } from './access.js';
+import type { Peer } from './api.js';
 import { choose } from './choosing.js';
 import type { Generation } from './generation.js';
 import type { Host } from './host.js';
 import { inspect } from './inspection.js';
 import { Observers } from './observers.js';
-import { placesFor } from './plans.js';
-import type { Message } from '../core/message.js';
-import { screen } from './screening.js';
+import { actionOf, placesFor } from './plans.js';
+import { Screening } from './screening.js';
 
 /** The running chain, as one partition asks it. A cluster's server has several partitions and one chain. */
 export class ChainPolicy implements Policy {
@@ -33,8 +33,16 @@ export class ChainPolicy implements Policy {
     return this.host.generation.with.choose.length > 0;
   }
 
+  /** Runs `authorize` and then `onMessage`. A message that has had to wait goes on from where it was. */
   screen(message: Message): Eventually<Failure | undefined> {
-    return screen(message, this.#chainFor(message), this.access, this.core);
+    const { route } = message;
+    const generation = this.#chainFor(message);
+    const begun = route.lane.screening as Screening | undefined;
+    if (begun !== undefined) return generation.run(begun.again(generation));
+    if (generation.with.authorize.length === 0) return this.#onMessage(message, generation);
+    const refusal = this.access.refusalOf(actionOf(route, generation, this.core), route.lane.peer as Peer, generation);
+    if (refusal instanceof Promise) return this.#onMessageAfter(refusal, message, generation);
+    return refusal ?? this.#onMessage(message, generation);
   }
 
   choose(copy: Copy, consumers: readonly Consumer[]): Eventually<Consumer | 'failed' | undefined> {
@@ -53,6 +61,21 @@ export class ChainPolicy implements Policy {
 
   allowsDirect(service: string | undefined, event: string): boolean {
     return this.host.config.direct.some((match) => matchCovers(match, service, event));
+  }
+
+  #onMessage(message: Message, generation: Generation): Eventually<Failure | undefined> {
+    if (generation.with.onMessage.length === 0) return undefined;
+    const { route } = message;
+    const places = placesFor('onMessage', route, generation, this.core);
+    if (places.length === 0) return undefined;
+    if (route.direct) return failure('NOT_DIRECT', 'a reflex sees its body, so it must go through the server');
+    return generation.run((route.lane.screening = new Screening(message, places, generation, this.core)));
+  }
+
+  /** Apart, since a closure in `screen` would cost each message an allocation. */
+  #onMessageAfter(refusal: Promise<Failure | undefined>, message: Message, generation: Generation) {
+    generation.hold();
+    return refusal.then((reason) => reason ?? this.#onMessage(message, generation)).finally(() => generation.release());
   }
 
   #chainFor(message: Message): Generation {

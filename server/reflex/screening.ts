@@ -1,77 +1,26 @@
 import { now } from '../../sdk/base/time.js';
-import type { Span } from '../../sdk/protocol/bytes.js';
-import { encode } from '../../sdk/protocol/encode.js';
-import { failure, type Failure, messageOf } from '../../sdk/protocol/errors.js';
-import type { Limits } from '../config/limits.js';
+import { type Failure, messageOf } from '../../sdk/protocol/errors.js';
 import { noteDecoded } from '../core/candidates.js';
 import { Forward, type Part } from '../core/forward.js';
 import { Message } from '../core/message.js';
 import type { Partition } from '../core/partition.js';
-import type { Eventually } from '../core/policy.js';
 import { applyExtras } from '../operations/sends.js';
-import type { Access } from './access.js';
 import type * as api from './api.js';
 import type { Generation, Pass } from './generation.js';
 import { causedBy, needsCause } from './hops.js';
-import { actionOf, changedRoute, placesFor } from './plans.js';
+import { changesOf, placesFor } from './plans.js';
 import type { Reflex } from './reflex.js';
-import { checkMessageVerdict, rejectionIn } from './verdicts.js';
+import { checkMessageVerdict, encodeBody, rejectionIn } from './verdicts.js';
 import { messageView } from './views.js';
 
 const MAX_FORWARDS = 256;
-
-/** Runs `authorize` and the `onMessage` chain on an arriving message. */
-export function screen(
-  message: Message,
-  generation: Generation,
-  access: Access,
-  core: Partition,
-): Eventually<Failure | undefined> {
-  const resumed = message.route.lane.screening as Screening | undefined;
-  if (resumed !== undefined) return generation.run(resumed.again(generation));
-  if (generation.with.authorize.length === 0) return startPass(message, generation, core);
-  return authorizeFirst(message, generation, access, core);
-}
-
-function authorizeFirst(
-  message: Message,
-  generation: Generation,
-  access: Access,
-  core: Partition,
-): Eventually<Failure | undefined> {
-  const { route } = message;
-  const refusal = access.refusalOf(actionOf(route, generation, core), route.lane.peer as api.Peer, generation);
-  if (refusal instanceof Promise) return startPassAfter(refusal, message, generation, core);
-  return refusal ?? startPass(message, generation, core);
-}
-
-/** Apart, since a closure in its caller would cost each message an allocation. */
-function startPassAfter(
-  refusal: Promise<Failure | undefined>,
-  message: Message,
-  generation: Generation,
-  core: Partition,
-): Promise<Failure | undefined> {
-  generation.hold();
-  return refusal.then((reason) => reason ?? startPass(message, generation, core)).finally(() => generation.release());
-}
-
-function startPass(message: Message, generation: Generation, core: Partition): Eventually<Failure | undefined> {
-  if (generation.with.onMessage.length === 0 || placesFor('onMessage', message.route, generation, core).length === 0)
-    return undefined;
-  if (message.route.direct) return failure('NOT_DIRECT', 'a reflex sees its body, so it must go through the server');
-  try {
-    return generation.run((message.route.lane.screening = new Screening(message, generation, core)));
-  } catch (error) {
-    return failure('INVALID_BODY', `the body is ${messageOf(error)}`);
-  }
-}
 
 /** The arriving message, or one that a `{ forward }` has added. */
 interface Branch {
   message: Message;
   /** Absent from a change until another reflex looks. */
   view: api.Message | undefined;
+  viewHasBody: boolean;
   /** The reflexes that match it now, as places in `chain`, and how many of those it has passed. */
   chain: readonly Reflex[];
   places: readonly number[];
@@ -82,8 +31,13 @@ interface Branch {
 
 const NONE: readonly never[] = [];
 
-function branchOf(message: Message, view: api.Message | undefined, earlier: readonly string[]): Branch {
-  return { message, view, chain: NONE, places: NONE, passed: 0, earlier };
+function branchOf(
+  message: Message,
+  chain: Branch['chain'],
+  places: Branch['places'],
+  earlier: Branch['earlier'],
+): Branch {
+  return { message, view: undefined, viewHasBody: false, chain, places, passed: 0, earlier };
 }
 
 function namesDone({ chain, places, passed, earlier }: Branch): readonly string[] {
@@ -91,20 +45,23 @@ function namesDone({ chain, places, passed, earlier }: Branch): readonly string[
 }
 
 /**
+ * One message's trip through the `onMessage` hooks.
+ *
  * Always takes the first matching reflex that has not had its turn. That is the listed order, and it also brings in
  * a reflex that matches only since a change of address or the arrival of a service.
  */
-class Screening implements Pass {
+export class Screening implements Pass {
   readonly hook = 'onMessage';
   readonly #branches: Branch[];
   #current = 0;
 
   constructor(
     message: Message,
+    places: readonly number[],
     public generation: Generation,
     readonly core: Partition,
   ) {
-    this.#branches = [branchOf(message, viewOf(message), NONE)];
+    this.#branches = [branchOf(message, generation.with.onMessage, places, NONE)];
   }
 
   again(generation: Generation): this {
@@ -131,9 +88,15 @@ class Screening implements Pass {
     return undefined;
   }
 
-  call({ hooks }: Reflex): unknown {
-    const branch = this.#branches[this.#current]!;
-    const view = (branch.view ??= viewOf(branch.message));
+  call(reflex: Reflex): unknown {
+    const { hooks } = reflex;
+    let view;
+    try {
+      view = viewFor(reflex, this.#branches[this.#current]!);
+    } catch (error) {
+      // The sender's fault, which must not be logged as the reflex's.
+      return { reject: `the body is ${messageOf(error)}`, code: 'INVALID_BODY' };
+    }
     return needsCause(view.headers) ? callAsCaused(hooks, view) : hooks.onMessage!(view);
   }
 
@@ -160,7 +123,7 @@ class Screening implements Pass {
     const fork = new Message(message.route, message.seq, message.body);
     Object.assign(fork.more, { headers, expiresAt, dueAt, orderKey, sticky });
     forward.add(fork, partOf(change, message, false));
-    const branch = branchOf(fork, undefined, namesDone(from));
+    const branch = branchOf(fork, NONE, NONE, namesDone(from));
     this.#apply(branch, change, forward.messages.length - 1);
     this.#branches.push(branch);
   }
@@ -171,7 +134,7 @@ class Screening implements Pass {
     const { to, event, copies, priority, ttlMs, headers, delayMs, orderKey, sticky } = change;
     if ('body' in change) message.size = (message.body = encodeBody(change.body, limits)).length;
     if ((to ?? event ?? copies ?? priority) !== undefined || number !== message.route.branch)
-      message.route = changedRoute(message.route, change, number);
+      message.route = changesOf(message.route).after(change, number);
     // Only a forward knows how to make one answer of several.
     if (message.route.replies && message.route.copies !== 1) Forward.of(message);
     if (ttlMs !== undefined) message.more.expiresAt = now() + ttlMs;
@@ -192,14 +155,13 @@ function callAsCaused(hooks: api.Hooks, view: api.Message): unknown {
   return causedBy(view.headers, () => hooks.onMessage!(view));
 }
 
-function viewOf(message: Message): api.Message {
-  const view = messageView(message, message.body, message.details?.headers, 1);
-  noteDecoded(message.body!, view.body);
-  return view;
-}
-
-export function encodeBody(body: unknown, { bodyBytes }: Limits): Span {
-  const encoded = encode(body);
-  if (encoded.length <= bodyBytes) return encoded;
-  throw new Error(`it made a body of ${encoded.length} bytes, which is over limits.bodyBytes of ${bodyBytes}`);
+/** Reflexes share a view, which gains the body when the first of them needs that. Throws if it is malformed. */
+function viewFor({ hooks }: Reflex, branch: Branch): api.Message {
+  if (branch.view !== undefined && (branch.viewHasBody || hooks.ignoresBodies)) return branch.view;
+  const { message } = branch;
+  const body = hooks.ignoresBodies ? undefined : message.body;
+  const view = messageView(message, body, message.details?.headers, 1);
+  if (body !== undefined) noteDecoded(body, view.body);
+  branch.viewHasBody = body !== undefined;
+  return (branch.view = view);
 }

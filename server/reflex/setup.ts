@@ -25,6 +25,7 @@ const quota = is.record({
 const settings = {
   quotas: { type: 'array', items: quota },
   compressFramesAbove: is.integer(0),
+  ignoresBodies: is.flag,
   service: true,
   codec: true,
 };
@@ -80,8 +81,8 @@ function checkHooks({ hooks, bundle, name }: Reflex, limits: Limits): void {
     if (functionNames.includes(key) && value !== undefined && typeof value !== 'function')
       throw new Error(`"${key}" must be a function`);
   }
-  const { quotas, compressFramesAbove, codec, service } = hooks;
-  checkSettings({ quotas, compressFramesAbove });
+  const { quotas, compressFramesAbove, ignoresBodies, codec, service } = hooks;
+  checkSettings({ quotas, compressFramesAbove, ignoresBodies });
   for (const one of [codec ?? []].flat()) {
     if (typeof one.name === 'string' && typeof one.encode === 'function' && typeof one.decode === 'function') continue;
     throw new Error('its codec must be { name, encode, decode }');

@@ -1,4 +1,7 @@
+import type { Span } from '../../sdk/protocol/bytes.js';
+import { encode } from '../../sdk/protocol/encode.js';
 import { failure, type Failure } from '../../sdk/protocol/errors.js';
+import type { Limits } from '../config/limits.js';
 import * as is from '../operations/shapes.js';
 import type { CopyChange, Credentials, MessageChange, Rejection } from './api.js';
 import type { ForwardEntry } from './types.js';
@@ -23,7 +26,7 @@ const checkCredentialFields = is.shape<Credentials>(
   is.record({ user: is.name, namespace: is.text(256), claims: { type: 'object' }, expiresAt: { type: 'number' } }),
   label,
 );
-export const checkAllow = is.shape<{ allow: true }>(is.record({ allow: { const: true } }, ['allow']), label);
+const checkAllow = is.shape<{ allow: true }>(is.record({ allow: { const: true } }, ['allow']), label);
 export const checkCopyChange = is.shape<{ change: CopyChange }>(
   is.record({ change: is.record(copyFields) }, ['change']),
   label,
@@ -55,6 +58,11 @@ export function checkCredentials(result: unknown): Credentials {
   return checkCredentialFields(result);
 }
 
+/** Throws unless it is `{ allow: true }`. Each send may bring one, so the schema is asked only about what is in doubt. */
+export function requireAllow(result: unknown): void {
+  if ((result as { allow?: unknown }).allow !== true || Object.keys(result as object).length !== 1) checkAllow(result);
+}
+
 /** The refusal in a hook's result, if it is a `{ reject }`. */
 export function rejectionIn(result: unknown, defaultCode: string): Failure | undefined {
   if (typeof result === 'object' && result !== null && !('reject' in result)) return undefined;
@@ -72,4 +80,11 @@ export function requireRejection(result: unknown, defaultCode: string): Failure 
     reject.slice(0, 2000),
     retryAfterMs === undefined ? undefined : { retryAfterMs, retryable: true },
   );
+}
+
+/** The body of a `{ change }`. */
+export function encodeBody(body: unknown, { bodyBytes }: Limits): Span {
+  const encoded = encode(body);
+  if (encoded.length <= bodyBytes) return encoded;
+  throw new Error(`it made a body of ${encoded.length} bytes, which is over limits.bodyBytes of ${bodyBytes}`);
 }

@@ -1,6 +1,8 @@
 import assert from 'node:assert/strict';
 import { bodiesOf, upTo, useReflexRig } from '../support/reflexes.js';
 import { refused } from '../support/rig.js';
+import { record } from '../wire/page-client.js';
+import { openSocket } from '../wire/sockets.js';
 
 describe('onMessage', () => {
   const rig = useReflexRig();
@@ -70,6 +72,37 @@ describe('onMessage', () => {
     await shop.send('shop', 'pay', 'good');
     assert.equal((await shop.got.next()).body, 'good');
     assert.equal(server.reflexes()[0].failures, results.length);
+  });
+
+  it('shows the body to the reflexes after one that ignores it', async () => {
+    await rig.serve({
+      a: `return { ignoresBodies: true, onMessage: ({ body, event }) => void probe.note([event, body]) };`,
+      b: `return { onMessage: ({ body }) => ({ change: { body: body + 1 } }) };`,
+    });
+    const shop = await rig.receiver('shop', 'pay', { schema: { type: 'number' } });
+    await shop.send('shop', 'pay', 1);
+    assert.deepEqual(await rig.notes.next(), ['pay', undefined]);
+    assert.equal((await shop.got.next()).body, 2);
+  });
+
+  it('blames a malformed body on its sender, whether or not a reflex reads it', async () => {
+    const server = await rig.serve(
+      {
+        a: `return { ignoresBodies: true, onMessage: ({ event }) => event === 'old' ? { change: { event: 'read' } } : undefined };`,
+        b: `return { onMessage() {} };`,
+      },
+      ['a', { use: 'b', match: { event: 'read' } }],
+    );
+    await rig.connect({ name: 'shop', events: { read: {}, unread: {} } });
+    for (const event of ['old', 'read', 'unread']) {
+      const socket = await openSocket(rig, 'reflexmq.v1');
+      socket.send(Uint8Array.of(0, ...record.call(1, 'hello', {})));
+      await socket.frames.next();
+      const route = record.route(0, { verb: 'send', to: 'shop', event });
+      socket.send(Uint8Array.of(1, ...route, ...record.message(0, 1, [0xff])));
+      await socket.frames.find((frame) => frame.includes('INVALID_BODY'));
+    }
+    assert.equal(server.reflexes()[1].failures, 0);
   });
 
   it('cannot change a message by writing to it', async () => {

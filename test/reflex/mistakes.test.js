@@ -14,6 +14,15 @@ describe('a common mistake is named, with its place', () => {
   it('a misspelt reflex', () =>
     refused(rig.serve({ filter: 'return {};' }, ['filtre']), 'INVALID_CONFIG', /reflexes\.json:1: .*"filter"/));
 
+  it('an import that the package does not export', async () => {
+    rig.write({}, ['a']);
+    rig.scratch.write({
+      'reflexes/a.ts':
+        "import { match } from 'reflexmq/reflex';\nexport default { setup: () => ({ onMessage: () => match() }) };",
+    });
+    await refused(rig.server({ config: rig.scratch.path('config') }), 'INVALID_CONFIG', /a\.ts:1: .*"match"/);
+  });
+
   it('defineReflex from the wrong entry point', async () => {
     rig.write({}, ['a']);
     rig.scratch.write({
@@ -22,7 +31,7 @@ describe('a common mistake is named, with its place', () => {
     await refused(
       rig.server({ config: rig.scratch.path('config') }),
       'INVALID_CONFIG',
-      /a\.ts:2: .*'reflexmq\/reflex'/,
+      /a\.ts:1: .*'reflexmq\/reflex'/,
     );
   });
 

@@ -56,9 +56,7 @@ export class Bundle {
       });
       await Reflect.apply(run, undefined, Object.values(scope));
     } catch (cause) {
-      const wrongEntry = messageOf(cause).endsWith('defineReflex) is not a function');
-      const problem = wrongEntry ? "defineReflex comes from 'reflexmq/reflex'" : messageOf(cause);
-      throw invalid(this.locate(cause) ?? this.file, `failed while loading: ${problem}`, { cause });
+      throw invalid(this.locate(cause) ?? this.file, `failed while loading: ${messageOf(cause)}`, { cause });
     }
     const exported = runtime.exports?.default;
     if (isEmpty(exported)) {

@@ -74,5 +74,6 @@ function describe({ text, location }: Message, { entry, inputs }: Sources): Buil
     const path = resolve(dirname(file), missing);
     inputs.push(path, path.replace(/(\.js)?$/, '.ts'));
   } else if (missing) fix = '. Check the name, or install the package with npm in or above this folder.';
+  else if (text.endsWith('for import "defineReflex"')) fix = ". defineReflex comes from 'reflexmq/reflex'.";
   return new BuildError(`${file}:${location.line}: ${text}${fix}`, [...new Set([...inputs, file])]);
 }

@@ -46,7 +46,8 @@ export function hostModules(sources: Sources): Plugin {
       build.onResolve({ filter: /^/ }, async ({ path, kind, importer, resolveDir, pluginData }) => {
         if (pluginData === NESTED) return undefined;
         const own = ownModules.get(path);
-        if (own || isBuiltin(path)) return fromHost(own ?? path, kind);
+        if (own) return isRequire(kind) ? fromHost(own, kind) : { namespace: 'package', path };
+        if (isBuiltin(path)) return fromHost(path, kind);
         if (path.startsWith('.') || isAbsolute(path)) {
           sources.probe(resolve(resolveDir, path));
           return undefined;
@@ -70,12 +71,25 @@ export function hostModules(sources: Sources): Plugin {
           export * from ${quote(`reflex-exports:${path}`)};
           export default ${RUNTIME}.loaded(${quote(path)}).default;`,
       }));
+      // Our own exports are named: `export *` puts a getter before each use, and lets a misspelt import through.
+      build.onLoad({ filter: /^/, namespace: 'package' }, async ({ path }) => {
+        const url = pathToFileURL(ownModules.get(path)!).href;
+        const names = Object.keys((await import(url)) as object);
+        return {
+          contents: `import ${quote(`reflex-load:${url}`)};
+            export const { ${names.join()} } = ${RUNTIME}.loaded(${quote(url)});`,
+        };
+      });
     },
   };
 }
 
+function isRequire(kind: OnResolveArgs['kind']): boolean {
+  return kind === 'require-call' || kind === 'require-resolve';
+}
+
 function fromHost(path: string, kind: OnResolveArgs['kind']): OnResolveResult {
-  if (kind === 'require-call' || kind === 'require-resolve') return { path, external: true };
+  if (isRequire(kind)) return { path, external: true };
   return { namespace: 'reflex-import', path: isAbsolute(path) ? pathToFileURL(path).href : path };
 }
 
