@@ -55,6 +55,7 @@ export class Frames {
   received = 0;
   /** Set by an end that passes frames on, and says that it has one only when the next end does. */
   receipt: number | undefined = undefined;
+  /** A frame is deflated if one of its records is larger than this. Deflating small ones costs more than routing them. */
   compressAbove = Infinity;
   /** The largest frame that may come compressed. */
   maxInflated = 0;
@@ -63,6 +64,9 @@ export class Frames {
   #sent = 0;
   #writer: Writer | undefined;
   #weight = 0;
+  /** The frame's length after its last record, and the size of its largest. */
+  #filled = 0;
+  #largest = 0;
   #scheduled = false;
   readonly #sink: FrameSink;
 
@@ -106,8 +110,11 @@ export class Frames {
 
   /** Follows each record, and sends the frame if that filled it. */
   end(weight: number): void {
+    const { length } = this.#writer!;
+    this.#largest = Math.max(this.#largest, length - this.#filled);
+    this.#filled = length;
     this.#weight += weight;
-    if (this.#weight >= FRAME_WEIGHT || this.#writer!.length >= FRAME_BYTES) this.flush();
+    if (this.#weight >= FRAME_WEIGHT || length >= FRAME_BYTES) this.flush();
   }
 
   /** Writes a whole record of the common form: a number and a value. */
@@ -123,9 +130,9 @@ export class Frames {
     if (writer === undefined) return;
     this.#sink.finish();
     this.#writer = undefined;
-    this.#weight = 0;
+    if (this.#largest > this.compressAbove) deflate(writer);
+    this.#weight = this.#filled = this.#largest = 0;
     this.#sent++;
-    if (writer.length > this.compressAbove) deflate(writer);
     const written = writer.bytes.subarray(writer.start, writer.at);
     // A small frame is copied, or a slow socket would keep the whole buffer for its sake.
     const frame = written.length < LEND_FROM_BYTES ? platform.allocate(written.length) : written;

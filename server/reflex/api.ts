@@ -69,7 +69,7 @@ export interface Hooks {
   isStuck?(): boolean;
   quotas?: Quota[];
   codec?: Codec | Codec[];
-  /** Has the SDK's connections compress, in both directions, the frames of more than this many bytes. */
+  /** Has the SDK's connections compress, in both directions, the frames that hold a message of more than this many bytes. */
   compressFramesAbove?: number;
   /** This version is retired, and its last call has ended. */
   dispose?(): void | Promise<void>;

@@ -63,6 +63,21 @@ describe('compress', () => {
     assert.equal(meter.links, 1);
   });
 
+  it('leaves a frame of small messages as it is, unless the threshold is below their size', async () => {
+    await rig.serve({}, []);
+    const meter = await startMeter(rig);
+    const service = await echo({ servers: meter.url });
+    const body = TEXT.slice(0, 200);
+    async function traffic(options) {
+      await rig.change({}, [{ use: 'compress', options }]);
+      await service.services();
+      const burst = () => Promise.all(Array.from({ length: 100 }, () => service.request('echo', 'say', body)));
+      return Object.values(await meter.during(burst));
+    }
+    for (const bytes of await traffic({})) assert.ok(bytes > 2 * 100 * body.length);
+    for (const bytes of await traffic({ thresholdBytes: 100 })) assert.ok(bytes < 100 * body.length);
+  });
+
   it('announces itself before the first deflated frame', async () => {
     await rig.serve({}, [{ use: 'compress', options: { thresholdBytes: 0 } }]);
     const socket = await openSocket(rig, 'reflexmq.v1');
