@@ -203,6 +203,8 @@ export class Shard {
     const gone = reason === Parting.Gone || reason === Parting.GoneForGood;
     if (!gone && state === 'open' && (service.declaration.disconnect ?? 'warm') !== 'warm') {
       service.draining = true;
+      // Its edge may have replaced it already, so it must not keep its key from any other process.
+      connection.process.startedAt = -Infinity;
       for (const puller of service.pullers) puller.take(undefined);
       connection.deadline = this.#connections.deadlines.add(now() + this.host.config.cluster.leaseMs, connection);
       return;

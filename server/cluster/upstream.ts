@@ -5,6 +5,7 @@ import { Session, type SessionListener } from '../../sdk/session.js';
 import type { Dial } from '../../sdk/transport/socket.js';
 import type { BodiesAside } from '../transport/channel.js';
 import { MOVED } from './link.js';
+import { COMMON } from './placement.js';
 import type { Relay } from './relay.js';
 import { SUPERSEDED } from './shard.js';
 import type { TunnelWelcome } from './tunnel.js';
@@ -156,7 +157,7 @@ export class Upstream {
     const hadSession = this.session !== undefined;
     this.session = this.#attempt = undefined;
     if (this.#closed) return;
-    if (!['DISCONNECTED', MOVED].includes(reason.code)) {
+    if (this.#isFinal(reason)) {
       return this.relay.end(reason.code === SUPERSEDED ? failure('DISCONNECTED', reason.message) : reason);
     }
     if (hadSession) {
@@ -164,6 +165,12 @@ export class Upstream {
       this.mail.lost(reason.code === MOVED);
     }
     this.#connectLater();
+  }
+
+  /** Each partition judges a process's age by when its hello came, so two may differ on whose a key is. One decides. */
+  #isFinal({ code }: Failure): boolean {
+    if (code === 'REPLACED') return this.partition === COMMON || this.declaration.key === undefined;
+    return code !== 'DISCONNECTED' && code !== MOVED;
   }
 
   #connectLater(): void {
