@@ -1,20 +1,16 @@
 import { now } from '../../sdk/base/time.js';
-import type { Span } from '../../sdk/protocol/bytes.js';
 import { failure, type Failure, ReflexError } from '../../sdk/protocol/errors.js';
 import { formatId } from '../../sdk/protocol/ids.js';
-import type { Method, Outcome, Params, Result, Welcome } from '../../sdk/protocol/operations.js';
+import type { Method, Params, Result, Welcome } from '../../sdk/protocol/operations.js';
 import type { Route } from '../core/route.js';
 import type { Connection, Wire } from '../operations/connection.js';
 import type { Peer } from '../reflex/api.js';
-import { CallOutcomes } from '../transport/call-outcomes.js';
+import { CallWire } from '../transport/call-wire.js';
 import type { Callers } from './callers.js';
 
 /** A connection with no socket of its own, which serves one HTTP call at a time. */
-export class Caller implements Wire {
+export class Caller extends CallWire implements Wire {
   readonly connection: Connection;
-  /** Nothing is ever sent again, so what is written counts as seen. */
-  readonly position = 0;
-  readonly seen = 0;
   readonly congested = false;
   /** The reflexes that it was opened under. */
   readonly generation: unknown;
@@ -23,7 +19,6 @@ export class Caller implements Wire {
   owner = '';
   /** Infinity while it is in use. */
   idleSince = Infinity;
-  readonly #outcomes = new CallOutcomes();
   #seq = 0;
   #interrupt: ((error: ReflexError) => void) | undefined;
 
@@ -31,6 +26,7 @@ export class Caller implements Wire {
     readonly callers: Callers,
     peer: Peer,
   ) {
+    super();
     this.generation = callers.connections.access.chain.generation;
     this.connection = callers.connections.add(this, peer);
   }
@@ -56,16 +52,8 @@ export class Caller implements Wire {
     this.connection.close(failure('CLOSED', why));
   }
 
-  awaitOutcome(seq: number, route: Route): Promise<unknown> {
-    return this.#outcomes.await((this.#seq = seq), route);
-  }
-
-  confirm(upTo: number): void {
-    this.#outcomes.confirm(upTo);
-  }
-
-  report(seq: number, outcome: Outcome | Span): void {
-    this.#outcomes.report(seq, outcome);
+  override awaitOutcome(seq: number, route: Route): Promise<unknown> {
+    return super.awaitOutcome((this.#seq = seq), route);
   }
 
   /** It declares no events. */

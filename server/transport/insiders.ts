@@ -6,14 +6,19 @@ import type { Socket, SocketEvents } from '../../sdk/transport/socket.js';
 import type { Sponsor } from '../operations/sponsor.js';
 
 /** A peer that shares a secret with this server: a worker of a pool, or another server of the cluster. */
-export type Insider = { readonly secret: string } & (
-  | { /** Vouches for its connection. Asked once it has proved itself. */ sponsor(): Sponsor }
-  | {
-      /** For one that is no client: gets the socket once it has proved itself. */ takeOver(
-        socket: Socket,
-      ): SocketEvents;
-    }
-);
+export type Insider = SponsoredClient | LinkedServer;
+
+interface SponsoredClient {
+  readonly secret: string;
+  /** Vouches for its connection. Asked once it has proved itself. */
+  sponsor(): Sponsor;
+}
+
+interface LinkedServer {
+  readonly secret: string;
+  /** Gets the socket once it has proved itself. */
+  takeOver(socket: Socket): SocketEvents;
+}
 
 /** Finds an insider by the identity that it claims. */
 export type Insiders = (identity: string) => Insider | undefined;

@@ -1,14 +1,13 @@
-import { Span } from '../../sdk/protocol/bytes.js';
+import type { Span } from '../../sdk/protocol/bytes.js';
 import { failure, type Failure, messageOf, toFailure } from '../../sdk/protocol/errors.js';
-import type { Method, Notices, Outcome } from '../../sdk/protocol/operations.js';
+import type { Method, Notices } from '../../sdk/protocol/operations.js';
 import type { Delivery } from '../core/link.js';
 import { handedOf } from '../core/message.js';
-import type { Route } from '../core/route.js';
 import { type Answer, type Connection, isMethod, type Wire } from '../operations/connection.js';
 import type { Connections } from '../operations/connections.js';
 import { maxCallValues, tooManyValues } from '../operations/sizes.js';
 import type { Peer } from '../reflex/api.js';
-import { CallOutcomes } from './call-outcomes.js';
+import { CallWire } from './call-wire.js';
 import { type Channel, CONGESTED_BYTES, type Encoding, type Remainder } from './channel.js';
 import { fromUtf8, hasMoreJsonValues, parseCalls, toJson, withBytes } from './json.js';
 
@@ -32,15 +31,12 @@ interface Incoming {
 }
 
 /** JSON-RPC 2.0, for a client that asks for no subprotocol. A delivery is a request to the client. */
-export class JsonRpcEncoding implements Encoding, Wire {
+export class JsonRpcEncoding extends CallWire implements Encoding, Wire {
   readonly connection: Connection;
-  /** It gives no receipts, so what is written counts as seen. */
-  readonly position = 0;
-  readonly seen = 0;
   readonly #channel: Channel;
-  readonly #outcomes = new CallOutcomes();
 
   constructor(connections: Connections, channel: Channel, peer: Peer) {
+    super();
     this.#channel = channel;
     this.connection = connections.add(this, peer, true);
   }
@@ -71,20 +67,8 @@ export class JsonRpcEncoding implements Encoding, Wire {
     return remainder;
   }
 
-  awaitOutcome(seq: number, route: Route): Promise<unknown> {
-    return this.#outcomes.await(seq, route);
-  }
-
   deliver(copy: Delivery, body: Span, headers: Span | undefined): void {
     this.#write({ jsonrpc: '2.0', id: copy.tag, method: 'message', params: handedOf(copy, body, headers, 'peek') });
-  }
-
-  confirm(upTo: number): void {
-    this.#outcomes.confirm(upTo);
-  }
-
-  report(seq: number, outcome: Outcome | Span): void {
-    this.#outcomes.report(seq, outcome);
   }
 
   notify<Name extends keyof Notices>(method: Name, params: Notices[Name], onSeen?: () => void): void {

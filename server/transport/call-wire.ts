@@ -14,12 +14,15 @@ interface Waiting {
   reject(error: ReflexError): void;
 }
 
-/** For an encoding whose sends are calls: turns a lane's confirmations and reports into their answers. */
-export class CallOutcomes {
+/** What the wires whose sends are calls share: it turns a lane's confirmations and reports into their answers. */
+export abstract class CallWire {
+  /** Its peer gives no receipts, so what is written counts as seen. */
+  readonly position = 0;
+  readonly seen = 0;
   readonly #sends = new Map<number, Waiting>();
   readonly #unconfirmed = new Fifo<number>();
 
-  await(seq: number, route: Route): Promise<unknown> {
+  awaitOutcome(seq: number, route: Route): Promise<unknown> {
     this.#unconfirmed.push(seq);
     return new Promise((resolve, reject) => this.#sends.set(seq, { route, note: {}, resolve, reject }));
   }
