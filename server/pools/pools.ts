@@ -41,7 +41,7 @@ export class Pools {
 
   readonly insiders: Insiders = (claimed) => {
     const [, identity = '', tag] = IDENTITY.exec(claimed) ?? [];
-    return this.#pools.map((pool) => pool.insider(identity, tag)).find(Boolean);
+    return this.#pools.map((pool) => pool.crew.insider(identity, tag)).find(Boolean);
   };
 
   async list(): Promise<PoolInfo[]> {
@@ -50,7 +50,7 @@ export class Pools {
 
   async restart(id: string): Promise<{ replaced: number }> {
     const pool = this.#pools.find(({ plan }) => plan.id === id);
-    if (pool !== undefined) return pool.restart();
+    if (pool !== undefined) return pool.turnover.restart();
     const known = this.#pools.map(({ plan }) => plan.id).join(', ') || 'none';
     throw new ReflexError('NOT_FOUND', `there is no pool "${id}". The pools of this server: ${known}.`);
   }

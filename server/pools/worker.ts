@@ -12,6 +12,8 @@ import type { WorkerProcess } from './process.js';
 
 /** How long a worker may be without its connection. */
 export const RECONNECT_MS = 10_000;
+/** How long a new worker has to add its events, and to show that it does not crash at once. */
+const SETTLE_MS = 500;
 
 /** One instance of a pool: its connections, and its process if the pool has started it. */
 export class Worker {
@@ -48,6 +50,10 @@ export class Worker {
 
   get leaving(): boolean {
     return this.state === 'retiring' || this.state === 'stopping';
+  }
+
+  get settled(): boolean {
+    return this.state === 'ready' && now() - this.since > SETTLE_MS;
   }
 
   /** Quick handlers start and end between two looks at the load. */
