@@ -1,47 +1,20 @@
 import type { Profile } from 'reflexmq';
-import { defineReflex, type ForwardEntry, matches, type Message } from 'reflexmq/reflex';
+import { defineReflex, type ForwardEntry, type FromSchema, matches, type Message } from 'reflexmq/reflex';
 
 type ProfileFields = Exclude<Profile, string>;
 
-interface Target {
-  group: string;
-  required?: boolean;
-  ignored?: boolean;
-  copies?: 'one' | 'all';
-}
-
-interface Row {
-  event: string | string[];
-  to: (string | Target)[];
-  timeoutMs?: number;
-  sticky?: boolean;
-  priority?: number;
-}
-
-interface Options {
-  groups: Record<string, string[] | ProfileFields>;
-  table: Row[];
-  refuseUnknown: boolean;
-}
-
-/** A row with its groups looked up. */
-interface Rule extends Omit<Row, 'event' | 'to'> {
-  events: string[];
-  targets: (Required<Target> & { members: ProfileFields })[];
-}
-
-const record = (properties: Record<string, object>, required: string[] = []) => ({
+const record = <const Fields, const Key extends string = never>(properties: Fields, required: Key[] = []) =>
+  ({ type: 'object', properties, required, additionalProperties: false }) as const;
+const name = { type: 'string', minLength: 1, maxLength: 256 } as const;
+const names = { type: 'array', items: name, minItems: 1, maxItems: 256 } as const;
+const flag = { type: 'boolean' } as const;
+const scalars = ['string', 'number', 'boolean', 'null'] as const;
+const properties = {
   type: 'object',
-  properties,
-  required,
-  additionalProperties: false,
-});
-const name = { type: 'string', minLength: 1, maxLength: 256 };
-const names = { type: 'array', items: name, minItems: 1, maxItems: 256 };
-const flag = { type: 'boolean' };
-const scalars = ['string', 'number', 'boolean', 'null'];
-const properties = { type: 'object', additionalProperties: { type: [...scalars, 'array'], items: { type: scalars } } };
+  additionalProperties: { type: [...scalars, 'array'], items: { type: scalars } },
+} as const;
 const profile = record({ id: name, name, names, user: name, machine: name, type: name, properties });
+const groups = { type: 'object', additionalProperties: { ...names, ...profile, type: ['array', 'object'] } } as const;
 const target = record({ group: name, required: flag, ignored: flag, copies: { enum: ['one', 'all'] } }, ['group']);
 const row = record(
   {
@@ -54,7 +27,16 @@ const row = record(
   ['event', 'to'],
 );
 
-function ruleOf({ event, to, ...settings }: Row, groups: Options['groups']): Rule {
+type Groups = FromSchema<typeof groups>;
+type Row = FromSchema<typeof row>;
+
+/** A row with its groups looked up. */
+interface Rule extends Omit<Row, 'event' | 'to'> {
+  events: string[];
+  targets: (Required<FromSchema<typeof target>> & { members: ProfileFields })[];
+}
+
+function ruleOf({ event, to, ...settings }: Row, groups: Groups): Rule {
   const place = `the row for ${JSON.stringify(event)}`;
   const targets = to.map((one) => {
     const { group, required = true, ignored = false, copies = 'one' } = typeof one === 'string' ? { group: one } : one;
@@ -93,14 +75,13 @@ function narrowed(members: ProfileFields, to: Profile): ProfileFields {
 export default defineReflex({
   options: record(
     {
-      groups: { type: 'object', additionalProperties: { ...names, ...profile, type: ['array', 'object'] } },
+      groups,
       table: { type: 'array', items: row },
       refuseUnknown: { ...flag, default: false },
     },
     ['groups', 'table'],
   ),
-  setup({ options }) {
-    const { groups, table, refuseUnknown } = options as unknown as Options;
+  setup({ options: { groups, table, refuseUnknown } }) {
     const rules = table.map((one) => ruleOf(one, groups));
     return {
       ignoresBodies: true,

@@ -13,8 +13,6 @@ class StoredList<Item extends Id, Id = Item> {
   constructor(
     readonly name: string,
     readonly idOf: (id: Id) => string,
-    /** The items, oldest first, of a store that has the whole list under `name`. */
-    readonly itemsOf: (whole: never) => Item[],
   ) {}
 
   /** Oldest first, and in the same order on every server. */
@@ -32,20 +30,9 @@ class StoredList<Item extends Id, Id = Item> {
     return storage.delete(this.#keyOf(id));
   }
 
-  /** Gives each item of a whole list a key of its own. */
-  async spread(storage: Storage): Promise<void> {
-    if (storage.get(this.name) === undefined) return;
-    await Promise.all(this.#entries(storage).map((entry) => storage.set(this.#keyOf(entry.item), entry)));
-    await storage.delete(this.name);
-  }
-
   #entries(storage: Storage): Entry<Item>[] {
-    const whole = storage.get(this.name);
-    const listed = whole === undefined ? [] : this.itemsOf(whole as never);
-    const entries = new Map(listed.map((item, at) => [this.#keyOf(item), { item, at }]));
-    for (const key of storage.keys())
-      if (key.startsWith(`${this.name} `)) entries.set(key, storage.get(key) as Entry<Item>);
-    return [...entries.values()].sort((a, b) => a.at - b.at);
+    const keys = storage.keys().filter((key) => key.startsWith(`${this.name} `));
+    return keys.map((key) => storage.get(key) as Entry<Item>).sort((a, b) => a.at - b.at);
   }
 
   #keyOf(id: Id): string {
@@ -53,10 +40,8 @@ class StoredList<Item extends Id, Id = Item> {
   }
 }
 
-export const storedRoutes = new StoredList<Route, Source>('routes', keyOf, (routes: Route[]) => routes.toReversed());
-export const storedRelays = new StoredList<ServerName>('relays', JSON.stringify, (relays: ServerName[]) => relays);
-export const storedSecrets = new StoredList<string>(
-  'secret',
-  (secret) => createHash('sha256').update(secret).digest('hex'),
-  (secret: string) => [secret],
+export const storedRoutes = new StoredList<Route, Source>('routes', keyOf);
+export const storedRelays = new StoredList<ServerName>('relays', JSON.stringify);
+export const storedSecrets = new StoredList<string>('secret', (secret) =>
+  createHash('sha256').update(secret).digest('hex'),
 );

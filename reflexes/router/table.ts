@@ -79,7 +79,6 @@ export class Table {
   /** Stores what this version has brought: the relays of its configured routes, and at first the secret. */
   async save(): Promise<void> {
     const { storage } = this.context;
-    await Promise.all([storedSecrets, storedRoutes, storedRelays].map((list) => list.spread(storage)));
     const known = storedRelays.read(storage);
     await Promise.all([
       storedSecrets.read(storage).length > 0 || storedSecrets.add(storage, this.shared.secret),

@@ -76,21 +76,4 @@ describe('the router in a cluster', () => {
     await client.request('minter', 'mint', 'minted elsewhere');
     assert.equal((await worker.got.next()).body, 'early');
   });
-
-  it('reads routes that were stored as one list', async () => {
-    const directory = temporaryFolder();
-    const routes = ['second', 'first'].map((service) => ({ service, to: { service: 'new' } }));
-    const setup = `return { service: { name: 'old', events: { put: { handler: (all) => storage.set('routes', all) } } } };`;
-    writeFileSync(join(directory, 'old.js'), reflexOf(setup));
-    const old = await rig.server({ directory, reflexes: [{ use: 'old', name: 'router' }] });
-    await (await clientOf(old)).request('old', 'put', routes);
-    await old.close();
-
-    const server = await rig.server({ ...router(), data: old.data });
-    const client = await clientOf(server);
-    assert.deepEqual(await sourcesAt(client), ['second', 'first']);
-    await client.request('router', 'remove', { service: 'second' });
-    await server.close();
-    assert.deepEqual(await sourcesAt(await clientOf(await rig.server({ ...router(), data: old.data }))), ['first']);
-  });
 });
