@@ -139,7 +139,10 @@ export type Happening =
 /** One step of one message. `id` is the one that its sender knows, also for the parts that a reflex forwards. */
 export type TraceStep = Pick<Envelope, 'id' | 'event' | 'to' | 'from'> & { at: number; server: string } & Happening;
 
-/** A call without `cursor` starts a trace and returns at once. It ends with its connection, or 10 s after a call. */
+/** A trace ends with its connection, or this long after its last call. */
+export const TRACE_IDLE_MS = 10_000;
+
+/** A call without `cursor` starts a trace and returns at once. */
 export interface TraceParams {
   /** Give the same with each call. */
   match?: DeadLetterProfile;

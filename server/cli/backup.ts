@@ -1,14 +1,14 @@
-import { type Command, configFolder, storeFlags, UsageError } from './command.js';
+import { defineCommand } from './command.js';
+import { configFolder, storeFlags } from './flags.js';
 import { print, withProgress } from './output.js';
 
-export const backup: Command = {
+export const backup = defineCommand({
   summary: 'Copy the store into a new folder, also while its server runs',
   operands: 'TARGET',
   flags: storeFlags,
   example: 'reflexmq backup ./backups/monday',
 
   async run({ config, data }, [target]) {
-    if (target === undefined) throw new UsageError('backup needs the folder to write. See reflexmq backup --help.');
     const [{ readServerConfig }, { backupLmdb }] = await Promise.all([
       import('../config/index.js'),
       import('../store/lmdb.js'),
@@ -19,7 +19,7 @@ export const backup: Command = {
         'the configuration names a PostgreSQL "store", and backup copies only the embedded one. Back the database up with pg_dump.',
       );
     }
-    await withProgress('Copying the store', backupLmdb(source, target));
+    await withProgress('Copying the store', backupLmdb(source, target!));
     await print(`Copied ${source} to ${target}. To serve the copy: reflexmq serve --data ${target}`);
   },
-};
+});

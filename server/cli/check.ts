@@ -2,13 +2,14 @@ import { existsSync } from 'node:fs';
 import { readFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { parseServersList } from '../../sdk/protocol/servers-list.js';
-import { type Command, configFolder, integerFlag, storeFlags } from './command.js';
+import { defineCommand } from './command.js';
+import { configFolder, integerFlag, storeFlags } from './flags.js';
 import { print } from './output.js';
 
-export const check: Command = {
+export const check = defineCommand({
   summary: 'Load the configuration, servers.lst and every reflex, without serving or opening the store',
   operands: '',
-  flags: { config: storeFlags.config!, role: ['N', 'check as a server of this role'] },
+  flags: { config: storeFlags.config, role: ['N', 'check as a server of this role'] },
   example: 'reflexmq check --config ./config',
 
   async run({ config, role }) {
@@ -19,4 +20,4 @@ export const check: Command = {
     const names = await checkServer({ config: folder, role: integerFlag('role', role) });
     await print(`The configuration is good. Reflexes, in order: ${names.join(', ') || 'none'}.`);
   },
-};
+});

@@ -1,7 +1,8 @@
 import { connect, type ConnectOptions, type Service } from '../../sdk/index.js';
 import { ReflexError, toFailure } from '../../sdk/protocol/errors.js';
-import { durationFlag, type Values } from './command.js';
+import type { Values } from './command.js';
 import { CallFailed, Interrupted } from './exit.js';
+import { durationFlag } from './flags.js';
 import { note, withProgress } from './output.js';
 import { reachFlags, serversOf, tokenOf } from './reach.js';
 

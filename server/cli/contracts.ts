@@ -11,7 +11,7 @@ import { defineCommand, UsageError, type Values } from './command.js';
 import { profileOf } from './input.js';
 import { note, print } from './output.js';
 import { reachFlags } from './reach.js';
-import { counted } from './table.js';
+import { counted } from './words.js';
 
 const contractFlags = { out: ['PATH', 'write this file, and not standard output'], ...reachFlags } as const;
 const notes = ['It covers the named services that are registered now, or those that match PROFILE.'];

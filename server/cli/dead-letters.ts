@@ -1,11 +1,12 @@
 import type { DeadLetter } from '../../sdk/index.js';
 import { ReflexError } from '../../sdk/protocol/errors.js';
 import { clientFlags, withService } from './client.js';
-import { type Command, defineCommand, type Group, integerFlag, UsageError } from './command.js';
+import { type Command, defineCommand, type Group, UsageError } from './command.js';
+import { integerFlag } from './flags.js';
 import { filterFlags, matchOf } from './input.js';
 import { indentedJson, note, show, withProgress } from './output.js';
-import { ago, counted, facts, nameOf, profileText, reasonText, table } from './table.js';
-import { paragraphs } from './usage.js';
+import { facts, paragraphs, table } from './table.js';
+import { ago, counted, nameOf, profileText, reasonText } from './words.js';
 
 const LIMIT = 100;
 

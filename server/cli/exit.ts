@@ -3,7 +3,7 @@ import { type Failure, messageOf } from '../../sdk/protocol/errors.js';
 import { toJson } from '../transport/json.js';
 import { UsageError } from './command.js';
 import { note, ReaderGone } from './output.js';
-import { reasonText } from './table.js';
+import { reasonText } from './words.js';
 
 /** A call to a server has failed. */
 export class CallFailed extends Error {

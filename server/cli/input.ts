@@ -3,7 +3,8 @@ import { messageOf } from '../../sdk/protocol/errors.js';
 import type { Profile, ProfileFields } from '../../sdk/protocol/profile.js';
 import type { DeadLetterProfile } from '../../sdk/protocol/types.js';
 import { fromJson } from '../transport/json.js';
-import { given, UsageError, type Values } from './command.js';
+import { UsageError, type Values } from './command.js';
+import { given } from './flags.js';
 import { note } from './output.js';
 
 /** What the SDK holds of unconfirmed sends. A server's own limit is far lower by default. */

@@ -2,10 +2,11 @@ import type { ConnectOptions, PulledMessage, Service } from '../../sdk/index.js'
 import { withoutSecrets } from '../../sdk/protocol/servers-list.js';
 import { timeOfDay } from '../base/readable.js';
 import { clientFlags, ignoring, untilStopped } from './client.js';
-import { defineCommand, integerFlag, pairsFlag } from './command.js';
+import { defineCommand } from './command.js';
+import { integerFlag, pairsFlag } from './flags.js';
 import { parseJson } from './input.js';
 import { jsonLine, note, show } from './output.js';
-import { nameOf } from './table.js';
+import { nameOf } from './words.js';
 
 /** A pager may hold the output up for long, and that is no failed attempt. */
 const PRINT_MS = 3_600_000;

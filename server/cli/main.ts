@@ -1,4 +1,5 @@
 #!/usr/bin/env node
+// The command that is installed is a bundle of this file: see scripts/bundle-command.js.
 import { version } from '../base/version.js';
 import { backup } from './backup.js';
 import { check } from './check.js';
@@ -21,8 +22,9 @@ import { request, result, send } from './send.js';
 import { serve } from './serve.js';
 import { pause, resume, services } from './services.js';
 import { status } from './status.js';
+import { paragraphs } from './table.js';
 import { tail } from './tail.js';
-import { helpOf, helpOfGroup, indented, paragraphs, parse, pick } from './usage.js';
+import { helpOf, helpOfGroup, indented, parse, pick } from './usage.js';
 
 type Commands = Record<string, Command | Group>;
 

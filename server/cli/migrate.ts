@@ -1,16 +1,17 @@
 import type { OnProgress } from '../migrate/copier.js';
-import { type Command, configFolder, storeFlags, UsageError } from './command.js';
+import { defineCommand, UsageError } from './command.js';
+import { configFolder, storeFlags } from './flags.js';
 import { note, print } from './output.js';
 
 const PROGRESS_MS = 2000;
 
-export const migrate: Command = {
+export const migrate = defineCommand({
   summary: "Copy a stopped server's store into PostgreSQL, or a stopped cluster's into a folder",
   operands: '',
   flags: {
     from: ['STORE', 'the data folder or postgres:// URL to read, which is left as it is'],
     to: ['STORE', 'the new database or folder to write'],
-    config: storeFlags.config!,
+    config: storeFlags.config,
   },
   example: 'reflexmq migrate --from ./data --to postgres://mq@db.example.com/mq',
 
@@ -37,7 +38,7 @@ export const migrate: Command = {
     await print(`Read back ${done.rows} rows with the checksum ${done.checksum}, as written.`);
     await print(`To serve the copy: reflexmq serve ${isUrl(to) ? '--store URL' : `--data ${to}`}`);
   },
-};
+});
 
 function progressLines(): OnProgress {
   let last = performance.now();

@@ -1,7 +1,8 @@
 import { existsSync } from 'node:fs';
 import { mkdir, writeFile } from 'node:fs/promises';
 import { join, relative } from 'node:path';
-import { type Command, configFolder, storeFlags, UsageError } from './command.js';
+import { defineCommand, UsageError } from './command.js';
+import { configFolder, storeFlags } from './flags.js';
 import { print } from './output.js';
 
 const reflex = `import { defineReflex, type Message } from 'reflexmq/reflex';
@@ -30,10 +31,10 @@ test('${name} refuses an amount over the limit', async (t) => {
 });
 `;
 
-export const create: Command = {
+export const create = defineCommand({
   summary: 'Write a reflex and its test',
   operands: 'reflex NAME',
-  flags: { config: storeFlags.config! },
+  flags: { config: storeFlags.config },
   example: 'reflexmq new reflex spending-cap',
 
   async run({ config }, [kind, name = '']) {
@@ -60,4 +61,4 @@ export const create: Command = {
       `Run it:   add { "use": "${name}" } to reflexes.json`,
     );
   },
-};
+});

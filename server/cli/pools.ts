@@ -2,8 +2,8 @@ import type { PoolInfo } from '../../sdk/index.js';
 import { clientFlags, withService } from './client.js';
 import { defineCommand, type Group } from './command.js';
 import { show, withProgress } from './output.js';
-import { ago, counted, duration, table } from './table.js';
-import { paragraphs } from './usage.js';
+import { paragraphs, table } from './table.js';
+import { ago, counted, duration } from './words.js';
 
 function stateOf({ paused, backoffMs, instances }: PoolInfo): string {
   if (paused) return 'paused';

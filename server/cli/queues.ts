@@ -1,19 +1,10 @@
-import type { QueueInfo } from '../../sdk/index.js';
 import { clientFlags, withService } from './client.js';
-import { defineCommand, given, integerFlag } from './command.js';
+import { defineCommand } from './command.js';
+import { given, integerFlag } from './flags.js';
 import { profileOf } from './input.js';
 import { note, show } from './output.js';
-import { duration, profileText, table } from './table.js';
-
-/** Who could take a queue's mail, which is mostly why it waits. */
-export function receiversText({
-  candidates,
-  connected,
-  paused,
-}: Pick<QueueInfo, 'candidates' | 'connected' | 'paused'>) {
-  if (candidates === 0) return 'none';
-  return `${connected} of ${candidates} connected${paused ? ', paused' : ''}`;
-}
+import { table } from './table.js';
+import { duration, profileText, receiversText } from './words.js';
 
 export const queues = defineCommand({
   summary: 'List the mail that waits or runs, the largest queue first',

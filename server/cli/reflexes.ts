@@ -1,7 +1,8 @@
 import { clientFlags, withService } from './client.js';
 import { defineCommand } from './command.js';
 import { show } from './output.js';
-import { ago, table } from './table.js';
+import { table } from './table.js';
+import { ago } from './words.js';
 
 export const reflexes = defineCommand({
   summary: 'List the running reflexes in order, and say if the last reload failed',

@@ -1,7 +1,8 @@
 import type { Service } from '../../sdk/index.js';
 import { ReflexError } from '../../sdk/protocol/errors.js';
 import { clientFlags, withService } from './client.js';
-import { defineCommand, given, type Group, UsageError } from './command.js';
+import { defineCommand, type Group, UsageError } from './command.js';
+import { given } from './flags.js';
 import { show } from './output.js';
 import { table } from './table.js';
 

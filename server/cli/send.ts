@@ -2,11 +2,11 @@ import { MAX_TIMER_MS } from '../../sdk/base/time.js';
 import type { SendOptions, Sent } from '../../sdk/index.js';
 import { ReflexError } from '../../sdk/protocol/errors.js';
 import { clientFlags, withService } from './client.js';
-import { choiceFlag, defineCommand, durationFlag, given, integerFlag, pairsFlag } from './command.js';
-import { UsageError, type Values } from './command.js';
+import { defineCommand, UsageError, type Values } from './command.js';
+import { choiceFlag, durationFlag, given, integerFlag, pairsFlag } from './flags.js';
 import { BODY_NOTES, bodyFlags, profileOf, readBody } from './input.js';
 import { indentedJson, jsonLine, note, show, withProgress } from './output.js';
-import { counted } from './table.js';
+import { counted } from './words.js';
 
 const TIMEOUT_MS = 30_000;
 

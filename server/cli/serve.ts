@@ -1,8 +1,9 @@
 import { availableParallelism } from 'node:os';
 import { setFlagsFromString } from 'node:v8';
-import { type Command, configFolder, integerFlag, storeFlags } from './command.js';
+import { defineCommand } from './command.js';
+import { configFolder, integerFlag, storeFlags } from './flags.js';
 
-export const serve: Command = {
+export const serve = defineCommand({
   summary: 'Run a server until SIGTERM or Ctrl-C',
   operands: '',
   flags: {
@@ -41,4 +42,4 @@ export const serve: Command = {
     await stop;
     await server.close();
   },
-};
+});

@@ -3,7 +3,8 @@ import { clientFlags, withService } from './client.js';
 import { type Command, defineCommand } from './command.js';
 import { profileOf } from './input.js';
 import { show } from './output.js';
-import { nameOf, profileText, table } from './table.js';
+import { table } from './table.js';
+import { nameOf, profileText } from './words.js';
 
 function stateOf({ connected, paused, standby, status }: ServiceInfo): string {
   if (paused) return 'paused';

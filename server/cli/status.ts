@@ -4,9 +4,8 @@ import { withoutSecrets } from '../../sdk/protocol/servers-list.js';
 import { clientFlags, ignoring, withService } from './client.js';
 import { defineCommand } from './command.js';
 import { jsonLine, show } from './output.js';
-import { receiversText } from './queues.js';
-import { ago, duration, facts, nameOf, profileText, reasonText, table } from './table.js';
-import { paragraphs } from './usage.js';
+import { facts, paragraphs, table } from './table.js';
+import { ago, duration, nameOf, profileText, reasonText, receiversText } from './words.js';
 
 export const status = defineCommand({
   summary: 'Show how the server and its cluster are, or where one message is',

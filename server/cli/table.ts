@@ -1,5 +1,3 @@
-import type { Failure } from '../../sdk/protocol/errors.js';
-import type { Profile, ProfileFields } from '../../sdk/protocol/profile.js';
 import { printable } from '../base/printable.js';
 
 type Cell = string | number | undefined;
@@ -40,23 +38,6 @@ export function facts(values: Record<string, Cell>): string[] {
   return columns(Object.entries(values).filter(([, value]) => value !== undefined));
 }
 
-/** As a command takes it: a name, or JSON. */
-export function profileText(profile: Profile): string {
-  if (typeof profile === 'string') return profile;
-  return profile.name !== undefined && Object.keys(profile).length === 1 ? profile.name : JSON.stringify(profile);
+export function paragraphs(...parts: (readonly string[])[]): string[] {
+  return parts.flatMap((lines) => (lines.length > 0 ? ['', ...lines] : [])).slice(1);
 }
-
-export const reasonText = ({ code, message }: Failure): string => `${code}: ${message}`;
-
-export const nameOf = ({ name, id }: ProfileFields): string => name ?? id ?? '-';
-
-export const counted = (count: number, one: string, many = `${one}s`): string => `${count} ${count === 1 ? one : many}`;
-
-export function duration(ms: number): string {
-  const seconds = Math.max(0, Math.round(ms / 1000));
-  if (seconds < 120) return `${seconds}s`;
-  if (seconds < 7200) return `${Math.floor(seconds / 60)}m`;
-  return seconds < 172_800 ? `${Math.floor(seconds / 3600)}h` : `${Math.floor(seconds / 86_400)}d`;
-}
-
-export const ago = (time: number): string => `${duration(Date.now() - time)} ago`;

@@ -1,15 +1,15 @@
 import type { TracePage, TraceStep } from '../../sdk/index.js';
+import { TRACE_IDLE_MS } from '../../sdk/protocol/admin.js';
 import { withoutSecrets } from '../../sdk/protocol/servers-list.js';
 import { timeOfDay } from '../base/readable.js';
 import { clientFlags, ignoring, untilStopped } from './client.js';
-import { defineCommand, integerFlag } from './command.js';
+import { defineCommand } from './command.js';
+import { integerFlag } from './flags.js';
 import { filterFlags, matchOf } from './input.js';
 import { jsonLine, note, print } from './output.js';
-import { counted, nameOf, profileText, reasonText } from './table.js';
+import { counted, nameOf, profileText, reasonText } from './words.js';
 
 const WAIT_MS = 5000;
-/** A server ends a trace that has not been asked about for this long. */
-const TRACE_IDLE_MS = 10_000;
 
 const isArrival = ({ is }: TraceStep) => is === 'accepted' || is === 'refused';
 

@@ -2,7 +2,7 @@ import { parseArgs } from 'node:util';
 import { messageOf } from '../../sdk/protocol/errors.js';
 import { closest } from '../config/problems.js';
 import { type Command, type Flags, type Group, UsageError, type Values } from './command.js';
-import { columns } from './table.js';
+import { columns, paragraphs } from './table.js';
 
 export const indented = (rows: string[][]): string[] => columns(rows).map((line) => `  ${line}`);
 
@@ -21,10 +21,6 @@ export function helpOfGroup(name: string, { summary, commands }: Group): string[
     indented(entries.map(([word, command]) => [`${word} ${command.operands}`, command.summary])),
     entries.map(([, { example }]) => `Example: ${example}`),
   );
-}
-
-export function paragraphs(...parts: (readonly string[])[]): string[] {
-  return parts.flatMap((lines) => (lines.length > 0 ? ['', ...lines] : [])).slice(1);
 }
 
 /** Looks a word up among the commands of `parent`. */

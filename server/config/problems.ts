@@ -9,6 +9,15 @@ export function invalid(where: string, problem: string, options?: ErrorOptions):
   return new ReflexError('INVALID_CONFIG', `${where}: ${problem}`, options);
 }
 
+/** Throws for the key at `path`. `problem` finishes the sentence that the key begins. */
+export type Refuse = (path: Path, problem: string) => never;
+
+export function refuser(locate: Locate): Refuse {
+  return (path, problem) => {
+    throw invalid(locate(path), `${label(path)} ${problem}`);
+  };
+}
+
 /** A path as people write it, in quotes: `"reflexes[0].use"`. */
 export function label(path: Path): string {
   const steps = path.map((step, index) => (typeof step === 'number' ? `[${step}]` : index ? `.${step}` : step));

@@ -1,8 +1,8 @@
 import { limitMaxima, type Limits, limitTable } from './limits.js';
-import { poolsKeys } from './pools.js';
-import { duration, patterns, record, type Schema, text, word } from './shapes.js';
+import { poolsKeys } from './pools-schema.js';
+import { duration, logLevel, patterns, record, type Schema, text, word } from './shapes.js';
 import type { ReflexEntry, ServerConfig } from './types.js';
-import { webKeys } from './web.js';
+import { webKeys } from './web-schema.js';
 
 const $schema = { type: 'string', description: 'The schema that editors check this file against.' };
 
@@ -84,7 +84,7 @@ const serverKeys: Record<keyof ServerConfig, Schema> = {
     description: 'How long a shutdown waits for running handlers.',
   },
   logLevel: {
-    enum: ['debug', 'info', 'warn', 'error', 'silent'],
+    ...logLevel,
     default: 'info',
     description: 'The least severe lines that are logged.',
   },

@@ -5,7 +5,7 @@ import { checker } from './check.js';
 import { readDocument } from './document.js';
 import { leastFrameBytes } from './limits.js';
 import { settlePools } from './pools.js';
-import { invalid, label, type Locate, type Path } from './problems.js';
+import { invalid, type Locate, refuser } from './problems.js';
 import { serverSchema } from './schemas.js';
 import type { ServerConfig, ServerSettings } from './types.js';
 import { settleWeb } from './web.js';
@@ -35,27 +35,31 @@ async function readSaved(folder: string): Promise<ServerConfig> {
 
 function settle(settings: unknown, base: string, locate: Locate): ServerConfig {
   const { $schema: _, data, ...config } = check(settings, locate);
-  const refuse = (path: Path, wanted: string): never => {
-    throw invalid(locate(path), `${label(path)} must be ${wanted}.`);
-  };
+  const refuse = refuser(locate);
   if (config.store !== undefined && !isDatabaseUrl(config.store))
-    refuse(['store'], 'a URL with no space around it. In a password, write / as %2F, # as %23 and ? as %3F');
+    refuse(['store'], 'must be a URL with no space around it. In a password, write / as %2F, # as %23 and ? as %3F.');
   const least = leastFrameBytes(config.limits);
   if ((config.limits.frameBytes ?? least) < least)
-    refuse(['limits', 'frameBytes'], `at least ${least}, which is bodyBytes, declarationBytes and 1 MiB together`);
+    refuse(
+      ['limits', 'frameBytes'],
+      `must be at least ${least}, which is bodyBytes, declarationBytes and 1 MiB together.`,
+    );
+  const web = settleWeb(config, base, refuse);
   return {
     ...config,
-    ...settlePools(config, base, locate),
-    ...settleWeb(config, base, locate),
+    ...web,
+    ...settlePools({ ...config, ...web }, base, refuse),
     data: data === undefined ? resolve('data') : resolve(base, data),
-    host: addressOf(config.host) ?? refuse(['host'], 'an address or name with no scheme or port, such as 0.0.0.0'),
+    host:
+      addressOf(config.host) ?? refuse(['host'], 'must be an address or name with no scheme or port, such as 0.0.0.0.'),
     origins: config.origins.map(
       (text, index) =>
-        originOf(text) ?? refuse(['origins', index], 'an origin with no wildcard, such as https://app.example.com'),
+        originOf(text) ??
+        refuse(['origins', index], 'must be an origin with no wildcard, such as https://app.example.com.'),
     ),
     hosts: config.hosts.map(
       (text, index) =>
-        hostNameOf(text) ?? refuse(['hosts', index], 'a host name with no wildcard, such as mq.example.com'),
+        hostNameOf(text) ?? refuse(['hosts', index], 'must be a host name with no wildcard, such as mq.example.com.'),
     ),
   };
 }

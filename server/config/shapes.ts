@@ -1,4 +1,4 @@
-/** The part of JSON Schema that the definitions below use. */
+/** The part of JSON Schema that the configuration's definitions use. */
 export interface Schema {
   type?: string | string[];
   description?: string;
@@ -14,6 +14,7 @@ export const text = { type: 'string', minLength: 1 };
 export const word = { ...text, pattern: TRIMMED };
 // A longer timer overflows and fires at once.
 export const duration = { type: 'integer', minimum: 1, maximum: 2 ** 31 - 1 };
+export const logLevel = { enum: ['debug', 'info', 'warn', 'error', 'silent'] };
 export const patterns = { ...word, type: ['string', 'array'], minItems: 1, items: word };
 
 export function record(properties: Record<string, Schema>): Schema {

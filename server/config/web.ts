@@ -1,10 +1,8 @@
 import { isIP } from 'node:net';
 import { relative, resolve } from 'node:path';
 import type { Verb } from '../../sdk/protocol/types.js';
-import { invalid, label, type Locate, type Path } from './problems.js';
-import { duration, record, type Schema, text, word } from './shapes.js';
-
-const METHODS = ['GET', 'POST', 'PUT', 'PATCH', 'DELETE'] as const;
+import type { Refuse } from './problems.js';
+import type { gatewayLimits, METHODS } from './web-schema.js';
 
 /** Turns the HTTP calls of one method and path into messages. */
 export interface HttpRoute {
@@ -26,15 +24,6 @@ export interface HttpRoute {
   headers: string[];
 }
 
-const MiB = 2 ** 20;
-const gatewayLimits = {
-  calls: [10_000, 'HTTP calls in progress. More get 429.'],
-  bufferBytes: [256 * MiB, 'The bodies of all HTTP calls in progress. More get 429.'],
-  receiveMs: [30_000, 'Time for the body of a call to arrive (then 408), and for its answer to go unread.'],
-  xmlBytes: [MiB / 2, 'One SOAP envelope. Larger ones get 413.'],
-  idleMs: [60_000, 'How long a connection that HTTP calls of one user share is kept unused.'],
-} as const;
-
 export type GatewayLimits = Record<keyof typeof gatewayLimits, number>;
 
 /** The keys of server.json that concern HTTP, with every default filled in. */
@@ -55,66 +44,6 @@ export interface WebSettings extends Partial<Omit<WebConfig, 'routes' | 'gateway
   gateway?: Partial<GatewayLimits>;
 }
 
-const name = { ...word, maxLength: 256 };
-const routeKeys: Record<keyof HttpRoute, Schema> = {
-  method: { enum: METHODS, default: 'POST', description: 'The HTTP method.' },
-  path: { ...text, description: 'Such as /orders/:id.' },
-  soapAction: { type: 'string', description: 'With one, the route takes SOAP calls of this action, and no JSON.' },
-  service: { ...name, description: 'The name of the service. Default: the path of the module, without its ending.' },
-  event: { ...name, description: 'The event. Default: the name of the export.' },
-  module: { ...text, description: 'A file, relative to this one, that the server runs in a pool of workers.' },
-  export: { ...name, description: 'The function of the module that handles the event. Default: its default export.' },
-  verb: {
-    enum: ['request', 'send', 'submit', 'broadcast'],
-    default: 'request',
-    description: 'How the message is sent.',
-  },
-  timeoutMs: { ...duration, description: 'How long a request waits for its reply.' },
-  aliveMs: { ...duration, minimum: 10, maximum: 3_600_000, description: 'How often the handler gives a sign of life.' },
-  priority: { type: 'integer', minimum: 0, maximum: 9, description: 'Higher goes first.' },
-  headers: { type: 'array', items: word, default: [], description: 'HTTP headers that the handler gets.' },
-};
-
-export const webKeys: Record<keyof WebConfig, Schema> = {
-  routes: {
-    type: 'array',
-    items: { ...record(routeKeys), required: ['path'] },
-    default: [],
-    description: 'The HTTP calls that become messages.',
-  },
-  gateway: {
-    ...record(
-      Object.fromEntries(
-        Object.entries(gatewayLimits).map(([key, [value, description]]) => [
-          key,
-          { ...duration, default: value, description },
-        ]),
-      ),
-    ),
-    default: {},
-    description: 'The bounds of the HTTP gateway.',
-  },
-  tls: {
-    ...record({
-      cert: { ...text, description: 'A PEM file with the certificate and its chain, relative to this file.' },
-      key: { ...text, description: 'A PEM file with the private key, relative to this file.' },
-    }),
-    required: ['cert', 'key'],
-    description: 'Serves wss:// and https://. The files are read again when they change.',
-  },
-  basePath: {
-    type: 'string',
-    default: '',
-    description: 'The prefix under which a reverse proxy serves this server, such as /mq.',
-  },
-  trustProxy: {
-    type: 'array',
-    items: word,
-    default: [],
-    description: 'The addresses or networks of reverse proxies whose X-Forwarded-For is believed, such as 127.0.0.1.',
-  },
-};
-
 export const RESULTS_PATH = '/results';
 const RESERVED_PATH = new RegExp(`^(/healthz|/metrics|/console|${RESULTS_PATH})(/|$)`);
 const ROUTE_PATH = /^\/$|^(\/([\w.~@-]+|:[A-Za-z]\w*))+$/;
@@ -127,13 +56,8 @@ export function isReservedPath(path: string): boolean {
   return RESERVED_PATH.test(path);
 }
 
-type Refuse = (path: Path, problem: string) => never;
-
 /** Checks what the schema cannot, and makes paths absolute. What it returns must pass it again unchanged. */
-export function settleWeb(config: WebConfig, base: string, locate: Locate): WebConfig {
-  const refuse: Refuse = (path, problem) => {
-    throw invalid(locate(path), `${label(path)} ${problem}.`);
-  };
+export function settleWeb(config: WebConfig, base: string, refuse: Refuse): WebConfig {
   const { gateway, tls, trustProxy } = config;
   const routes = config.routes.map((route, index) =>
     settleRoute(route, base, (path, problem) => refuse(['routes', index, ...path], problem)),
@@ -141,31 +65,32 @@ export function settleWeb(config: WebConfig, base: string, locate: Locate): WebC
   const calls = routes.map(({ method, path, soapAction }) => JSON.stringify([method, shapeOf(path), soapAction]));
   for (const [index, call] of calls.entries()) {
     const first = calls.indexOf(call);
-    if (first < index) refuse(['routes', index], `takes the same calls as "routes[${first}]". Remove one of them`);
+    if (first < index) refuse(['routes', index], `takes the same calls as "routes[${first}]". Remove one of them.`);
   }
   const basePath = config.basePath.replace(/\/$/, '');
-  if (!PREFIX.test(basePath)) refuse(['basePath'], 'must be a path such as /mq');
-  if (isReservedPath(basePath)) refuse(['basePath'], 'is a path that the server answers itself. Choose another');
+  if (!PREFIX.test(basePath)) refuse(['basePath'], 'must be a path such as /mq.');
+  if (isReservedPath(basePath)) refuse(['basePath'], 'is a path that the server answers itself. Choose another.');
   const doubled = routes.findIndex(({ path }) => basePath !== '' && `${path}/`.startsWith(`${basePath}/`));
-  if (doubled >= 0) refuse(['routes', doubled, 'path'], 'must leave out the "basePath", which comes before every path');
+  if (doubled >= 0)
+    refuse(['routes', doubled, 'path'], 'must leave out the "basePath", which comes before every path.');
   for (const [index, network] of trustProxy.entries())
-    if (networkOf(network) === undefined) refuse(['trustProxy', index], 'must be an address, or one like 10.0.0.0/8');
+    if (networkOf(network) === undefined) refuse(['trustProxy', index], 'must be an address, or one like 10.0.0.0/8.');
   const files = tls && { tls: { cert: resolve(base, tls.cert), key: resolve(base, tls.key) } };
   return { routes, gateway, basePath, trustProxy, ...files };
 }
 
 function settleRoute(route: HttpRoute, base: string, refuse: Refuse): HttpRoute {
   const settled = { ...route, headers: route.headers.map((header) => header.toLowerCase()) };
-  if (!ROUTE_PATH.test(route.path)) refuse(['path'], 'must be a path such as /orders/:id, with no query or wildcard');
-  if (isReservedPath(route.path)) refuse(['path'], 'is a path that the server answers itself. Choose another');
+  if (!ROUTE_PATH.test(route.path)) refuse(['path'], 'must be a path such as /orders/:id, with no query or wildcard.');
+  if (isReservedPath(route.path)) refuse(['path'], 'is a path that the server answers itself. Choose another.');
   const params = route.path.split('/').filter((part) => part.startsWith(':'));
-  if (new Set(params).size < params.length) refuse(['path'], 'names one parameter twice');
-  if (route.soapAction !== undefined && route.method !== 'POST') refuse(['method'], 'must be POST for SOAP');
-  if (route.timeoutMs !== undefined && route.verb !== 'request') refuse(['timeoutMs'], 'is for the verb "request"');
+  if (new Set(params).size < params.length) refuse(['path'], 'names one parameter twice.');
+  if (route.soapAction !== undefined && route.method !== 'POST') refuse(['method'], 'must be POST for SOAP.');
+  if (route.timeoutMs !== undefined && route.verb !== 'request') refuse(['timeoutMs'], 'is for the verb "request".');
   for (const [index, header] of settled.headers.entries()) {
-    if (!HEADER_NAME.test(header)) refuse(['headers', index], 'must be the name of an HTTP header');
+    if (!HEADER_NAME.test(header)) refuse(['headers', index], 'must be the name of an HTTP header.');
     if (CREDENTIALS.test(header))
-      refuse(['headers', index], 'is never passed on. A handler finds who is calling in message.from.user');
+      refuse(['headers', index], 'is never passed on. A handler finds who is calling in message.from.user.');
   }
   if (route.module !== undefined) {
     settled.module = resolve(base, route.module);
@@ -174,8 +99,8 @@ function settleRoute(route: HttpRoute, base: string, refuse: Refuse): HttpRoute 
     settled.service ??= relative(base, settled.module)
       .replaceAll('\\', '/')
       .replace(/^(\.\.\/)+|\.[cm]?[jt]s$/g, '');
-  } else if (route.export !== undefined) refuse(['export'], 'needs a "module"');
-  if (!settled.service || !settled.event) refuse([], 'needs a "service" and an "event", or a "module"');
+  } else if (route.export !== undefined) refuse(['export'], 'needs a "module".');
+  if (!settled.service || !settled.event) refuse([], 'needs a "service" and an "event", or a "module".');
   return settled;
 }
 

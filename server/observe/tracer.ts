@@ -1,5 +1,5 @@
 import { now } from '../../sdk/base/time.js';
-import type { Happening, TracePage, TraceParams } from '../../sdk/protocol/admin.js';
+import { type Happening, TRACE_IDLE_MS, type TracePage, type TraceParams } from '../../sdk/protocol/admin.js';
 import { detach, type Span } from '../../sdk/protocol/bytes.js';
 import { ReflexError } from '../../sdk/protocol/errors.js';
 import { pack, unpack } from '../../sdk/protocol/frames.js';
@@ -11,7 +11,6 @@ import type { Partition } from '../core/partition.js';
 import type { ChainPolicy } from '../reflex/policy.js';
 import { attempt, type Recorder, TracedPolicy } from './traced-policy.js';
 
-const IDLE_MS = 10_000;
 const MAX_TRACES = 64;
 const MAX_TRACES_IN_NAMESPACE = 16;
 const MAX_STEPS = 2000;
@@ -114,7 +113,7 @@ export class Tracer implements Recorder {
     const neighbours = [...this.#traces.values()].filter((one) => one.question.namespace === question.namespace);
     if (this.#traces.size >= MAX_TRACES || neighbours.length >= MAX_TRACES_IN_NAMESPACE)
       throw new ReflexError('CAPACITY_EXCEEDED', 'too many traces are running. Stop one, or close its connection.');
-    const trace = new Trace(question, setTimeout(() => this.#end(key), IDLE_MS).unref());
+    const trace = new Trace(question, setTimeout(() => this.#end(key), TRACE_IDLE_MS).unref());
     this.#traces.set(key, trace);
     return trace;
   }

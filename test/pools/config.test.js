@@ -1,7 +1,7 @@
 import assert from 'node:assert/strict';
 import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { poolsKeys } from '../../dist/server/config/pools.js';
+import { poolsKeys } from '../../dist/server/config/pools-schema.js';
 import { readServerConfig } from '../../dist/server/config/server.js';
 import { root } from '../support/processes.js';
 import { refused } from '../support/rig.js';

@@ -1,0 +1,35 @@
+// How values read in a table or a sentence.
+import type { QueueInfo } from '../../sdk/protocol/admin.js';
+import type { Failure } from '../../sdk/protocol/errors.js';
+import type { Profile, ProfileFields } from '../../sdk/protocol/profile.js';
+
+/** As a command takes it: a name, or JSON. */
+export function profileText(profile: Profile): string {
+  if (typeof profile === 'string') return profile;
+  return profile.name !== undefined && Object.keys(profile).length === 1 ? profile.name : JSON.stringify(profile);
+}
+
+export const reasonText = ({ code, message }: Failure): string => `${code}: ${message}`;
+
+export const nameOf = ({ name, id }: ProfileFields): string => name ?? id ?? '-';
+
+export const counted = (count: number, one: string, many = `${one}s`): string => `${count} ${count === 1 ? one : many}`;
+
+export function duration(ms: number): string {
+  const seconds = Math.max(0, Math.round(ms / 1000));
+  if (seconds < 120) return `${seconds}s`;
+  if (seconds < 7200) return `${Math.floor(seconds / 60)}m`;
+  return seconds < 172_800 ? `${Math.floor(seconds / 3600)}h` : `${Math.floor(seconds / 86_400)}d`;
+}
+
+export const ago = (time: number): string => `${duration(Date.now() - time)} ago`;
+
+/** Who could take a queue's mail, which is mostly why it waits. */
+export function receiversText({
+  candidates,
+  connected,
+  paused,
+}: Pick<QueueInfo, 'candidates' | 'connected' | 'paused'>) {
+  if (candidates === 0) return 'none';
+  return `${connected} of ${candidates} connected${paused ? ', paused' : ''}`;
+}

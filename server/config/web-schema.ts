@@ -1,0 +1,73 @@
+import { duration, record, type Schema, text, word } from './shapes.js';
+import type { HttpRoute, WebConfig } from './web.js';
+
+export const METHODS = ['GET', 'POST', 'PUT', 'PATCH', 'DELETE'] as const;
+
+const MiB = 2 ** 20;
+export const gatewayLimits = {
+  calls: [10_000, 'HTTP calls in progress. More get 429.'],
+  bufferBytes: [256 * MiB, 'The bodies of all HTTP calls in progress. More get 429.'],
+  receiveMs: [30_000, 'Time for the body of a call to arrive (then 408), and for its answer to go unread.'],
+  xmlBytes: [MiB / 2, 'One SOAP envelope. Larger ones get 413.'],
+  idleMs: [60_000, 'How long a connection that HTTP calls of one user share is kept unused.'],
+} as const;
+
+const name = { ...word, maxLength: 256 };
+const routeKeys: Record<keyof HttpRoute, Schema> = {
+  method: { enum: METHODS, default: 'POST', description: 'The HTTP method.' },
+  path: { ...text, description: 'Such as /orders/:id.' },
+  soapAction: { type: 'string', description: 'With one, the route takes SOAP calls of this action, and no JSON.' },
+  service: { ...name, description: 'The name of the service. Default: the path of the module, without its ending.' },
+  event: { ...name, description: 'The event. Default: the name of the export.' },
+  module: { ...text, description: 'A file, relative to this one, that the server runs in a pool of workers.' },
+  export: { ...name, description: 'The function of the module that handles the event. Default: its default export.' },
+  verb: {
+    enum: ['request', 'send', 'submit', 'broadcast'],
+    default: 'request',
+    description: 'How the message is sent.',
+  },
+  timeoutMs: { ...duration, description: 'How long a request waits for its reply.' },
+  aliveMs: { ...duration, minimum: 10, maximum: 3_600_000, description: 'How often the handler gives a sign of life.' },
+  priority: { type: 'integer', minimum: 0, maximum: 9, description: 'Higher goes first.' },
+  headers: { type: 'array', items: word, default: [], description: 'HTTP headers that the handler gets.' },
+};
+
+export const webKeys: Record<keyof WebConfig, Schema> = {
+  routes: {
+    type: 'array',
+    items: { ...record(routeKeys), required: ['path'] },
+    default: [],
+    description: 'The HTTP calls that become messages.',
+  },
+  gateway: {
+    ...record(
+      Object.fromEntries(
+        Object.entries(gatewayLimits).map(([key, [value, description]]) => [
+          key,
+          { ...duration, default: value, description },
+        ]),
+      ),
+    ),
+    default: {},
+    description: 'The bounds of the HTTP gateway.',
+  },
+  tls: {
+    ...record({
+      cert: { ...text, description: 'A PEM file with the certificate and its chain, relative to this file.' },
+      key: { ...text, description: 'A PEM file with the private key, relative to this file.' },
+    }),
+    required: ['cert', 'key'],
+    description: 'Serves wss:// and https://. The files are read again when they change.',
+  },
+  basePath: {
+    type: 'string',
+    default: '',
+    description: 'The prefix under which a reverse proxy serves this server, such as /mq.',
+  },
+  trustProxy: {
+    type: 'array',
+    items: word,
+    default: [],
+    description: 'The addresses or networks of reverse proxies whose X-Forwarded-For is believed, such as 127.0.0.1.',
+  },
+};
