@@ -32,6 +32,7 @@ export function isPattern(value: unknown): value is string {
 
 /** Never backtracks, so no pattern can make it slow. */
 export function matchesText(pattern: string, text: string): boolean {
+  if (pattern === '*') return true;
   if (!pattern.includes('*')) return pattern === text;
   const parts = pattern.split('*');
   const first = parts.shift()!;

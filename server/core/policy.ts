@@ -7,6 +7,11 @@ import type { Consumer, Service } from './service.js';
 /** Hooks go async only when one of them returns a promise. */
 export type Eventually<T> = T | Promise<T>;
 
+/** Goes on at once, unless there is a promise to wait for. */
+export function andThen<T, Result>(value: Eventually<T>, next: (value: T) => Result): Eventually<Result> {
+  return value instanceof Promise ? value.then(next) : next(value);
+}
+
 export type DeliveryVerdict =
   | undefined
   | { is: 'changed'; body: Span; headers: Span | undefined }

@@ -1,21 +1,16 @@
 import { failure, type Failure, ReflexError } from '../../sdk/protocol/errors.js';
 import type { Declaration } from '../../sdk/protocol/types.js';
-import type { Eventually } from '../core/policy.js';
+import { andThen, type Eventually } from '../core/policy.js';
 import type { Registry } from '../core/registry.js';
-import type { Action, Peer, Permission } from './api.js';
+import type { Action, DeclaredService, Peer, Permission } from './api.js';
+import { authenticate, type Exposure } from './authentication.js';
 import { type Generation, type Pass, passThrough } from './generation.js';
 import type { Reflex } from './reflex.js';
-import { checkCredentials, rejectionIn, requireAllow, requireRejection } from './verdicts.js';
+import { rejectionIn, requireAllow, requireRejection } from './verdicts.js';
 import { serviceView } from './views.js';
 
 /** Once a reflex authenticates or other machines can connect, these take a grant. */
 const CLOSED_PERMISSIONS = new Set<Permission>(['route', 'administer', 'metrics']);
-
-export interface Exposure {
-  /** Whether other machines can reach the server. */
-  readonly exposed: boolean;
-  readonly allowAnonymous: boolean;
-}
 
 /** Who a peer is and what it may do: the reflexes' word, over the rules that hold without one. */
 export class Access {
@@ -30,31 +25,8 @@ export class Access {
     return this.chain.generation.with.onConnect.length > 0;
   }
 
-  async authenticate({ token, headers, address, reflex }: Peer): Promise<Peer> {
-    let peer: Peer = Object.freeze({ token, headers: Object.freeze(headers), address, namespace: '', reflex });
-    if (reflex !== undefined) return Object.freeze({ ...peer, user: `reflex:${reflex}` });
-    const { generation } = this.chain;
-    const take = (result: unknown) => {
-      const refusal = rejectionIn(result, 'UNAUTHENTICATED');
-      const given = refusal === undefined ? Object.entries(checkCredentials(result)) : [];
-      peer = Object.freeze({ ...peer, ...Object.fromEntries(given.filter(([, value]) => value !== undefined)) });
-      return refusal;
-    };
-    raise(
-      await generation.run(
-        passThrough('onConnect', generation.with.onConnect, ({ hooks }) => hooks.onConnect!(peer), take),
-      ),
-    );
-    if (/^(reflex|pool):/.test(peer.user ?? ''))
-      throw new ReflexError('UNAUTHENTICATED', 'user names that start with "reflex:" or "pool:" are reserved');
-    if ((peer.expiresAt ?? Infinity) <= Date.now())
-      throw new ReflexError('UNAUTHENTICATED', 'the credentials have expired');
-    if (peer.user !== undefined || address === 'in-process' || !this.exposure.exposed || this.exposure.allowAnonymous)
-      return peer;
-    throw new ReflexError(
-      'UNAUTHENTICATED',
-      'no reflex has said who this is, and the server does not set allowAnonymous',
-    );
+  authenticate(peer: Peer): Promise<Peer> {
+    return authenticate(peer, this.chain.generation, this.exposure);
   }
 
   /** Why the peer may not do this, if it may not. */
@@ -75,8 +47,7 @@ export class Access {
 
   /** The same, as a throw or a rejection. */
   require(action: Action, peer: Peer): Eventually<void> {
-    const refusal = this.refusalOf(action, peer);
-    return refusal instanceof Promise ? refusal.then(raise) : raise(refusal);
+    return andThen(this.refusalOf(action, peer), raise);
   }
 
   /** Calls `admit` if the peer may have this declaration, in the same step as the last look at who holds its name. */
@@ -96,26 +67,16 @@ export class Access {
         : { id, name, namespace };
     const isShared = () => this.registry !== undefined && this.#isHeldByAnother(this.registry, peer, name);
     const shared = isShared();
-    const reflexes = generation.with.onRegister.filter((reflex) => reflex.matchesService(name));
+    const onRegister = passThrough(
+      'onRegister',
+      generation.with.onRegister.filter((reflex) => reflex.matchesService(name)),
+      ({ hooks }) => hooks.onRegister!(service),
+      (result) => requireRejection(result, 'REJECTED'),
+    );
     generation.hold();
     try {
-      raise(
-        await this.refusalOf(
-          { operation: this.registry?.services.has(id) ? 'declare' : 'hello', permission: 'register', service, shared },
-          peer,
-          generation,
-        ),
-      );
-      raise(
-        await generation.run(
-          passThrough(
-            'onRegister',
-            reflexes,
-            ({ hooks }) => hooks.onRegister!(service),
-            (result) => requireRejection(result, 'REJECTED'),
-          ),
-        ),
-      );
+      raise(await this.refusalOf(registering(service, shared, this.registry), peer, generation));
+      raise(await generation.run(onRegister));
     } finally {
       generation.release();
     }
@@ -132,10 +93,7 @@ export class Access {
   ): Promise<void> {
     if (!this.#isHeldByAnother(registry, peer, declaration.name)) return admit(false);
     const service = serviceView({ id, namespace: peer.namespace, declaration });
-    await this.require(
-      { operation: registry.services.has(id) ? 'declare' : 'hello', permission: 'register', service, shared: true },
-      peer,
-    );
+    await this.require(registering(service, true, registry), peer);
     admit(true);
   }
 
@@ -192,6 +150,15 @@ class Authorization implements Pass {
     this.granted = true;
     return undefined;
   }
+}
+
+function registering(service: DeclaredService, shared: boolean, registry: Registry | undefined): Action {
+  return {
+    operation: registry?.services.has(service.id) ? 'declare' : 'hello',
+    permission: 'register',
+    service,
+    shared,
+  };
 }
 
 function raise(refusal: Failure | undefined): void {

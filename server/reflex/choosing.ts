@@ -1,9 +1,10 @@
 import type { Copy } from '../core/message.js';
-import type { Eventually } from '../core/policy.js';
+import { andThen, type Eventually } from '../core/policy.js';
 import type { Consumer } from '../core/service.js';
 import type { Candidate } from './api.js';
 import type { Generation } from './generation.js';
 import { causedBy } from './hops.js';
+import type { Reflex } from './reflex.js';
 import { messageView, serviceView } from './views.js';
 
 /** Runs the `choose` chain until a reflex names one of the candidates. Each is shown those that its entry matches. */
@@ -12,12 +13,8 @@ export function choose(
   consumers: readonly Consumer[],
   generation: Generation,
 ): Eventually<Consumer | 'failed' | undefined> {
-  const { event, lane } = message.route;
-  const matches = (reflex: Generation['reflexes'][number]) =>
-    consumers.filter(({ service }) => reflex.matchesService(service.identity.name));
-  const reflexes = generation.with.choose.filter(
-    (reflex) => reflex.sees(lane.peer) && reflex.matchesEvent(event) && matches(reflex).length > 0,
-  );
+  const matching = (reflex: Reflex) => consumers.filter(({ service }) => reflex.matchesService(service.identity.name));
+  const reflexes = generation.with.choose.filter((reflex) => reflex.sees(message.route) && matching(reflex).length > 0);
   if (reflexes.length === 0) return undefined;
   const view = messageView(message, message.body!, message.details?.headers, attempts + 1);
   const offered = new Map<unknown, Consumer>();
@@ -28,7 +25,7 @@ export function choose(
     hook: 'choose',
     next: () => (chosen === undefined ? reflexes[index++] : undefined),
     call(reflex) {
-      const candidates = matches(reflex).map((consumer) => {
+      const candidates = matching(reflex).map((consumer) => {
         const candidate = candidateOf(consumer);
         offered.set(candidate, consumer);
         return candidate;
@@ -41,8 +38,7 @@ export function choose(
       return undefined;
     },
   });
-  const finish = (reason: unknown) => (reason === undefined ? chosen : 'failed');
-  return refusal instanceof Promise ? refusal.then(finish) : finish(refusal);
+  return andThen(refusal, (reason) => (reason === undefined ? chosen : 'failed'));
 }
 
 function candidateOf({ service, held, concurrency, pull }: Consumer): Candidate {

@@ -9,10 +9,11 @@ import type { Connection } from '../operations/connection.js';
 import { Connections } from '../operations/connections.js';
 import type { CodedJournal, RowCodec } from '../store/coded.js';
 import { dialInProcess } from '../transport/in-process.js';
-import { Access, type Exposure } from './access.js';
+import { Access } from './access.js';
+import type { Exposure } from './authentication.js';
 import { codecsOf } from './codecs.js';
 import { type Directory, localDirectory } from './directory.js';
-import { Generation, hookNames } from './generation.js';
+import { Generation } from './generation.js';
 import { LocalServices } from './local-services.js';
 import { Observers } from './observers.js';
 import { Preparer } from './preparer.js';
@@ -101,20 +102,7 @@ export class Host {
   }
 
   status(): ReflexStatus[] {
-    return this.generation.reflexes.map(({ name, bundle, entry, hooks, ledger }) => {
-      const { calls, refusals, failures, timeMs, values } = ledger;
-      return {
-        name,
-        version: bundle.digest.slice(0, 8),
-        hooks: hookNames.filter((hook) => hooks[hook] !== undefined),
-        ...(entry.match && { match: entry.match }),
-        calls,
-        refusals,
-        failures,
-        timeMs,
-        metrics: Object.fromEntries(values),
-      };
-    });
+    return this.generation.reflexes.map((reflex) => reflex.status());
   }
 
   /** Whether it is the local service of a reflex that says its handlers are not worth waiting for. */
@@ -122,13 +110,7 @@ export class Host {
     // It is one of this server's only if it is connected here.
     const attachment = this.core.registry.services.get(id)?.attachment;
     const owner = (attachment as Connection | undefined)?.peer.reflex;
-    const reflex = this.generation.reflexes.find(({ name }) => name === owner);
-    try {
-      return reflex?.hooks.isStuck?.() === true;
-    } catch (error) {
-      reflex!.failed('isStuck', error);
-      return false;
-    }
+    return this.generation.reflexes.some((reflex) => reflex.name === owner && reflex.isStuck());
   }
 
   /** Ends reloading, every connection, and the reflexes, while they can still store. The last commit needs the codecs. */

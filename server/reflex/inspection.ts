@@ -1,7 +1,6 @@
-import type { Failure } from '../../sdk/protocol/errors.js';
 import type { Limits } from '../config/limits.js';
 import type { Copy } from '../core/message.js';
-import type { DeliveryVerdict, Eventually } from '../core/policy.js';
+import { andThen, type DeliveryVerdict, type Eventually } from '../core/policy.js';
 import type { Service } from '../core/service.js';
 import { encodeHeaders } from '../operations/sends.js';
 import { type Generation, passThrough } from './generation.js';
@@ -17,10 +16,7 @@ export function inspect(
   limits: Limits,
 ): Eventually<DeliveryVerdict> {
   const reflexes = generation.with.onDeliver.filter(
-    (reflex) =>
-      reflex.matchesEvent(message.route.event) &&
-      reflex.matchesService(service.identity.name) &&
-      reflex.sees(message.route.lane.peer),
+    (reflex) => reflex.sees(message.route) && reflex.matchesService(service.identity.name),
   );
   if (reflexes.length === 0) return undefined;
   let body = message.body!;
@@ -38,8 +34,6 @@ export function inspect(
     verdict = { is: 'changed', body, headers };
     return undefined;
   };
-  const finish = (refusal: Failure | undefined): DeliveryVerdict =>
-    refusal === undefined || verdict?.is === 'rejected' ? verdict : { is: 'failed' };
   const refusal = generation.run(
     passThrough(
       'onDeliver',
@@ -48,5 +42,7 @@ export function inspect(
       take,
     ),
   );
-  return refusal instanceof Promise ? refusal.then(finish) : finish(refusal);
+  return andThen(refusal, (reason) =>
+    reason === undefined || verdict?.is === 'rejected' ? verdict : { is: 'failed' },
+  );
 }

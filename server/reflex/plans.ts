@@ -37,7 +37,7 @@ export function placesFor(hook: MessageHook, route: Route, generation: Generatio
 
 function findPlaces(hook: MessageHook, route: Route, generation: Generation, core: Partition): number[] {
   return (planOf(route, generation, core).places[hook] = generation.with[hook].flatMap((reflex, place) =>
-    reflex.matchesEvent(route.event) && reflex.sees(route.lane.peer) && couldReach(route, reflex, core) ? [place] : [],
+    reflex.sees(route) && couldReach(route, reflex, core) ? [place] : [],
   ));
 }
 

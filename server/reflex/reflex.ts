@@ -1,12 +1,15 @@
 import { Deadlines } from '../../sdk/base/deadlines.js';
 import { within } from '../../sdk/base/time.js';
+import type { ReflexStatus } from '../../sdk/protocol/admin.js';
 import { failure, type Failure, messageOf, ReflexError } from '../../sdk/protocol/errors.js';
 import { matchesText, patternsOverlap } from '../../sdk/protocol/profile.js';
 import { unlimitedAbort } from '../base/abort.js';
 import type { Logger } from '../base/log.js';
 import { patternsOf } from '../config/match.js';
 import type { ReflexEntry } from '../config/types.js';
+import type { Route } from '../core/route.js';
 import type { Hooks, LocalService, Peer } from './api.js';
+import { hookNames } from './generation.js';
 import type { Ledger } from './ledger.js';
 import type { Bundle } from './loader.js';
 import { Sandbox } from './sandbox.js';
@@ -71,9 +74,9 @@ export class Reflex {
     this.sandbox.enter();
   }
 
-  /** What a reflex sends skips that reflex. */
-  sees(sender: unknown): boolean {
-    return (sender as Peer | undefined)?.reflex !== this.name;
+  /** Whether its entry matches the route's event. What a reflex sends skips that reflex. */
+  sees({ event, lane }: Route): boolean {
+    return this.matchesEvent(event) && (lane.peer as Peer | undefined)?.reflex !== this.name;
   }
 
   /** An error that no call was waiting for. Being cut short by its own retirement is none. */
@@ -94,6 +97,31 @@ export class Reflex {
   /** Whether some service could match both the entry and a profile's name, which may be a pattern. */
   couldMatchService(pattern: string): boolean {
     return this.#services.some((own) => patternsOverlap(own, pattern));
+  }
+
+  isStuck(): boolean {
+    try {
+      return this.hooks.isStuck?.() === true;
+    } catch (error) {
+      this.failed('isStuck', error);
+      return false;
+    }
+  }
+
+  status(): ReflexStatus {
+    const { name, bundle, entry, hooks } = this;
+    const { calls, refusals, failures, timeMs, values } = this.ledger;
+    return {
+      name,
+      version: bundle.digest.slice(0, 8),
+      hooks: hookNames.filter((hook) => hooks[hook] !== undefined),
+      ...(entry.match && { match: entry.match }),
+      calls,
+      refusals,
+      failures,
+      timeMs,
+      metrics: Object.fromEntries(values),
+    };
   }
 
   hold(): void {
