@@ -4,7 +4,7 @@ import type { Logger } from './base/log.js';
 import type { ServerConfig } from './config/types.js';
 import { Partition } from './core/partition.js';
 import type { Host } from './reflex/host.js';
-import { ChainPolicy } from './reflex/policy.js';
+import { ChainPolicy } from './reflex/chain/policy.js';
 import { CodedJournal } from './store/coded.js';
 import type { Journal } from './store/journal.js';
 import { openLmdb } from './store/lmdb.js';

@@ -1,7 +1,7 @@
 import { now } from '../../sdk/base/time.js';
 import { type Failure, messageOf, ReflexError } from '../../sdk/protocol/errors.js';
 import { digest } from '../core/presence.js';
-import type { Directory } from '../reflex/directory.js';
+import type { Directory } from '../reflex/context/directory.js';
 import type { Host } from '../reflex/host.js';
 import type { Census } from '../store/postgres/index.js';
 import { type Answerer, MOVED, type Neighbour, type TunnelEnd, type TunnelEvents } from './link.js';

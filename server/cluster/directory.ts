@@ -1,6 +1,6 @@
 import type { ProfileFields } from '../../sdk/protocol/profile.js';
 import type { ServiceInfo } from '../../sdk/protocol/types.js';
-import type { Directory } from '../reflex/directory.js';
+import type { Directory } from '../reflex/context/directory.js';
 import type { Cluster } from './cluster.js';
 import { COMMON } from './placement.js';
 

@@ -1,4 +1,4 @@
-import type { Storages } from '../reflex/storage.js';
+import type { Storages } from '../reflex/context/storage.js';
 import type { Change, Journal, Ownership, Table } from '../store/journal.js';
 import type { Database } from '../store/postgres/index.js';
 

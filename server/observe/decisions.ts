@@ -2,7 +2,7 @@ import type { Decision, Happening } from '../../sdk/protocol/admin.js';
 import type { Failure } from '../../sdk/protocol/errors.js';
 import type { Eventually } from '../core/policy.js';
 import type { Candidate } from '../reflex/api.js';
-import type { Generation, Pass } from '../reflex/generation.js';
+import type { Generation, Pass } from '../reflex/chain/generation.js';
 
 /** Runs a pass, and reports what each reflex decided. */
 export function runWatched(

@@ -5,7 +5,7 @@ import { type Copy, headersOf, Lease, type Message } from '../core/message.js';
 import type { DeliveryVerdict, Eventually, Policy } from '../core/policy.js';
 import type { Route } from '../core/route.js';
 import type { Consumer, Service } from '../core/service.js';
-import type { ChainPolicy } from '../reflex/policy.js';
+import type { ChainPolicy } from '../reflex/chain/policy.js';
 import { runWatched } from './decisions.js';
 import { nameOf, serviceOf } from './locate.js';
 

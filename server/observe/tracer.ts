@@ -8,7 +8,7 @@ import { filterOf } from '../core/filters.js';
 import { groupOf } from '../core/forward.js';
 import { type Copy, type Message, sendIdOf } from '../core/message.js';
 import type { Partition } from '../core/partition.js';
-import type { ChainPolicy } from '../reflex/policy.js';
+import type { ChainPolicy } from '../reflex/chain/policy.js';
 import { attempt, type Recorder, TracedPolicy } from './traced-policy.js';
 
 const MAX_TRACES = 64;

@@ -11,7 +11,7 @@ import { digest } from '../core/presence.js';
 import { weightOf } from '../core/registration-bytes.js';
 import { KEYED_RECONNECT_MS } from '../core/service.js';
 import { withSchemasCompiled } from '../core/terms.js';
-import type { Access } from '../reflex/access.js';
+import type { Access } from '../reflex/chain/access.js';
 import type { Connection } from './connection.js';
 import { checkNames } from './sizes.js';
 

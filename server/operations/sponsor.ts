@@ -1,6 +1,6 @@
 import type { WorkerInfo } from '../../sdk/protocol/pools.js';
 import type { Declaration } from '../../sdk/protocol/types.js';
-import type { Access } from '../reflex/access.js';
+import type { Access } from '../reflex/chain/access.js';
 import type { Peer } from '../reflex/types.js';
 import type { Connection } from './connection.js';
 

@@ -4,7 +4,7 @@ import { ReflexError } from '../../sdk/protocol/errors.js';
 import { readReflexesConfig } from '../config/reflexes.js';
 import type { ReflexEntry, ReflexesConfig } from '../config/types.js';
 import { findReflex } from './bundle/find.js';
-import { contextOf } from './context.js';
+import { contextOf } from './context/context.js';
 import type { Host } from './host.js';
 import { Ledger } from './ledger.js';
 import { BuildError, bundleReflex, listReflexFiles } from './loader.js';

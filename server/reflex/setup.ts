@@ -8,7 +8,7 @@ import { closest, invalid, type Locate } from '../config/problems.js';
 import { compileTerms } from '../core/terms.js';
 import * as is from '../operations/shapes.js';
 import type { Context, LocalService, ReflexDefinition } from './api.js';
-import { hookNames } from './generation.js';
+import { hookNames } from './chain/generation.js';
 import { type Reflex, SETUP_TIMEOUT_MS } from './reflex.js';
 
 const functionNames = [...hookNames, 'isStuck', 'dispose'];

@@ -1,10 +1,10 @@
-import { failure } from '../../sdk/protocol/errors.js';
-import type { ProfileFields } from '../../sdk/protocol/profile.js';
-import type { ServiceInfo } from '../../sdk/protocol/types.js';
-import type { Partition } from '../core/partition.js';
-import type { Service } from '../core/service.js';
-import type { Connection } from '../operations/connection.js';
-import type { Access } from './access.js';
+import { failure } from '../../../sdk/protocol/errors.js';
+import type { ProfileFields } from '../../../sdk/protocol/profile.js';
+import type { ServiceInfo } from '../../../sdk/protocol/types.js';
+import type { Partition } from '../../core/partition.js';
+import type { Service } from '../../core/service.js';
+import type { Connection } from '../../operations/connection.js';
+import type { Access } from '../chain/access.js';
 
 /** What reflexes may learn of, and do to, those who are connected. In a cluster it spans the servers. */
 export interface Directory {

@@ -1,13 +1,13 @@
-import type { Failure } from '../../sdk/protocol/errors.js';
-import { type Copy, Lease, type Message } from '../core/message.js';
-import type { Partition } from '../core/partition.js';
-import type { Service } from '../core/service.js';
-import type { Tally } from '../core/tally.js';
-import type * as api from './api.js';
+import type { Failure } from '../../../sdk/protocol/errors.js';
+import { type Copy, Lease, type Message } from '../../core/message.js';
+import type { Partition } from '../../core/partition.js';
+import type { Service } from '../../core/service.js';
+import type { Tally } from '../../core/tally.js';
+import type * as api from '../api.js';
+import type { Reflex } from '../reflex.js';
 import { type Generation, type ObserverName, passThrough } from './generation.js';
 import { causedBy } from './hops.js';
 import { type MessageHook, placesFor } from './plans.js';
-import type { Reflex } from './reflex.js';
 import { envelopeView, messageView, serviceView } from './views.js';
 
 /** Tells reflexes what has happened. They are called once the server has moved on, and nobody waits for them. */

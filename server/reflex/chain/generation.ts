@@ -1,8 +1,8 @@
-import { now } from '../../sdk/base/time.js';
-import type { Failure } from '../../sdk/protocol/errors.js';
-import { forgetTaskTime } from '../base/clock.js';
-import type { Eventually } from '../core/policy.js';
-import type { Reflex } from './reflex.js';
+import { now } from '../../../sdk/base/time.js';
+import type { Failure } from '../../../sdk/protocol/errors.js';
+import { forgetTaskTime } from '../../base/clock.js';
+import type { Eventually } from '../../core/policy.js';
+import type { Reflex } from '../reflex.js';
 
 const observerNames = ['onJoin', 'onAccept', 'onRefuse', 'onSettle', 'onDisconnect'] as const;
 export const hookNames = [

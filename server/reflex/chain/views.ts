@@ -1,12 +1,12 @@
-import { now } from '../../sdk/base/time.js';
-import type { Span } from '../../sdk/protocol/bytes.js';
-import { decode } from '../../sdk/protocol/decode.js';
-import { pack } from '../../sdk/protocol/frames.js';
-import { MAX_WRAPPED_DEPTH } from '../../sdk/protocol/tags.js';
-import { type Declaration, deliveryOf, type Headers } from '../../sdk/protocol/types.js';
-import type { Message } from '../core/message.js';
-import type { Service } from '../core/service.js';
-import type * as api from './api.js';
+import { now } from '../../../sdk/base/time.js';
+import type { Span } from '../../../sdk/protocol/bytes.js';
+import { decode } from '../../../sdk/protocol/decode.js';
+import { pack } from '../../../sdk/protocol/frames.js';
+import { MAX_WRAPPED_DEPTH } from '../../../sdk/protocol/tags.js';
+import { type Declaration, deliveryOf, type Headers } from '../../../sdk/protocol/types.js';
+import type { Message } from '../../core/message.js';
+import type { Service } from '../../core/service.js';
+import type * as api from '../api.js';
 
 const NO_HEADERS = Object.freeze({});
 const services = new WeakMap<Declaration, api.DeclaredService>();

@@ -1,5 +1,5 @@
-import { Route } from '../core/route.js';
-import type { MessageChange } from './api.js';
+import { Route } from '../../core/route.js';
+import type { MessageChange } from '../api.js';
 
 const MAX_ROUTES = 64;
 

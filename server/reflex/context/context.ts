@@ -1,10 +1,10 @@
-import { ReflexError } from '../../sdk/protocol/errors.js';
-import { fieldsOf } from '../../sdk/protocol/profile.js';
-import type { Sent } from '../../sdk/protocol/types.js';
-import type { Context } from './api.js';
-import type { Host } from './host.js';
-import type { Reflex } from './reflex.js';
-import { checkLocalService } from './setup.js';
+import { ReflexError } from '../../../sdk/protocol/errors.js';
+import { fieldsOf } from '../../../sdk/protocol/profile.js';
+import type { Sent } from '../../../sdk/protocol/types.js';
+import type { Context } from '../api.js';
+import type { Host } from '../host.js';
+import type { Reflex } from '../reflex.js';
+import { checkLocalService } from '../setup.js';
 
 /** All that `setup` is given, but for its options. */
 export function contextOf(reflex: Reflex, host: Host): Omit<Context<unknown>, 'options'> {

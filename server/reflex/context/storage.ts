@@ -1,12 +1,12 @@
 import { isDeepStrictEqual } from 'node:util';
-import { Span } from '../../sdk/protocol/bytes.js';
-import { decode } from '../../sdk/protocol/decode.js';
-import { encode } from '../../sdk/protocol/encode.js';
-import { ReflexError } from '../../sdk/protocol/errors.js';
-import { pack, unpack } from '../../sdk/protocol/frames.js';
-import { digest } from '../core/presence.js';
-import type { Committer } from '../store/committer.js';
-import type { Storage } from './api.js';
+import { Span } from '../../../sdk/protocol/bytes.js';
+import { decode } from '../../../sdk/protocol/decode.js';
+import { encode } from '../../../sdk/protocol/encode.js';
+import { ReflexError } from '../../../sdk/protocol/errors.js';
+import { pack, unpack } from '../../../sdk/protocol/frames.js';
+import { digest } from '../../core/presence.js';
+import type { Committer } from '../../store/committer.js';
+import type { Storage } from '../api.js';
 
 const MAX_BYTES = 16 * 1024 * 1024;
 

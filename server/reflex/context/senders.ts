@@ -1,15 +1,15 @@
-import type { Client } from '../../sdk/client.js';
-import { openClient } from '../../sdk/connect.js';
-import type { RequestOptions } from '../../sdk/contract.js';
-import { decode } from '../../sdk/protocol/decode.js';
-import { encode } from '../../sdk/protocol/encode.js';
-import { ReflexError } from '../../sdk/protocol/errors.js';
-import type { Profile } from '../../sdk/protocol/profile.js';
-import type { Verb } from '../../sdk/protocol/types.js';
-import type { Dial } from '../../sdk/transport/socket.js';
-import { IN_PROCESS } from '../transport/in-process.js';
-import { currentHops, HOPS_HEADER, hopsOf, MAX_HOPS } from './hops.js';
-import type { Reflex } from './reflex.js';
+import type { Client } from '../../../sdk/client.js';
+import { openClient } from '../../../sdk/connect.js';
+import type { RequestOptions } from '../../../sdk/contract.js';
+import { decode } from '../../../sdk/protocol/decode.js';
+import { encode } from '../../../sdk/protocol/encode.js';
+import { ReflexError } from '../../../sdk/protocol/errors.js';
+import type { Profile } from '../../../sdk/protocol/profile.js';
+import type { Verb } from '../../../sdk/protocol/types.js';
+import type { Dial } from '../../../sdk/transport/socket.js';
+import { IN_PROCESS } from '../../transport/in-process.js';
+import { currentHops, HOPS_HEADER, hopsOf, MAX_HOPS } from '../chain/hops.js';
+import type { Reflex } from '../reflex.js';
 
 /** What reflexes send. Each entry has one client for all of its versions, which is what keeps its order. */
 export class Senders {

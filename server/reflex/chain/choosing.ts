@@ -1,10 +1,10 @@
-import type { Copy } from '../core/message.js';
-import { andThen, type Eventually } from '../core/policy.js';
-import type { Consumer } from '../core/service.js';
-import type { Candidate } from './api.js';
+import type { Copy } from '../../core/message.js';
+import { andThen, type Eventually } from '../../core/policy.js';
+import type { Consumer } from '../../core/service.js';
+import type { Candidate } from '../api.js';
+import type { Reflex } from '../reflex.js';
 import type { Generation } from './generation.js';
 import { causedBy } from './hops.js';
-import type { Reflex } from './reflex.js';
 import { messageView, serviceView } from './views.js';
 
 /** Runs the `choose` chain until a reflex names one of the candidates. Each is shown those that its entry matches. */

@@ -1,10 +1,10 @@
-import { isPattern } from '../../sdk/protocol/profile.js';
-import type { Partition } from '../core/partition.js';
-import type { Route } from '../core/route.js';
-import type { Action } from './api.js';
+import { isPattern } from '../../../sdk/protocol/profile.js';
+import type { Partition } from '../../core/partition.js';
+import type { Route } from '../../core/route.js';
+import type { Action } from '../api.js';
+import type { Reflex } from '../reflex.js';
 import { ChangedRoutes } from './changed-routes.js';
 import type { Generation } from './generation.js';
-import type { Reflex } from './reflex.js';
 
 export type MessageHook = 'onMessage' | 'onAccept' | 'onRefuse' | 'onSettle' | 'choose' | 'onDeliver';
 

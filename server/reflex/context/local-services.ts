@@ -1,14 +1,14 @@
-import type { Client } from '../../sdk/client.js';
-import { openClient } from '../../sdk/connect.js';
-import type { EventOptions } from '../../sdk/contract.js';
-import type { UntypedOptions } from '../../sdk/options.js';
-import { messageOf, ReflexError } from '../../sdk/protocol/errors.js';
-import { changeablePartOf } from '../../sdk/protocol/operations.js';
-import type { Dial } from '../../sdk/transport/socket.js';
-import { IN_PROCESS } from '../transport/in-process.js';
-import type { LocalService } from './api.js';
-import { causedBy } from './hops.js';
-import type { Reflex } from './reflex.js';
+import type { Client } from '../../../sdk/client.js';
+import { openClient } from '../../../sdk/connect.js';
+import type { EventOptions } from '../../../sdk/contract.js';
+import type { UntypedOptions } from '../../../sdk/options.js';
+import { messageOf, ReflexError } from '../../../sdk/protocol/errors.js';
+import { changeablePartOf } from '../../../sdk/protocol/operations.js';
+import type { Dial } from '../../../sdk/transport/socket.js';
+import { IN_PROCESS } from '../../transport/in-process.js';
+import type { LocalService } from '../api.js';
+import { causedBy } from '../chain/hops.js';
+import type { Reflex } from '../reflex.js';
 
 interface Running {
   reflex: Reflex;

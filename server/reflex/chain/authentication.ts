@@ -1,5 +1,5 @@
-import { ReflexError } from '../../sdk/protocol/errors.js';
-import type { Peer } from './api.js';
+import { ReflexError } from '../../../sdk/protocol/errors.js';
+import type { Peer } from '../api.js';
 import { type Generation, passThrough } from './generation.js';
 import { checkCredentials, rejectionIn } from './verdicts.js';
 

@@ -1,8 +1,8 @@
-import type { Limits } from '../config/limits.js';
-import type { Copy } from '../core/message.js';
-import { andThen, type DeliveryVerdict, type Eventually } from '../core/policy.js';
-import type { Service } from '../core/service.js';
-import { encodeHeaders } from '../operations/sends.js';
+import type { Limits } from '../../config/limits.js';
+import type { Copy } from '../../core/message.js';
+import { andThen, type DeliveryVerdict, type Eventually } from '../../core/policy.js';
+import type { Service } from '../../core/service.js';
+import { encodeHeaders } from '../../operations/sends.js';
 import { type Generation, passThrough } from './generation.js';
 import { causedBy } from './hops.js';
 import { checkCopyChange, encodeBody, rejectionIn } from './verdicts.js';

@@ -1,11 +1,11 @@
-import { failure, type Failure, ReflexError } from '../../sdk/protocol/errors.js';
-import type { Declaration } from '../../sdk/protocol/types.js';
-import { andThen, type Eventually } from '../core/policy.js';
-import type { Registry } from '../core/registry.js';
-import type { Action, DeclaredService, Peer, Permission } from './api.js';
+import { failure, type Failure, ReflexError } from '../../../sdk/protocol/errors.js';
+import type { Declaration } from '../../../sdk/protocol/types.js';
+import { andThen, type Eventually } from '../../core/policy.js';
+import type { Registry } from '../../core/registry.js';
+import type { Action, DeclaredService, Peer, Permission } from '../api.js';
+import type { Reflex } from '../reflex.js';
 import { authenticate, type Exposure } from './authentication.js';
 import { type Generation, type Pass, passThrough } from './generation.js';
-import type { Reflex } from './reflex.js';
 import { rejectionIn, requireAllow, requireRejection } from './verdicts.js';
 import { serviceView } from './views.js';
 

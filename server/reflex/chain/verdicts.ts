@@ -1,10 +1,10 @@
-import type { Span } from '../../sdk/protocol/bytes.js';
-import { encode } from '../../sdk/protocol/encode.js';
-import { failure, type Failure } from '../../sdk/protocol/errors.js';
-import type { Limits } from '../config/limits.js';
-import * as is from '../operations/shapes.js';
-import type { CopyChange, Credentials, MessageChange, Rejection } from './api.js';
-import type { ForwardEntry } from './types.js';
+import type { Span } from '../../../sdk/protocol/bytes.js';
+import { encode } from '../../../sdk/protocol/encode.js';
+import { failure, type Failure } from '../../../sdk/protocol/errors.js';
+import type { Limits } from '../../config/limits.js';
+import * as is from '../../operations/shapes.js';
+import type { CopyChange, Credentials, MessageChange, Rejection } from '../api.js';
+import type { ForwardEntry } from '../types.js';
 
 const copyFields = { body: true, headers: is.extraFields.headers };
 const { to, event, copies, priority } = is.routeFields;
