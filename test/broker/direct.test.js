@@ -186,7 +186,7 @@ describe('direct requests', () => {
     assert.deepEqual([await reply, worker.got.all.length], ['once', 1]);
   });
 
-  it('do not run again when the reply is lost', async () => {
+  it('do not run again when the reply is lost, and the next one connects anew', async () => {
     const handler = held();
     const [worker, shop] = [await start(handler), await rig.connect()];
     const [proxy, reply] = [await intercept(worker), ask(shop, 1)];
@@ -195,6 +195,7 @@ describe('direct requests', () => {
     handler.open();
     assert.equal((await refused(reply, 'DISCONNECTED', /was handled/)).outcome, 'unknown');
     assert.equal(worker.got.all.length, 1);
+    assert.deepEqual([await ask(shop, 2), bodies(worker.got.all), proxy.accepted], [2, [1, 2], 2]);
   });
 
   for (const code of ['ABORTED', 'TIMEOUT']) {

@@ -182,6 +182,16 @@ describe('a JSON-RPC client', () => {
     assert.deepEqual(await nextAnswer(socket, call('x', 'services')), { jsonrpc: '2.0', id: 'x', result: [] });
   });
 
+  it('may respond to several pushed messages in one batch', async () => {
+    const socket = await openSocket(rig);
+    await nextAnswer(socket, call(1, 'hello', { service: { name: 'worker', events: { job: { concurrency: 3 } } } }));
+    const shop = await rig.connect();
+    const replies = Promise.all([1, 2, 3].map((n) => shop.request('worker', 'job', n)));
+    const pushed = await socket.frames.take(3);
+    socket.send(JSON.stringify(pushed.map(({ id, params }) => ({ jsonrpc: '2.0', id, result: params.body * 2 }))));
+    assert.deepEqual(await replies, [2, 4, 6]);
+  });
+
   it('gets one array for a batch, without its notifications', async () => {
     await echo();
     const rpc = await openRpc(rig);

@@ -30,7 +30,12 @@ export class DirectPort {
   }
 
   /** Waits for the ticket's caller, and answers it with what `run` gives. Resolves to whether it ran. */
-  async serve(ticket: Ticket, signal: AbortSignal, maxBytes: number, run: (body: unknown) => unknown) {
+  async serve(
+    ticket: Ticket,
+    signal: AbortSignal,
+    maxBytes: number,
+    run: (body: unknown) => unknown,
+  ): Promise<boolean> {
     const aborted = new Promise<undefined>((resolve) => signal.addEventListener('abort', () => resolve(undefined)));
     const link = this.#earlyCallers.get(ticket.name) ?? (await this.#awaitCaller(ticket, aborted));
     this.#earlyCallers.delete(ticket.name);
