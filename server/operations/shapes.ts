@@ -3,8 +3,15 @@ import { ReflexError } from '../../sdk/protocol/errors.js';
 import { MAX_NAME_LENGTH } from '../config/limits.js';
 import { closest } from '../config/problems.js';
 
-// The definitions are our own, and checking them against the meta-schema would slow every start.
-const ajv = new Ajv({ allowUnionTypes: true, strictTypes: false, verbose: true, meta: false, validateSchema: false });
+// The definitions are our own. Checking them against the meta-schema, or tidying their code, would slow every start.
+const ajv = new Ajv({
+  allowUnionTypes: true,
+  strictTypes: false,
+  verbose: true,
+  meta: false,
+  validateSchema: false,
+  code: { optimize: false },
+});
 
 export const record = (properties: Record<string, object | boolean>, required: string[] = []) => ({
   type: 'object',
