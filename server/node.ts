@@ -10,6 +10,15 @@ import type { Journal } from './store/journal.js';
 import { openLmdb } from './store/lmdb.js';
 import type { Insiders } from './transport/insiders.js';
 
+/** What a server tells of itself, by the name of the question. */
+export type Answers = Record<string, (params: never) => unknown>;
+
+/** Puts a question to every server that can be reached, this one too. */
+export type AskEach<A extends Answers> = <Question extends keyof A & string>(
+  question: Question,
+  ...params: Parameters<A[Question]>
+) => Promise<ReturnType<A[Question]>[]>;
+
 /** What differs between a server with a store of its own and one of a cluster. */
 export interface ServerNode {
   /** The partition that clients connect to. */
@@ -25,10 +34,8 @@ export interface ServerNode {
   servers(): ClusterServer[];
   /** Those with mail that it owns now. */
   partitions(): Partition[];
-  /** What this server tells the others of itself, by the name of the question. */
-  readonly answers: Record<string, (params: never) => unknown>;
-  /** Puts one of those questions to every server that can be reached, this one too. */
-  askEach(call: string, params: unknown): Promise<{ server: string; result: unknown }[]>;
+  /** Has this server give these answers to the others, and returns the way to ask them all. */
+  answerWith<A extends Answers>(answers: A): AskEach<A>;
   drainServer(name: string | undefined): Promise<void>;
   /** Lets running handlers finish. */
   drain(): Promise<void>;
@@ -40,7 +47,6 @@ export async function openNode(config: ServerConfig, log: Logger, journal: Journ
     return (await import('./cluster/node.js')).clusterNode(config, log);
   const coded = new CodedJournal(journal ?? openLmdb(config.data));
   const core = new Partition(coded, config.limits, log);
-  const answers: ServerNode['answers'] = {};
   let host: Host;
   return {
     core,
@@ -57,8 +63,9 @@ export async function openNode(config: ServerConfig, log: Logger, journal: Journ
     },
     servers: () => [],
     partitions: () => [core],
-    answers,
-    askEach: async (call, params) => [{ server: config.name, result: await answers[call]!(params as never) }],
+    answerWith:
+      (answers) =>
+      async (question, ...[params]) => [answers[question]!(params as never) as never],
     drainServer() {
       throw new ReflexError(
         'REJECTED',

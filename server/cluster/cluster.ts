@@ -1,17 +1,19 @@
+import { setTimeout as sleep } from 'node:timers/promises';
 import { now } from '../../sdk/base/time.js';
 import { type Failure, messageOf, ReflexError } from '../../sdk/protocol/errors.js';
 import { digest } from '../core/presence.js';
 import type { Directory } from '../reflex/context/directory.js';
 import type { Host } from '../reflex/host.js';
-import type { Census } from '../store/postgres/index.js';
+import type { LivingMember } from '../store/postgres/index.js';
 import { type Answerer, MOVED, type Neighbour, type TunnelEnd, type TunnelEvents } from './link.js';
 import { Links } from './links.js';
-import { Membership } from './membership.js';
+import { Membership, TICKS_PER_LEASE } from './membership.js';
+import type { CallParams, CallResult, PartitionMethod } from './partition-calls.js';
 import { Placement } from './placement.js';
-import type { PartitionCalls, PartitionMethod, Shard } from './shard.js';
+import type { Shard } from './shard.js';
 import { Shards } from './shards.js';
 import type { SharedJournal } from './shared-journal.js';
-import type { Opening } from './tunnel.js';
+import type { Opening, TunnelPeer } from './tunnel.js';
 
 /** How long a call waits for its partition to have an owner that can be reached. */
 const PATIENCE_MS = 10_000;
@@ -21,11 +23,11 @@ const START_MS = 60_000;
 /** What a server answers for itself, whichever partitions it has. */
 export type ServerCalls = Omit<Directory, 'services'> & {
   drain(): Promise<void>;
-  answer(call: string, params: unknown): Promise<unknown>;
+  answer(question: string, params: unknown): Promise<unknown>;
 };
 
 type Request =
-  | { partition: number; method: PartitionMethod; peer: Opening['peer']; params: unknown }
+  | { partition: number; method: PartitionMethod; peer: TunnelPeer; params: CallParams<PartitionMethod> }
   | { call: keyof ServerCalls; args: unknown[] };
 
 /** This server's part in a cluster: its membership, its partitions, and the way to every other partition. */
@@ -81,7 +83,7 @@ export class Cluster implements Answerer {
     const { name, role } = host.config;
     await membership.start({ name, role, url });
     this.#ticker = setInterval(() => {
-      links.tick(membership.census, membership.patience);
+      links.tick(membership.census, TICKS_PER_LEASE);
       this.edge.onTick();
     }, membership.tickMs);
     const owned = () =>
@@ -111,43 +113,34 @@ export class Cluster implements Answerer {
   /** Runs an operation in a partition, following it if it moves. */
   async call<M extends PartitionMethod>(
     partition: number,
-    peer: Opening['peer'],
+    peer: TunnelPeer,
     method: M,
-    params: PartitionCalls[M]['params'],
-  ): Promise<PartitionCalls[M]['result']> {
+    params: CallParams<M>,
+  ): Promise<CallResult<M>> {
+    const request: Request = { partition, method, peer, params };
     let reason = 'it has no owner';
     for (let deadline = Infinity; now() < deadline && !this.host.core.stopped;) {
       try {
         const owner = this.ownerOf(partition);
-        if (owner !== undefined)
-          return (await owner.call({
-            partition,
-            method,
-            peer,
-            params,
-          } satisfies Request)) as PartitionCalls[M]['result'];
+        if (owner !== undefined) return (await owner.call(request)) as CallResult<M>;
       } catch (error) {
         if ((error as Failure).code !== MOVED) throw error;
         reason = messageOf(error);
       }
       deadline = Math.min(deadline, now() + PATIENCE_MS);
-      await new Promise((resolve) => setTimeout(resolve, RETRY_MS));
+      await sleep(RETRY_MS);
     }
     throw new ReflexError('DISCONNECTED', `partition ${partition} of the cluster cannot be reached: ${reason}`, {
       outcome: 'unknown',
     });
   }
 
-  callAll<M extends PartitionMethod>(
-    peer: Opening['peer'],
-    method: M,
-    params: PartitionCalls[M]['params'],
-  ): Promise<PartitionCalls[M]['result']>[] {
+  callAll<M extends PartitionMethod>(peer: TunnelPeer, method: M, params: CallParams<M>): Promise<CallResult<M>>[] {
     return this.partitions.map((partition) => this.call(partition, peer, method, params));
   }
 
   ask<Name extends keyof ServerCalls>(
-    server: Census['members'][number],
+    server: LivingMember,
     call: Name,
     ...args: Parameters<ServerCalls[Name]>
   ): ReturnType<ServerCalls[Name]> {
@@ -160,11 +153,8 @@ export class Cluster implements Answerer {
   async askAll<Name extends keyof ServerCalls>(
     call: Name,
     ...args: Parameters<ServerCalls[Name]>
-  ): Promise<{ server: string; result: Awaited<ReturnType<ServerCalls[Name]>> }[]> {
-    const asked = this.membership.census.members.map(async (server) => ({
-      server: server.name,
-      result: await this.ask(server, call, ...args),
-    }));
+  ): Promise<Awaited<ReturnType<ServerCalls[Name]>>[]> {
+    const asked = this.membership.census.members.map((server) => this.ask(server, call, ...args));
     return (await Promise.allSettled(asked)).flatMap((answer) => (answer.status === 'fulfilled' ? [answer.value] : []));
   }
 

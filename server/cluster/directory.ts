@@ -28,8 +28,7 @@ export async function listServices(cluster: Cluster, namespace: string, match: P
 export function clusterDirectory(cluster: Cluster): Directory {
   return {
     services: (namespace, profile) => listServices(cluster, namespace, profile),
-    disconnect: async (...args) =>
-      (await cluster.askAll('disconnect', ...args)).reduce((sum, { result }) => sum + result, 0),
-    granted: async (...args) => (await cluster.askAll('granted', ...args)).some(({ result }) => result),
+    disconnect: async (...args) => (await cluster.askAll('disconnect', ...args)).reduce((sum, count) => sum + count, 0),
+    granted: async (...args) => (await cluster.askAll('granted', ...args)).includes(true),
   };
 }

@@ -107,7 +107,7 @@ export class EdgePolicy extends ChainPolicy {
 }
 
 export class Edge extends Partition {
-  override readonly knowsAllServices = false;
+  override readonly isEdge = true;
   override readonly presence: Presence = new EdgePresence(this);
   override readonly intake: Intake = new EdgeIntake(this);
   override readonly leases: Leases = new EdgeLeases(this);

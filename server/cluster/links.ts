@@ -1,7 +1,7 @@
 import { dialer } from '../../sdk/platform/node-dial.js';
 import type { Socket } from '../../sdk/transport/socket.js';
 import type { Logger } from '../base/log.js';
-import type { Census } from '../store/postgres/index.js';
+import type { Census, LivingMember } from '../store/postgres/index.js';
 import type { Insiders } from '../transport/insiders.js';
 import { type Answerer, type Neighbour, ServerLink } from './link.js';
 import { selfLink } from './self-link.js';
@@ -36,7 +36,7 @@ export class Links {
   };
 
   /** A link that has broken is made anew at the next tick, not before. */
-  to({ id, url }: Census['members'][number], selfId: string | undefined): Neighbour {
+  to({ id, url }: LivingMember, selfId: string | undefined): Neighbour {
     if (id === selfId) return this.#self;
     if (!this.#outgoing.has(id)) {
       const link = new ServerLink(this.answerer);
@@ -64,7 +64,7 @@ export class Links {
     for (const link of [...this.#incoming, ...this.#outgoing.values()]) link.onClose(reason);
   }
 
-  #drop(id: string, reason: string, member: Census['members'][number] | undefined): void {
+  #drop(id: string, reason: string, member: LivingMember | undefined): void {
     this.#outgoing.delete(id);
     if (member === undefined || this.#problems.get(id) === reason) return;
     this.#problems.set(id, reason);

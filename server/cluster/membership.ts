@@ -1,9 +1,10 @@
+import { setTimeout as sleep } from 'node:timers/promises';
 import { Conditions, now } from '../../sdk/base/time.js';
 import { messageOf, ReflexError } from '../../sdk/protocol/errors.js';
 import type { Logger } from '../base/log.js';
-import type { Census, Database, Member } from '../store/postgres/index.js';
+import type { Census, Database, Identity, Member } from '../store/postgres/index.js';
 
-const TICKS_PER_LEASE = 12;
+export const TICKS_PER_LEASE = 12;
 /** The lease is given up this much before the database would end it, for clocks that run at different rates. */
 const LEASE_MARGIN = 0.9;
 
@@ -23,7 +24,6 @@ export class Membership {
   /** Why it is no member, while it is none. */
   problem = 'it has yet to join';
   readonly tickMs: number;
-  readonly patience = TICKS_PER_LEASE;
   #validUntil = 0;
   #expiry: NodeJS.Timeout | undefined;
   #lapsing: Promise<void> | undefined;
@@ -43,12 +43,16 @@ export class Membership {
 
   readonly isLeased = (): boolean => now() < this.#validUntil;
 
+  get #hasRunOut(): boolean {
+    return this.#validUntil !== 0 && !this.isLeased();
+  }
+
   /** Rejects if a living server has the same name. One that has just crashed is waited for. */
-  async start(self: Parameters<Database['join']>[0]): Promise<void> {
+  async start(self: Identity): Promise<void> {
     const deadline = now() + 2 * this.leaseMs;
     while ((await this.database.census()).members.some(({ name }) => name === self.name)) {
       if (now() > deadline) throw nameTaken(self.name);
-      await this.#wake.within(this.tickMs, () => false);
+      await sleep(this.tickMs);
     }
     await this.#renew(self);
     // Two that start at once have both passed the check above.
@@ -71,7 +75,7 @@ export class Membership {
     await this.member?.leave();
   }
 
-  async #run(self: Parameters<Database['join']>[0]): Promise<void> {
+  async #run(self: Identity): Promise<void> {
     while (!this.#stopped) {
       await this.#renew(self).catch((error: unknown) => (this.problem = messageOf(error)));
       await this.#wake.within(this.tickMs, () => this.#stopped || this.#hurried);
@@ -79,15 +83,15 @@ export class Membership {
     }
   }
 
-  async #renew(self: Parameters<Database['join']>[0]): Promise<void> {
-    if (this.member !== undefined && this.#validUntil !== 0 && !this.isLeased()) this.#lapse();
+  async #renew(self: Identity): Promise<void> {
+    if (this.#hasRunOut) this.#lapse();
     await this.#lapsing;
     const member = (this.member ??= await this.database.join(self, this.leaseMs));
     const askedAt = now();
     const census = await member.renew(this.draining);
     if (member !== this.member) return;
     // A gap in the lease is a lapse too: what was not said during it has been dropped.
-    if (census === 'lapsed' || (this.#validUntil !== 0 && !this.isLeased())) return this.#lapse();
+    if (census === 'lapsed' || this.#hasRunOut) return this.#lapse();
 
     if (this.#lapsing !== undefined) this.log.info('this server is a member of the cluster again');
     this.#lapsing = undefined;

@@ -5,7 +5,7 @@ import { failure, type Failure, messageOf, ReflexError } from '../../sdk/protoco
 import type { Logger } from '../base/log.js';
 import type { ServerConfig } from '../config/types.js';
 import type { Partition } from '../core/partition.js';
-import type { ServerNode } from '../node.js';
+import type { Answers, AskEach, ServerNode } from '../node.js';
 import type { Host } from '../reflex/host.js';
 import { CodedJournal } from '../store/coded.js';
 import { openDatabase } from '../store/postgres/index.js';
@@ -27,7 +27,7 @@ export async function clusterNode(config: ServerConfig, log: Logger): Promise<Se
 class ClusterNode implements ServerNode {
   readonly core: Edge;
   readonly coded: CodedJournal;
-  readonly answers: ServerNode['answers'] = {};
+  #answers: Answers = {};
   #host!: Host;
   #cluster!: Cluster;
 
@@ -56,7 +56,7 @@ class ClusterNode implements ServerNode {
     cluster.calls = {
       ...host.directory,
       drain: () => evacuate(core, { stopping: false }),
-      answer: async (call, params) => this.answers[call]!(params as never),
+      answer: async (question, params) => this.#answers[question]!(params as never),
     };
     host.directory = clusterDirectory(cluster);
     host.connections.operations = edgeOperations(cluster);
@@ -98,8 +98,9 @@ class ClusterNode implements ServerNode {
     return this.#cluster.shards.all().map(({ core }) => core);
   }
 
-  askEach(call: string, params: unknown): Promise<{ server: string; result: unknown }[]> {
-    return this.#cluster.askAll('answer', call, params);
+  answerWith<A extends Answers>(answers: A): AskEach<A> {
+    this.#answers = answers;
+    return (question, ...[params]) => this.#cluster.askAll('answer', question, params) as Promise<never[]>;
   }
 
   async drainServer(name = this.config.name): Promise<void> {

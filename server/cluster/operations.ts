@@ -12,9 +12,9 @@ import { listServices } from './directory.js';
 import { relayFor } from './edge.js';
 import { greetAtEdge } from './greeting.js';
 import { MOVED } from './link.js';
+import type { CallParams, PartitionMethod } from './partition-calls.js';
 import { COMMON } from './placement.js';
 import { receivingAtEdge, type Runs } from './receiving.js';
-import type { PartitionCalls, PartitionMethod } from './shard.js';
 
 /** A wait is asked for this long at a time, so that none outlasts its client by much. */
 const RESULT_SLICE_MS = 30_000;
@@ -24,11 +24,8 @@ const sum = async (counts: Promise<{ count: number }>[]) => ({
 });
 
 export function edgeOperations(cluster: Cluster): typeof operations {
-  const everywhere = <M extends PartitionMethod>(
-    connection: Connection,
-    method: M,
-    params: PartitionCalls[M]['params'],
-  ) => cluster.callAll(relayFor(connection).peer, method, params);
+  const everywhere = <M extends PartitionMethod>(connection: Connection, method: M, params: CallParams<M>) =>
+    cluster.callAll(relayFor(connection).peer, method, params);
 
   const runs: Runs = {
     ...receivingAtEdge(cluster),

@@ -41,7 +41,7 @@ export class Placement {
     return this.of(route.profile, route.event, (details?.orderKey ?? details?.sticky) !== undefined);
   }
 
-  /** Every partition that may have mail for a service, whatever the quotas. The first decides who holds its name. */
+  /** Every partition that may have mail for a service, whatever the quotas. If any may, the common one is first. */
   homesOf({ name, key, events = {} }: Pick<Declaration, 'name' | 'key'> & { events?: object }): number[] {
     const names = Object.keys(events);
     if (name === undefined && key === undefined && names.length === 0) return [];

@@ -15,7 +15,7 @@ import type { EdgeLane } from './edge.js';
 import { Hands } from './hands.js';
 import { COMMON, type Placement } from './placement.js';
 import { Receipts } from './receipts.js';
-import { type Opening, Parting, type TunnelWelcome, UNSTARTED } from './tunnel.js';
+import { type Claim, type Opening, Parting, type TunnelPeer, type TunnelWelcome, UNSTARTED } from './tunnel.js';
 import { Passage } from './upstream-sends.js';
 import { Upstream } from './upstream.js';
 
@@ -41,7 +41,7 @@ export class Relay {
   /** What the partitions are told when its tunnels close. */
   parting: string;
   readonly #hello: FullHello;
-  readonly #claim: Opening['claim'];
+  readonly #claim: Claim;
   readonly #passages = new Fifo<Passage>();
   #last: { route: Route; placement: Placement; upstream: Upstream } | undefined;
 
@@ -73,8 +73,7 @@ export class Relay {
     return [...this.upstreams.values()].every(({ isCurrent }) => isCurrent);
   }
 
-  /** The peer as a partition needs it. Its token and headers stay here. */
-  get peer(): Opening['peer'] {
+  get peer(): TunnelPeer {
     const { address, namespace, user, reflex } = this.connection.peer;
     return { address, namespace, user, reflex };
   }
@@ -83,11 +82,12 @@ export class Relay {
   async open(): Promise<void> {
     const { cluster, connection } = this;
     const { declaration } = connection.service;
-    // The first decides whose the name is, and no mail may flow before that.
-    const [first] = cluster.placement.homesOf(declaration);
-    const before =
-      first === undefined ? undefined : ((await this.#upstream(first, true).reached()).welcome as TunnelWelcome).before;
-    await this.#reach([...cluster.placement.homesOf(declaration), ...cluster.placement.homesOf(before ?? {})]);
+    const homes = cluster.placement.homesOf(declaration);
+    if (homes.length > 0) {
+      // The common partition decides whose the name and the key are, and no mail may flow before that.
+      const { before = {} } = (await this.#upstream(COMMON, true).reached()).welcome as TunnelWelcome;
+      await this.#reach([...homes, ...cluster.placement.homesOf(before)]);
+    }
 
     // A sender with a key is told of its predecessors' dead letters, wherever they are.
     const resumes = this.resumable && !this.#hello.fresh;

@@ -1,48 +1,24 @@
 import { now } from '../../sdk/base/time.js';
-import { failure, type Failure, ReflexError, toFailure } from '../../sdk/protocol/errors.js';
-import type { Method, Operations, Welcome } from '../../sdk/protocol/operations.js';
-import type { Declaration, Sender } from '../../sdk/protocol/types.js';
+import { failure, type Failure, ReflexError } from '../../sdk/protocol/errors.js';
+import type { Sender } from '../../sdk/protocol/types.js';
 import { unlimitedAbort } from '../base/abort.js';
 import type { Message } from '../core/message.js';
 import { Partition } from '../core/partition.js';
 import type { Eventually } from '../core/policy.js';
 import type { Quota } from '../core/quotas.js';
 import type { Service } from '../core/service.js';
-import { Taken } from '../core/taken.js';
 import type { Connection } from '../operations/connection.js';
 import { Connections } from '../operations/connections.js';
-import { hasMailFor } from '../operations/greeting.js';
-import type { Sponsor } from '../operations/sponsor.js';
-import { type Operation, operations } from '../operations/table.js';
 import { Access } from '../reflex/chain/access.js';
 import type { Host } from '../reflex/host.js';
 import { ChainPolicy } from '../reflex/chain/policy.js';
 import { CodedJournal } from '../store/coded.js';
 import type { Journal } from '../store/journal.js';
 import type { Channel } from '../transport/channel.js';
+import { Admissions } from './admissions.js';
 import { MOVED, type TunnelEnd, type TunnelEvents } from './link.js';
-import { COMMON } from './placement.js';
-import { type Opening, Parting, TunnelEncoding, type TunnelRoute, type TunnelWelcome } from './tunnel.js';
-
-/** The operations that need no connection, and that an edge asks of a partition by a call. */
-export interface PartitionCalls extends Pick<
-  Operations,
-  | 'status'
-  | 'result'
-  | 'processing'
-  | 'endSession'
-  | 'clear'
-  | 'services'
-  | 'deadLetters'
-  | 'redrive'
-  | 'purge'
-  | 'pause'
-  | 'resume'
-> {
-  hasMail: { params: Declaration & { id: string }; result: boolean };
-}
-
-export type PartitionMethod = keyof PartitionCalls;
+import { type CallParams, type CallResult, partitionCalls, type PartitionMethod } from './partition-calls.js';
+import { type Opening, Parting, TunnelEncoding, type TunnelPeer, type TunnelRoute } from './tunnel.js';
 
 /** The edge has asked `authorize` already. */
 class EdgeHasAuthorized extends Access {
@@ -71,7 +47,7 @@ class ShardCore extends Partition {
 
   override policyChanged(quotas: readonly Quota[]): void {
     super.policyChanged(quotas);
-    this.shard.recheckGuests();
+    this.shard.admissions.recheckGuests();
   }
 }
 
@@ -84,11 +60,11 @@ const UNOBSERVED = { joined() {}, disconnected() {}, refused() {} };
 /** A partition that this server owns: a whole server's core, whose clients are all tunnels from edges. */
 export class Shard {
   readonly core: Partition;
+  readonly admissions: Admissions;
   /** Set once it has been recovered, and until it is closed. */
   serving = false;
   readonly #journal: CodedJournal;
   readonly #connections: Connections;
-  readonly #claims = new Map<string, Opening['claim']>();
   readonly #closing = unlimitedAbort();
   #openedAt = 0;
   #closed: Promise<void> | undefined;
@@ -104,6 +80,7 @@ export class Shard {
     this.#journal = new CodedJournal(journal);
     const log = host.core.log.child({ partition: number });
     this.core = Object.assign(new ShardCore(this.#journal, host.config.limits, log), { shard: this });
+    this.admissions = new Admissions(this.core.registry, host.access);
     const access = new EdgeHasAuthorized(host, host.exposure, undefined);
     this.core.policy = new ShardPolicy(host, this.core, access);
     this.#connections = new Connections(this.core, access, UNOBSERVED, host.config);
@@ -130,7 +107,7 @@ export class Shard {
     if (!this.serving) await this.#close();
   }
 
-  accept({ peer, vouched, claim }: Opening, end: TunnelEnd): TunnelEvents {
+  accept(opening: Opening, end: TunnelEnd): TunnelEvents {
     const channel: Channel = {
       // An owner that wakes from a pause may have a successor, and must say nothing more.
       send: (frame) => !this.isLeased() || end.send(frame as Uint8Array),
@@ -141,9 +118,9 @@ export class Shard {
       heard: () => true,
       close: ({ message }) => end.close(message),
     };
-    const encoding = new TunnelEncoding(this.#connections, channel, { ...peer, headers: {} });
+    const encoding = new TunnelEncoding(this.#connections, channel, { ...opening.peer, headers: {} });
     const { connection } = encoding;
-    connection.sponsor = this.#sponsor(peer, vouched, claim);
+    connection.sponsor = this.admissions.sponsorFor(opening);
     return {
       // Nor may it act on what it hears, or its reflexes would be told of outcomes that no disk will have.
       onFrame: (frame) => this.isLeased() && connection.state !== 'closed' && encoding.receive(frame),
@@ -151,29 +128,16 @@ export class Shard {
     };
   }
 
-  async run(method: PartitionMethod, peer: Opening['peer'], params: unknown): Promise<unknown> {
-    const caller = { core: this.core, context: this.#connections, peer, lane: peer, signal: this.#closing.signal };
-    const run = async () =>
-      method === 'hasMail'
-        ? hasMailFor(this.core, peer.namespace, params as never)
-        : (operations[method] as Operation<Method>).run(caller as unknown as Connection, params as never);
+  async run<M extends PartitionMethod>(method: M, from: TunnelPeer, params: CallParams<M>): Promise<CallResult<M>> {
+    const peer = { ...from, headers: {} };
+    const lane = { namespace: peer.namespace, user: peer.user };
+    const caller = { core: this.core, context: this.#connections, peer, lane, signal: this.#closing.signal };
+    const run = async () => partitionCalls[method].run(caller, params);
     const [outcome] = await Promise.allSettled([run()]);
     // What it says may no longer be so, and its successor is to be asked.
     if (!this.serving || !this.isLeased()) throw new ReflexError(MOVED, 'its partition is moving');
     if (outcome.status === 'rejected') throw outcome.reason;
     return outcome.value;
-  }
-
-  /** Closes those who share another user's name, if the reflexes no longer allow it. No edge can tell who does. */
-  recheckGuests(): void {
-    const { registry } = this.core;
-    for (const { id, guest, declaration, attachment } of registry.services.values()) {
-      const connection = attachment as Connection | undefined;
-      if (!guest || connection === undefined) continue;
-      this.host.access
-        .admitName(registry, connection.peer, id, declaration, () => {})
-        .catch((error: unknown) => connection.close(toFailure(error)));
-    }
   }
 
   /** Leaves the partition for its next owner. */
@@ -212,44 +176,4 @@ export class Shard {
     if (reason === Parting.GoneForGood && lane?.attachment === connection) lane.retentionMs = 0;
     connection.close(failure('DISCONNECTED', reason));
   }
-
-  #sponsor(peer: Opening['peer'], vouched: boolean, claim: Opening['claim']): Sponsor {
-    const { registry } = this.core;
-    let before: Declaration | undefined;
-    return {
-      credentials: peer,
-      adapt: (declaration) => declaration,
-      admit: async (caller, id, declaration, join) => {
-        const inTurn = (shared: boolean) => {
-          if (supersedes(this.#claims.get(claim.client), claim))
-            throw new ReflexError(SUPERSEDED, 'the client has connected again');
-          this.#claims.set(claim.client, claim);
-          before = registry.services.get(id)?.declaration;
-          join(shared);
-        };
-        if (vouched || this.number !== COMMON) inTurn(false);
-        else await this.host.access.admitName(registry, caller, id, declaration, inTurn);
-      },
-      welcome: ({ lane }): Omit<TunnelWelcome, keyof Welcome> => ({
-        taken: (lane.taken ??= new Taken([lane.received])).toRecord(),
-        awaited: lane.awaited(),
-        before: before && {
-          name: before.name,
-          events: Object.fromEntries(Object.keys(before.events ?? {}).map((event) => [event, true])),
-        },
-      }),
-      onClose: () => this.#claims.get(claim.client) === claim && this.#claims.delete(claim.client),
-    };
-  }
-}
-
-/** The code by which a partition tells an edge that its client is now another edge's. */
-export const SUPERSEDED = 'SUPERSEDED';
-
-/** One process's own clock orders its connections. Only between processes do the edges' clocks have to. */
-function supersedes(known: Opening['claim'] | undefined, claim: Opening['claim']): boolean {
-  if (known === undefined) return false;
-  return known.process === claim.process && known.ageMs !== claim.ageMs
-    ? known.ageMs > claim.ageMs
-    : known.at > claim.at;
 }

@@ -26,7 +26,7 @@ export class SharedJournal implements Journal {
 
   async commit(batch: readonly Change[]): Promise<void> {
     const rows = batch.filter(({ table }) => table === 'storage');
-    await Promise.all(rows.map(({ key, value }) => this.database.shared.put(key, value)));
+    if (rows.length > 0) await this.database.shared.write(rows.map(({ key, value }) => [key, value]));
   }
 
   async room(): Promise<number> {

@@ -10,15 +10,28 @@ import type { Peer } from '../reflex/types.js';
 import { BinaryEncoding } from '../transport/binary.js';
 import { applyParticulars } from './particulars.js';
 
+/** A peer as a partition needs it. Its token and headers stay at the edge. */
+export type TunnelPeer = Pick<Peer, 'address' | 'namespace' | 'user' | 'claims' | 'reflex'>;
+
 /** Begins a tunnel. The edge has authenticated the peer, and authorizes all that it sends on. */
 export interface Opening {
   partition: number;
-  peer: Pick<Peer, 'address' | 'namespace' | 'user' | 'claims' | 'reflex'>;
+  peer: TunnelPeer;
   /** Whether the service's name needs no check, being a reflex's or a pool's. */
   vouched: boolean;
-  /** Orders the connections of one client, so that an edge that is behind the times cannot take it back. */
-  claim: { client: string; process: string; ageMs: number; at: number };
+  claim: Claim;
 }
+
+/** Orders the connections of one client, so that an edge that is behind the times cannot take it back. */
+export interface Claim {
+  client: string;
+  process: string;
+  ageMs: number;
+  at: number;
+}
+
+/** The code by which a partition tells an edge that its client is now another edge's. */
+export const SUPERSEDED = 'SUPERSEDED';
 
 /** What a partition adds to its welcome for an edge. */
 export interface TunnelWelcome extends Welcome {

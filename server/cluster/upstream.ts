@@ -7,8 +7,7 @@ import type { BodiesAside } from '../transport/channel.js';
 import { MOVED } from './link.js';
 import { COMMON } from './placement.js';
 import type { Relay } from './relay.js';
-import { SUPERSEDED } from './shard.js';
-import type { TunnelWelcome } from './tunnel.js';
+import { SUPERSEDED, type TunnelWelcome } from './tunnel.js';
 import { UpstreamMail } from './upstream-mail.js';
 import { UpstreamSends } from './upstream-sends.js';
 

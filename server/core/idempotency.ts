@@ -92,13 +92,11 @@ export class Idempotency {
     if (details?.remembered !== undefined) this.#delete(details.remembered);
   }
 
-  restore(rows: [key: string, value: Uint8Array][]): void {
-    const records = rows.map(([key, value]) => ({
-      ...(unpack(Span.of(value)) as IdempotencyRecord),
-      key,
-      stored: true,
-      uncommitted: false,
-    }));
+  async restore(): Promise<void> {
+    const records: Remembered[] = [];
+    await this.core.committer.journal.load('idempotency', (key, value) => {
+      records.push({ ...(unpack(Span.of(value)) as IdempotencyRecord), key, stored: true, uncommitted: false });
+    });
     for (const record of records.sort((a, b) => a.expiresAt - b.expiresAt)) this.#add(record);
   }
 

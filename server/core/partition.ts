@@ -64,8 +64,8 @@ export class Partition {
   readonly committer: Committer;
   readonly segments: Segments;
   readonly lanes: Lanes;
-  /** False where others are connected elsewhere, so that no message can be said not to reach a service. */
-  readonly knowsAllServices: boolean = true;
+  /** Whether it is the edge of a server in a cluster, which knows only the services that are connected to it. */
+  readonly isEdge: boolean = false;
   policy!: Policy;
   storeId = '';
   /** Shutting down: what is under way may finish, and nothing new starts. */

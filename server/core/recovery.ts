@@ -15,9 +15,7 @@ export async function recover(core: Partition): Promise<void> {
     await journal.load('sessions', (id, value) => core.sessions.restore(id, value));
     await journal.load('results', (id, value) => core.results.restore(id, value));
     await core.lanes.restore();
-    const keys: [string, Uint8Array][] = [];
-    await journal.load('idempotency', (key, value) => keys.push([key, new Uint8Array(value)]));
-    core.idempotency.restore(keys);
+    await core.idempotency.restore();
     enter(core, await loadMessages(core));
   } catch (error) {
     if (error instanceof ReflexError && error.code === 'STORE_FAILED') throw error;

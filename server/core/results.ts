@@ -1,5 +1,4 @@
-import type { Deadline } from '../../sdk/base/deadlines.js';
-import { MAX_TIMER_MS } from '../../sdk/base/time.js';
+import type { Deadline, Deadlines } from '../../sdk/base/deadlines.js';
 import { Span } from '../../sdk/protocol/bytes.js';
 import { decode } from '../../sdk/protocol/decode.js';
 import { failure, type Failure, ReflexError } from '../../sdk/protocol/errors.js';
@@ -13,12 +12,12 @@ import { groupOf } from './forward.js';
 import type { Lane } from './lane.js';
 import { type Copy, Lease, LiveLease, type Message, NO_REPLY, sendIdOf } from './message.js';
 import type { Partition } from './partition.js';
+import { Waits } from './waits.js';
 
 /** A result on disk. Its reply is a row of `bodies`, so that it need not stay in memory. */
 export interface ResultRecord {
   namespace: string;
   user?: string;
-  /** 0 for the reply of a forwarded job whose other parts still run. */
   expiresAt: number;
   /** Of the reply. */
   size: number;
@@ -34,27 +33,28 @@ interface Entry extends ResultRecord {
   reply: Span | undefined;
 }
 
-type Wake = (reply?: Span) => void;
-
-type Caller = Pick<Lane, 'namespace' | 'user'>;
+type Owner = Pick<Lane, 'namespace' | 'user'>;
 
 /** What a result is taken to cost beside its reply. */
 const ENTRY_BYTES = 256;
 const REPRIEVE_MS = 1000;
+/** The `expiresAt` of the reply of a forwarded job whose other parts still run. */
+const HELD = 0;
 
 export const replyKey = (id: string): string => `reply ${id}`;
 
 /** How submitted jobs have ended. A result is committed with the acknowledgement or failure that made it. */
 export class Results implements Contributor {
-  readonly expiries = this.core.deadlines<Entry>((entry) => this.#expire(entry));
+  readonly #expiries: Deadlines<Entry>;
   readonly #byId = new Map<string, Entry>();
-  readonly #waiting = new Map<string, Set<Wake>>();
-  /** A signal gets one listener for all its waits, since adding one searches all the others. */
-  readonly #waitsBySignal = new WeakMap<AbortSignal, Set<Wake>>();
+  /** By job. They are woken with its reply, if that is still in memory. */
+  readonly #waits = new Waits<Span>();
   #unsaved: Entry[] = [];
   #bytes = 0;
 
-  constructor(readonly core: Partition) {}
+  constructor(readonly core: Partition) {
+    this.#expiries = core.deadlines((entry) => this.#expire(entry));
+  }
 
   /** Results are promised for their whole time, so at a limit it is new jobs that are refused. */
   refusal(): Failure | undefined {
@@ -65,20 +65,22 @@ export class Results implements Contributor {
 
   /** Keeps the reply of a forwarded job until the rest of it has ended. */
   hold(message: Message, reply: Span): void {
-    if (!this.#byId.has(sendIdOf(message))) this.#save(message, reply, 0);
+    const id = sendIdOf(message);
+    if (!this.#byId.has(id)) this.#save(id, message.route.lane, reply, HELD);
   }
 
   holds(message: Message): boolean {
-    return this.#byId.get(sendIdOf(message))?.expiresAt === 0;
+    return this.#byId.get(sendIdOf(message))?.expiresAt === HELD;
   }
 
   end(message: Message, end: Failure | Span | undefined): void {
-    const held = this.#byId.get(sendIdOf(message));
-    if (held !== undefined && held.expiresAt !== 0) return;
+    const id = sendIdOf(message);
+    const held = this.#byId.get(id);
+    if (held !== undefined && held.expiresAt !== HELD) return;
     const expiresAt = taskTime() + (message.route.params.keepMs ?? this.core.limits.resultMs);
     if (held !== undefined && end instanceof Span) return this.#write(held, expiresAt);
     if (held !== undefined) this.#delete(held);
-    this.#save(message, end ?? NO_REPLY, expiresAt);
+    this.#save(id, message.route.lane, end ?? NO_REPLY, expiresAt);
   }
 
   /** The job runs again, or was never accepted. */
@@ -88,9 +90,9 @@ export class Results implements Contributor {
   }
 
   /** Throws NOT_FOUND for another user's job, as for one that is gone. */
-  status(id: string, caller: Caller): JobStatus {
+  status(id: string, caller: Owner): JobStatus {
     const entry = this.#byId.get(id);
-    if (entry !== undefined && entry.expiresAt !== 0 && isOwn(entry, caller)) {
+    if (entry !== undefined && entry.expiresAt !== HELD && isOwn(entry, caller)) {
       if (!entry.saved) return { state: 'running' };
       const expiresAt = Math.floor(entry.expiresAt);
       return entry.error ? { state: 'failed', error: entry.error, expiresAt } : { state: 'done', expiresAt };
@@ -103,9 +105,9 @@ export class Results implements Contributor {
   }
 
   /** The job's status with its reply, once it has ended, `timeoutMs` has passed or `signal` has aborted. */
-  async read(id: string, caller: Caller, timeoutMs: number, signal: AbortSignal): Promise<JobResult> {
+  async read(id: string, caller: Owner, timeoutMs: number, signal: AbortSignal): Promise<JobResult> {
     const waits = this.status(id, caller).expiresAt === undefined && timeoutMs > 0;
-    const fresh = waits ? await this.#ending(id, timeoutMs, signal) : undefined;
+    const fresh = waits ? await this.#waits.for(id, timeoutMs, signal) : undefined;
     const status = this.status(id, caller);
     if (status.state !== 'done' || this.#byId.get(id)!.size === 0) return status;
     const reply = fresh ?? (await this.#readReply(id));
@@ -126,7 +128,7 @@ export class Results implements Contributor {
       if (error !== undefined) return void (this.#unsaved = [...entries, ...this.#unsaved]);
       for (const entry of entries) {
         entry.saved = true;
-        for (const wake of this.#waiting.get(entry.id) ?? []) wake(entry.reply);
+        this.#waits.wake(entry.id, entry.reply);
         entry.reply = undefined;
       }
     };
@@ -135,7 +137,7 @@ export class Results implements Contributor {
   restore(id: string, value: Uint8Array): void {
     const entry = this.#add(id, unpack(Span.of(value)) as ResultRecord);
     entry.saved = true;
-    if (entry.expiresAt !== 0) entry.expiry = this.expiries.add(entry.expiresAt, entry);
+    if (entry.expiresAt !== HELD) entry.expiry = this.#expiries.add(entry.expiresAt, entry);
   }
 
   /** One that runs, if any does. */
@@ -149,41 +151,15 @@ export class Results implements Contributor {
   /** A result outlasts the parts of its job, or the end of one of those would make a second result. */
   #expire(entry: Entry): void {
     if (entry.saved && this.#openCopyOf(entry.id) === undefined) this.#delete(entry);
-    else entry.expiry = this.expiries.add(taskTime() + REPRIEVE_MS, entry);
+    else entry.expiry = this.#expiries.add(taskTime() + REPRIEVE_MS, entry);
   }
 
-  /** Resolves to the reply, if the job ends with one that is still in memory. */
-  #ending(id: string, timeoutMs: number, signal: AbortSignal): Promise<Span | undefined> {
-    const ofJob = this.#waiting.get(id) ?? new Set();
-    const ofSignal = this.#waitsBySignal.get(signal) ?? this.#listenTo(signal);
-    return new Promise((resolve) => {
-      const wake: Wake = (reply) => {
-        clearTimeout(timer);
-        ofSignal.delete(wake);
-        if (ofJob.delete(wake) && ofJob.size === 0) this.#waiting.delete(id);
-        resolve(reply);
-      };
-      const timer = setTimeout(wake, Math.min(timeoutMs, MAX_TIMER_MS));
-      ofSignal.add(wake);
-      this.#waiting.set(id, ofJob.add(wake));
-    });
-  }
-
-  #listenTo(signal: AbortSignal): Set<Wake> {
-    const waits = new Set<Wake>();
-    signal.addEventListener('abort', () => waits.forEach((wake) => wake()));
-    this.#waitsBySignal.set(signal, waits);
-    return waits;
-  }
-
-  #save(message: Message, end: Failure | Span, expiresAt: number): void {
-    const id = sendIdOf(message);
-    const { namespace, user } = message.route.lane;
+  #save(id: string, { namespace, user }: Owner, end: Failure | Span, expiresAt: number): void {
     const reply = end instanceof Span && !isAbsent(end) ? end : undefined;
     const error = end instanceof Span ? undefined : end;
     if (reply !== undefined) this.core.committer.put('bodies', replyKey(id), reply.toBytes(), true);
     const entry = this.#add(id, { namespace, user, expiresAt, size: reply?.length ?? 0, error });
-    if (expiresAt !== 0) entry.reply = reply;
+    if (expiresAt !== HELD) entry.reply = reply;
     this.#write(entry, expiresAt);
   }
 
@@ -193,8 +169,8 @@ export class Results implements Contributor {
     this.core.committer.put('results', entry.id, pack(record).toBytes());
     entry.expiresAt = expiresAt;
     entry.saved = false;
-    if (expiresAt === 0) return;
-    entry.expiry = this.expiries.add(expiresAt, entry);
+    if (expiresAt === HELD) return;
+    entry.expiry = this.#expiries.add(expiresAt, entry);
     this.#unsaved.push(entry);
   }
 
@@ -210,7 +186,7 @@ export class Results implements Contributor {
     // Its commit may yet wake those who wait for the result that takes its place.
     entry.reply = undefined;
     this.#bytes -= ENTRY_BYTES + entry.size;
-    this.expiries.cancel(entry.expiry);
+    this.#expiries.cancel(entry.expiry);
     this.core.committer.put('results', entry.id, undefined);
     if (entry.size > 0) this.core.committer.put('bodies', replyKey(entry.id), undefined);
   }
@@ -221,7 +197,7 @@ function noSuchJob(id: string): Failure {
   return failure('NOT_FOUND', `there is no job ${JSON.stringify(id)}. ${causes}`);
 }
 
-function isOwn(owner: Partial<Caller>, { namespace, user }: Caller): boolean {
+function isOwn(owner: Partial<Owner>, { namespace, user }: Owner): boolean {
   return owner.namespace === namespace && owner.user === user;
 }
 

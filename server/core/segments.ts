@@ -27,6 +27,12 @@ export class Segment {
   dirty = false;
 
   constructor(readonly key: string) {}
+
+  hasRoomFor({ size }: Message): boolean {
+    return (
+      this.messages.length < SEGMENT_MESSAGES && this.copies < SEGMENT_COPIES && this.bytes + size <= SEGMENT_BYTES
+    );
+  }
 }
 
 /** Keeps stored mail in the journal. A row for each message would cost several times the rest of its handling. */
@@ -45,17 +51,15 @@ export class Segments implements Contributor {
   constructor(readonly committer: Committer) {}
 
   add(message: Message): void {
-    let segment = this.#open;
-    const full =
-      segment === undefined || segment.messages.length >= SEGMENT_MESSAGES || segment.copies >= SEGMENT_COPIES;
-    if (full || segment!.bytes + message.size > SEGMENT_BYTES) {
-      segment = this.#open = new Segment(`${++this.#lastKey}`.padStart(16, '0'));
-      segment.unwritten = [];
+    if (!this.#open?.hasRoomFor(message)) {
+      this.#open = new Segment(`${++this.#lastKey}`.padStart(16, '0'));
+      this.#open.unwritten = [];
     }
-    this.adopt(segment!, message, segment!.bytes);
-    segment!.unwritten!.push(message.body!);
-    segment!.bytes += message.size;
-    segment!.copies += message.kept;
+    const segment = this.#open;
+    this.adopt(segment, message, segment.bytes);
+    segment.unwritten!.push(message.body!);
+    segment.bytes += message.size;
+    segment.copies += message.kept;
     this.touch(message);
   }
 
@@ -132,9 +136,10 @@ export class Segments implements Contributor {
     const unwritten = segments.map((segment) => segment.unwritten && join(segment));
     const rows = await this.committer.journal.readBodies(segments.map(({ key }) => key));
     const chunks = new Map(
-      segments
-        .map((segment, index) => [segment, unwritten[index] ?? rows[index]] as const)
-        .map(([segment, bytes]) => [segment, bytes && new Chunk(bytes)]),
+      segments.map((segment, index) => {
+        const bytes = unwritten[index] ?? rows[index];
+        return [segment, bytes && new Chunk(bytes)];
+      }),
     );
     return places.map(({ segment, offset, body }, index) => {
       const message = messages[index]!;

@@ -120,7 +120,7 @@ export class Sessions {
   }
 
   /** Ends a user's sessions with this key, with every addressee. Returns how many there were. */
-  end({ namespace, user }: Lane, key: string): number {
+  end({ namespace, user }: Pick<Lane, 'namespace' | 'user'>, key: string): number {
     const sessions = [...(this.#byKey.get(keyOf({ namespace, user, key }))?.values() ?? [])];
     for (const session of sessions) {
       this.#freeKey(session);

@@ -5,7 +5,7 @@ import { ReflexError } from '../../sdk/protocol/errors.js';
 import { randomSecret } from '../../sdk/protocol/ids.js';
 import type { Params, Result } from '../../sdk/protocol/operations.js';
 import { version } from '../base/version.js';
-import type { ServerNode } from '../node.js';
+import type { AskEach, ServerNode } from '../node.js';
 import type { Host } from '../reflex/host.js';
 import { figuresOf, sumOf } from './figures.js';
 import { locate, MAX_LOCATED } from './locate.js';
@@ -31,12 +31,11 @@ function answersOf(node: ServerNode, host: Host, tracer: Tracer) {
   };
 }
 
-type Answers = ReturnType<typeof answersOf>;
-
 /** Answers an operator's questions, by putting each to every server and joining what they say. */
 export class Observatory {
   readonly startedAt = now();
   readonly #tracer: Tracer;
+  readonly #ask: AskEach<ReturnType<typeof answersOf>>;
   readonly #cursors = new WeakMap<AbortSignal, Set<string>>();
 
   constructor(
@@ -45,7 +44,7 @@ export class Observatory {
     readonly store: ServerStatus['store'],
   ) {
     this.#tracer = new Tracer(host.config.name, () => [node.core, ...node.partitions()]);
-    Object.assign(node.answers, answersOf(node, host, this.#tracer));
+    this.#ask = node.answerWith(answersOf(node, host, this.#tracer));
   }
 
   async server(): Promise<ServerStatus> {
@@ -112,12 +111,5 @@ export class Observatory {
       for (const cursor of cursors) void this.#ask('trace', { namespace, cursor, stop: true });
     });
     return cursors;
-  }
-
-  async #ask<Call extends keyof Answers>(
-    call: Call,
-    ...[params]: Parameters<Answers[Call]>
-  ): Promise<ReturnType<Answers[Call]>[]> {
-    return (await this.node.askEach(call, params ?? {})).map(({ result }) => result as ReturnType<Answers[Call]>);
   }
 }

@@ -20,7 +20,25 @@ import { checkListing } from './sizes.js';
 /** Apart, so that waiting for many results leaves room for other calls, and those for a renewal. */
 export type Room = 'calls' | 'results' | 'upkeep';
 
-export interface Operation<M extends Method> {
+/** The operations that need no more of a connection than a `Caller`, so that a cluster can run them anywhere. */
+export type CallerMethod =
+  | 'status'
+  | 'result'
+  | 'processing'
+  | 'endSession'
+  | 'clear'
+  | 'services'
+  | 'deadLetters'
+  | 'redrive'
+  | 'purge'
+  | 'pause'
+  | 'resume';
+
+export interface Caller extends Pick<Connection, 'core' | 'context' | 'peer' | 'signal'> {
+  lane: Pick<Connection['lane'], 'namespace' | 'user'>;
+}
+
+export interface Operation<M extends Method, From = Connection> {
   params: object;
   /**
    * What `authorize` is asked for before `run`. `own` concerns only what the peer already holds and is never
@@ -31,7 +49,7 @@ export interface Operation<M extends Method> {
   room?: Room | 'none';
   /** It costs as much as the server holds, however small the call, and so takes turns. A listing's size is limited too. */
   cost?: 'scan' | 'listing';
-  run(this: void, connection: Connection, params: Params<M>): Eventually<Result<M>>;
+  run(this: void, connection: From, params: Params<M>): Eventually<Result<M>>;
 }
 
 export const DEFAULT_LIMIT = 1000;
@@ -48,7 +66,7 @@ function sending(verb: Verb) {
   };
 }
 
-function pausing(change: 'add' | 'lift'): Operation<'pause'> & Operation<'resume'> {
+function pausing(change: 'add' | 'lift'): Operation<'pause', Caller> & Operation<'resume', Caller> {
   return {
     params: is.record({ match: is.profile }, ['match']),
     permission: 'administer',
@@ -62,7 +80,7 @@ function pausing(change: 'add' | 'lift'): Operation<'pause'> & Operation<'resume
 }
 
 /** Everything that a client may ask for, in any encoding and over any transport. */
-export const operations: { [M in Method]: Operation<M> } = {
+export const operations: { [M in Method]: Operation<M, M extends CallerMethod ? Caller : Connection> } = {
   hello: {
     params: is.record({
       token: is.text(16_384),

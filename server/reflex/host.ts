@@ -58,16 +58,16 @@ export class Host {
     readonly source: ReflexSource,
     readonly exposure: Exposure,
   ) {
-    this.access = new Access(this, exposure, core.knowsAllServices ? core.registry : undefined);
+    this.access = new Access(this, exposure, core.isEdge ? undefined : core.registry);
     this.directory = localDirectory(core, this.access);
     this.#partitions.set(core, journal);
     this.tally.add(core);
     // Each server of a cluster has an instance of its own.
-    const suffix = core.knowsAllServices ? '' : `@${config.name}`;
+    const suffix = core.isEdge ? `@${config.name}` : '';
     this.services = new LocalServices((reflex) => dialInProcess(this.connections, reflex), suffix);
     this.observers = new Observers(this, core);
     this.connections = new Connections(core, this.access, this.observers, config);
-    this.storages = new Storages(core.committer, !core.knowsAllServices);
+    this.storages = new Storages(core.committer, core.isEdge);
   }
 
   /** Makes the chain that of one more partition. Throws if its stored mail needs a codec that the chain lacks. */

@@ -12,7 +12,7 @@ describe('the PostgreSQL store', () => {
   async function assertExact(url) {
     const { member, journal, commit } = await rig.owner(SQL, { url });
     await commit(put('lanes', SQL, SQL));
-    await member.database.shared.put(SQL, Buffer.of(255, 0, 92));
+    await member.database.shared.write([[SQL, Buffer.of(255, 0, 92)]]);
     assert.deepEqual(await rowsOf(journal, 'lanes'), [[SQL, SQL]]);
     assert.deepEqual((await member.database.shared.changes(0)).rows, [[SQL, Buffer.of(255, 0, 92)]]);
     assert.equal((await member.renew(false)).members.at(-1).name, SQL);

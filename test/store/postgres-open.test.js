@@ -16,7 +16,7 @@ describe('opening a PostgreSQL store', () => {
   async function assertWorks(url) {
     const a = await rig.owner('a', { url });
     await a.commit(put('lanes', 'a', '1'));
-    await a.member.database.shared.put('a', Buffer.from('1'));
+    await a.member.database.shared.write([['a', Buffer.from('1')]]);
     assert.equal((await a.member.renew(false)).owners[0].member, a.member.id);
     await a.journal.close();
     const b = await rig.owner('b', { url });

@@ -6,14 +6,24 @@ const bytes = (text) => Buffer.from(text);
 describe('the shared rows of a PostgreSQL store', () => {
   const rig = useDatabase();
 
-  it("apply one caller's puts in order, and report changes and deletions once", async () => {
+  it("apply one caller's writes in order, and report changes and deletions once", async () => {
     const [{ shared: a }, { shared: b }] = [await rig.open(), await rig.open()];
-    await Promise.all([a.put('x', bytes('1')), a.put('é\0', bytes('')), a.put('x', bytes('2')), a.put('y', undefined)]);
+    await Promise.all([
+      a.write([
+        ['x', bytes('0')],
+        ['é\0', new Uint8Array()],
+      ]),
+      a.write([
+        ['x', bytes('1')],
+        ['x', bytes('2')],
+        ['y', undefined],
+      ]),
+    ]);
     const all = await b.changes(0);
     assert.equal(all.complete, true);
     assert.deepEqual(Object.fromEntries(all.rows), { x: bytes('2'), 'é\0': bytes('') });
 
-    await b.put('x', undefined);
+    await b.write([['x', undefined]]);
     const next = await a.changes(all.version);
     assert.deepEqual([next.complete, next.rows], [false, [['x', undefined]]]);
     assert.deepEqual(await a.changes(next.version), { version: next.version, complete: false, rows: [] });
@@ -24,7 +34,7 @@ describe('the shared rows of a PostgreSQL store', () => {
     let writing = true;
     const written = Promise.all(
       writers.map(async ({ shared }, writer) => {
-        for (let n = 0; n < 50; n++) await shared.put(`${writer}/${n}`, bytes('v'));
+        for (let n = 0; n < 50; n++) await shared.write([[`${writer}/${n}`, bytes('v')]]);
       }),
     ).finally(() => (writing = false));
     const seen = [];
@@ -40,18 +50,18 @@ describe('the shared rows of a PostgreSQL store', () => {
 
   it('forget old deletions, and give the whole set to a reader that missed them', async () => {
     const { shared } = await rig.open();
-    await shared.put('kept', bytes('1'));
+    await shared.write([['kept', bytes('1')]]);
     const { version } = await shared.changes(0);
-    await Promise.all(Array.from({ length: 3000 }, (_, n) => shared.put(`${n}`, undefined)));
+    await shared.write(Array.from({ length: 3000 }, (_, n) => [`${n}`, undefined]));
     const { complete, rows } = await shared.changes(version);
     assert.deepEqual([complete, rows], [true, [['kept', bytes('1')]]]);
     assert.equal((await rig.sql('select from reflexmq.shared where value is null')).length, 1000);
   });
 
-  it('are not held up by a writer that stopped in the middle of a put', async () => {
+  it('are not held up by a writer that stopped in the middle of a write', async () => {
     const { shared } = await rig.open();
     await rig.stall(`select reflexmq.write_shared($1, 1, '{half}', '{x}')`, ['stopped']);
-    await shared.put('whole', bytes('1'));
+    await shared.write([['whole', bytes('1')]]);
     assert.deepEqual((await shared.changes(0)).rows, [['whole', bytes('1')]]);
   });
 });

@@ -62,7 +62,7 @@ function couldReach(route: Route, reflex: Reflex, core: Partition): boolean {
   const { id, name = '*', names } = route.profile;
   if (reflex.entry.match?.service === undefined) return true;
   if (!reflex.couldMatchService(name) || names?.some((one) => reflex.couldMatchService(one)) === false) return false;
-  if (!isPattern(name) || !core.knowsAllServices) return true;
+  if (!isPattern(name) || core.isEdge) return true;
   const byId = id === undefined ? undefined : core.registry.services.get(id);
   if (byId !== undefined) return reflex.matchesService(byId.identity.name);
   // Only a plain broadcast is bound at once. Anything else may wait for a service that is yet to come.

@@ -1,4 +1,3 @@
-import { setMaxListeners } from 'node:events';
 import { Socket } from 'node:net';
 import { setTimeout as sleep } from 'node:timers/promises';
 import pg from 'pg';
@@ -137,13 +136,6 @@ export class SqlConnections {
     socket.once('finish', () => socket.destroy());
     return socket.once('close', () => this.#sockets.delete(socket));
   }
-}
-
-/** A controller whose signal any number of statements may share. */
-export function sharedAbort(): AbortController {
-  const controller = new AbortController();
-  setMaxListeners(0, controller.signal);
-  return controller;
 }
 
 export const isInDoubt = (error: unknown) => error instanceof ReflexError && error.outcome === 'unknown';

@@ -2,12 +2,12 @@ import { randomBytes, randomUUID } from 'node:crypto';
 import type { Logger } from '../../base/log.js';
 import { addressOf } from './address.js';
 import { SqlConnections } from './connections.js';
-import { type Census, type Identity, join, type Member, takeCensus } from './members.js';
+import { type Census, type Identity, join, type LivingMember, type Member, takeCensus } from './members.js';
 import { migrate } from './migrations.js';
 import { PostgresSharedRows, type SharedRows } from './shared.js';
 import { Vacuum } from './vacuum.js';
 
-export type { Census, Member, SharedRows };
+export type { Census, Identity, LivingMember, Member, SharedRows };
 
 export interface DatabaseOptions {
   /** 12 by default. Used only when the store is created. */

@@ -1,8 +1,9 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { messageOf, ReflexError, toFailure } from '../../../sdk/protocol/errors.js';
+import { unlimitedAbort } from '../../base/abort.js';
 import type { Logger } from '../../base/log.js';
 import type { Change, Journal, Ownership, Table } from '../journal.js';
-import { type SqlConnections, ignore, isInDoubt, sharedAbort, TIMEOUT_MS } from './connections.js';
+import { type SqlConnections, ignore, isInDoubt, TIMEOUT_MS } from './connections.js';
 import { bodiesPage, PAGE_ROWS, type PageRow, tablePage } from './reads.js';
 import { withJoined } from './spare-buffer.js';
 import type { Vacuum } from './vacuum.js';
@@ -61,7 +62,7 @@ export class PostgresJournal implements Journal {
       throw refusal(`it has partitions 0 to ${store.partitions - 1}`);
     }
     if (claims.held.has(partition)) throw refusal('this server holds it already');
-    const tenure: Tenure = (this.#tenure = { claim: ++claims.last, closing: sharedAbort() });
+    const tenure: Tenure = (this.#tenure = { claim: ++claims.last, closing: unlimitedAbort() });
     claims.held.set(partition, tenure.claim);
     try {
       const values = [partition, claims.member, tenure.claim];

@@ -9,9 +9,14 @@ export interface Identity {
   url: string;
 }
 
+export interface LivingMember extends Identity {
+  id: string;
+  draining: boolean;
+}
+
 export interface Census {
-  /** The living only, by the database's clock, oldest first. */
-  members: (Identity & { id: string; draining: boolean })[];
+  /** By the database's clock, oldest first. */
+  members: LivingMember[];
   /** By partition number. There is no `member` if the partition is free or its member has lapsed. */
   owners: { member: string | undefined; epoch: number }[];
 }
@@ -37,7 +42,7 @@ export interface Member {
 }
 
 interface StoredCensus {
-  members: Census['members'];
+  members: LivingMember[];
   owners: { member: string | null; epoch: number }[];
 }
 

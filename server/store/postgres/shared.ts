@@ -1,19 +1,22 @@
 import { randomUUID } from 'node:crypto';
-import { type SqlConnections, ignore } from './connections.js';
+import type { SqlConnections } from './connections.js';
 import type { Vacuum } from './vacuum.js';
+
+/** No value deletes the key. */
+export type SharedRow = [key: string, value: Uint8Array | undefined];
 
 export interface SharedChanges {
   /** What to ask with next time. */
   version: number;
   /** Whether `rows` is the whole set, so that any other key is deleted. */
   complete: boolean;
-  rows: [key: string, value: Uint8Array | undefined][];
+  rows: SharedRow[];
 }
 
 /** Rows that all servers share and any may write. The last write wins. */
 export interface SharedRows {
-  /** Durable when it resolves. One caller's puts apply in order. One that rejects as `'unknown'` may have applied. */
-  put(key: string, value: Uint8Array | undefined): Promise<void>;
+  /** Durable when it resolves. One caller's writes apply in order. One that rejects as `'unknown'` may have applied. */
+  write(rows: readonly SharedRow[]): Promise<void>;
 
   /** What has changed since `version`, deletions too. For 0, or one whose deletions are forgotten, the whole set. */
   changes(version: number): Promise<SharedChanges>;
@@ -40,39 +43,27 @@ const changesSince = `
 export class PostgresSharedRows implements SharedRows {
   readonly #writer = randomUUID();
   #turn = 0;
-  /** The puts that wait for the write under way, and go together in the next. */
-  #next: { rows: Map<string, Buffer | undefined>; written: Promise<void> } | undefined;
-  #idle: Promise<void> = Promise.resolve();
 
   constructor(
     readonly connections: SqlConnections,
     readonly vacuum: Pick<Vacuum, 'wrote'>,
   ) {}
 
-  put(key: string, value: Uint8Array | undefined): Promise<void> {
-    if (this.#next === undefined) {
-      const rows = new Map<string, Buffer | undefined>();
-      this.#next = { rows, written: this.#idle.then(() => this.#write(rows)) };
-      this.#idle = this.#next.written.catch(ignore);
-    }
-    this.#next.rows.set(key.toWellFormed(), value && Buffer.from(value));
-    return this.#next.written;
-  }
-
-  async changes(version: number): Promise<SharedChanges> {
-    const found = await this.connections.run<ChangeRow>({ verb: 'read', text: changesSince, values: [version] });
-    const { newest, complete } = found[0]!;
-    const rows: SharedChanges['rows'] = [];
-    for (const { key, value } of found) if (key !== null) rows.push([key.toString(), value ?? undefined]);
-    return { version: Number(newest), complete, rows };
-  }
-
-  async #write(rows: Map<string, Buffer | undefined>): Promise<void> {
-    this.#next = undefined;
+  async write(changes: readonly SharedRow[]): Promise<void> {
+    // One statement cannot change a row twice.
+    const rows = new Map(changes.map(([key, value]) => [key.toWellFormed(), value]));
     const keys = [...rows.keys()].map((key) => Buffer.from(key));
     const values = [...rows.values()];
     await this.connections.call('write_shared', [this.#writer, ++this.#turn, keys, values], { verb: 'write to' });
     const bytes = values.reduce((sum, value) => sum + (value?.length ?? 0), 0);
     this.vacuum.wrote(rows.size, bytes);
+  }
+
+  async changes(version: number): Promise<SharedChanges> {
+    const found = await this.connections.run<ChangeRow>({ verb: 'read', text: changesSince, values: [version] });
+    const { newest, complete } = found[0]!;
+    const rows: SharedRow[] = [];
+    for (const { key, value } of found) if (key !== null) rows.push([key.toString(), value ?? undefined]);
+    return { version: Number(newest), complete, rows };
   }
 }
