@@ -2,6 +2,7 @@ import type { Socket } from 'node:net';
 import WebSocket from 'ws';
 import { randomSecret } from '../protocol/ids.js';
 import { type Dial, SUBPROTOCOL } from '../transport/socket.js';
+import { writeClientFrame } from './node-frames.js';
 import { type Claim, isProof, PROOF_HEADER, proofOf } from './proof.js';
 
 /** With a claim, nothing is sent to a server that does not know its secret, and the first frame is this end's proof. */
@@ -38,11 +39,7 @@ export function dialer(claim?: Claim): Dial {
     );
     socket.on('close', () => events.onClose(reason));
     return {
-      send(frame) {
-        // A client masks what it sends, and `ws` does that into a buffer of its own.
-        socket.send(frame);
-        return true;
-      },
+      send: (frame) => writeClientFrame(socket, stream!, frame),
       heard() {
         const before = bytesRead;
         return (bytesRead = stream?.bytesRead ?? 0) !== before;

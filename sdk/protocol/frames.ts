@@ -27,7 +27,6 @@ export const ROUTE_SLOTS = 1024;
 const FRAME_WEIGHT = 512;
 export const Weight = { Message: 1, RoundTrip: 10 } as const;
 const FRAME_BYTES = 500 * 1024;
-const LEND_FROM_BYTES = 4096;
 
 /** Idle connections hold no buffer: they borrow one for each frame. */
 const spareWriters: Writer[] = [];
@@ -41,7 +40,7 @@ export function unpack(span: Span): unknown {
 }
 
 export interface FrameSink {
-  /** Returns whether it is done with `frame`. If not, it keeps it. */
+  /** May change `frame`, and returns whether it is done with it. If not, it keeps it. */
   send(frame: Uint8Array): boolean;
   schedule(flush: () => void): void;
   /** Adds the records that are held back until a frame leaves, so that one of them covers many messages. */
@@ -133,11 +132,7 @@ export class Frames {
     if (this.#largest > this.compressAbove) deflate(writer);
     this.#weight = this.#filled = this.#largest = 0;
     this.#sent++;
-    const written = writer.bytes.subarray(writer.start, writer.at);
-    // A small frame is copied, or a slow socket would keep the whole buffer for its sake.
-    const frame = written.length < LEND_FROM_BYTES ? platform.allocate(written.length) : written;
-    if (frame !== written) frame.set(written);
-    const reusable = this.#sink.send(frame) || frame !== written;
+    const reusable = this.#sink.send(writer.bytes.subarray(writer.start, writer.at));
     writer.discard();
     if (reusable && spareWriters.length < 64 && writer.bytes.length <= FRAME_BYTES * 3) spareWriters.push(writer);
   }

@@ -2,7 +2,7 @@
 export const SUBPROTOCOL = 'reflexmq.v1';
 
 export interface Socket {
-  /** Returns whether it is done with `frame`. If not, it keeps it. */
+  /** May change `frame`, and returns whether it is done with it. If not, it keeps it. */
   send(frame: Uint8Array): boolean;
   /** Whether any bytes have come since this was last asked, even if they are not yet a whole frame. A page cannot tell. */
   heard?(): boolean;

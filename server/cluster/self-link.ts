@@ -20,8 +20,9 @@ export function selfLink(answerer: Answerer): Neighbour {
 function endTo(other: () => TunnelEvents, sent: Fifo<Span>, received: Fifo<Span>): TunnelEnd {
   return {
     send(frame) {
-      queueMicrotask(() => other().onFrame(frame));
-      return false;
+      const copy = Buffer.from(frame);
+      queueMicrotask(() => other().onFrame(copy));
+      return true;
     },
     close: (reason) => queueMicrotask(() => other().onClose(reason)),
     bodies: {

@@ -6,7 +6,7 @@ import type { Connection } from '../operations/connection.js';
 /** What an encoding needs of a transport. No method calls back at once. */
 export interface Channel {
   readonly bodies?: BodiesAside;
-  /** Returns whether it is done with `frame`. If not, it keeps it. */
+  /** May change `frame`, and returns whether it is done with it. If not, it keeps it. */
   send(frame: Uint8Array | string): boolean;
   /** Writes now the text frames that it would gather until the end of the turn. */
   flush?(): void;

@@ -18,8 +18,9 @@ export function dialInProcess(connections: Connections, reflex?: string, sponsor
     const channel: Channel = {
       // An immediate, so that two busy ends cannot keep the sockets waiting.
       send(frame) {
-        setImmediate(() => events.onFrame(frame as Uint8Array));
-        return false;
+        const copy = Buffer.from(frame);
+        setImmediate(() => events.onFrame(copy));
+        return true;
       },
       unsent: 0,
       ping() {},
@@ -37,8 +38,9 @@ export function dialInProcess(connections: Connections, reflex?: string, sponsor
     queueMicrotask(() => events.onOpen());
     return {
       send(frame) {
-        queueMicrotask(() => void encoding.receive(frame));
-        return false;
+        const copy = Buffer.from(frame);
+        queueMicrotask(() => void encoding.receive(copy));
+        return true;
       },
       close: () =>
         queueMicrotask(() => encoding.connection.close(failure('DISCONNECTED', 'the client closed its end'))),

@@ -1,6 +1,7 @@
 import type { Socket } from 'node:net';
 import type { Duplex } from 'node:stream';
 import { WebSocket } from 'ws';
+import { writeServerFrame } from '../../sdk/platform/node-frames.js';
 import { failure, type Failure } from '../../sdk/protocol/errors.js';
 import { afterTurn } from '../base/turn.js';
 import type { Limits } from '../config/limits.js';
@@ -54,12 +55,12 @@ export class WebSocketChannel implements Channel, Reading {
 
   send(frame: Uint8Array | string): boolean {
     const { socketBytes } = this.encoding.connection.core.limits;
+    let done = true;
     if (this.unsent > socketBytes) this.dropUnread('socketBytes');
     else if (typeof frame === 'string') this.#gather(frame, Math.min(socketBytes, UNCOUNTED_BYTES));
-    else this.webSocket.send(frame);
-    const { unsent } = this;
-    if (unsent > UNCOUNTED_BYTES) this.budgets?.output.charge(this);
-    return unsent === 0;
+    else done = writeServerFrame(this.webSocket, this.socket, frame);
+    if (this.unsent > UNCOUNTED_BYTES) this.budgets?.output.charge(this);
+    return done;
   }
 
   /** Text frames of one turn share a system call. What waits for that is too little to count against any limit. */
