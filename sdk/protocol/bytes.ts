@@ -46,7 +46,11 @@ export class Writer {
   start = 0;
   at = 0;
 
-  constructor(readonly chunkSize: number) {}
+  constructor(
+    readonly chunkSize: number,
+    /** May give a chunk of at least that size, to save allocating one. */
+    readonly spare?: (size: number) => Chunk | undefined,
+  ) {}
 
   get length(): number {
     return this.at - this.start;
@@ -58,11 +62,15 @@ export class Writer {
 
   #grow(size: number): void {
     const piece = this.bytes.subarray(this.start, this.at);
-    this.chunk = new Chunk(platform.allocate(Math.max(this.chunkSize, piece.length * 2 + size + 256)));
-    ({ bytes: this.bytes, view: this.view } = this.chunk);
-    this.bytes.set(piece);
-    this.start = 0;
-    this.at = piece.length;
+    const needed = Math.max(this.chunkSize, piece.length * 2 + size + 256);
+    this.moveTo(this.spare?.(needed) ?? new Chunk(platform.allocate(needed)), 0);
+    this.append(piece);
+  }
+
+  /** Begins a piece there. */
+  moveTo(chunk: Chunk, start: number): void {
+    ({ bytes: this.bytes, view: this.view } = this.chunk = chunk);
+    this.start = this.at = start;
   }
 
   /** Ends the current piece. Its bytes are never written to again. */

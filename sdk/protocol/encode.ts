@@ -1,5 +1,6 @@
 import { type Span, Writer } from './bytes.js';
 import { messageOf, ReflexError } from './errors.js';
+import { CHUNK_SIZE, takeSpare } from './spares.js';
 import { MAX_BODY_DEPTH, Tag, TOO_DEEP } from './tags.js';
 
 /** A list of keys. Objects of one kind follow the same `next` links, so their keys are encoded once. */
@@ -54,7 +55,6 @@ class Unsendable {
 
 const MAX_SHAPES_WEIGHT = 1024 * 1024;
 const MAX_BRANCHES = 256;
-const CHUNK_SIZE = 32 * 1024;
 const utf8 = new TextEncoder();
 const blocks = new Writer(4096);
 /** Apart from `blocks`, so that a block that is kept does not keep these alive. */
@@ -70,8 +70,9 @@ let idleWriter: Writer | undefined;
 export function encode(value: unknown, label = 'body', depth = MAX_BODY_DEPTH): Span {
   if (shapesWeight > MAX_SHAPES_WEIGHT) [shapes, shapesWeight] = [new Shape(undefined, ''), 0];
   // Taken for the duration, since a getter or `toJSON` may itself send a message.
-  const writer = idleWriter ?? new Writer(CHUNK_SIZE);
+  const writer = idleWriter ?? new Writer(CHUNK_SIZE, takeSpare);
   idleWriter = undefined;
+  const { chunk, start } = writer;
   try {
     const plain = simplify(value, '');
     if (plain === undefined) writer.byte(Tag.Absent);
@@ -82,7 +83,9 @@ export function encode(value: unknown, label = 'body', depth = MAX_BODY_DEPTH): 
     const problem = thrown instanceof Unsendable ? explain(thrown) : ` could not be read: ${messageOf(thrown)}`;
     throw new ReflexError('INVALID_BODY', label + problem);
   } finally {
-    if (writer.bytes.length <= CHUNK_SIZE * 4) idleWriter = writer;
+    // A large value has its chunk to itself, so that it can be recycled.
+    if (writer.bytes.length > CHUNK_SIZE) writer.moveTo(chunk, start);
+    idleWriter = writer;
   }
 }
 
