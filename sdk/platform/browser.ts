@@ -14,6 +14,16 @@ export const platform: Platform = {
   machine: undefined,
   allocate: (size) => new Uint8Array(size),
   readUtf8: (bytes, start, end) => utf8.decode(bytes.subarray(start, end)),
+  // Not `TextDecoder`, which would replace a lone surrogate.
+  readUtf16(bytes, start, end) {
+    let text = '';
+    for (let at = start; at < end;) {
+      const units = [];
+      for (; at < end && units.length < 4096; at += 2) units.push(bytes[at]! | (bytes[at + 1]! << 8));
+      text += String.fromCharCode(...units);
+    }
+    return text;
+  },
   // Not `CompressionStream`, which is async and would let frames overtake each other.
   deflate: (bytes) => deflateSync(bytes, { level: 1 }),
   inflate: (bytes, size) => inflateSync(bytes, { out: new Uint8Array(size) }),

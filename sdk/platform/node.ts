@@ -8,15 +8,14 @@ import type { Platform } from './platform.js';
 
 const resolved = Promise.resolve();
 
+const asBuffer = (bytes: Uint8Array): Buffer =>
+  bytes instanceof Buffer ? bytes : Buffer.from(bytes.buffer, bytes.byteOffset, bytes.length);
+
 export const platform: Platform = {
   machine: hostname(),
   allocate: (size) => Buffer.allocUnsafe(size),
-  readUtf8: (bytes, start, end) =>
-    (bytes instanceof Buffer ? bytes : Buffer.from(bytes.buffer, bytes.byteOffset, bytes.length)).toString(
-      'utf8',
-      start,
-      end,
-    ),
+  readUtf8: (bytes, start, end) => asBuffer(bytes).toString('utf8', start, end),
+  readUtf16: (bytes, start, end) => asBuffer(bytes).toString('utf16le', start, end),
   deflate: (bytes) => deflateRawSync(bytes, { level: 1 }),
   inflate: (bytes, size) => inflateRawSync(bytes, { maxOutputLength: size }),
   // A tick that is queued from a microtask runs after all the other microtasks.

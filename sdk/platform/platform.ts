@@ -9,6 +9,8 @@ export interface Platform {
   /** Bytes that need not be zeroed. */
   allocate(size: number): Uint8Array;
   readUtf8(bytes: Uint8Array, start: number, end: number): string;
+  /** Little-endian. A lone surrogate stays as it is. */
+  readUtf16(bytes: Uint8Array, start: number, end: number): string;
   /** Raw DEFLATE, with nothing kept between calls. `inflate` never makes more than `size` bytes. */
   deflate(bytes: Uint8Array): Uint8Array;
   inflate(bytes: Uint8Array, size: number): Uint8Array;

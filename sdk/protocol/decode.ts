@@ -1,7 +1,7 @@
 import { platform } from '#platform';
 import { ascii, MAX_ASCII } from './ascii.js';
 import { malformed, Reader, Span } from './bytes.js';
-import { MAX_BODY_DEPTH, Tag, TOO_DEEP } from './tags.js';
+import { MAX_BODY_DEPTH, MAX_SHORT_TEXT, Tag, TOO_DEEP } from './tags.js';
 
 /**
  * `own`: the caller's to keep and change. `frozen`: read-only. `peek`: its bytes are views, to look at and drop.
@@ -77,28 +77,30 @@ class Decoder extends Reader {
         this.depth++;
         return this.mode === 'frozen' ? Object.freeze(value) : value;
       }
+      case Tag.Utf8:
+        return this.utf8(this.skipText());
+      case Tag.Utf16:
+        return this.utf16(this.skipText());
+      case Tag.Bytes:
+        return this.blob();
       default:
-        return this.rare(tag);
+        throw malformed(`unknown tag ${tag}`);
     }
   }
 
-  rare(tag: number): unknown {
-    if (tag === Tag.Bytes) {
-      const bytes = this.span().toBytes();
-      return this.mode === 'own' || this.mode === 'frozen' ? new Uint8Array(bytes) : bytes;
-    }
-    if (tag !== Tag.Text && tag !== Tag.RawText) throw malformed(`unknown tag ${tag}`);
-    const { view } = this.chunk;
-    const start = this.skip(view.getUint32(this.skip(4), true));
-    if (tag === Tag.Text) return this.utf8(start);
-    if ((this.at - start) % 2 !== 0) throw malformed('it ends early');
-    let text = '';
-    for (let at = start; at < this.at;) {
-      const units = [];
-      for (; at < this.at && units.length < 4096; at += 2) units.push(view.getUint16(at, true));
-      text += String.fromCharCode(...units);
-    }
-    return text;
+  blob(): Uint8Array {
+    const bytes = this.span().toBytes();
+    return this.mode === 'own' || this.mode === 'frozen' ? new Uint8Array(bytes) : bytes;
+  }
+
+  skipText(): number {
+    return this.skip(this.chunk.view.getUint32(this.skip(4), true));
+  }
+
+  utf16(start: number): string {
+    const size = this.at - start;
+    if (size % 2 !== 0) throw malformed('it ends early');
+    return this.mode === 'outline' && size <= 2 * MAX_SHORT_TEXT ? '' : platform.readUtf16(this.bytes, start, this.at);
   }
 
   utf8(start: number): string {

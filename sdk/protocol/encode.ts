@@ -1,7 +1,7 @@
 import { type Span, Writer } from './bytes.js';
 import { messageOf, ReflexError } from './errors.js';
 import { CHUNK_SIZE, takeSpare } from './spares.js';
-import { MAX_BODY_DEPTH, Tag, TOO_DEEP } from './tags.js';
+import { MAX_BODY_DEPTH, MAX_SHORT_TEXT, Tag, TOO_DEEP } from './tags.js';
 
 /** A list of keys. Objects of one kind follow the same `next` links, so their keys are encoded once. */
 class Shape {
@@ -147,7 +147,7 @@ function writeNumber(writer: Writer, value: number): void {
 
 function writeText(writer: Writer, text: string): void {
   const length = text.length;
-  if (length >= 64) return writeLongText(writer, text);
+  if (length > MAX_SHORT_TEXT) return text.isWellFormed() ? writeUtf8(writer, text) : writeUtf16(writer, text);
   writer.reserve(length + 1);
   const bytes = writer.bytes;
   let at = writer.at;
@@ -155,18 +155,26 @@ function writeText(writer: Writer, text: string): void {
   bytes[at++] = Tag.ShortText + length;
   for (let index = 0; index < length; index++) seen |= bytes[at++] = text.charCodeAt(index);
   if (seen < 128) writer.at = at;
-  else writeLongText(writer, text);
+  else writeUtf16(writer, text);
 }
 
-function writeLongText(writer: Writer, text: string): void {
+function writeUtf8(writer: Writer, text: string): void {
   writer.reserve(5 + text.length * 3);
-  const start = writer.at + 5;
-  const wellFormed = text.isWellFormed();
-  const size = wellFormed ? utf8.encodeInto(text, writer.bytes.subarray(start)).written : text.length * 2;
-  if (!wellFormed) for (let i = 0; i < text.length; i++) writer.view.setUint16(start + i * 2, text.charCodeAt(i), true);
-  writer.bytes[writer.at] = wellFormed ? Tag.Text : Tag.RawText;
+  endText(writer, Tag.Utf8, utf8.encodeInto(text, writer.bytes.subarray(writer.at + 5)).written);
+}
+
+function writeUtf16(writer: Writer, text: string): void {
+  writer.reserve(5 + text.length * 2);
+  const { view, at } = writer;
+  for (let index = 0; index < text.length; index++) view.setUint16(at + 5 + index * 2, text.charCodeAt(index), true);
+  endText(writer, Tag.Utf16, text.length * 2);
+}
+
+/** Fills in the five bytes that were left before it. */
+function endText(writer: Writer, tag: Tag, size: number): void {
+  writer.bytes[writer.at] = tag;
   writer.view.setUint32(writer.at + 1, size, true);
-  writer.at = start + size;
+  writer.at += 5 + size;
 }
 
 function writeBytes(writer: Writer, bytes: Uint8Array): void {

@@ -7,9 +7,9 @@ export const enum Tag {
   True = 0xc2,
   Int32 = 0xc3,
   Float64 = 0xc4,
-  Text = 0xc5,
-  /** UTF-16, for strings with a lone surrogate, which UTF-8 cannot carry. */
-  RawText = 0xc6,
+  Utf8 = 0xc5,
+  /** Carries a lone surrogate, which UTF-8 cannot, and is quicker for short text, as it needs no check. */
+  Utf16 = 0xc6,
   Bytes = 0xc7,
   Array = 0xc8,
   /** All the keys in one block, then the values: both ends recognise a block they have seen and skip its keys. */
@@ -18,6 +18,7 @@ export const enum Tag {
   Absent = 0xca,
 }
 
+export const MAX_SHORT_TEXT = 63;
 export const MAX_BODY_DEPTH = 256;
 export const TOO_DEEP = `nested deeper than ${MAX_BODY_DEPTH} levels (limits.bodyDepth at its most)`;
 /** Calls and stored records wrap a body in a few levels of their own. */

@@ -12,7 +12,7 @@ export function countValues(span: Span): number {
       else if (tag === Tag.Array || tag === Tag.Object) reader.uint();
       else if (tag === Tag.Int32 || tag === Tag.Float64) reader.skip(tag === Tag.Int32 ? 4 : 8);
       else if (tag === Tag.Bytes) reader.skip(reader.uint());
-      else if (tag === Tag.Text || tag === Tag.RawText) reader.skip(span.chunk.view.getUint32(reader.skip(4), true));
+      else if (tag === Tag.Utf8 || tag === Tag.Utf16) reader.skip(span.chunk.view.getUint32(reader.skip(4), true));
     }
   } catch {
     // Saying what is wrong with it is the decoder's job.

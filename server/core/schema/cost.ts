@@ -1,3 +1,5 @@
+import { MAX_SHORT_TEXT } from '../../../sdk/protocol/tags.js';
+
 /** A few times what a warm process needs, so that the estimate and not the timer decides on ordinary schemas. */
 const MS_PER_PART = 0.15;
 const CHECK_MS = { least: 100, perKiB: 1, most: 2000 };
@@ -15,7 +17,7 @@ export function checkLimitMs(value: unknown): number {
   for (const pending = [value]; pending.length > 0 && bytes < enough;) {
     const next = pending.pop();
     // An outline leaves out text of up to this length.
-    if (next === '') bytes += 63;
+    if (next === '') bytes += MAX_SHORT_TEXT;
     else if (typeof next === 'string' || next instanceof Uint8Array) bytes += next.length;
     else if (typeof next === 'object' && next !== null) {
       const parts: unknown[] = Array.isArray(next) ? next : Object.values(next);
