@@ -25,6 +25,22 @@ export class Route {
       throw new ReflexError('TOO_LARGE', `the addressee and event take more than ${MAX_ROUTE_BYTES} bytes`);
     }
   }
+
+  /** Whether a call to its addressee and event may use it. */
+  serves(verb: Verb, options: AnySendOptions): boolean {
+    const { params } = this;
+    return (
+      params.verb === verb &&
+      params.delivery === options.delivery &&
+      params.copies === options.copies &&
+      params.until === options.until &&
+      params.priority === options.priority &&
+      params.excludeSelf === options.excludeSelf &&
+      params.aliveMs === options.aliveMs &&
+      params.keepMs === options.keepMs &&
+      params.direct === options.direct
+    );
+  }
 }
 
 const NO_OPTIONS: AnySendOptions = {};
@@ -35,26 +51,20 @@ export class Routes {
   readonly #byName = new Map<string, Map<string, Route[]>>();
   readonly #byProfile = new Map<string, Map<string, Route[]>>();
   #count = 0;
+  #last: Route | undefined;
 
   find(verb: Verb, to: Profile, event: string, options = NO_OPTIONS): Route {
+    const last = this.#last;
+    if (last !== undefined && last.params.to === to && last.params.event === event && last.serves(verb, options)) return last;
+    return (this.#last = this.#lookUp(verb, to, event, options));
+  }
+
+  #lookUp(verb: Verb, to: Profile, event: string, options: AnySendOptions): Route {
     const table = typeof to === 'string' ? this.#byName : this.#byProfile;
     const key = typeof to === 'string' ? to : profileKey(to);
     const known = table.get(event)?.get(key) ?? [];
+    for (const route of known) if (route.serves(verb, options)) return route;
     const { delivery, copies, until, priority, excludeSelf, aliveMs, keepMs, direct } = options;
-    for (const route of known) {
-      const { params } = route;
-      const sameCopies = params.verb === verb && params.copies === copies && params.excludeSelf === excludeSelf;
-      const sameWork = params.aliveMs === aliveMs && params.keepMs === keepMs && params.direct === direct;
-      if (
-        sameCopies &&
-        sameWork &&
-        params.delivery === delivery &&
-        params.until === until &&
-        params.priority === priority
-      ) {
-        return route;
-      }
-    }
     const snapshot = typeof to === 'string' ? to : (JSON.parse(key) as Profile);
     const settings = { delivery, copies, until, priority, excludeSelf, aliveMs, keepMs, direct };
     const route = new Route({ verb, to: snapshot, event, ...settings });
