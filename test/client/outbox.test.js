@@ -27,6 +27,19 @@ describe('the outbox', () => {
     });
   }
 
+  it('keeps large bodies and replies apart while their memory is reused, also when they are sent again', async () => {
+    const { proxy, sender } = await cast({ handler: (body) => body });
+    const bodyOf = (number) => ({ number, bytes: new Uint8Array(20_000 + ((number * 7919) % 200_000)).fill(number) });
+    const echoInTurn = async (first) => {
+      for (let number = first; number < 240; number += 8) {
+        const reply = sender.request('worker', 'job', bodyOf(number));
+        if (number % 100 === 50) proxy.cut();
+        assert.deepEqual(await reply, bodyOf(number));
+      }
+    };
+    await Promise.all(range(8).map(echoInTurn));
+  });
+
   for (const [limits, fits] of [
     [{ sendWindow: 4 }, 4],
     [{ sendWindowBytes: 2500 }, 2],
