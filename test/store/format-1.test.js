@@ -1,8 +1,9 @@
-// test/fixtures/format-1 holds a store and an outbox as version 0.1.0 wrote them. They are never written again.
+// test/fixtures/format-1 holds a store, a cluster's database and an outbox as version 0.1.0 wrote them. They are never written again.
 import assert from 'node:assert/strict';
 import { readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { gunzipSync } from 'node:zlib';
+import { sql, usePostgres } from '../support/postgres.js';
 import { root, temporaryFolder } from '../support/processes.js';
 import { useRig } from '../support/rig.js';
 
@@ -10,9 +11,11 @@ const fixture = join(root, 'test/fixtures/format-1');
 const { url, ids } = JSON.parse(readFileSync(join(fixture, 'manifest.json'), 'utf8'));
 const CENTURY_MS = 100 * 365 * 86_400_000;
 
+const contentOf = (file) => gunzipSync(readFileSync(join(fixture, `${file}.gz`)));
+
 function unpack(file) {
   const folder = temporaryFolder();
-  writeFileSync(join(folder, file), gunzipSync(readFileSync(join(fixture, `${file}.gz`))));
+  writeFileSync(join(folder, file), contentOf(file));
   return folder;
 }
 
@@ -22,19 +25,32 @@ async function takeAll(service) {
   return messages;
 }
 
-describe('format 1', () => {
-  const rig = useRig();
+describe('format 1 in LMDB', () => {
+  opensWhole(useRig(), () => ({ data: unpack('journal.mdb') }));
+});
+
+describe('format 1 in PostgreSQL', () => {
+  const [postgres, rig] = [usePostgres(), useRig()];
+
+  opensWhole(rig, async () => {
+    const store = await postgres.createDatabase();
+    await sql(store, contentOf('postgres.sql').toString());
+    return { store };
+  });
+
+  it('keeps its results', async () => {
+    assert.deepEqual(await (await rig.connect()).result(ids.job), { n: 16 });
+  });
+});
+
+/** `restore` gives the options of a server on a new copy of the store. */
+function opensWhole(rig, restore) {
   const mailbox = (name) => rig.connect({ name, key: `${name}-1`, type: 'backend', events: { audit: {}, note: {} } });
   let shop;
 
   beforeEach(async () => {
     const reflexes = [{ use: 'keeper' }, { use: 'compress' }];
-    await rig.server({
-      data: unpack('journal.mdb'),
-      directory: fixture,
-      reflexes,
-      limits: { deadLetterMs: CENTURY_MS },
-    });
+    await rig.server({ ...(await restore()), directory: fixture, reflexes, limits: { deadLetterMs: CENTURY_MS } });
     shop = await rig.connect({ name: 'shop', key: 'shop-1' });
   });
 
@@ -106,4 +122,4 @@ describe('format 1', () => {
     await rig.connect({ servers, roles: [1], key: 'till-1', outbox: { directory: unpack('outbox.mdb') } });
     assert.deepEqual((await billing.get({}, { timeoutMs: 5000 })).body, { n: 15 });
   });
-});
+}
