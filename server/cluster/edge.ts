@@ -28,7 +28,7 @@ export class EdgeLane extends Lane {
   relay!: Relay;
 
   override get highest(): number {
-    return Math.max(this.received, this.relay.known);
+    return Math.max(this.received, this.relay.passages.known);
   }
 
   override attach(attachment: Attachment): void {
@@ -62,15 +62,13 @@ class EdgeLanes extends Lanes {
 class EdgeIntake extends Intake {
   override admit(message: Message): void {
     const { relay } = message.route.lane as EdgeLane;
-    if (message.seq > relay.known || !relay.passResent(message)) return super.admit(message);
-    relay.release();
-    this.core.lanes.decided(message, undefined);
+    if (relay.passages.passResent(message)) this.core.lanes.decided(message, undefined);
+    else super.admit(message);
   }
 
   protected override accept(message: Message): undefined {
     const { relay } = message.route.lane as EdgeLane;
-    relay.pass(message, message.route.lane.screening === LEFT_TO_PARTITION);
-    relay.release();
+    relay.passages.pass(message, message.route.lane.screening === LEFT_TO_PARTITION);
     return undefined;
   }
 }

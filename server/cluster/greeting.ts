@@ -25,7 +25,7 @@ export async function greetAtEdge(
   await relay.open();
   // Where the server numbers the sends, there are no resends to let through.
   const { lane, link } = connection;
-  if (link.awaitOutcome !== undefined) lane.received = lane.decided = lane.confirmed = relay.known;
+  if (link.awaitOutcome !== undefined) lane.received = lane.decided = lane.confirmed = relay.passages.known;
   return { ...welcome, memory: cluster.memory, resend: true };
 }
 

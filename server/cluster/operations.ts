@@ -97,11 +97,11 @@ export function edgeOperations(cluster: Cluster): typeof operations {
 
     async watch(connection, params) {
       const relay = relayFor(connection);
-      await relay.common().call('watch', params);
+      await relay.upstream(COMMON).call('watch', params);
       relay.watches.set(params.watch, params);
       (connection.watchers ??= new Map()).set(params.watch, () => {
         relay.watches.delete(params.watch);
-        relay.common().session?.tell('unwatch', { watch: params.watch });
+        relay.upstream(COMMON).session?.tell('unwatch', { watch: params.watch });
       });
       return null;
     },

@@ -1,22 +1,18 @@
-import { Fifo } from '../../sdk/base/fifo.js';
 import { Conditions, now } from '../../sdk/base/time.js';
 import { failure, type Failure } from '../../sdk/protocol/errors.js';
 import { changeablePartOf, type Hello, type Notice, type Params } from '../../sdk/protocol/operations.js';
 import type { Declaration } from '../../sdk/protocol/types.js';
 import type { Session } from '../../sdk/session.js';
-import { groupOf } from '../core/forward.js';
-import type { Message } from '../core/message.js';
 import { digest } from '../core/presence.js';
-import type { Route } from '../core/route.js';
 import type { Connection } from '../operations/connection.js';
 import type { Peer } from '../reflex/types.js';
 import type { Cluster } from './cluster.js';
 import type { EdgeLane } from './edge.js';
 import { Hands } from './hands.js';
-import { COMMON, type Placement } from './placement.js';
+import { Passages } from './passages.js';
+import { COMMON } from './placement.js';
 import { Receipts } from './receipts.js';
 import { type Claim, type Opening, Parting, type TunnelPeer, type TunnelWelcome, UNSTARTED } from './tunnel.js';
-import { Passage } from './upstream-sends.js';
 import { Upstream } from './upstream.js';
 
 /** A hello with nothing left for the server to choose, so that every partition arrives at the same ids. */
@@ -29,6 +25,7 @@ export type FullHello = Hello & Required<Pick<Hello, 'secret' | 'process'>>;
 export class Relay {
   readonly upstreams = new Map<number, Upstream>();
   readonly conditions = new Conditions();
+  readonly passages = new Passages(this);
   readonly receipts = new Receipts(this);
   readonly hands: Hands;
   readonly lane: EdgeLane;
@@ -36,14 +33,10 @@ export class Relay {
   /** Whether the client has had its welcome. */
   started = false;
   ended: Failure | undefined;
-  /** The highest of this sender's numbers that any partition had at hello. */
-  known = 0;
   /** What the partitions are told when its tunnels close. */
   parting: string;
   readonly #hello: FullHello;
   readonly #claim: Claim;
-  readonly #passages = new Fifo<Passage>();
-  #last: { route: Route; placement: Placement; upstream: Upstream } | undefined;
 
   constructor(
     readonly cluster: Cluster,
@@ -85,17 +78,17 @@ export class Relay {
     const homes = cluster.placement.homesOf(declaration);
     if (homes.length > 0) {
       // The common partition decides whose the name and the key are, and no mail may flow before that.
-      const { before = {} } = (await this.#upstream(COMMON, true).reached()).welcome as TunnelWelcome;
+      const { before = {} } = (await this.upstream(COMMON, true).reached()).welcome as TunnelWelcome;
       await this.#reach([...homes, ...cluster.placement.homesOf(before)]);
     }
 
     // A sender with a key is told of its predecessors' dead letters, wherever they are.
     const resumes = this.resumable && !this.#hello.fresh;
     const all =
-      resumes || declaration.key !== undefined ? cluster.partitions.map((number) => this.#upstream(number)) : [];
+      resumes || declaration.key !== undefined ? cluster.partitions.map((number) => this.upstream(number)) : [];
     if (!resumes) return;
     await Promise.all(all.map((upstream) => upstream.reached()));
-    this.known = Math.max(...all.map(({ sends }) => Math.max(sends.received, sends.taken.floor)));
+    this.passages.known = Math.max(...all.map(({ sends }) => Math.max(sends.received, sends.taken.floor)));
     const unused = all.filter(({ home, sends }) => !home && sends.received === 0 && declaration.key === undefined);
     for (const upstream of unused) {
       this.upstreams.delete(upstream.partition);
@@ -122,8 +115,16 @@ export class Relay {
     await Promise.all(reached.map((upstream) => upstream.call('drain', {})));
   }
 
-  common(): Upstream {
-    return this.#upstream(COMMON);
+  /** The way to a partition, which is opened when it is first asked for. */
+  upstream(partition: number, home = false): Upstream {
+    const known = this.upstreams.get(partition);
+    const upstream = known ?? new Upstream(this, partition);
+    upstream.home ||= home;
+    if (known !== undefined) return known;
+    this.upstreams.set(partition, upstream);
+    if (this.ended === undefined) upstream.connect();
+    else upstream.close();
+    return upstream;
   }
 
   opening(partition: number): Opening {
@@ -149,35 +150,6 @@ export class Relay {
     if (this.started && this.connection.service.draining) session.tell('drain', {});
     for (const [event, count] of upstream.home ? this.hands.prefetch : []) upstream.mail.prefetch(event, count);
     if (upstream.partition === COMMON) for (const watch of this.watches.values()) session.tell('watch', watch);
-  }
-
-  /** Takes a resend that a partition has had already, which no reflex is to see again. Returns whether it is one. */
-  passResent(message: Message): boolean {
-    const { seq } = message;
-    const sends = [...this.upstreams.values()].map((upstream) => upstream.sends);
-    const settled = sends.some(({ taken }) => seq <= taken.floor);
-    const holder = sends.find(({ taken }) => taken.has(seq));
-    if (holder !== undefined && !settled) holder.pass(Object.assign(this.#enter(message, false), { state: 'resent' }));
-    return holder !== undefined;
-  }
-
-  pass(message: Message, unscreened: boolean): void {
-    if (this.ended !== undefined) return;
-    (unscreened ? this.common() : this.#upstreamFor(message)).sends.pass(this.#enter(message, unscreened));
-  }
-
-  /** Confirms to the client as far as no partition is behind. */
-  confirm(): void {
-    this.release();
-    this.lane.confirm(true);
-  }
-
-  release(): void {
-    const { lane } = this;
-    while (this.#passages.length > 0 && this.#passages.at(0)!.state === 'confirmed') {
-      this.#passages.shift();
-      lane.pendingBytes -= lane.unreleased.shift()!.size;
-    }
   }
 
   notice(upstream: Upstream, [name, params]: Notice): void {
@@ -217,39 +189,8 @@ export class Relay {
     else this.#close();
   }
 
-  #enter(message: Message, unscreened: boolean): Passage {
-    const passage = new Passage(message, unscreened);
-    this.#passages.push(passage);
-    this.lane.unreleased.push(message);
-    this.lane.pendingBytes += message.size;
-    return passage;
-  }
-
-  #upstreamFor(message: Message): Upstream {
-    const { route, details } = message;
-    const { placement } = this.cluster;
-    if (details !== undefined && (details.forward ?? details.orderKey ?? details.sticky) !== undefined) {
-      const places = new Set(groupOf(message).map((one) => placement.ofMessage(one)));
-      return this.#upstream(places.size === 1 ? [...places][0]! : COMMON);
-    }
-    if (this.#last?.route !== route || this.#last.placement !== placement)
-      this.#last = { route, placement, upstream: this.#upstream(placement.ofMessage(message)) };
-    return this.#last.upstream;
-  }
-
   async #reach(homes: number[]): Promise<void> {
-    await Promise.all(homes.map((partition) => this.#upstream(partition, true).reached()));
-  }
-
-  #upstream(partition: number, home = false): Upstream {
-    const known = this.upstreams.get(partition);
-    const upstream = known ?? new Upstream(this, partition);
-    upstream.home ||= home;
-    if (known !== undefined) return known;
-    this.upstreams.set(partition, upstream);
-    if (this.ended === undefined) upstream.connect();
-    else upstream.close();
-    return upstream;
+    await Promise.all(homes.map((partition) => this.upstream(partition, true).reached()));
   }
 
   #close(): void {

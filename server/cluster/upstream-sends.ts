@@ -6,23 +6,12 @@ import { pack, RouteSlots, writeSend } from '../../sdk/protocol/frames.js';
 import type { Outcome } from '../../sdk/protocol/operations.js';
 import type { Session } from '../../sdk/session.js';
 import { taskTime } from '../base/clock.js';
-import type { Message } from '../core/message.js';
 import type { Route } from '../core/route.js';
 import { Taken } from '../core/taken.js';
 import { lifetimeMsOf, packParticulars } from './particulars.js';
+import type { Passage } from './passages.js';
 import type { TunnelRoute, TunnelWelcome } from './tunnel.js';
 import type { Upstream } from './upstream.js';
-
-/** A message between its screening at the edge and its partition's confirmation. */
-export class Passage {
-  /** `resent`: a partition had it from an earlier connection, so it has not been screened again. */
-  state: 'waiting' | 'written' | 'resent' | 'confirmed' = 'waiting';
-
-  constructor(
-    readonly message: Message,
-    readonly unscreened: boolean,
-  ) {}
-}
 
 const FORGOTTEN = failure('DISCONNECTED', 'the server that had this message went away before its outcome came', {
   outcome: 'unknown',
@@ -69,7 +58,7 @@ export class UpstreamSends {
       .toArray()
       .find(({ message, state }) => message.seq === seq && state === 'waiting');
     if (passage !== undefined) this.#refuse(passage, failure('CLEARED', `message ${passage.message.id} was cleared`));
-    this.upstream.relay.confirm();
+    this.upstream.relay.passages.confirm();
     return passage !== undefined;
   }
 
@@ -83,7 +72,7 @@ export class UpstreamSends {
     if (forgotten) this.#forget(passages);
     for (const seq of awaited) this.#awaited.add(seq);
     for (const passage of passages) if (passage.state !== 'confirmed') this.pass(passage);
-    this.upstream.relay.confirm();
+    this.upstream.relay.passages.confirm();
   }
 
   lost(inOrder: boolean): void {
@@ -103,7 +92,7 @@ export class UpstreamSends {
         failure('TIMEOUT', `"${route.event}" ran out of time while its partition had no owner`, { outcome }),
       );
     }
-    this.upstream.relay.confirm();
+    this.upstream.relay.passages.confirm();
   }
 
   confirm(upTo: number): void {
@@ -111,7 +100,7 @@ export class UpstreamSends {
     this.#confirmed = upTo;
     this.upstream.owesReceipt = true;
     while (unconfirmed.length > 0 && unconfirmed.at(0)!.message.seq <= upTo) unconfirmed.shift()!.state = 'confirmed';
-    this.upstream.relay.confirm();
+    this.upstream.relay.passages.confirm();
   }
 
   report(seq: number, outcome: Outcome | Span): void {

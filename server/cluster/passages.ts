@@ -1,0 +1,86 @@
+import { Fifo } from '../../sdk/base/fifo.js';
+import { groupOf } from '../core/forward.js';
+import type { Message } from '../core/message.js';
+import type { Route } from '../core/route.js';
+import { COMMON, type Placement } from './placement.js';
+import type { Relay } from './relay.js';
+import type { Upstream } from './upstream.js';
+
+/** A message between its screening at the edge and its partition's confirmation. */
+export class Passage {
+  /** `resent`: a partition had it from an earlier connection, so it has not been screened again. */
+  state: 'waiting' | 'written' | 'resent' | 'confirmed' = 'waiting';
+
+  constructor(
+    readonly message: Message,
+    readonly unscreened: boolean,
+  ) {}
+}
+
+/** One client's sends, each passed to its partition and confirmed to the client in the order that they came. */
+export class Passages {
+  /** The highest of this sender's numbers that any partition had at hello. */
+  known = 0;
+  readonly #unreleased = new Fifo<Passage>();
+  #last: { route: Route; placement: Placement; upstream: Upstream } | undefined;
+
+  constructor(readonly relay: Relay) {}
+
+  pass(message: Message, unscreened: boolean): void {
+    const { relay } = this;
+    if (relay.ended === undefined) {
+      const upstream = unscreened ? relay.upstream(COMMON) : this.#upstreamFor(message);
+      upstream.sends.pass(this.#enter(message, unscreened));
+    }
+    this.#release();
+  }
+
+  /** Takes a resend that a partition has had already, which no reflex is to see again. Returns whether it is one. */
+  passResent(message: Message): boolean {
+    const { seq } = message;
+    if (seq > this.known) return false;
+    const sends = [...this.relay.upstreams.values()].map((upstream) => upstream.sends);
+    const holder = sends.find(({ taken }) => taken.has(seq));
+    if (holder === undefined) return false;
+    const settled = sends.some(({ taken }) => seq <= taken.floor);
+    if (!settled) holder.pass(Object.assign(this.#enter(message, false), { state: 'resent' }));
+    this.#release();
+    return true;
+  }
+
+  /** Confirms to the client as far as no partition is behind. */
+  confirm(): void {
+    this.#release();
+    this.relay.lane.confirm(true);
+  }
+
+  #enter(message: Message, unscreened: boolean): Passage {
+    const { lane } = this.relay;
+    const passage = new Passage(message, unscreened);
+    this.#unreleased.push(passage);
+    lane.unreleased.push(message);
+    lane.pendingBytes += message.size;
+    return passage;
+  }
+
+  #release(): void {
+    const { lane } = this.relay;
+    while (this.#unreleased.length > 0 && this.#unreleased.at(0)!.state === 'confirmed') {
+      this.#unreleased.shift();
+      lane.pendingBytes -= lane.unreleased.shift()!.size;
+    }
+  }
+
+  #upstreamFor(message: Message): Upstream {
+    const { relay } = this;
+    const { route, details } = message;
+    const { placement } = relay.cluster;
+    if (details !== undefined && (details.forward ?? details.orderKey ?? details.sticky) !== undefined) {
+      const places = new Set(groupOf(message).map((one) => placement.ofMessage(one)));
+      return relay.upstream(places.size === 1 ? [...places][0]! : COMMON);
+    }
+    if (this.#last?.route !== route || this.#last.placement !== placement)
+      this.#last = { route, placement, upstream: relay.upstream(placement.ofMessage(message)) };
+    return this.#last.upstream;
+  }
+}
