@@ -47,6 +47,22 @@ describe('compress', () => {
     assert.deepEqual(rig.main.reflexes(), []);
   });
 
+  it('compresses small rows too, alone or many to a commit, and reads them after a restart', async () => {
+    const { data } = await rig.serve({}, ['compress']);
+    const bodies = Array.from({ length: 100 }, (_, index) => TEXT.slice(index, index + 2000));
+    const ask = (client, body, index) =>
+      client.request('echo', 'say', body, { delivery: 'persistent', idempotencyKey: `key ${index}` });
+    const askAll = (client, body) => Promise.all(bodies.map((one, index) => ask(client, body ?? one, index)));
+    const service = await rig.receiver('echo', 'say', { handler: (body) => body, concurrency: bodies.length });
+    await ask(service, bodies[0], 0);
+    await askAll(service);
+    await service.close();
+    await rig.main.close();
+    assert.ok(!contentOf(data).includes(TEXT.slice(0, 200)));
+    rig.main = await rig.serve({}, ['compress'], { data });
+    assert.deepEqual(await askAll(await rig.connect(), 'answered from the store'), bodies);
+  });
+
   it('shrinks the wire in both directions, as a reload switches it on and off', async () => {
     await rig.serve({}, []);
     const meter = await startMeter(rig);
