@@ -20,7 +20,15 @@ describe('a common mistake is named, with its place', () => {
       'reflexes/a.ts':
         "import { match } from 'reflexmq/reflex';\nexport default { setup: () => ({ onMessage: () => match() }) };",
     });
-    await refused(rig.server({ config: rig.scratch.path('config') }), 'INVALID_CONFIG', /a\.ts:1: .*"match"/);
+    const problem = /a\.ts:1: 'reflexmq\/reflex' does not export "match"/;
+    await refused(rig.server({ config: rig.scratch.path('config') }), 'INVALID_CONFIG', problem);
+  });
+
+  it('a name that the package does not export, reached through its namespace', async () => {
+    rig.write({}, ['a']);
+    rig.scratch.write({ 'reflexes/a.ts': "import * as mq from 'reflexmq';\nexport default mq.defineReflex({});" });
+    const problem = /a\.ts:2: 'reflexmq' does not export "defineReflex".*'reflexmq\/reflex'/;
+    await refused(rig.server({ config: rig.scratch.path('config') }), 'INVALID_CONFIG', problem);
   });
 
   it('defineReflex from the wrong entry point', async () => {

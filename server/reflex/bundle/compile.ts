@@ -38,7 +38,7 @@ export const resolution: BuildOptions = {
 export async function compile(sources: Sources): Promise<Compiled> {
   const folder = dirname(sources.entry);
   try {
-    const { outputFiles = [] } = await buildOrRestart({
+    const { outputFiles = [], warnings } = await buildOrRestart({
       ...resolution,
       stdin: {
         contents: `import * as entry from ${JSON.stringify(sources.entry)}; ${RUNTIME}.exports = entry;`,
@@ -55,9 +55,13 @@ export async function compile(sources: Sources): Promise<Compiled> {
       define: { 'import.meta': META, __dirname: `${META}.dirname`, __filename: `${META}.filename` },
       plugins: [hostModules(sources), localFiles(sources)],
     });
+    // Through `import * as`, a name that is missing is only a warning, and would fail as "(void 0) is not a function".
+    const unknown = warnings.find(({ text }) => unknownExportIn(text) !== undefined);
+    if (unknown) throw describe(unknown, sources);
     const output = (ending: string) => outputFiles.find(({ path }) => path.endsWith(ending))!.text;
     return { code: await guardLoops(output('.js')), map: output('.map') };
   } catch (error) {
+    if (error instanceof BuildError) throw error;
     const [first] = (error as Partial<BuildFailure>).errors ?? [];
     if (!first) throw new BuildError(`${sources.entry}: cannot be built: ${messageOf(error)}`, sources.inputs);
     throw describe(first, sources);
@@ -68,12 +72,21 @@ function describe({ text, location }: Message, { entry, inputs }: Sources): Buil
   if (!location || location.file === '<stdin>') return new BuildError(`${entry}: ${text}`, inputs);
   const file = resolve(dirname(entry), location.file);
   const missing = /^Could not resolve "(.*)"$/.exec(text)?.[1];
+  const problem = unknownExportIn(text) ?? text;
   let fix = '';
   if (missing?.startsWith('.')) {
     fix = '. Check the path, or create the file.';
     const path = resolve(dirname(file), missing);
     inputs.push(path, path.replace(/(\.js)?$/, '.ts'));
   } else if (missing) fix = '. Check the name, or install the package with npm in or above this folder.';
-  else if (text.endsWith('for import "defineReflex"')) fix = ". defineReflex comes from 'reflexmq/reflex'.";
-  return new BuildError(`${file}:${location.line}: ${text}${fix}`, [...new Set([...inputs, file])]);
+  return new BuildError(`${file}:${location.line}: ${problem}${fix}`, [...new Set([...inputs, file])]);
+}
+
+/** Says it in the user's terms, if esbuild's text is about a name that one of our own modules does not export. */
+function unknownExportIn(text: string): string | undefined {
+  const from = /no matching export in "package:(.*?)"/i.exec(text)?.[1];
+  const name = /import "(.*?)"/i.exec(text)?.[1];
+  if (from === undefined) return undefined;
+  const fix = name === 'defineReflex' ? ". It comes from 'reflexmq/reflex'." : '';
+  return `'${from}' does not export "${name}"${fix}`;
 }
