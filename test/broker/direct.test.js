@@ -1,7 +1,8 @@
 import assert from 'node:assert/strict';
 import { createCipheriv, randomBytes } from 'node:crypto';
 import { once } from 'node:events';
-import { connect } from 'node:net';
+import { connect, createServer } from 'node:net';
+import { pipeline } from 'node:stream';
 import { nodeOnly } from '../../dist/sdk/platform/node-only.js';
 import { encode } from '../../dist/sdk/protocol/encode.js';
 import { throwing, useMailRig } from '../delivery/support.js';
@@ -84,6 +85,26 @@ describe('direct requests', () => {
     caller.abort();
     await Promise.all([aborted, refused(ask(shop, { is: 'broken' }), 'HANDLER_FAILED')]);
     assert.deepEqual([await replies, proxy.accepted], [sent, 1]);
+  });
+
+  it("free the worker's place when their caller closes before it is asked for the body", async () => {
+    const [worker, leaver, shop] = [await start(), await rig.connect(), await rig.connect()];
+    const proxy = await intercept(worker);
+    // Holds back the first connection, until the test carries it on.
+    const relay = createServer().listen(0, '127.0.0.1');
+    rig.later(() => relay.close());
+    await once(relay, 'listening');
+    const { declaration } = rig.main.core.registry.services.get(worker.id);
+    declaration.directPort = relay.address().port;
+    const left = refused(ask(leaver, 'left'), 'CLOSED');
+    const [socket] = await once(relay, 'connection');
+    rig.later(() => socket.destroy());
+    await Promise.all([leaver.close({ timeoutMs: 0 }), left]);
+    const carry = (from) => pipeline(from, connect(proxy.port, '127.0.0.1'), from, () => {});
+    carry(socket);
+    // A second connection would mean that only the end of the first had freed the place.
+    relay.on('connection', carry);
+    assert.deepEqual([await ask(shop, 'next'), bodies(worker.got.all), proxy.accepted], ['next', ['next'], 1]);
   });
 
   it('take a ticket once, and only with its key and within limits.bodyBytes', async () => {

@@ -1,7 +1,10 @@
 import { connect } from 'node:net';
 import type { Span } from '../../protocol/bytes.js';
+import { encode } from '../../protocol/encode.js';
 import type { Notices } from '../../protocol/operations.js';
 import { Link } from './link.js';
+
+const NO_KEY = Buffer.alloc(32).toString('base64');
 
 /** By the worker's address. All the clients of a process share them. */
 const links = new Map<string, Link>();
@@ -34,14 +37,16 @@ function linkTo(host: string, port: number): Link {
   const address = `${host}:${port}`;
   const known = links.get(address);
   if (known?.socket.writable) return known;
-  const link = new Link(connect({ host, port }).unref(), 'caller', sendBody);
+  const link: Link = new Link(connect({ host, port }).unref(), 'caller', (name) => sendBody(link, name));
   link.socket.on('close', () => links.get(address) === link && links.delete(address));
   links.set(address, link);
   return link;
 }
 
-function sendBody(name: string): void {
+function sendBody(link: Link, name: string): void {
   const visit = unasked.get(name);
   unasked.delete(name);
-  void visit?.link.send(visit.ticket, visit.body);
+  if (visit !== undefined) void visit.link.send(visit.ticket, visit.body);
+  // The request has ended here. A body under the wrong key ends the worker's wait, and leaves the link to the others.
+  else void link.send({ name, key: NO_KEY }, encode(undefined));
 }
