@@ -2,14 +2,15 @@ import { invalid, refuseUndefined } from '../options.js';
 import type { Span } from '../protocol/bytes.js';
 import { encode } from '../protocol/encode.js';
 import { ReflexError } from '../protocol/errors.js';
-import { ROUTE_SLOTS } from '../protocol/frames.js';
 import { MAX_ROUTE_BYTES } from '../protocol/operations.js';
 import type { Profile } from '../protocol/profile.js';
+import { nextSerial, ROUTE_SLOTS } from '../protocol/route-slots.js';
 import { deliveryOf, type RouteParams, type Verb } from '../protocol/types.js';
 import type { AnySendOptions } from './send-options.js';
 
 /** What many sends have in common, encoded once. The server has a `Route` of its own for each. */
 export class Route {
+  readonly serial = nextSerial();
   readonly encoded: Span;
   readonly request: boolean;
   readonly stored: boolean;
@@ -55,7 +56,8 @@ export class Routes {
 
   find(verb: Verb, to: Profile, event: string, options = NO_OPTIONS): Route {
     const last = this.#last;
-    if (last !== undefined && last.params.to === to && last.params.event === event && last.serves(verb, options)) return last;
+    if (last !== undefined && last.params.to === to && last.params.event === event && last.serves(verb, options))
+      return last;
     return (this.#last = this.#lookUp(verb, to, event, options));
   }
 

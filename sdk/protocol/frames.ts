@@ -20,9 +20,6 @@ export const Kind = {
   Clock: 11,
 } as const;
 
-/** How many routes each end of a connection remembers. The writer reuses the slots in turn. */
-export const ROUTE_SLOTS = 1024;
-
 /** Frames are capped so that the two ends work side by side, not in turns. Requests and replies weigh more. */
 const FRAME_WEIGHT = 512;
 export const Weight = { Message: 1, RoundTrip: 10 } as const;
@@ -184,36 +181,4 @@ export function writeSend(
   writer.span(extras);
   writer.span(body);
   frames.end(request ? Weight.RoundTrip : Weight.Message);
-}
-
-/** Sends each route once, and a small number after that. */
-export class RouteSlots<Route> {
-  readonly #slots = new Map<Route, number>();
-  readonly #routes: Route[] = [];
-  #next = 0;
-  #last = 0;
-
-  constructor(
-    readonly frames: Frames,
-    readonly describe: (route: Route) => Span,
-  ) {}
-
-  slotOf(route: Route): number {
-    if (this.#routes[this.#last] === route) return this.#last;
-    return (this.#last = this.#slots.get(route) ?? this.#define(route));
-  }
-
-  /** Has every route described anew. */
-  forget(): void {
-    this.#slots.clear();
-    this.#routes.length = 0;
-  }
-
-  #define(route: Route): number {
-    const slot = this.#next++ % ROUTE_SLOTS;
-    this.#slots.delete(this.#routes[slot]!);
-    this.#slots.set((this.#routes[slot] = route), slot);
-    this.frames.record(Kind.Route, slot, this.describe(route));
-    return slot;
-  }
 }

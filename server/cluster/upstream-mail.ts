@@ -6,14 +6,14 @@ import { failure } from '../../sdk/protocol/errors.js';
 import { Kind, Weight } from '../../sdk/protocol/frames.js';
 import { parseId } from '../../sdk/protocol/ids.js';
 import type { Handed, Heading } from '../../sdk/protocol/operations.js';
+import { nextSerial } from '../../sdk/protocol/route-slots.js';
 import type { Session } from '../../sdk/session.js';
 import type { Delivery } from '../core/link.js';
 import type { Upstream } from './upstream.js';
 
-interface Source {
-  heading: Heading;
-  request: boolean;
-}
+type Source = Delivery['message']['route'];
+
+const sourceOf = (heading: Heading): Source => ({ serial: nextSerial(), heading, request: heading.request });
 
 /** A partition's delivery in a client's hands. Each of the two knows it by a tag of its own. */
 export class Relayed implements Delivery {
@@ -52,7 +52,7 @@ export class UpstreamMail {
     const slot = reader.uint();
     if (kind === Kind.Route) {
       const heading = decode(reader.span(), 'frozen') as Heading;
-      return void (this.#sources[slot] = { heading, request: heading.request });
+      return void (this.#sources[slot] = sourceOf(heading));
     }
     const source = this.#sources[slot]!;
     const relayed = new Relayed(this, (this.#lastTag = reader.uint()), source, reader.uint(), reader.uint() - 1);
@@ -70,7 +70,7 @@ export class UpstreamMail {
   pulled({ id, tag, attempt, event, to, from, request, aliveMs }: Handed): Relayed {
     const { origin, seq } = parseId(id);
     const heading = { origin, event, to, from, request, aliveMs, stored: true };
-    const relayed = new Relayed(this, tag, { heading, request }, seq, attempt - 1);
+    const relayed = new Relayed(this, tag, sourceOf(heading), seq, attempt - 1);
     this.held.add(relayed);
     return relayed;
   }

@@ -8,7 +8,7 @@ export interface Delivery {
   readonly attempts: number;
   readonly message: {
     readonly seq: number;
-    readonly route: { readonly heading: Heading; readonly request: boolean };
+    readonly route: { readonly serial: number; readonly heading: Heading; readonly request: boolean };
     readonly details: { readonly expiresAt: number } | undefined;
   };
 }

@@ -4,12 +4,14 @@ import { ReflexError } from '../../sdk/protocol/errors.js';
 import { Ids } from '../../sdk/protocol/ids.js';
 import type { Heading } from '../../sdk/protocol/operations.js';
 import { fieldsOf, type ProfileFields } from '../../sdk/protocol/profile.js';
+import { nextSerial } from '../../sdk/protocol/route-slots.js';
 import { deliveryOf, type RouteParams, type Sender, type Until } from '../../sdk/protocol/types.js';
 import type { Address } from './address.js';
 import type { Lane } from './lane.js';
 
 /** All that the messages of one sender to one addressee have in common, so that each holds only a pointer to it. */
 export class Route {
+  readonly serial = nextSerial();
   readonly ids: Ids;
   readonly profile: ProfileFields;
   readonly event: string;

@@ -1,8 +1,9 @@
 import { Fifo } from '../../sdk/base/fifo.js';
 import { Span } from '../../sdk/protocol/bytes.js';
 import { type Failure, ReflexError } from '../../sdk/protocol/errors.js';
-import { Frames, type FrameSink, Kind, pack, RouteSlots, Weight } from '../../sdk/protocol/frames.js';
+import { Frames, type FrameSink, Kind, pack, Weight } from '../../sdk/protocol/frames.js';
 import type { Notices, Outcome } from '../../sdk/protocol/operations.js';
+import { RouteSlots } from '../../sdk/protocol/route-slots.js';
 import { taskTime } from '../base/clock.js';
 import { afterTurn } from '../base/turn.js';
 import { type Limits, maxFrameBytes } from '../config/limits.js';
@@ -82,7 +83,7 @@ export class BinaryWire implements Wire, FrameSink {
 
   /** A record, not a WebSocket ping, because a page cannot see those and must notice their absence. */
   beat(): boolean {
-    // A route keeps all that is known of its sender alive, long after that has gone.
+    // So that a connection that has gone quiet costs no more than a new one.
     this.#headings = undefined;
     this.#stamp();
     this.frames.record(Kind.Call, 0, PING);

@@ -1,7 +1,8 @@
 import { malformed, type Reader, Span } from '../../sdk/protocol/bytes.js';
 import { decode } from '../../sdk/protocol/decode.js';
 import { failure, type Failure, ReflexError, toFailure } from '../../sdk/protocol/errors.js';
-import { Frames, Kind, pack, ROUTE_SLOTS, unpack } from '../../sdk/protocol/frames.js';
+import { Frames, Kind, pack, unpack } from '../../sdk/protocol/frames.js';
+import { ROUTE_SLOTS } from '../../sdk/protocol/route-slots.js';
 import type { Extras } from '../../sdk/protocol/types.js';
 import { taskTime } from '../base/clock.js';
 import { hasMoreValues } from '../base/values.js';
