@@ -12,6 +12,7 @@ import type { Delivery } from '../core/link.js';
 import type { Wire } from '../operations/connection.js';
 import { type Channel, CONGESTED_BYTES } from './channel.js';
 import { writeDelivery } from './deliveries.js';
+import { linger } from './linger.js';
 
 const PING = Span.of(new Uint8Array(pack(['ping', null]).toBytes()));
 /** How long a confirmation that nobody waits for looks for a frame to ride in. */
@@ -59,6 +60,7 @@ export class BinaryWire implements Wire, FrameSink {
     writer.uint(copy.tag);
     writeDelivery(writer, copy, this.#channel.bodies?.put(body) ?? body, headers);
     this.frames.end(route.request ? Weight.RoundTrip : Weight.Message);
+    if (route.request) linger();
   }
 
   confirm(seq: number, urgent: boolean): void {
@@ -71,8 +73,9 @@ export class BinaryWire implements Wire, FrameSink {
   }
 
   report(seq: number, outcome: Outcome | Span): void {
-    if (outcome instanceof Span) this.frames.record(Kind.Reply, seq, outcome, Weight.RoundTrip);
-    else this.frames.record(Kind.Outcome, seq, pack(outcome));
+    if (!(outcome instanceof Span)) return this.frames.record(Kind.Outcome, seq, pack(outcome));
+    this.frames.record(Kind.Reply, seq, outcome, Weight.RoundTrip);
+    linger();
   }
 
   notify<Name extends keyof Notices>(name: Name, params: Notices[Name], onSeen?: () => void): void {

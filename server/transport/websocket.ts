@@ -9,6 +9,7 @@ import type { Partition } from '../core/partition.js';
 import { Budget, UNCOUNTED_BYTES } from './budget.js';
 import { type Channel, type Encoding, maxHelloBytes, type Remainder } from './channel.js';
 import { Challenge } from './insiders.js';
+import { inputHasCome } from './linger.js';
 import { type Reading, Share } from './share.js';
 import { hasStoppedReading } from './uptake.js';
 
@@ -217,6 +218,7 @@ function onMessage(this: WebSocket, frame: Buffer): void {
   const channel = channels.get(this)!;
   if (channel.partial > UNCOUNTED_BYTES) channel.budgets?.input.release(channel);
   channel.partial = 0;
+  inputHasCome();
   channel.share.receive(frame);
 }
 
