@@ -1,3 +1,4 @@
+import type { ClientRequest } from 'node:http';
 import type { Socket } from 'node:net';
 import WebSocket from 'ws';
 import { randomSecret } from '../protocol/ids.js';
@@ -5,15 +6,25 @@ import { type Dial, SUBPROTOCOL } from '../transport/socket.js';
 import { writeClientFrame } from './node-frames.js';
 import { type Claim, isProof, PROOF_HEADER, proofOf } from './proof.js';
 
+/** All sockets read into it. By itself, Node allocates 64 KiB for each read, however little has come. */
+const inbound = Buffer.allocUnsafeSlow(1024 * 1024);
+
 /** With a claim, nothing is sent to a server that does not know its secret, and the first frame is this end's proof. */
 export function dialer(claim?: Claim): Dial {
   return (url, events) => {
     const nonce = claim && randomSecret();
     const headers = claim && { [PROOF_HEADER]: `${encodeURIComponent(claim.identity)} ${nonce}` };
-    // The server bounds what it accepts, and so what it passes on.
-    const socket = new WebSocket(url, SUBPROTOCOL, { perMessageDeflate: false, maxPayload: 0, headers });
-    let reason = 'the connection closed';
     let stream: Socket | undefined;
+    const options = {
+      headers,
+      perMessageDeflate: false,
+      // The server bounds what it accepts, and so what it passes on.
+      maxPayload: 0,
+      finishRequest: (request: ClientRequest) => request.once('socket', (given) => (stream = given)).end(),
+      onread: { buffer: inbound, callback: (size: number) => stream!.push(Buffer.from(inbound.subarray(0, size))) },
+    };
+    const socket = new WebSocket(url, SUBPROTOCOL, options);
+    let reason = 'the connection closed';
     let bytesRead = 0;
     let proof: string | undefined;
     const refuse = (why: string) => {
@@ -21,7 +32,6 @@ export function dialer(claim?: Claim): Dial {
       socket.terminate();
     };
     socket.on('upgrade', (response) => {
-      stream = response.socket;
       if (claim === undefined) return;
       const [theirs = '', given = ''] = String(response.headers[PROOF_HEADER]).split(' ');
       if (isProof(given, proofOf(claim, 'server', [nonce!, theirs])))
