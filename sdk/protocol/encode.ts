@@ -7,7 +7,8 @@ import { MAX_BODY_DEPTH, MAX_SHORT_TEXT, Tag, TOO_DEEP } from './tags.js';
 class Shape {
   next: Shape | undefined = undefined;
   branches: Map<string, Shape> | undefined = undefined;
-  block: Span | undefined = undefined;
+  /** What begins such an object: its tag and its keys. */
+  head: Uint8Array | undefined = undefined;
 
   constructor(
     readonly parent: Shape | undefined,
@@ -37,11 +38,16 @@ class Shape {
     return keys.reverse();
   }
 
-  encode(): Span {
-    const writer = this.kept ? blocks : passingBlocks;
-    for (const key of this.keys()) writeText(writer, key);
-    if (this.kept) shapesWeight += writer.length;
-    return (this.block = writer.take());
+  encode(): Uint8Array {
+    for (const key of this.keys()) writeText(scratch, key);
+    const keys = scratch.take();
+    scratch.byte(Tag.Object);
+    scratch.span(keys);
+    const head = scratch.take().toBytes();
+    if (!this.kept) return head;
+    shapesWeight += 128 + head.length;
+    // Copied, so that it does not keep the scratch alive.
+    return (this.head = new Uint8Array(head));
   }
 }
 
@@ -56,9 +62,7 @@ class Unsendable {
 const MAX_SHAPES_WEIGHT = 1024 * 1024;
 const MAX_BRANCHES = 256;
 const utf8 = new TextEncoder();
-const blocks = new Writer(4096);
-/** Apart from `blocks`, so that a block that is kept does not keep these alive. */
-const passingBlocks = new Writer(4096);
+const scratch = new Writer(4096);
 let shapes = new Shape(undefined, '');
 let shapesWeight = 0;
 let idleWriter: Writer | undefined;
@@ -205,8 +209,7 @@ function writeObject(writer: Writer, object: object, depth: number): void {
     shape = shape.next !== undefined && shape.next.key === key ? shape.next : shape.turn(key);
     values.push(value);
   }
-  writer.byte(Tag.Object);
-  writer.span(shape.block ?? shape.encode());
+  writer.append(shape.head ?? shape.encode());
   let index = 0;
   try {
     for (; index < values.length; index++) write(writer, values[index], depth);
