@@ -3,12 +3,14 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { ask, removeFolder, startNode, temporaryFolder } from '../support/processes.js';
 import { median } from './driver.js';
 import { servers } from './servers.js';
-import { cpuUs, residentKiB } from './usage.js';
+import { cpuUs, residentKiB, stolenMs } from './usage.js';
 
 const WARM_UP_CONNECTIONS = 200;
 const SETTLE_MS = 1000;
 const QUICK = { runs: 1, warmUpMs: 200, runMs: 400 };
 const MAX_WARM_UP_ROUNDS = 6;
+const MAX_STOLEN_SHARE = 0.03;
+const MAX_TRIES = 8;
 
 const middle = (runs) => runs.toSorted((a, b) => a.value - b.value)[runs.length >> 1];
 
@@ -84,6 +86,17 @@ async function warmUp(run) {
   }
 }
 
+/** Runs again while the machine's host takes time from it, and gives the least disturbed. The result plays no part. */
+async function undisturbed(run) {
+  const tries = [];
+  do {
+    const [stolen, start] = [stolenMs(), performance.now()];
+    const result = await run();
+    tries.push({ result, share: (stolenMs() - stolen) / (performance.now() - start) });
+  } while (tries.at(-1).share > MAX_STOLEN_SHARE && tries.length < MAX_TRIES);
+  return tries.toSorted((a, b) => a.share - b.share)[0].result;
+}
+
 async function traffic(workload, { serverPid, tell }) {
   const serverCpu = () => (serverPid ? cpuUs(serverPid) : 0);
   async function run(durationMs, rate) {
@@ -99,8 +112,8 @@ async function traffic(workload, { serverPid, tell }) {
   }
   await tell('prepare', { workload });
   await warmUp(() => run(workload.warmUpMs));
-  const rate = workload.load && workload.load * (await run(workload.runMs)).value;
-  const runs = await repeat(workload.runs, () => run(workload.runMs, rate));
+  const rate = workload.load && workload.load * (await undisturbed(() => run(workload.runMs))).value;
+  const runs = await repeat(workload.runs, () => undisturbed(() => run(workload.runMs, rate)));
   await tell('finish');
   if (!rate) return middle(runs);
   const percentilesUs = runs[0].percentilesUs.map((_, at) => median(runs.map((one) => one.percentilesUs[at])));

@@ -174,6 +174,7 @@ export function method(systems, quick) {
     quick
       ? 'Each figure is from one short run (`--quick`): good for tuning, and not for quoting.'
       : 'Each figure is the median of three runs after a warm-up. Only ratios from one run can be compared.',
+    'For every system, a run is repeated if the host of a virtual machine took over 3% of a core from it.',
     "CPU is server + client, in µs for each message (in a broadcast, each delivery). Concurrency is that of ReflexMQ's receivers.",
     `Small bodies are about ${bodyBytes} bytes as JSON, and large ones 64 KiB. ReflexMQ checks them against a schema; no peer does.`,
     'Floors and goals bound the ratio to the first peer in the row, or else to the plain case.',

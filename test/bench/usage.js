@@ -22,3 +22,8 @@ export function residentKiB(pid) {
   if (!hasProc) return Number(ps('rss', pid));
   return Number(/VmRSS:\s*(\d+)/.exec(readFileSync(`/proc/${pid}/status`, 'utf8'))[1]);
 }
+
+/** How long the host of this virtual machine has kept its cores from it, added up. */
+export function stolenMs() {
+  return hasProc ? (Number(readFileSync('/proc/stat', 'utf8').split(/\s+/)[8]) * TICK_US) / 1000 : 0;
+}
