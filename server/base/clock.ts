@@ -2,22 +2,27 @@ import { now } from '../../sdk/base/time.js';
 
 const resolved = Promise.resolve();
 let time = 0;
+let doubted = true;
 let endNoted = false;
 
 /** `now()` as it was earlier in this task. Reading the clock for every copy costs a tenth of delivering it. */
 export function taskTime(): number {
-  if (time !== 0) return time;
+  if (!doubted) return time;
+  doubted = false;
   if (!endNoted) void resolved.then(endTask);
+  // Messages of the same instant share what is kept of it, so within a task it moves in steps.
+  const fresh = now();
+  if (!endNoted || fresh - time >= 1) time = fresh;
   endNoted = true;
-  return (time = now());
+  return time;
 }
 
 /** For after running code that may have taken long. */
-export function forgetTaskTime(): void {
-  time = 0;
+export function doubtTaskTime(): void {
+  doubted = true;
 }
 
 function endTask(): void {
   endNoted = false;
-  time = 0;
+  doubted = true;
 }

@@ -1,6 +1,6 @@
 import { now } from '../../../sdk/base/time.js';
 import type { Failure } from '../../../sdk/protocol/errors.js';
-import { forgetTaskTime } from '../../base/clock.js';
+import { doubtTaskTime } from '../../base/clock.js';
 import type { Eventually } from '../../core/policy.js';
 import type { Reflex } from '../reflex.js';
 
@@ -44,7 +44,7 @@ export class Generation {
   /** Runs a pass, synchronously until a hook returns a promise. Gives the refusal, if there is one. */
   run(pass: Pass): Eventually<Failure | undefined> {
     for (let reflex; (reflex = pass.next()) !== undefined;) {
-      forgetTaskTime();
+      doubtTaskTime();
       try {
         reflex.enter();
         const result = --reflex.ledger.untimed < 0 ? timedCall(pass, reflex) : pass.call(reflex);

@@ -25,19 +25,23 @@ interface Branch {
   chain: readonly Reflex[];
   places: readonly number[];
   passed: number;
+  /** Of the registry when `places` was found, or `STALE` if its route or the chain has changed since. */
+  version: number;
   /** The names of those that had their turn while it matched others. */
   earlier: readonly string[];
 }
 
 const NONE: readonly never[] = [];
+const STALE = -1;
 
 function branchOf(
   message: Message,
   chain: Branch['chain'],
   places: Branch['places'],
+  version: number,
   earlier: Branch['earlier'],
 ): Branch {
-  return { message, view: undefined, viewHasBody: false, chain, places, passed: 0, earlier };
+  return { message, view: undefined, viewHasBody: false, chain, places, passed: 0, version, earlier };
 }
 
 function namesDone({ chain, places, passed, earlier }: Branch): readonly string[] {
@@ -61,31 +65,36 @@ export class Screening implements Pass {
     public generation: Generation,
     readonly core: Partition,
   ) {
-    this.#branches = [branchOf(message, generation.with.onMessage, places, NONE)];
+    this.#branches = [branchOf(message, generation.with.onMessage, places, core.registry.version, NONE)];
   }
 
   again(generation: Generation): this {
     this.generation = generation;
     this.#current = 0;
+    for (const branch of this.#branches) branch.version = STALE;
     return this;
   }
 
   next(): Reflex | undefined {
     for (; this.#current < this.#branches.length; this.#current++) {
       const branch = this.#branches[this.#current]!;
-      const places = placesFor('onMessage', branch.message.route, this.generation, this.core);
-      if (places !== branch.places) {
-        branch.earlier = namesDone(branch);
-        branch.chain = this.generation.with.onMessage;
-        branch.places = places;
-        branch.passed = 0;
-      }
-      while (branch.passed < places.length) {
-        const reflex = branch.chain[places[branch.passed++]!]!;
+      if (branch.version !== this.core.registry.version) this.#rematch(branch);
+      while (branch.passed < branch.places.length) {
+        const reflex = branch.chain[branch.places[branch.passed++]!]!;
         if (branch.earlier === NONE || !branch.earlier.includes(reflex.name)) return reflex;
       }
     }
     return undefined;
+  }
+
+  #rematch(branch: Branch): void {
+    const places = placesFor('onMessage', branch.message.route, this.generation, this.core);
+    branch.version = this.core.registry.version;
+    if (places === branch.places) return;
+    branch.earlier = namesDone(branch);
+    branch.chain = this.generation.with.onMessage;
+    branch.places = places;
+    branch.passed = 0;
   }
 
   call(reflex: Reflex): unknown {
@@ -123,7 +132,7 @@ export class Screening implements Pass {
     const fork = new Message(message.route, message.seq, message.body);
     Object.assign(fork.more, { headers, expiresAt, dueAt, orderKey, sticky });
     forward.add(fork, partOf(change, message, false));
-    const branch = branchOf(fork, NONE, NONE, namesDone(from));
+    const branch = branchOf(fork, NONE, NONE, STALE, namesDone(from));
     this.#apply(branch, change, forward.messages.length - 1);
     this.#branches.push(branch);
   }
@@ -142,6 +151,7 @@ export class Screening implements Pass {
       applyExtras(message, { headers, delayMs, orderKey, sticky }, limits.headerBytes);
     message.acceptedBy = undefined;
     branch.view = undefined;
+    branch.version = STALE;
   }
 }
 
