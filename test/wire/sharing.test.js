@@ -15,6 +15,17 @@ const ofSize = (bytes) => ({ properties: { text: 'x'.repeat(bytes) } });
 describe('a server that is shared', () => {
   const rig = useMailRig();
 
+  it('stops polling when requests stop, also while one is unanswered', async () => {
+    await rig.server();
+    const worker = await rig.receiver('worker', 'job', { handler: (last) => last && new Promise(() => {}) });
+    const caller = await rig.connect();
+    for (const _ of range(200)) await caller.request('worker', 'job', false);
+    caller.request('worker', 'job', true).catch(() => {});
+    await worker.got.until((got) => got.length === 201);
+    await eventually(() => !process.getActiveResourcesInfo().includes('Immediate'));
+    await Promise.all([caller, worker].map((one) => one.close({ timeoutMs: 0 })));
+  });
+
   it('sends a broadcast of several times limits.outputBytes to all who read, and drops who does not', async () => {
     const { logs } = await rig.server({ limits: { outputBytes: 16 * MiB, outputStallMs: 1000 } });
     const deaf = await openRpc(rig);
