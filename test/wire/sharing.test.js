@@ -16,7 +16,8 @@ describe('a server that is shared', () => {
   const rig = useMailRig();
 
   it('stops polling when requests stop, also while one is unanswered', async () => {
-    await rig.server();
+    // The answer to a heartbeat would end it too.
+    await rig.server({ heartbeatMs: 60_000 });
     const worker = await rig.receiver('worker', 'job', { handler: (last) => last && new Promise(() => {}) });
     const caller = await rig.connect();
     for (const _ of range(200)) await caller.request('worker', 'job', false);
