@@ -6,7 +6,7 @@ import { type Dial, SUBPROTOCOL } from '../transport/socket.js';
 import { writeClientFrame } from './node-frames.js';
 import { type Claim, isProof, PROOF_HEADER, proofOf } from './proof.js';
 
-/** All sockets read into it. By itself, Node allocates 64 KiB for each read, however little has come. */
+/** All sockets read into it, and each read is copied out at once. Node would allocate 64 KiB for even the smallest. */
 const inbound = Buffer.allocUnsafeSlow(1024 * 1024);
 
 /** With a claim, nothing is sent to a server that does not know its secret, and the first frame is this end's proof. */
@@ -43,7 +43,7 @@ export function dialer(claim?: Claim): Dial {
       events.onOpen();
     });
     socket.on('message', (data: Buffer) => events.onFrame(data));
-    socket.on('error', (error: NodeJS.ErrnoException) => (reason = error.message || (error.code ?? reason)));
+    socket.on('error', (error: NodeJS.ErrnoException) => (reason = explain(error) ?? reason));
     socket.on('unexpected-response', (_request, response) =>
       refuse(`HTTP ${response.statusCode} ${response.statusMessage}`),
     );
@@ -57,4 +57,10 @@ export function dialer(claim?: Claim): Dial {
       close: () => socket.terminate(),
     };
   };
+}
+
+function explain({ message, code }: NodeJS.ErrnoException): string | undefined {
+  // OpenSSL's words for an answer in plain text.
+  if (/wrong version number|packet length too long/.test(message)) return 'it does not speak TLS, so try ws://';
+  return message || code;
 }

@@ -37,9 +37,26 @@ describe('TLS', () => {
     const { url } = await rig.server({ tls: filesIn(join(made, 'first')) });
     assert.match(url, /^wss:/);
     const env = { NODE_EXTRA_CA_CERTS: pem('first') };
-    const program = `const mq = await (await import('reflexmq')).connect({ servers: '${url}' }); await mq.close();`;
+    // Two clients at once, with bodies that take many reads, since all sockets of a process read into one buffer.
+    const program = `
+      import assert from 'node:assert/strict';
+      import { connect } from 'reflexmq';
+      const events = { echo: { handler: (body) => body } };
+      await Promise.all(['a', 'b'].map(async (name) => {
+        const mq = await connect({ servers: '${url}', name, events });
+        const sent = [10, 900_000, 5000, 70_000].map((size) => Buffer.alloc(size, name + size));
+        const replies = await Promise.all(sent.map((body) => mq.request(name, 'echo', body)));
+        assert.ok(sent.every((body, at) => body.equals(replies[at])));
+        await mq.close();
+      }));`;
     const client = startNode(program, [], { nodeArgs: ['--input-type=module', '-e'], env });
     assert.equal((await client.exited).code, 0, JSON.stringify(client.logs));
+  });
+
+  it('tells a client that asks for wss that the server has no TLS', async () => {
+    const { url } = await rig.server();
+    const connecting = rig.connect({ servers: url.replace('ws:', 'wss:'), connectTimeoutMs: 1000 });
+    await refused(connecting, 'DISCONNECTED', /does not speak TLS, so try ws:/);
   });
 
   it('takes a new certificate behind a swapped link, and drops no connection', async () => {
