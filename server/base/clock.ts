@@ -10,7 +10,7 @@ export function taskTime(): number {
   if (!doubted) return time;
   doubted = false;
   if (!endNoted) void resolved.then(endTask);
-  // Messages of the same instant share what is kept of it, so within a task it moves in steps.
+  // Within a task it moves by a millisecond or not at all, since copies granted at the same time share one `Lease`.
   const fresh = now();
   if (!endNoted || fresh - time >= 1) time = fresh;
   endNoted = true;
