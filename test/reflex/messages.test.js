@@ -168,6 +168,22 @@ describe('an entry of reflexes.json', () => {
     await refused((await rig.receiver('chat', 'say')).send('alias', 'say'), 'REJECTED');
   });
 
+  it('gets its turn when its service arrives while a later reflex is awaited', async () => {
+    await rig.serve(
+      {
+        guard: `return { onMessage: () => ({ reject: 'guarded' }) };`,
+        slow: `return { onMessage: async () => { probe.note('waiting'); await probe.gate('slow'); } };`,
+      },
+      [{ use: 'guard', match: { service: 'vault' } }, 'slow'],
+    );
+    const sender = await rig.connect();
+    const sent = sender.broadcast('*', 'open', 1);
+    await rig.notes.next();
+    await rig.receiver('vault', 'open');
+    rig.gate('slow').resolve();
+    await refused(sent, 'REJECTED', /^guarded$/);
+  });
+
   it('runs by its roles, if enabled, under its own name and options', async () => {
     const server = await rig.serve(
       {
