@@ -94,7 +94,9 @@ async function undisturbed(run) {
     const result = await run();
     tries.push({ result, share: (stolenMs() - stolen) / (performance.now() - start) });
   } while (tries.at(-1).share > MAX_STOLEN_SHARE && tries.length < MAX_TRIES);
-  return tries.toSorted((a, b) => a.share - b.share)[0].result;
+  const [{ result, share }] = tries.toSorted((a, b) => a.share - b.share);
+  if (share > MAX_STOLEN_SHARE) console.error(`       disturbed: the host took ${Math.round(share * 100)}% of a core`);
+  return result;
 }
 
 async function traffic(workload, { serverPid, tell }) {
