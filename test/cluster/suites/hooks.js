@@ -81,7 +81,9 @@ starters.createServer = async ({ journal, ...given }) => {
   const options = { ...given, store, cluster: { partitions: PARTITIONS } };
   const cores = journal && (await control(journal, store));
   // With a lower role it owns every partition, so all mail crosses a link.
-  const ownerOptions = { ...options, name: 'owner', role: -1, port: 0, pools: [], listen: true, server: undefined };
+  const ownerOptions = { ...options, name: 'owner', role: -1, port: 0, listen: true, server: undefined };
+  // A route with a module would give it a pool too, without that pool's settings.
+  Object.assign(ownerOptions, { pools: [], routes: [] });
   const owner = layout === 'linked' ? await createServer({ ...ownerOptions, path: undefined }) : undefined;
   const edge = await createServer(options).catch(async (error) => {
     await Promise.all([owner?.close(), journal?.close()]);
