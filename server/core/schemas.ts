@@ -7,6 +7,7 @@ import { checkLimitMs, estimateCompileMs } from './schema/cost.js';
 import { TIMED_OUT, withinTime } from './schema/time-limit.js';
 
 export interface Validator {
+  readonly schema: unknown;
   /** How much of a value must be decoded for it. */
   readonly reads: 'peek' | 'outline';
   /** Why the value is refused, naming the path, e.g. 'body.amount must be number'; undefined if accepted. */
@@ -64,7 +65,7 @@ export function planSchema(schema: unknown, options: SchemaOptions): Validator |
   const create = () => {
     const compiled = orRefuse(() => compile(text, assertFormats, maxCompileMs));
     if (compiled === TIMED_OUT) throw tooSlow('takes longer than');
-    const validator = new SchemaValidator(compiled, READS_TEXT.test(text) ? 'peek' : 'outline');
+    const validator = new SchemaValidator(compiled, JSON.parse(text), READS_TEXT.test(text) ? 'peek' : 'outline');
     interned.set(key, new WeakRef(validator));
     collected.register(validator, key);
     return validator;
@@ -93,6 +94,7 @@ function orRefuse<T>(step: () => T): T {
 class SchemaValidator implements Validator {
   constructor(
     private readonly compiled: Compiled,
+    readonly schema: unknown,
     readonly reads: Validator['reads'],
   ) {}
 

@@ -15,7 +15,7 @@ import type { Queue } from './queue.js';
 import { NO_METERS } from './quotas.js';
 import { weightOf } from './registration-bytes.js';
 import type { Validator } from './schemas.js';
-import type { Terms } from './terms.js';
+import { shareSchemas, type Terms } from './terms.js';
 
 export const KEYED_RECONNECT_MS = 3_600_000;
 const KEYLESS_RECONNECT_MS = 60_000;
@@ -172,6 +172,7 @@ export class Service {
     const { name, user, machine, type, properties, status, priority } = (this.declaration = declaration);
     this.identity = withoutUndefined({ id: this.id, name, user, machine, type, properties });
     this.#sender = undefined;
+    terms.forEach(shareSchemas);
     this.weight = weightOf(declaration);
     this.active = status !== 'inactive';
     this.standby = declaration.standby === true;

@@ -32,6 +32,12 @@ export function compileTerms(events: Declaration['events'], limits: Limits): Map
   );
 }
 
+/** Puts the validators' own schemas in place of equal ones, or each of a fleet of one kind would keep a copy. */
+export function shareSchemas({ declaration, validator, replyValidator }: Terms): void {
+  if (validator !== undefined) declaration.schema = validator.schema as EventDeclaration[Part];
+  if (replyValidator !== undefined) declaration.reply = replyValidator.schema as EventDeclaration[Part];
+}
+
 /** Compiles the events' new schemas, one a turn and each within the time limit, and keeps them until `use` is done. */
 export async function withSchemasCompiled(
   events: Declaration['events'],
