@@ -5,7 +5,6 @@ import { median } from './driver.js';
 import { servers } from './servers.js';
 import { cpuUs, residentKiB, stolenMs } from './usage.js';
 
-const WARM_UP_CONNECTIONS = 200;
 const SETTLE_MS = 1000;
 const QUICK = { runs: 1, warmUpMs: 200, runMs: 400 };
 const MAX_WARM_UP_ROUNDS = 6;
@@ -122,15 +121,15 @@ async function traffic(workload, { serverPid, tell }) {
   return { value: rate, serverUs: median(runs.map(({ serverUs }) => serverUs)), percentilesUs };
 }
 
-async function idle({ connections }, { serverPid, tell }) {
+async function idle({ before, connections }, { serverPid, tell }) {
   const residentWith = async (total) => {
     await tell('open', { connections: total });
     await sleep(SETTLE_MS);
     return residentKiB(serverPid);
   };
   // The first connections also pay for code and tables that later ones share.
-  const before = await residentWith(WARM_UP_CONNECTIONS);
-  const value = ((await residentWith(WARM_UP_CONNECTIONS + connections)) - before) / connections;
+  const base = await residentWith(before);
+  const value = ((await residentWith(before + connections)) - base) / connections;
   await tell('finish');
   return { value };
 }

@@ -42,7 +42,10 @@ const peerNotes = {
 };
 
 const groupNotes = {
-  core: ["rpc-serial is the median round trip. idle is the growth of the server's RSS for each of 5,000 connections."],
+  core: [
+    'rpc-serial is the median round trip.',
+    "idle is the growth of the server's RSS for each of 5,000 connections, and idle-next for each of 5,000 more.",
+  ],
   bodies: [
     'nested has 32 levels. In changing-keys no key comes twice. The json rows are lists of orders, each checked.',
   ],

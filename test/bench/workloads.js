@@ -19,6 +19,8 @@ const durable = { pattern: 'durable', inFlight: 256, unit: 'msg/s', peers: ['nat
 const kib64 = { body: 'blocks', bytes: 2 ** 16, inFlight: 64, unit: 'MB/s' };
 const mib = { body: 'blocks', bytes: 2 ** 20, inFlight: 4, unit: 'MB/s' };
 
+const idle = { pattern: 'idle', before: 200, connections: 5000, unit: 'KiB', lowerIsBetter: true, peers: live };
+
 const core = {
   oneway: { ...oneway, floor: 2, goal: 3 },
   fanout: { ...fanout, receivers: 50, floor: 2, goal: 4 },
@@ -26,7 +28,8 @@ const core = {
   durable: { ...durable, floor: 3, goal: 5 },
   'rpc-serial': { ...serial, floor: 1, goal: 0.7 },
   large: { ...oneway, ...kib64, floor: 1.5, goal: 2.3 },
-  idle: { pattern: 'idle', connections: 5000, unit: 'KiB', lowerIsBetter: true, peers: live, floor: 1, goal: 0.5 },
+  idle: { ...idle, floor: 1, goal: 0.5 },
+  'idle-next': { ...idle, before: 5200 },
 };
 
 const bodies = {
@@ -167,7 +170,17 @@ const scale = {
   })),
   ...scaled(5000, (receivers) => ({ broadcast: { ...fanout, receivers, inFlight: 10 } })),
   ...scaled(10_000, (crowd) => {
-    const each = { pattern: 'crowd', stage: 'services', crowd, addressees: crowd, inFlight: 100, unit: 'msg/s' };
+    // Long enough to come round to every addressee, since a first message also pays for finding its receivers.
+    const pace = { warmUpMs: 1000, runMs: 1000 };
+    const each = {
+      pattern: 'crowd',
+      stage: 'services',
+      crowd,
+      addressees: crowd,
+      inFlight: 100,
+      unit: 'msg/s',
+      ...pace,
+    };
     return {
       'services-few': { ...each, by: 'wildcard', addressees: 10 },
       'services-name': { ...each, by: 'name', peers: ['nats'] },
