@@ -34,6 +34,8 @@ export const serve = defineCommand({
     ownProcess();
     // On busy cores the background sweep of dead frames falls behind, and V8 answers with a full collection.
     setFlagsFromString('--no-concurrent-array-buffer-sweeping');
+    // After many clients have connected, V8 would take what the same code makes for a message to be as long-lived.
+    setFlagsFromString('--no-allocation-site-pretenuring');
     // With so few cores, a collector's helper thread waits for one, and the server waits for it.
     if (availableParallelism() <= 2) setFlagsFromString('--no-parallel-scavenge');
     // The listeners stay, since `npm start` passes on a Ctrl-C that the terminal has already sent.
