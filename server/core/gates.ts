@@ -17,8 +17,10 @@ class Gate {
 
 /** Lets the messages with one addressee and `orderKey` into their queues one at a time. */
 export class Gates {
-  readonly #byKey = new Map<string, Gate>();
+  /** A key outlives its gate for a while: in a large Map, each deletion of a key slows the next search for it. */
+  readonly #byKey = new Map<string, Gate | undefined>();
   readonly #byCopy = new Map<Copy, Gate>();
+  #inUse = 0;
 
   get size(): number {
     return this.#byKey.size;
@@ -27,8 +29,7 @@ export class Gates {
   /** Whether it is the copy's turn. If not, `leave` returns it when it is. */
   enter(copy: Copy, orderKey: string): boolean {
     const key = keyOf(copy, orderKey);
-    const gate = this.#byKey.get(key) ?? new Gate(key, copy.message);
-    this.#byKey.set(key, gate);
+    const gate = this.#byKey.get(key) ?? this.#add(key, copy.message);
     this.#byCopy.set(copy, gate);
     if (gate.message === copy.message) gate.through++;
     else gate.waiting.add(copy);
@@ -41,7 +42,7 @@ export class Gates {
     this.#byCopy.delete(copy);
     if (gate === undefined || gate.waiting.delete(copy) || --gate.through > 0) return [];
     if (gate.waiting.size === 0) {
-      this.#byKey.delete(gate.key);
+      this.#remove(gate);
       return [];
     }
     const first = gate.turns.next().value!;
@@ -53,6 +54,20 @@ export class Gates {
     gate.message = message;
     gate.through = next.length;
     return next;
+  }
+
+  #add(key: string, message: Message): Gate {
+    const gate = new Gate(key, message);
+    this.#byKey.set(key, gate);
+    this.#inUse++;
+    return gate;
+  }
+
+  /** Forgets the unused keys once they outnumber those in use. */
+  #remove(gate: Gate): void {
+    this.#byKey.set(gate.key, undefined);
+    if (this.#byKey.size <= 2 * --this.#inUse) return;
+    for (const [key, other] of this.#byKey) if (other === undefined) this.#byKey.delete(key);
   }
 }
 

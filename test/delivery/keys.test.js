@@ -46,6 +46,22 @@ describe('an orderKey', () => {
     await rig.assertEmpty();
   });
 
+  it('orders a key again after it has run empty, while other keys are in use', async () => {
+    const box = await rig.mailbox('worker');
+    for (const n of range(3)) await box.send('worker', 'job', 'held', { orderKey: `other-${n}` });
+    const held = [await box.get(), await box.get(), await box.get()];
+    for (const round of range(3)) {
+      for (const n of range(2)) await box.send('worker', 'job', [round, n], { orderKey: 'k' });
+      for (const n of range(2)) {
+        const message = await box.get();
+        assert.deepEqual([message.body, await box.get()], [[round, n], undefined]);
+        await message.ack();
+      }
+    }
+    for (const message of held) await message.ack();
+    await rig.assertEmpty();
+  });
+
   it('is per addressee, however its profile is spelled', async () => {
     const box = await rig.mailbox('worker', {}, { properties: { x: 1, y: 2 } });
     const addressees = [{ properties: { x: 1, y: 2 } }, { properties: { y: 2, x: 1 } }, 'worker'];
