@@ -246,7 +246,7 @@ export class Outbox {
   #switch(): void {
     const session = this.#successor!;
     const { memory, received, resend } = session.welcome;
-    this.#link = { session, slots: new RouteSlots<Route>(session.frames, (route) => route.encoded) };
+    this.#link = { session, slots: new RouteSlots<Route>(session.frames, (route) => route.encode()) };
     const unconfirmed = [...this.#written.toArray(), ...this.#unsent.drain()];
     for (const pending of this.#written.drain()) this.#release(pending);
     this.#unsentBytes = 0;

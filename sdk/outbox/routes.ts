@@ -8,23 +8,26 @@ import { nextSerial, ROUTE_SLOTS } from '../protocol/route-slots.js';
 import { deliveryOf, type RouteParams, type Verb } from '../protocol/types.js';
 import type { AnySendOptions } from './send-options.js';
 
-/** What many sends have in common, encoded once. The server has a `Route` of its own for each. */
+/** What many sends have in common, described once. The server has a `Route` of its own for each. */
 export class Route {
   readonly serial = nextSerial();
-  readonly encoded: Span;
   readonly request: boolean;
   readonly stored: boolean;
   /** Whether a confirmation leaves the sender still waiting. */
   readonly awaitsEnd: boolean;
 
   constructor(readonly params: RouteParams) {
-    this.encoded = encode(params, 'options');
     this.request = params.verb === 'request';
     this.stored = deliveryOf(params) !== 'transient';
     this.awaitsEnd = this.request || (params.until ?? 'accepted') !== 'accepted';
-    if (this.encoded.length > MAX_ROUTE_BYTES) {
+    if (this.encode().length > MAX_ROUTE_BYTES) {
       throw new ReflexError('TOO_LARGE', `the addressee and event take more than ${MAX_ROUTE_BYTES} bytes`);
     }
+  }
+
+  /** Not kept, since each would keep alive the chunk of bodies that it was written among. */
+  encode(): Span {
+    return encode(this.params, 'options');
   }
 
   /** Whether a call to its addressee and event may use it. */
@@ -70,7 +73,7 @@ export class Routes {
     const snapshot = typeof to === 'string' ? to : (JSON.parse(key) as Profile);
     const settings = { delivery, copies, until, priority, excludeSelf, aliveMs, keepMs, direct };
     const route = new Route({ verb, to: snapshot, event, ...settings });
-    if (++this.#count > ROUTE_SLOTS * 4) {
+    if (++this.#count > ROUTE_SLOTS) {
       this.#byName.clear();
       this.#byProfile.clear();
       this.#count = 0;

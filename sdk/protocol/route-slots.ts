@@ -2,7 +2,10 @@ import type { Span } from './bytes.js';
 import { type Frames, Kind } from './frames.js';
 
 /** How many routes each end of a connection remembers. The writer reuses the slots in turn. */
-export const ROUTE_SLOTS = 1024;
+export const ROUTE_SLOTS = 16_384;
+/** The first slots take any route, and the others only a short one, so that they add little to what a reader holds. */
+export const WIDE_SLOTS = 1024;
+export const SHORT_ROUTE_BYTES = 256;
 
 let lastSerial = 0;
 
@@ -14,6 +17,7 @@ export class RouteSlots<Route extends { readonly serial: number }> {
   readonly #slots = new Map<number, number>();
   readonly #serials: number[] = [];
   #next = 0;
+  #nextWide = 0;
   #last = 0;
 
   constructor(
@@ -33,10 +37,12 @@ export class RouteSlots<Route extends { readonly serial: number }> {
   }
 
   #define(route: Route): number {
-    const slot = this.#next++ % ROUTE_SLOTS;
+    const description = this.describe(route);
+    const fits = description.length <= SHORT_ROUTE_BYTES || this.#next % ROUTE_SLOTS < WIDE_SLOTS;
+    const slot = fits ? this.#next++ % ROUTE_SLOTS : this.#nextWide++ % WIDE_SLOTS;
     this.#slots.delete(this.#serials[slot]!);
     this.#slots.set((this.#serials[slot] = route.serial), slot);
-    this.frames.record(Kind.Route, slot, this.describe(route));
+    this.frames.record(Kind.Route, slot, description);
     return slot;
   }
 }

@@ -83,7 +83,7 @@ export class Shard {
     this.admissions = new Admissions(this.core.registry, host.access);
     const access = new EdgeHasAuthorized(host, host.exposure, undefined);
     this.core.policy = new ShardPolicy(host, this.core, access);
-    this.#connections = new Connections(this.core, access, UNOBSERVED, host.config);
+    this.#connections = new Connections(this.core, access, UNOBSERVED, host.config, host.connections.routeBudget);
   }
 
   /** Whether a handler is worth waiting for, or transient mail waits for a service that is still following it here. */

@@ -37,6 +37,7 @@ export const limitTable = {
   outputBytes: [2 * GiB, 'The same for all peers. At half, deliveries wait; past it, the worst holder is closed.'],
   outputStallMs: [5000, 'While deliveries wait so, a peer that reads under 1% of its output in this is closed.'],
   inputBytes: [512 * MiB, 'Frames that have partly arrived, from all peers. Past it, the worst holder is closed.'],
+  routeBytes: [128 * MiB, 'Routes kept ready, past 1,024 a connection. Past it, some are made anew; no send fails.'],
   paceMessages: [8192, 'Transient messages in one queue, past which their senders are confirmed as it drains.'],
   paceBytes: [16 * MiB, 'The same in bytes.'],
   queueTransientMessages: [100_000, 'Transient messages in one queue. More get CAPACITY_EXCEEDED.'],

@@ -9,6 +9,7 @@ import type { Peer } from '../reflex/api.js';
 import type { Observers } from '../reflex/chain/observers.js';
 import type { Parts } from './admin.js';
 import { Connection, type Wire } from './connection.js';
+import { ShortRoutes } from './short-routes.js';
 import { operations } from './table.js';
 
 /** Every open connection, with the timers that watch over them all. */
@@ -26,6 +27,8 @@ export class Connections {
     readonly access: Access,
     readonly observers: Pick<Observers, 'joined' | 'disconnected' | 'refused'>,
     readonly config: ServerConfig,
+    /** One for the whole server, however many partitions it owns. */
+    readonly routeBudget = ShortRoutes.budget(core.limits),
   ) {
     this.#heartbeat = setInterval(() => this.#beat(), config.heartbeatMs);
   }

@@ -2,7 +2,7 @@ import { malformed, type Reader, Span } from '../../sdk/protocol/bytes.js';
 import { decode } from '../../sdk/protocol/decode.js';
 import { failure, type Failure, ReflexError, toFailure } from '../../sdk/protocol/errors.js';
 import { Frames, Kind, pack, unpack } from '../../sdk/protocol/frames.js';
-import { ROUTE_SLOTS } from '../../sdk/protocol/route-slots.js';
+import { ROUTE_SLOTS, SHORT_ROUTE_BYTES, WIDE_SLOTS } from '../../sdk/protocol/route-slots.js';
 import type { Extras } from '../../sdk/protocol/types.js';
 import { taskTime } from '../base/clock.js';
 import { hasMoreValues } from '../base/values.js';
@@ -10,6 +10,7 @@ import { Route } from '../core/route.js';
 import { type Connection, isMethod } from '../operations/connection.js';
 import type { Connections } from '../operations/connections.js';
 import { checkExtras, checkRoute, routeOf, submit, submitRefusal } from '../operations/sends.js';
+import { ShortRoutes } from '../operations/short-routes.js';
 import { maxCallValues, tooManyValues } from '../operations/sizes.js';
 import type { Peer } from '../reflex/api.js';
 import { BinaryWire } from './binary-wire.js';
@@ -33,6 +34,7 @@ export class BinaryEncoding implements Encoding {
   readonly #frames: Frames;
   /** A route that was refused keeps its slot, so that each message on it gets the reason. */
   readonly #routes: (Route | Failure)[] = [];
+  #shortRoutes: ShortRoutes | undefined;
   #acknowledged = 0;
   /** Of the calls that wait for the welcome. */
   #earlyBytes = 0;
@@ -172,18 +174,28 @@ export class BinaryEncoding implements Encoding {
   }
 
   #readRoute(slot: number, params: Span): void {
+    if (slot < WIDE_SLOTS) return void (this.#routes[slot] = this.#routeOrRefusal(params));
     if (slot >= ROUTE_SLOTS) throw malformed(`route slots end at ${ROUTE_SLOTS - 1}`);
+    if (params.length > SHORT_ROUTE_BYTES)
+      throw malformed(`a route of over ${SHORT_ROUTE_BYTES} bytes needs a slot below ${WIDE_SLOTS}`);
+    const { context, signal } = this.connection;
+    this.#shortRoutes ??= new ShortRoutes((short) => this.#routeOrRefusal(short), context.routeBudget, signal);
+    this.#shortRoutes.define(slot, params);
+  }
+
+  #routeOrRefusal(params: Span): Route | Failure {
     try {
-      this.#routes[slot] = this.routeFrom(params);
+      return this.routeFrom(params);
     } catch (error) {
-      this.#routes[slot] = toFailure(error);
+      return toFailure(error);
     }
   }
 
   #readMessage(reader: Reader): void {
     const { connection } = this;
     const { lane, core } = connection;
-    const route = this.#routes[reader.uint()];
+    const slot = reader.uint();
+    const route = slot < WIDE_SLOTS ? this.#routes[slot] : this.#shortRoutes?.get(slot);
     const seq = reader.uint();
     const lifetimeMs = reader.uint();
     const encodedExtras = reader.optionalSpan();

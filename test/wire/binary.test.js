@@ -79,7 +79,9 @@ describe('an invalid frame', () => {
     'has an unknown record': [0, 99, 1],
     'is cut short': [0, ...record.call(2, 'services', {}).slice(0, -1)],
     'names no defined route': [0, ...record.message(5, 1, value(1))],
-    'defines a route beyond the slots': [0, ...record.route(1024, {})],
+    'defines a route beyond the slots': [0, ...record.route(16_384, {})],
+    'defines a long route in a slot for short ones': [0, ...record.route(1024, { to: 'x'.repeat(256) })],
+    'names no defined short route': [0, ...record.route(1024, {}), ...record.message(1025, 1, value(1))],
     'acknowledges what was never delivered': [0, ...record.ack(1, 1)],
   };
 
