@@ -31,7 +31,8 @@ export class Span {
   }
 }
 
-const NOTHING = new Chunk(new Uint8Array(0));
+/** Of the same class as any other chunk, so that the code that writes to them sees one kind. */
+const NOTHING = new Chunk(platform.allocate(0));
 
 export function malformed(what: string): ReflexError {
   return new ReflexError('PROTOCOL_ERROR', `malformed data: ${what}`);
@@ -108,16 +109,11 @@ export class Writer {
   }
 
   copy(span: Span): void {
-    const { chunk, end } = span;
-    let from = span.start;
-    this.reserve(end - from);
-    let at = this.at;
-    this.at += end - from;
-    if (end - from > 256) return this.bytes.set(span.toBytes(), at);
-    const source = chunk.view;
-    const target = this.view;
-    for (; from + 4 <= end; from += 4, at += 4) target.setInt32(at, source.getInt32(from, true), true);
-    for (; from < end; from++, at++) target.setUint8(at, source.getUint8(from));
+    const { length } = span;
+    if (length > MAX_WORDWISE_BYTES) return this.append(span.toBytes());
+    this.reserve(length);
+    copyWords(span.chunk.view, span.start, span.end, this.view, this.at);
+    this.at += length;
   }
 
   /** A length, then that many bytes. No span is a length of zero. */
@@ -125,6 +121,20 @@ export class Writer {
     this.uint(span === undefined ? 0 : span.length);
     if (span !== undefined) this.copy(span);
   }
+}
+
+/** Up to here, a loop is quicker than making the `subarray` that `set` needs. */
+const MAX_WORDWISE_BYTES = 256;
+
+function copyWords(source: DataView, from: number, end: number, target: DataView, at: number): void {
+  for (; from + 16 <= end; from += 16, at += 16) {
+    target.setInt32(at, source.getInt32(from, true), true);
+    target.setInt32(at + 4, source.getInt32(from + 4, true), true);
+    target.setInt32(at + 8, source.getInt32(from + 8, true), true);
+    target.setInt32(at + 12, source.getInt32(from + 12, true), true);
+  }
+  for (; from + 4 <= end; from += 4, at += 4) target.setInt32(at, source.getInt32(from, true), true);
+  for (; from < end; from++, at++) target.setUint8(at, source.getUint8(from));
 }
 
 /** Reads what a `Writer` wrote, and throws rather than pass `end`. */
@@ -160,9 +170,18 @@ export class Reader {
   }
 
   private longUint(byte: number): number {
+    const { bytes, end } = this;
+    let { at } = this;
     let value = byte & 127;
-    for (let shift = 7; byte > 127 && shift < 28; shift += 7) value |= ((byte = this.byte()) & 127) << shift;
-    for (let scale = 2 ** 28; byte > 127; scale *= 128) {
+    for (let shift = 7; byte > 127 && shift < 28 && at < end; shift += 7)
+      value |= ((byte = bytes[at++]!) & 127) << shift;
+    this.at = at;
+    return byte > 127 ? this.hugeUint(value) : value;
+  }
+
+  /** What is past 28 bits, where shifting would overflow. */
+  private hugeUint(value: number): number {
+    for (let scale = 2 ** 28, byte = 128; byte > 127; scale *= 128) {
       value += ((byte = this.byte()) & 127) * scale;
       if (scale > 2 ** 49 || value > Number.MAX_SAFE_INTEGER) throw malformed('a number is too large');
     }
