@@ -2,6 +2,7 @@ import { now } from '../../sdk/base/time.js';
 import { failure, type Failure, ReflexError } from '../../sdk/protocol/errors.js';
 import type { Sender } from '../../sdk/protocol/types.js';
 import { unlimitedAbort } from '../base/abort.js';
+import { merged } from '../base/merged.js';
 import type { Message } from '../core/message.js';
 import { Partition } from '../core/partition.js';
 import type { Eventually } from '../core/policy.js';
@@ -118,7 +119,7 @@ export class Shard {
       heard: () => true,
       close: ({ message }) => end.close(message),
     };
-    const encoding = new TunnelEncoding(this.#connections, channel, { ...opening.peer, headers: {} });
+    const encoding = new TunnelEncoding(this.#connections, channel, merged(opening.peer, { headers: {} }));
     const { connection } = encoding;
     connection.sponsor = this.admissions.sponsorFor(opening);
     return {

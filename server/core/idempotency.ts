@@ -3,6 +3,7 @@ import { Span } from '../../sdk/protocol/bytes.js';
 import type { Failure } from '../../sdk/protocol/errors.js';
 import { pack, unpack } from '../../sdk/protocol/frames.js';
 import type { Outcome } from '../../sdk/protocol/operations.js';
+import { merged } from '../base/merged.js';
 import { groupOf } from './forward.js';
 import { type Message, NO_REPLY } from './message.js';
 import type { Partition } from './partition.js';
@@ -46,7 +47,8 @@ export class Idempotency {
     const expiresAt = acceptedAt + this.core.limits.idempotencyMs;
     const group = groupOf(message);
     const uncommitted = route.stored && group.some(({ kept }) => kept > 0);
-    const record = { key: more.idempotencyKey!, sent: { ...note, id }, expiresAt, stored: route.stored, uncommitted };
+    const sent = merged(note, { id });
+    const record = { key: more.idempotencyKey!, sent, expiresAt, stored: route.stored, uncommitted };
     // Any of a forward's messages may be the only one that is stored, or that is left after a restart.
     for (const one of group) {
       one.more.idempotencyKey = record.key;

@@ -7,6 +7,7 @@ import { pack, unpack } from '../../sdk/protocol/frames.js';
 import { randomSecret } from '../../sdk/protocol/ids.js';
 import { canonical, describeProfile, type ProfileFields } from '../../sdk/protocol/profile.js';
 import { STICKY_HEADER } from '../../sdk/protocol/types.js';
+import { merged } from '../base/merged.js';
 import type { Address } from './address.js';
 import type { Lane } from './lane.js';
 import { type Copy, type Details, headersOf, type Message } from './message.js';
@@ -220,7 +221,7 @@ export class Sessions {
   }
 
   #add(id: string, record: SessionRecord): StickySession {
-    const session = { ...record, id, copies: new Set<Copy>() };
+    const session = merged(record, { id, copies: new Set<Copy>() });
     this.#byId.set(id, session);
     if (record.ended) return session;
     const byAddressee = this.#byKey.get(keyOf(record)) ?? new Map<string, StickySession>();

@@ -4,6 +4,7 @@ import { failure, ReflexError } from '../../sdk/protocol/errors.js';
 import { randomSecret } from '../../sdk/protocol/ids.js';
 import { changeablePartOf, type Hello, type Params, type Result, type Welcome } from '../../sdk/protocol/operations.js';
 import type { Declaration } from '../../sdk/protocol/types.js';
+import { merged } from '../base/merged.js';
 import type { Address } from '../core/address.js';
 import { successorWill } from '../core/orphans.js';
 import type { Partition } from '../core/partition.js';
@@ -48,10 +49,8 @@ async function welcome(connection: Connection, hello: Hello): Promise<Welcome> {
     ? access.authenticate({ ...connection.peer, token: hello.token ?? connection.peer.token })
     : Object.freeze({ ...connection.peer, ...sponsor.credentials }));
   const { namespace, user, reflex } = peer;
-  const declaration = adapted(connection, {
-    ...claimed,
-    user: access.authenticates || reflex !== undefined || sponsor?.credentials.user !== undefined ? user : claimed.user,
-  });
+  const isKnown = access.authenticates || reflex !== undefined || sponsor?.credentials.user !== undefined;
+  const declaration = adapted(connection, merged(claimed, { user: isKnown ? user : claimed.user }));
   const id = digest(
     core.storeId,
     namespace,
@@ -102,7 +101,7 @@ export async function renew(connection: Connection, { token }: Params<'renew'>):
 
 async function changeDeclaration(connection: Connection, traits: Params<'declare'>): Promise<null> {
   const { context, core, peer, service } = connection;
-  const declaration = adapted(connection, { ...service.declaration, ...changeablePartOf(traits) });
+  const declaration = adapted(connection, merged(service.declaration, changeablePartOf(traits)));
   checkDeclarationSize(connection, declaration);
   await admit(connection, peer, service.id, declaration, () => {
     connection.assertOpen();

@@ -1,4 +1,5 @@
 import { ReflexError } from '../../../sdk/protocol/errors.js';
+import { merged } from '../../base/merged.js';
 import type { Peer } from '../api.js';
 import { type Generation, passThrough } from './generation.js';
 import { checkCredentials, rejectionIn } from './verdicts.js';
@@ -20,7 +21,7 @@ export async function authenticate(
   const take = (result: unknown) => {
     const refusal = rejectionIn(result, 'UNAUTHENTICATED');
     const given = refusal === undefined ? Object.entries(checkCredentials(result)) : [];
-    peer = Object.freeze({ ...peer, ...Object.fromEntries(given.filter(([, value]) => value !== undefined)) });
+    peer = Object.freeze(merged(peer, Object.fromEntries(given.filter(([, value]) => value !== undefined))));
     return refusal;
   };
   const refusal = await generation.run(

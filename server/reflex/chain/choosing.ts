@@ -1,3 +1,4 @@
+import { merged } from '../../base/merged.js';
 import type { Copy } from '../../core/message.js';
 import { andThen, type Eventually } from '../../core/policy.js';
 import type { Consumer } from '../../core/service.js';
@@ -44,12 +45,6 @@ export function choose(
 function candidateOf({ service, held, concurrency, pull }: Consumer): Candidate {
   const { identity, priority } = service;
   const free = pull ? service.pullers.length > 0 : held < concurrency;
-  return Object.freeze({
-    ...identity,
-    properties: serviceView(service).properties,
-    priority,
-    running: held,
-    concurrency,
-    free,
-  });
+  const { properties } = serviceView(service);
+  return Object.freeze(merged(identity, { properties, priority, running: held, concurrency, free }));
 }
