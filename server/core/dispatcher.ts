@@ -1,6 +1,7 @@
 import { Fifo } from '../../sdk/base/fifo.js';
 import { messageOf } from '../../sdk/protocol/errors.js';
 import type { Copy } from './message.js';
+import { bindMore } from './openers.js';
 import { LIGHT_BYTES } from './outflow.js';
 import type { Partition } from './partition.js';
 import { precedes, Queue, readAhead } from './queue.js';
@@ -132,8 +133,11 @@ export class Dispatcher {
     if (first.message.body === undefined) {
       void this.#stallForBodies(service, first);
     } else if (this.#mayLeave(first, taker!)) {
-      first.queue.remove(first);
+      const { queue } = first;
+      const { sessions } = service;
+      queue.remove(first);
       this.core.handover.offer(first, taker!);
+      if (service.sessions > sessions) bindMore(this.core, service, queue);
     }
     return true;
   }

@@ -1,13 +1,14 @@
+import { randomUUID } from 'node:crypto';
 import type { Deadline } from '../../sdk/base/deadlines.js';
 import { now } from '../../sdk/base/time.js';
 import { Span } from '../../sdk/protocol/bytes.js';
 import { encode } from '../../sdk/protocol/encode.js';
 import { failure, type Failure } from '../../sdk/protocol/errors.js';
 import { pack, unpack } from '../../sdk/protocol/frames.js';
-import { randomSecret } from '../../sdk/protocol/ids.js';
 import { canonical, describeProfile, type ProfileFields } from '../../sdk/protocol/profile.js';
 import { STICKY_HEADER } from '../../sdk/protocol/types.js';
 import { merged } from '../base/merged.js';
+import { datedKey } from '../store/dated-keys.js';
 import type { Address } from './address.js';
 import type { Lane } from './lane.js';
 import { type Copy, type Details, headersOf, type Message } from './message.js';
@@ -80,7 +81,7 @@ export class Sessions {
     const { namespace, user } = route.lane;
     const key = more.sticky!;
     const known = id === undefined ? this.#find(route, key) : this.#byId.get(id);
-    const session = known ?? this.#add(id ?? randomSecret(), { namespace, user, key, to: route.profile });
+    const session = known ?? this.#add(id ?? datedKey(randomUUID()), { namespace, user, key, to: route.profile });
     this.idling.cancel(session.idle);
     more.session = session;
     session.copies.add(copy);
@@ -197,7 +198,8 @@ export class Sessions {
     while ((await core.committer.flush()) !== undefined && !core.stopped)
       await core.conditions.within(STORE_RETRY_MS, () => core.stopped);
     service.stalls--;
-    core.dispatcher.wake(service);
+    // Once all that this commit has stalled are free, so that they share what waits evenly.
+    queueMicrotask(() => core.dispatcher.wake(service));
   }
 
   #noteEnd(service: Service, session: StickySession): void {

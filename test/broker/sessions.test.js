@@ -88,6 +88,38 @@ describe('sticky sessions', () => {
     await reply;
   });
 
+  it('that wait together begin in one commit, shared evenly', async () => {
+    const all = await workers(4, {}, { concurrency: 200 });
+    const shop = await rig.connect();
+    await Promise.all(range(400).map((n) => ask(shop, `key-${n}`, n)));
+    const commits = rig.main.journal.commits.filter((keys) => keys.some((key) => key.startsWith('sessions/')));
+    assert.ok(commits.length < 20, `it took ${commits.length} commits`);
+    for (const { got } of all) assert.ok(Math.abs(got.all.length - 100) < 20, `one has ${got.all.length}`);
+  });
+
+  it('that wait together keep their order among other mail', async () => {
+    const [[worker], shop] = [await workers(1, {}, { concurrency: 100 }), await rig.connect()];
+    await Promise.all(range(90).map((n) => ask(shop, n % 3 === 0 ? undefined : `key-${n % 40}`, n)));
+    assert.deepEqual(bodies(worker.got.all), range(90));
+  });
+
+  for (const { bound, settings, options } of [
+    { bound: 'concurrency', settings: { concurrency: 5 } },
+    { bound: 'maxSessions', settings: { concurrency: 100 }, options: { maxSessions: 5 } },
+  ]) {
+    it(`that wait together are left for another instance past the ${bound} of the first`, async () => {
+      await rig.server();
+      const handler = held('first');
+      const [first, shop] = [await rig.worker(handler, settings, options), await rig.connect()];
+      const replies = range(20).map((n) => ask(shop, `key-${n}`, n));
+      await first.got.take(5);
+      await rig.worker(() => 'second');
+      assert.deepEqual(await Promise.all(replies.slice(5)), Array(15).fill('second'));
+      handler.open();
+      await Promise.all(replies);
+    });
+  }
+
   it('outlast a broken link', async () => {
     const home = await rig.linked(() => 'home');
     const shop = await rig.connect();

@@ -23,6 +23,8 @@ function controlled(inner) {
     ...inner,
     failing: false,
     reads: 0,
+    /** The keys that each commit has written, as `table/key`. */
+    commits: [],
     /** Commits wait from now until `release`. `reached` resolves once one does. */
     hold() {
       const hold = (held = { reached: gate(), open: gate() });
@@ -32,6 +34,7 @@ function controlled(inner) {
       held?.reached.resolve();
       await held?.open;
       if (journal.failing) throw new ReflexError('STORE_FAILED', 'the disk is full');
+      journal.commits.push(batch.map(({ table, key }) => `${table}/${key}`));
       return inner.commit(batch, epoch);
     },
     readBodies(keys) {
