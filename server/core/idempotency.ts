@@ -4,6 +4,7 @@ import type { Failure } from '../../sdk/protocol/errors.js';
 import { pack, unpack } from '../../sdk/protocol/frames.js';
 import type { Outcome } from '../../sdk/protocol/operations.js';
 import { merged } from '../base/merged.js';
+import { datedKey, nameIn } from '../store/dated-keys.js';
 import { groupOf } from './forward.js';
 import { type Message, NO_REPLY } from './message.js';
 import type { Partition } from './partition.js';
@@ -18,7 +19,8 @@ interface IdempotencyRecord {
 
 export interface Remembered extends IdempotencyRecord {
   key: string;
-  stored: boolean;
+  /** Its key in the store, if its message is stored. */
+  row: string | undefined;
   /** Until it is on disk the first send may still be refused. */
   uncommitted: boolean;
   /** Repeats that wait for the end. */
@@ -47,11 +49,12 @@ export class Idempotency {
     const expiresAt = acceptedAt + this.core.limits.idempotencyMs;
     const group = groupOf(message);
     const uncommitted = route.stored && group.some(({ kept }) => kept > 0);
-    const sent = merged(note, { id });
-    const record = { key: more.idempotencyKey!, sent, expiresAt, stored: route.stored, uncommitted };
+    const key = more.idempotencyKey!;
+    const row = route.stored ? datedKey(key) : undefined;
+    const record: Remembered = { sent: merged(note, { id }), expiresAt, end: undefined, key, row, uncommitted };
     // Any of a forward's messages may be the only one that is stored, or that is left after a restart.
     for (const one of group) {
-      one.more.idempotencyKey = record.key;
+      one.more.idempotencyKey = key;
       one.more.remembered = record;
     }
     this.#add(record);
@@ -96,8 +99,9 @@ export class Idempotency {
 
   async restore(): Promise<void> {
     const records: Remembered[] = [];
-    await this.core.committer.journal.load('idempotency', (key, value) => {
-      records.push({ ...(unpack(Span.of(value)) as IdempotencyRecord), key, stored: true, uncommitted: false });
+    await this.core.committer.journal.load('idempotency', (row, value) => {
+      const { sent, expiresAt, end } = unpack(Span.of(value)) as IdempotencyRecord;
+      records.push({ sent, expiresAt, end, key: nameIn(row), row, uncommitted: false });
     });
     for (const record of records.sort((a, b) => a.expiresAt - b.expiresAt)) this.#add(record);
   }
@@ -126,12 +130,13 @@ export class Idempotency {
     if (this.#records.get(record.key) !== record) return;
     this.#records.delete(record.key);
     this.bytes -= sizeOf(record);
-    if (record.stored) this.core.committer.put('idempotency', record.key, undefined);
+    if (record.row !== undefined) this.core.committer.put('idempotency', record.row, undefined);
   }
 
-  #save({ key, sent, expiresAt, end, stored }: Remembered): void {
+  #save({ row, sent, expiresAt, end }: Remembered): void {
     const record: IdempotencyRecord = { sent, expiresAt, end };
-    if (stored) this.core.committer.put('idempotency', key, pack(record).toBytes(), end instanceof Uint8Array);
+    if (row !== undefined)
+      this.core.committer.put('idempotency', row, pack(record).toBytes(), end instanceof Uint8Array);
   }
 }
 

@@ -1,4 +1,4 @@
-import { createHash } from 'node:crypto';
+import { hash } from 'node:crypto';
 import { now } from '../../sdk/base/time.js';
 import { Span } from '../../sdk/protocol/bytes.js';
 import { failure, ReflexError } from '../../sdk/protocol/errors.js';
@@ -21,7 +21,7 @@ interface ServiceRecord {
 
 /** A short public name for private parts. It says nothing of them, and cannot be chosen. */
 export function digest(...parts: (string | undefined)[]): string {
-  return createHash('sha256').update(JSON.stringify(parts)).digest('hex').slice(0, 20);
+  return hash('sha256', JSON.stringify(parts)).slice(0, 20);
 }
 
 /** Services coming, changing and going, and what each of those means for their mail. */

@@ -1,5 +1,6 @@
 // From the many partitions of a cluster to the one of an embedded store.
 import { createHash } from 'node:crypto';
+import { nameIn } from '../store/dated-keys.js';
 import type { Copier } from './copier.js';
 import type { LaneMerger } from './lanes.js';
 import { entryOf, envelopesOf, type Letter, lettersOf, recordOf, repliesOf, segmentsOf } from './mail.js';
@@ -94,8 +95,9 @@ async function mergeKeys(partitions: Part[], holders: Map<string, Part>, copier:
   for (const part of partitions) {
     for (const row of await part.rows('idempotency')) {
       const expiresAt = row.coding ? Number.MAX_VALUE : recordOf<{ expiresAt: number }>(row).expiresAt;
-      const weight = holders.get(row.key) === part ? Infinity : expiresAt;
-      if (weight > entryOf(best, row.key, () => ({ row, weight })).weight) best.set(row.key, { row, weight });
+      const key = nameIn(row.key);
+      const weight = holders.get(key) === part ? Infinity : expiresAt;
+      if (weight > entryOf(best, key, () => ({ row, weight })).weight) best.set(key, { row, weight });
     }
   }
   for (const { row } of best.values()) await copier.put(ONLY, 'idempotency', row);

@@ -5,6 +5,7 @@ import { COMMON, Placement } from '../cluster/placement.js';
 import type { Mark } from '../core/lanes.js';
 import { originOf } from '../core/marks.js';
 import type { SessionRecord } from '../core/sessions.js';
+import { nameIn } from '../store/dated-keys.js';
 import type { Copier } from './copier.js';
 import {
   entryOf,
@@ -61,7 +62,7 @@ export async function split(source: Part, placement: Placement, copier: Copier):
   }
   for (const row of await source.rows('idempotency')) {
     // A key is a digest, so once its message has gone nothing tells where a repeat would arrive.
-    const partition = mail.keys.get(row.key);
+    const partition = mail.keys.get(nameIn(row.key));
     await copier.put(partition === undefined ? everywhere : [partition], 'idempotency', row);
   }
   return mail.messages;
