@@ -27,7 +27,7 @@ export class Dispatcher {
     if (
       consumer !== undefined &&
       !this.#busy &&
-      consumer.backlog.size === 0 &&
+      consumer.lineup.isEmpty &&
       copy.message.body !== undefined &&
       this.#mayLeave(copy, consumer)
     ) {
@@ -104,12 +104,17 @@ export class Dispatcher {
     if (consumers.length === 1)
       return consumers[0]!.service.ready && consumers[0]!.hasRoomFor(copy, windowBytes) ? consumers[0] : undefined;
     let best: Consumer | undefined;
-    for (let step = 0, index = queue.turn; step < consumers.length; step++, index++) {
-      const consumer = consumers[index % consumers.length]!;
-      if (!consumer.service.ready || !consumer.hasRoomFor(copy, windowBytes)) continue;
+    let hasRival = false;
+    for (let left = consumers.length, index = queue.nextConsumer; left > 0; left--) {
+      const consumer = consumers[index]!;
+      if (++index === consumers.length) index = 0;
+      // The cheap tests first, since there may be thousands. One that has a rival cannot prefetch.
+      if (hasRival && consumer.held >= consumer.concurrency) continue;
       if (best !== undefined && !isBetter(consumer, best)) continue;
+      hasRival ||= consumer.service.available;
+      if (!consumer.service.ready || !consumer.hasRoomFor(copy, windowBytes)) continue;
       best = consumer;
-      queue.turn = (index + 1) % consumers.length;
+      queue.nextConsumer = index;
       if (consumer.held === 0 && consumer.service.priority === consumers[0]!.service.priority) break;
     }
     return best;
@@ -122,7 +127,7 @@ export class Dispatcher {
     let first: Copy | undefined;
     let taker: Consumer | undefined;
     for (const consumer of service.consumers) {
-      if (consumer.backlog.size === 0) continue;
+      if (consumer.lineup.isEmpty) continue;
       const copy = this.#firstFor(consumer, windowBytes);
       if (copy !== undefined && (first === undefined || precedes(copy, first))) {
         first = copy;
@@ -150,21 +155,28 @@ export class Dispatcher {
   }
 
   #firstFor(consumer: Consumer, windowBytes: number): Copy | undefined {
-    let first: Copy | undefined;
     if (consumer.pull && consumer.service.pullers.length === 0) return undefined;
-    for (const queue of consumer.backlog) {
-      let copy = queue.head;
-      if (copy === undefined) {
-        consumer.backlog.delete(queue);
-        queue.announced = false;
-      }
-      if (queue.address.opens && !consumer.service.takesSessions) continue;
-      if (consumer.pull) copy = this.#firstWanted(consumer, queue, windowBytes);
-      if (copy !== undefined && (first === undefined || precedes(copy, first)) && this.core.dispatches(queue))
-        first = copy;
-    }
+    const queue = consumer.lineup.first;
+    if (queue === undefined) return undefined;
+    const isNext = this.#serves(consumer, queue) && (!consumer.pull || consumer.hasRoomFor(queue.head!, windowBytes));
+    const first = isNext ? queue.head : this.#firstBehind(consumer, windowBytes);
     if (first === undefined || consumer.hasRoomFor(first, windowBytes)) return first;
     return consumer.meters.length === 0 ? undefined : this.#firstWithinQuota(consumer, first, windowBytes);
+  }
+
+  #serves({ service }: Consumer, queue: Queue): boolean {
+    return (!queue.address.opens || service.takesSessions) && this.core.dispatches(queue);
+  }
+
+  /** Looks into every queue, for a consumer that is to pass over the copy whose turn it is. */
+  #firstBehind(consumer: Consumer, windowBytes: number): Copy | undefined {
+    let first: Copy | undefined;
+    for (const queue of consumer.lineup) {
+      if (!this.#serves(consumer, queue)) continue;
+      const copy = consumer.pull ? this.#firstWanted(consumer, queue, windowBytes) : queue.head;
+      if (copy !== undefined && (first === undefined || precedes(copy, first))) first = copy;
+    }
+    return first;
   }
 
   #firstWanted(consumer: Consumer, queue: Queue, windowBytes: number): Copy | undefined {
@@ -180,20 +192,12 @@ export class Dispatcher {
 
   /** Shared mail that a full quota keeps out must not hold up the mail that fills it, or neither would ever move. */
   #firstWithinQuota(consumer: Consumer, blocked: Copy, windowBytes: number): Copy | undefined {
-    const fits = ({ address }: Queue) =>
-      (!address.opens || consumer.service.takesSessions) && consumer.meters.every((meter) => meter.admits(address));
+    const fits = (queue: Queue) =>
+      this.#serves(consumer, queue) && consumer.meters.every((meter) => meter.admits(queue.address));
     if (consumer.held >= consumer.concurrency || fits(blocked.queue)) return undefined;
     let first: Copy | undefined;
-    for (const queue of consumer.backlog) {
-      const { head } = queue;
-      if (
-        head !== undefined &&
-        (first === undefined || precedes(head, first)) &&
-        fits(queue) &&
-        this.core.dispatches(queue)
-      )
-        first = head;
-    }
+    for (const queue of consumer.lineup)
+      if ((first === undefined || precedes(queue.head!, first)) && fits(queue)) first = queue.head;
     return first !== undefined && consumer.hasRoomFor(first, windowBytes) ? first : undefined;
   }
 

@@ -27,8 +27,7 @@ export function bindMore(core: Partition, service: Service, { length, consumers 
 function firstOpenerFor({ consumers }: Service): [Copy, Consumer] | undefined {
   let first: [Copy, Consumer] | undefined;
   for (const consumer of consumers)
-    for (const { address, head } of consumer.backlog)
-      if (address.opens && head !== undefined && (first === undefined || precedes(head, first[0])))
-        first = [head, consumer];
+    for (const { address, head } of consumer.lineup)
+      if (address.opens && (first === undefined || precedes(head!, first[0]))) first = [head!, consumer];
   return first;
 }

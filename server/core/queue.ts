@@ -3,9 +3,16 @@ import type { Address } from './address.js';
 import type { Copy, Message } from './message.js';
 import type { Consumer } from './service.js';
 
-/** Whether `a` is to be delivered before `b`. */
-export function precedes({ message: a }: Copy, { message: b }: Copy): boolean {
-  return a.route.priority === b.route.priority ? a.rank < b.rank : a.route.priority > b.route.priority;
+/** More than any rank. */
+const PRIORITY_STEP = 2 ** 48;
+
+/** Copies are delivered by their turn, lowest first. */
+export function turnOf({ message }: Copy): number {
+  return message.rank - message.route.priority * PRIORITY_STEP;
+}
+
+export function precedes(a: Copy, b: Copy): boolean {
+  return turnOf(a) < turnOf(b);
 }
 
 const READ_AHEAD_MESSAGES = 512;
@@ -40,9 +47,9 @@ export class Queue {
   /** The address's consumers less the excluded, highest service priority first. */
   consumers: Consumer[] = [];
   /** Where the next search for a consumer starts, so that equals take turns. */
-  turn = 0;
-  /** Whether every consumer has this queue in its backlog. */
-  announced = false;
+  nextConsumer = 0;
+  /** No consumer's lineup has it at a later turn. Infinity if one may not have it at all. */
+  latestKnown = Infinity;
   /** Since when it has had no consumer, and no connected one; or 0. */
   orphanedSince = 0;
   unattendedSince = 0;
@@ -75,9 +82,7 @@ export class Queue {
     if (next?.message.route.priority !== priority) this.#tails[priority] = copy;
     copy.state = 'queued';
     this.length++;
-    if (this.announced) return;
-    this.announced = true;
-    for (const consumer of this.consumers) consumer.backlog.add(this);
+    if (turnOf(copy) < this.latestKnown) this.#announce(turnOf(copy));
   }
 
   remove(copy: Copy): void {
@@ -97,12 +102,13 @@ export class Queue {
 
   /** Takes its consumers anew from its address. */
   rematch(): void {
-    for (const consumer of this.consumers) consumer.backlog.delete(this);
+    for (const consumer of this.consumers) consumer.lineup.delete(this);
     const { consumers } = this.address;
     const admits = (one: Consumer) => (this.chosen === undefined ? !this.excluded.has(one) : one === this.chosen);
     this.consumers = this.excluded.size === 0 && this.chosen === undefined ? consumers : consumers.filter(admits);
-    this.announced = this.length > 0;
-    if (this.announced) for (const consumer of this.consumers) consumer.backlog.add(this);
+    if (this.nextConsumer >= this.consumers.length) this.nextConsumer = 0;
+    this.latestKnown = Infinity;
+    if (this.head !== undefined) this.#announce(turnOf(this.head));
   }
 
   /** The first `limit` matches of each priority, which include the `limit` oldest of all. */
@@ -119,6 +125,11 @@ export class Queue {
 
   *[Symbol.iterator](): Iterator<Copy> {
     for (let copy = this.head; copy !== undefined; copy = copy.next) yield copy;
+  }
+
+  #announce(turn: number): void {
+    this.latestKnown = turn;
+    for (const consumer of this.consumers) consumer.lineup.add(this, turn);
   }
 
   /** The copy to insert after. New mail belongs near the end and returned mail near the start, so it looks at both. */

@@ -103,9 +103,7 @@ export class Quotas {
   #freed(meter: Meter): void {
     if (!meter.blocked) return;
     meter.blocked = false;
-    const queues = new Set(
-      [...meter.consumers].flatMap(({ backlog }) => [...backlog]).filter(({ head }) => head !== undefined),
-    );
+    const queues = new Set([...meter.consumers].flatMap(({ lineup }) => [...lineup]));
     for (const queue of [...queues].sort((a, b) => (precedes(a.head!, b.head!) ? -1 : 1)))
       this.core.dispatcher.wakeLater(queue);
     for (const { service, pull } of meter.consumers) if (pull) this.core.dispatcher.wakeLater(service);

@@ -9,9 +9,9 @@ import {
   type ServiceInfo,
 } from '../../sdk/protocol/types.js';
 import type { Address } from './address.js';
+import { Lineup } from './lineup.js';
 import type { Attachment } from './link.js';
 import type { Copy, Held, Lease } from './message.js';
-import type { Queue } from './queue.js';
 import { NO_METERS } from './quotas.js';
 import { weightOf } from './registration-bytes.js';
 import type { Validator } from './schemas.js';
@@ -53,8 +53,7 @@ export class Consumer {
   prefetchedAt: Address[] = [];
   newestLease: Lease | undefined = undefined;
   readonly addresses = new Set<Address>();
-  /** The queues that may have something for it. Empty ones are dropped when it next looks. */
-  readonly backlog = new Set<Queue>();
+  readonly lineup = new Lineup();
   /** The address of the copies that are for this service alone. Kept by `Addresses`. */
   own: Address | undefined = undefined;
 
@@ -189,8 +188,8 @@ export class Service {
   }
 
   info(): ServiceInfo {
-    const events = this.consumers.map(({ event, terms, backlog, held }) => {
-      const waiting = [...backlog].reduce((sum, queue) => sum + queue.length, 0);
+    const events = this.consumers.map(({ event, terms, lineup, held }) => {
+      const waiting = [...lineup].reduce((sum, queue) => sum + queue.length, 0);
       return [event, { ...terms.declaration, waiting, running: held }] as const;
     });
     const status = this.active ? 'active' : 'inactive';

@@ -76,6 +76,7 @@ const features = {
   'oneway-3-unmatched': beside('oneway', trivial(3, { service: 'another' })),
   'rpc-serial-1-reflex': beside('rpc-serial', trivial(1)),
   'durable-2ms-commit': beside('durable', { commitDelayMs: 2 }),
+  'durable-idempotent': varied('durable', { keyed: true }),
   'oneway-access-limit': varied('oneway', guarded),
   'rpc-access-limit': varied('rpc', guarded),
   'oneway-compress': varied('oneway', compress),
@@ -107,6 +108,7 @@ const requests = {
   'jobs-1mib': varied('rpc-1mib', { call: 'submit' }),
   sticky: varied('rpc', { call: 'sticky' }),
   'sticky-1mib': varied('rpc-1mib', { call: 'sticky' }),
+  'sticky-new': varied('rpc', { call: 'open', sessionIdleMs: 500 }),
   forward: varied('rpc', forward),
   'forward-1mib': varied('rpc-1mib', forward),
   direct: varied('rpc', direct),
@@ -167,6 +169,10 @@ const scale = {
   ...scaled(1000, (inFlight) => ({
     'senders-rpc': { ...rpc, inFlight, ownConnections: true },
     'senders-durable': { ...durable, inFlight, ownConnections: true, peers: ['nats'] },
+  })),
+  ...scaled(2000, (workers) => ({ rivals: { ...rpc, peers: [], workers, concurrency: 4, inFlight: 2 * workers } })),
+  ...scaled(2000, (rooms) => ({
+    queues: { ...rpc, peers: [], call: 'room', rooms, workers: 2, concurrency: 32, inFlight: 2000 },
   })),
   ...scaled(5000, (receivers) => ({ broadcast: { ...fanout, receivers, inFlight: 10 } })),
   ...scaled(10_000, (crowd) => {

@@ -9,8 +9,8 @@ const step = fc.oneof(
     arbitrary: fc.record({
       is: fc.constant('send'),
       priority: fc.constantFrom(0, 0, 4, 9),
-      // The same workers by two addresses, and one of them alone.
-      to: fc.constantFrom('name', 'type', 'first'),
+      // The same workers by many addresses, each with a queue of its own, and one of them alone.
+      to: fc.oneof(fc.constantFrom('name', 'type', 'first'), fc.nat(11)),
     }),
   },
   { weight: 3, arbitrary: fc.record({ is: fc.constant('get'), worker: fc.nat(WORKERS - 1) }) },
@@ -37,7 +37,10 @@ describe('the dispatcher', () => {
       let model = [];
       const actions = {
         async send({ to, priority }) {
-          const { id } = await sender.send(addresses[to], 'job', null, { priority, delivery: 'transient' });
+          const { id } = await sender.send(addresses[to] ?? { names: [name, `other${to}`] }, 'job', null, {
+            priority,
+            delivery: 'transient',
+          });
           model.push({ id, to, priority });
         },
         async get({ worker }) {

@@ -12,10 +12,11 @@ const connect = ({ url, workload, embedded }, options) =>
 /** `receivers` each get a copy, and `workers` compete. */
 export function connectReceivers(setup) {
   const { workload, driver, bodies } = setup;
-  const { pattern, receivers, workers, concurrency, direct } = workload;
+  const { pattern, receivers, workers, concurrency, direct, rooms, sessionIdleMs } = workload;
   const { idOf } = bodies;
   // A schema would keep a body on its way through the server.
   const schema = direct ? undefined : bodies.schema;
+  const properties = rooms && { rooms: Array.from({ length: rooms }, (_, room) => room) };
   return openMany(workers ?? receivers, (number) => {
     const stop = workers ? 0 : number;
     const receive = (body) => void driver.arrived(idOf(body), stop);
@@ -24,7 +25,7 @@ export function connectReceivers(setup) {
       return body;
     };
     const order = { schema, concurrency, handler: pattern === 'rpc' ? echo : receive };
-    return connect(setup, { name: 'receiver', direct, events: { order } });
+    return connect(setup, { name: 'receiver', properties, direct, sessionIdleMs, events: { order } });
   });
 }
 
@@ -49,9 +50,9 @@ export const fanout = pattern(
 export const durable = (setup) => (setup.workload.backlog ? pastHeldMail(setup) : plainDurable(setup));
 
 const plainDurable = pattern(
-  (sender, { bodies: { make } }, { confirmed }) =>
+  (sender, { workload: { keyed }, bodies: { make } }, { confirmed }) =>
     (id) =>
-      sender.send('receiver', 'order', make(id)).then(confirmed),
+      sender.send('receiver', 'order', make(id), keyed && { idempotencyKey: `order-${id}` }).then(confirmed),
 );
 
 export const rpc = pattern((sender, { workload, bodies: { make, idOf } }, lane) => {
@@ -60,6 +61,8 @@ export const rpc = pattern((sender, { workload, bodies: { make, idOf } }, lane) 
   const calls = {
     request: (id) => sender.request(to, 'order', make(id)),
     sticky: (id) => sender.request(to, 'order', make(id), { sticky: `session-${id % 16}` }),
+    open: (id) => sender.request(to, 'order', make(id), { sticky: `session-${id}` }),
+    room: (id) => sender.request({ properties: { rooms: id % workload.rooms } }, 'order', make(id)),
     direct: (id) => sender.request(to, 'order', make(id), { direct: true }),
     submit: (id) => sender.submit(to, 'order', make(id), { keepMs: 10_000 }).then((job) => sender.result(job.id)),
   };
