@@ -4,24 +4,28 @@ import { precedes, type Queue } from './queue.js';
 import type { Consumer, Service } from './service.js';
 
 /**
- * Gives a service that has just been bound to a session its share of the new sessions that wait. It is stalled until
- * a commit for each, so one at a time it would begin only as many in a second as the disk takes commits.
+ * Gives a service that has just been bound to a session from `queue` more of the new sessions that wait. A binding
+ * stalls it for a commit, so one at a time it would begin only as many in a second as the disk takes commits.
  */
-export function bindMore(core: Partition, service: Service, { length, consumers }: Queue): void {
-  if (length === 0) return;
-  // With what its rivals have just taken, or whoever comes first would get the most.
-  const share = consumers.reduce((sum, rival) => sum + rival.service.stalls, length) / consumers.length;
-  const before = service.sessions - 1;
-  // Each binding is one stall. Any other is for a reflex, which must not be overtaken.
-  for (let bound = 1; bound < share && service.stalls === bound && service.sessions === before + bound; bound++) {
+export function bindMore(core: Partition, service: Service, queue: Queue): void {
+  if (queue.length === 0) return;
+  for (let bound = 1, share = shareOf(queue); bound < share; bound++) {
     const opener = firstOpenerFor(service);
     if (opener === undefined) return;
     const [copy, consumer] = opener;
-    if (consumer.pull || consumer.held + bound >= consumer.concurrency || copy.message.body === undefined) return;
-    if (!core.dispatches(copy.queue) || !consumer.hasRoomFor(copy, core.limits.receiveWindowBytes)) return;
+    // A reflex would be asked about it before the mail that is ahead of it, and could hold that back.
+    if (core.policy.steers(copy.message.route) || copy.message.body === undefined) return;
+    if (!core.dispatches(copy.queue) || !willHaveHandler(consumer)) return;
+    if (!consumer.hasRoomFor(copy, core.limits.receiveWindowBytes)) return;
     copy.queue.remove(copy);
     core.handover.offer(copy, consumer);
   }
+}
+
+/** An even part of what waits and what the takers have just bound, for which their stalls stand: one for each. */
+function shareOf({ length, consumers }: Queue): number {
+  const takers = consumers.map(({ service }) => service).filter((one) => one.available && one.takesSessions);
+  return takers.reduce((sum, { stalls }) => sum + stalls, length) / Math.max(1, takers.length);
 }
 
 function firstOpenerFor({ consumers }: Service): [Copy, Consumer] | undefined {
@@ -30,4 +34,11 @@ function firstOpenerFor({ consumers }: Service): [Copy, Consumer] | undefined {
     for (const { address, head } of consumer.lineup)
       if (address.opens && (first === undefined || precedes(head!, first[0]))) first = [head!, consumer];
   return first;
+}
+
+/** Even if it takes all the other mail that waits for it. A session that is bound cannot go to a free instance. */
+function willHaveHandler({ pull, held, concurrency, lineup }: Consumer): boolean {
+  let taken = held;
+  for (const { address, length } of lineup) if (!address.opens) taken += length;
+  return !pull && taken < concurrency;
 }

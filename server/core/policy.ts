@@ -31,6 +31,8 @@ export interface Policy {
   choose(copy: Copy, consumers: readonly Consumer[]): Eventually<Consumer | 'failed' | undefined>;
   /** Whether any reflex is shown the bodies of this route. */
   seesBodies(route: Route): boolean;
+  /** Whether any reflex has a say in where or whether the copies of this route are delivered. */
+  steers(route: Route): boolean;
   allowsDirect(service: string | undefined, event: string): boolean;
   readonly observers: {
     accepted(message: Message): void;

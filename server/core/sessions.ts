@@ -53,6 +53,8 @@ export class Sessions {
   readonly #byInstance = new Map<string, { sessions: Set<StickySession>; absence?: Deadline<Service> }>();
   /** Sessions that are over, of an instance that has no connection to hear of it. */
   readonly #untold = new WeakMap<Service, StickySession[]>();
+  /** Instances that are still stalled, once for each binding that is now on disk. */
+  readonly #stored: Service[] = [];
 
   /** What `#byKey` is searched with, which is costly to spell out for each message. */
   readonly #termsOfRoutes = new WeakMap<Route, { owner: string; addressee: string }>();
@@ -197,9 +199,18 @@ export class Sessions {
     service.stalls++;
     while ((await core.committer.flush()) !== undefined && !core.stopped)
       await core.conditions.within(STORE_RETRY_MS, () => core.stopped);
-    service.stalls--;
-    // Once all that this commit has stalled are free, so that they share what waits evenly.
-    queueMicrotask(() => core.dispatcher.wake(service));
+    if (this.#stored.push(service) === 1) queueMicrotask(() => this.#freeStored());
+  }
+
+  /** All of one commit at once, so that they share evenly the new sessions that wait. */
+  #freeStored(): void {
+    const { dispatcher } = this.core;
+    dispatcher.together(() => {
+      for (const service of this.#stored.splice(0)) {
+        service.stalls--;
+        dispatcher.wake(service);
+      }
+    });
   }
 
   #noteEnd(service: Service, session: StickySession): void {

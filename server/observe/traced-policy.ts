@@ -68,6 +68,10 @@ export class TracedPolicy implements Policy {
     return this.usual.seesBodies(route);
   }
 
+  steers(route: Route): boolean {
+    return this.usual.steers(route);
+  }
+
   allowsDirect(service: string | undefined, event: string): boolean {
     return this.usual.allowsDirect(service, event);
   }

@@ -16,6 +16,8 @@ describe('sticky sessions', () => {
     if (rig.main === undefined) await rig.server();
     return Promise.all(range(count).map((n) => rig.worker(() => n, settings, options)));
   };
+  const sessionCommits = () =>
+    rig.main.journal.commits.filter((keys) => keys.some((key) => key.startsWith('sessions/'))).length;
 
   it('keep all messages of a key on one instance, across events and connections, and spread the keys', async () => {
     const all = await workers(3);
@@ -92,8 +94,7 @@ describe('sticky sessions', () => {
     const all = await workers(4, {}, { concurrency: 200 });
     const shop = await rig.connect();
     await Promise.all(range(400).map((n) => ask(shop, `key-${n}`, n)));
-    const commits = rig.main.journal.commits.filter((keys) => keys.some((key) => key.startsWith('sessions/')));
-    assert.ok(commits.length < 20, `it took ${commits.length} commits`);
+    assert.ok(sessionCommits() < 20, `it took ${sessionCommits()} commits`);
     for (const { got } of all) assert.ok(Math.abs(got.all.length - 100) < 20, `one has ${got.all.length}`);
   });
 
@@ -101,6 +102,40 @@ describe('sticky sessions', () => {
     const [[worker], shop] = [await workers(1, {}, { concurrency: 100 }), await rig.connect()];
     await Promise.all(range(90).map((n) => ask(shop, n % 3 === 0 ? undefined : `key-${n % 40}`, n)));
     assert.deepEqual(bodies(worker.got.all), range(90));
+  });
+
+  it('that wait together begin in one commit, however many instances are away', async () => {
+    await rig.server();
+    for (const n of range(20)) await rig.warm({ key: `away-${n}` });
+    await workers(1, {}, { concurrency: 500 });
+    const shop = await rig.connect();
+    await Promise.all(range(200).map((n) => ask(shop, `key-${n}`, n)));
+    assert.ok(sessionCommits() < 10, `it took ${sessionCommits()} commits`);
+  });
+
+  it('keep their order across events when their sender goes on in the commit of their binding', async () => {
+    await rig.server();
+    const order = [];
+    const handler = (body) => void order.push(body);
+    await rig.connect({ name: 'worker', events: { add: { handler }, total: { handler } } });
+    await rig.mailbox('audit');
+    const shop = await rig.connect();
+    // The repeat holds its sender's later mail up until that commit.
+    const audit = () => shop.send('audit', 'job', 0, { idempotencyKey: 'once' });
+    await Promise.all([ask(shop, 'a', 'add', 'add'), audit(), audit(), ask(shop, 'a', 'total', 'total')]);
+    assert.deepEqual(order, ['add', 'total']);
+  });
+
+  it('are left for another instance when the later mail of other sessions will fill the first', async () => {
+    await rig.server();
+    const handler = held('first');
+    const [first, shop] = [await rig.worker(handler, { concurrency: 5 }), await rig.connect()];
+    const replies = 'a b b b b c d e'.split(' ').map((key) => ask(shop, key));
+    await first.got.take(5);
+    await rig.worker(() => 'second');
+    assert.deepEqual(await Promise.all(replies.slice(5)), Array(3).fill('second'));
+    handler.open();
+    await Promise.all(replies);
   });
 
   for (const { bound, settings, options } of [
@@ -278,6 +313,17 @@ describe('sticky sessions with reflexes', () => {
       all.map(({ got }) => bodies(got.all)).filter(({ length }) => length),
       [range(4)],
     );
+  });
+
+  it('are not held back by an onDeliver that fails for a later one', async () => {
+    await rig.serve({
+      r: `return { onDeliver({ body }) { if (body === 'bad') throw new Error('always'); } };`,
+    });
+    const [worker, shop] = [await rig.receiver('worker', 'job', { concurrency: 50 }), await rig.connect()];
+    const failed = rig.main.logs.find(({ level }) => level >= 50).then(() => worker.services());
+    for (const key of ['a', 'b', 'c', 'bad']) ask(shop, key, key).catch(() => {});
+    await failed;
+    assert.deepEqual(bodies(worker.got.all), ['a', 'b', 'c']);
   });
 
   it('keep their order when choose sends the first message to a busy instance', async () => {

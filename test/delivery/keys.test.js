@@ -109,6 +109,18 @@ describe('an idempotencyKey', () => {
     assert.equal(await caller.request('worker', 'job', 0, options), 1);
   });
 
+  it('is stored beside those that came at about the same time', async () => {
+    const box = await rig.mailbox('box');
+    const rowsAfter = async (keys) => {
+      await Promise.all(keys.map((key) => box.send('box', 'job', 0, { idempotencyKey: `${key}` })));
+      return rig.main.journal.keys('idempotency');
+    };
+    const early = await rowsAfter(range(20));
+    const time = Date.now();
+    await eventually(() => Date.now() > time);
+    assert.deepEqual((await rowsAfter(range(20, 20))).slice(0, 20), early);
+  });
+
   it('is per addressee, and forgotten after its window', async () => {
     await rig.server({ limits: { idempotencyMs: 100 } });
     const [a, b] = [await rig.mailbox('a'), await rig.mailbox('b')];

@@ -28,7 +28,8 @@ describe('a connection with many routes', () => {
     );
   }
 
-  it('describes each of 10,000 once, and so does the server', async () => {
+  /** Resolves to the Route records that a receiver gets. It has a new one whenever its sender has described one. */
+  async function watchRoutes() {
     await rig.server({ heartbeatMs: 60_000 });
     const records = new Arrivals();
     const send = speak(await openSocket(rig, 'reflexmq.v1'), (one) => {
@@ -37,15 +38,28 @@ describe('a connection with many routes', () => {
     });
     send(record.call(1, 'hello', { service: { name: 'box', events: { job: { concurrency: 1000 } } } }));
     await records.next();
-    await sendAll(await rig.connect(), [...range(10_000), ...range(10_000)]);
-    assert.equal(records.all.filter(({ kind }) => kind === 'route').length, 10_000);
+    return () => records.all.filter(({ kind }) => kind === 'route');
+  }
+
+  it('stops describing 10,000 that it goes round, and so does the server', async () => {
+    const [routes, sender] = [await watchRoutes(), await rig.connect()];
+    // The server learns from the third round, since the first two each give it new routes.
+    for (let round = 0; round < 3; round++) await sendAll(sender, range(10_000));
+    const described = routes().length;
+    await sendAll(sender, range(10_000));
+    assert.equal(routes().length, described);
+  });
+
+  it('makes a receiver keep no more than 1,024 that do not come again', async () => {
+    const routes = await watchRoutes();
+    await sendAll(await rig.connect(), range(3000));
+    assert.deepEqual([routes().length, Math.max(...routes().map(({ number }) => number))], [3000, 1023]);
   });
 
   it('keeps short and long ones apart when there are more than slots', async () => {
     const box = await rig.receiver('box', 'job', { concurrency: 1000 });
-    const to = (n) => (n % 10 === 0 ? long(n) : short(n));
-    // Among the new ones, those from just before and from long before come again.
-    const numbers = range(20_000).flatMap((n) => (n % 7 === 0 ? [n, n >> 1, Math.max(0, n - 3)] : [n]));
+    const to = (n) => (n % 20 === 0 ? long(n) : short(n));
+    const numbers = range(5).flatMap((block) => range(3).flatMap(() => range(5000, block * 5000)));
     await sendAll(await rig.connect(), numbers, to);
     assertEachHasItsRoute(box, numbers, to);
   });
@@ -53,14 +67,16 @@ describe('a connection with many routes', () => {
   it('loses neither a route nor the reason for refusing one to limits.routeBytes', async () => {
     await rig.server({ limits: { routeBytes: 100_000 } });
     const box = await rig.receiver('box', 'job', { concurrency: 1000 });
-    const [first, second] = [await rig.connect(), await rig.connect()];
-    const contradictory = () => refused(first.send('box', 'job', 0, { keepMs: 1 }), 'INVALID_ARGUMENT', /keepMs/);
-    const numbers = range(1500);
-    for (const sender of [first, second, first, second]) {
-      await sendAll(sender, numbers);
-      await contradictory();
+    const senders = [await rig.connect(), await rig.connect()];
+    const turns = range(3).flatMap(() => senders);
+    for (const sender of turns) {
+      await refused(sender.send('box', 'job', 0, { keepMs: 1 }), 'INVALID_ARGUMENT', /keepMs/);
+      await sendAll(sender, range(1500));
     }
-    assertEachHasItsRoute(box, [...numbers, ...numbers, ...numbers, ...numbers]);
+    assertEachHasItsRoute(
+      box,
+      turns.flatMap(() => range(1500)),
+    );
   });
 
   it('holds little of the memory of the server past limits.routeBytes, and none once it has closed', async () => {

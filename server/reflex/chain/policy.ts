@@ -12,7 +12,7 @@ import { choose } from './choosing.js';
 import type { Generation } from './generation.js';
 import { inspect } from './inspection.js';
 import { Observers } from './observers.js';
-import { actionOf, placesFor } from './plans.js';
+import { actionOf, type MessageHook, placesFor } from './plans.js';
 import { Screening } from './screening.js';
 
 /** The running chain, as one partition asks it. A cluster's server has several partitions and one chain. */
@@ -55,12 +55,19 @@ export class ChainPolicy implements Policy {
   }
 
   seesBodies(route: Route): boolean {
-    const hooks = ['onMessage', 'onAccept', 'choose', 'onDeliver'] as const;
-    return hooks.some((hook) => placesFor(hook, route, this.host.generation, this.core).length > 0);
+    return this.#meets(route, ['onMessage', 'onAccept', 'choose', 'onDeliver']);
+  }
+
+  steers(route: Route): boolean {
+    return this.#meets(route, ['choose', 'onDeliver']);
   }
 
   allowsDirect(service: string | undefined, event: string): boolean {
     return this.host.config.direct.some((match) => matchCovers(match, service, event));
+  }
+
+  #meets(route: Route, hooks: MessageHook[]): boolean {
+    return hooks.some((hook) => placesFor(hook, route, this.host.generation, this.core).length > 0);
   }
 
   #onMessage(message: Message, generation: Generation): Eventually<Failure | undefined> {
