@@ -177,7 +177,8 @@ const scale = {
   ...scaled(5000, (receivers) => ({ broadcast: { ...fanout, receivers, inFlight: 10 } })),
   ...scaled(10_000, (crowd) => {
     // Long enough to come round to every addressee, since a first message also pays for finding its receivers.
-    const pace = { warmUpMs: 1000, runMs: 1000 };
+    // Of three samples, a round of heartbeats may fall in one and a full collection in another.
+    const pace = { warmUpMs: 1000, runMs: 1000, runs: 5 };
     const each = {
       pattern: 'crowd',
       stage: 'services',
