@@ -17,6 +17,8 @@ export class Dispatcher {
   /** Queues and services to look at. Work that turns up while dispatching goes here, not onto the stack. */
   readonly #agenda = new Fifo<Queue | Service>();
   #busy = false;
+  /** Counts the occasions on which any consumer may have gained room. */
+  gains = 0;
 
   constructor(readonly core: Partition) {}
 
@@ -46,6 +48,7 @@ export class Dispatcher {
 
   /** Hands out what has become possible: a queue has new mail or consumers, or a service has new room. */
   wake(subject: Queue | Service): void {
+    this.gains++;
     if (this.#agenda.at(this.#agenda.length - 1) !== subject) this.#agenda.push(subject);
     if (this.#busy) return;
     this.#busy = true;
@@ -54,6 +57,7 @@ export class Dispatcher {
 
   /** Like `wake`, for a caller that is in the middle of a change and wakes something itself afterwards. */
   wakeLater(subject: Queue | Service): void {
+    this.gains++;
     this.#agenda.push(subject);
   }
 
@@ -103,20 +107,34 @@ export class Dispatcher {
     if (!this.core.dispatches(queue)) return undefined;
     if (consumers.length === 1)
       return consumers[0]!.service.ready && consumers[0]!.hasRoomFor(copy, windowBytes) ? consumers[0] : undefined;
+    return this.#bestOfRivals(queue, copy, windowBytes);
+  }
+
+  /** There may be thousands, so it stops at one that none can beat. */
+  #bestOfRivals(queue: Queue, copy: Copy, windowBytes: number): Consumer | undefined {
+    const { consumers } = queue;
+    // Between gains loads only rise, so what one whole search finds bounds the next. Not so amid a change.
+    let holdsForNext = !this.#busy;
+    const lowestLoad = holdsForNext && queue.searchedAt === this.gains ? queue.lowestLoad : 0;
+    if (lowestLoad === Infinity) return undefined;
     let best: Consumer | undefined;
     let hasRival = false;
     for (let left = consumers.length, index = queue.nextConsumer; left > 0; left--) {
       const consumer = consumers[index]!;
       if (++index === consumers.length) index = 0;
-      // The cheap tests first, since there may be thousands. One that has a rival cannot prefetch.
+      // One that has a rival cannot prefetch.
       if (hasRival && consumer.held >= consumer.concurrency) continue;
       if (best !== undefined && !isBetter(consumer, best)) continue;
       hasRival ||= consumer.service.available;
+      // A `get` may want the next copy and not this one, and a quota may gain room as mail is cleared.
+      holdsForNext &&= !consumer.pull && consumer.meters.length === 0;
       if (!consumer.service.ready || !consumer.hasRoomFor(copy, windowBytes)) continue;
       best = consumer;
       queue.nextConsumer = index;
-      if (consumer.held === 0 && consumer.service.priority === consumers[0]!.service.priority) break;
+      if (loadOf(best) <= lowestLoad && best.service.priority === consumers[0]!.service.priority) return best;
     }
+    queue.searchedAt = this.gains;
+    queue.lowestLoad = !holdsForNext ? 0 : best === undefined ? Infinity : loadOf(best);
     return best;
   }
 
@@ -219,4 +237,8 @@ function isBetter(a: Consumer, b: Consumer): boolean {
   if (free !== b.held < b.concurrency) return free;
   if (a.service.priority !== b.service.priority) return a.service.priority > b.service.priority;
   return a.held * b.concurrency < b.held * a.concurrency;
+}
+
+function loadOf({ held, concurrency }: Consumer): number {
+  return held / concurrency;
 }

@@ -141,6 +141,7 @@ export class Leases {
     const { consumer } = copy.state;
     consumer.service.leases.delete(copy);
     consumer.held--;
+    this.core.dispatcher.gains++;
     consumer.heldBytes -= copy.message.size;
     if (consumer.prefetchedAt.length > 0) this.#endPrefetch(copy, consumer);
     if (consumer.meters.length > 0) this.core.quotas.count(consumer, copy.queue.address, -1);

@@ -48,6 +48,9 @@ export class Queue {
   consumers: Consumer[] = [];
   /** Where the next search for a consumer starts, so that equals take turns. */
   nextConsumer = 0;
+  /** The least load that the last whole search found, or Infinity for no room, and the dispatcher's `gains` then. */
+  lowestLoad = 0;
+  searchedAt = 0;
   /** No consumer's lineup has it at a later turn. Infinity if one may not have it at all. */
   latestKnown = Infinity;
   /** Since when it has had no consumer, and no connected one; or 0. */

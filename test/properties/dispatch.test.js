@@ -1,6 +1,6 @@
 import assert from 'node:assert/strict';
 import fc from 'fast-check';
-import { useRig } from '../support/rig.js';
+import { Arrivals, range, useRig } from '../support/rig.js';
 
 const WORKERS = 3;
 const step = fc.oneof(
@@ -83,5 +83,59 @@ describe('the dispatcher', () => {
       numRuns: 30,
     });
     assert.ok(handed > 200, `only ${handed} messages were handed out`);
+  });
+});
+
+describe('competing workers', () => {
+  const rig = useRig();
+  const burst = fc.record({
+    sends: fc.integer({ min: 1, max: 12 }),
+    finishes: fc.array(fc.nat(100), { maxLength: 10 }),
+  });
+  const crew = fc.array(fc.record({ concurrency: fc.constantFrom(4, 8), priority: fc.constantFrom(0, 0, 1) }), {
+    minLength: 2,
+    maxLength: 6,
+  });
+
+  it('get each message of a burst by highest priority, then least load', async () => {
+    const sender = await rig.connect();
+    let round = 0;
+
+    const agrees = async (settings, bursts) => {
+      const name = `worker${round++}`;
+      const arrivals = new Arrivals();
+      const workers = settings.map((one) => ({ ...one, held: 0 }));
+      for (const worker of workers) {
+        const handler = (n) => new Promise((finish) => arrivals.push({ n, worker, finish }));
+        const { concurrency, priority } = worker;
+        worker.service = await rig.connect({ name, priority, events: { job: { concurrency, handler } } });
+      }
+      const standing = ({ priority, held, concurrency }) => priority - held / concurrency;
+      const room = workers.reduce((sum, { concurrency }) => sum + concurrency, 0);
+      const running = [];
+      for (const { sends, finishes } of bursts) {
+        const replies = range(Math.min(sends, room - running.length)).map((n) => sender.request(name, 'job', n));
+        for (const { n, worker, finish } of (await arrivals.take(replies.length)).sort((a, b) => a.n - b.n)) {
+          const free = workers.filter(({ held, concurrency }) => held < concurrency);
+          assert.equal(standing(worker), Math.max(...free.map(standing)));
+          worker.held++;
+          running.push({ worker, finish, reply: replies[n] });
+        }
+        for (const pick of finishes.slice(0, running.length)) {
+          const [{ worker, finish, reply }] = running.splice(pick % running.length, 1);
+          finish();
+          await reply;
+          worker.held--;
+        }
+      }
+      for (const { finish } of running) finish();
+      await Promise.all(running.map(({ reply }) => reply));
+      await Promise.all(workers.map(({ service }) => service.close()));
+    };
+    await fc.assert(fc.asyncProperty(crew, fc.array(burst, { maxLength: 10, size: 'max' }), agrees), {
+      seed: 7600,
+      numRuns: 30,
+      endOnFailure: true,
+    });
   });
 });
