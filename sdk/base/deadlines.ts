@@ -2,6 +2,7 @@ import { Heap, type HeapEntry } from './heap.js';
 import { MAX_TIMER_MS, now } from './time.js';
 
 export interface Deadline<T> extends HeapEntry {
+  readonly at: number;
   readonly item: T;
 }
 

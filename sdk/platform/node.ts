@@ -2,14 +2,12 @@ import { readFile } from 'node:fs/promises';
 import { hostname } from 'node:os';
 import { compileFunction } from 'node:vm';
 import { deflateRawSync, inflateRawSync } from 'node:zlib';
+import { asBuffer } from './node-bytes.js';
 import { dialer } from './node-dial.js';
 import { openDisk } from './node-disk.js';
 import type { Platform } from './platform.js';
 
 const resolved = Promise.resolve();
-
-const asBuffer = (bytes: Uint8Array): Buffer =>
-  bytes instanceof Buffer ? bytes : Buffer.from(bytes.buffer, bytes.byteOffset, bytes.length);
 
 export const platform: Platform = {
   machine: hostname(),

@@ -236,7 +236,7 @@ function isBetter(a: Consumer, b: Consumer): boolean {
   const free = a.held < a.concurrency;
   if (free !== b.held < b.concurrency) return free;
   if (a.service.priority !== b.service.priority) return a.service.priority > b.service.priority;
-  return a.held * b.concurrency < b.held * a.concurrency;
+  return loadOf(a) < loadOf(b);
 }
 
 function loadOf({ held, concurrency }: Consumer): number {

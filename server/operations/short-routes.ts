@@ -1,3 +1,4 @@
+import { asBuffer } from '../../sdk/platform/node-bytes.js';
 import { Span } from '../../sdk/protocol/bytes.js';
 import type { Failure } from '../../sdk/protocol/errors.js';
 import { Budget } from '../base/budget.js';
@@ -33,8 +34,7 @@ export class ShortRoutes {
   }
 
   define(slot: number, description: Span): void {
-    const { buffer, byteOffset, length } = description.toBytes();
-    this.#descriptions.set(slot, Buffer.from(buffer, byteOffset, length).toString('latin1'));
+    this.#descriptions.set(slot, asBuffer(description.toBytes()).toString('latin1'));
     this.#keep(slot, description);
   }
 

@@ -1,4 +1,5 @@
 import { isAscii } from 'node:buffer';
+import { asBuffer } from '../../sdk/platform/node-bytes.js';
 import { ReflexError } from '../../sdk/protocol/errors.js';
 import { MAX_WRAPPED_DEPTH } from '../../sdk/protocol/tags.js';
 
@@ -17,12 +18,9 @@ for (const byte of Buffer.from(']},: \t\r\n')) PUNCTUATION[byte] = SEPARATES;
 const LONG_DIGITS = 16;
 const utf8 = new TextDecoder('utf-8', { fatal: true });
 
-const bufferOf = (bytes: Uint8Array) =>
-  bytes instanceof Buffer ? bytes : Buffer.from(bytes.buffer, bytes.byteOffset, bytes.length);
-
 /** Drops a byte order mark, and throws for what is not UTF-8. */
 export function fromUtf8(bytes: Uint8Array): string {
-  return isAscii(bytes) ? bufferOf(bytes).toString('latin1') : utf8.decode(bytes);
+  return isAscii(bytes) ? asBuffer(bytes).toString('latin1') : utf8.decode(bytes);
 }
 
 export function toJson(value: unknown): string {
@@ -31,7 +29,7 @@ export function toJson(value: unknown): string {
 
 /** Not a replacer, after which `JSON.stringify` would search all the base64 for something to escape. */
 function spell(value: unknown): string | undefined {
-  if (value instanceof Uint8Array) return `{"$bytes":"${bufferOf(value).toString('base64')}"}`;
+  if (value instanceof Uint8Array) return `{"$bytes":"${asBuffer(value).toString('base64')}"}`;
   if (typeof value !== 'object' || value === null) return JSON.stringify(value);
   const parts = value as Record<string, unknown>;
   if (typeof parts.toJSON === 'function') return spell(parts.toJSON());
