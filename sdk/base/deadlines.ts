@@ -20,13 +20,13 @@ export class Deadlines<T> {
 
   add(at: number, item: T): Deadline<T> {
     const deadline = { at, item, index: -1 };
-    this.#heap.add(deadline);
+    this.#heap.move(deadline, at);
     if (at < this.#timerAt) this.#arm(at);
     return deadline;
   }
 
   cancel(deadline: Deadline<T> | undefined): void {
-    if (deadline !== undefined && deadline.index >= 0) this.#heap.delete(deadline);
+    if (deadline !== undefined) this.#heap.delete(deadline);
   }
 
   stop(): void {

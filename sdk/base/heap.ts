@@ -1,62 +1,53 @@
 export interface HeapEntry {
   at: number;
-  /** The place in the heap, or -1 once it has left. */
+  /** The place in the heap, or -1 while it is not there. */
   index: number;
 }
 
 /** Gives the entry with the lowest `at`, and lets any be moved or removed. */
 export class Heap<Entry extends HeapEntry> {
-  readonly #entries: Entry[] = [];
+  /** None has a lower `at` than its parent. The children of the one at n are at 2n + 1 and 2n + 2. */
+  readonly entries: Entry[] = [];
+
+  /** Each entry's `at` again, since comparing would otherwise fetch it from all over memory. */
+  readonly #ats: number[] = [];
 
   get first(): Entry | undefined {
-    return this.#entries[0];
+    return this.entries[0];
   }
 
-  add(entry: Entry): void {
-    entry.index = this.#entries.push(entry) - 1;
-    this.#rise(entry);
+  /** Adds the entry if it is not there. */
+  move(entry: Entry, at: number): void {
+    entry.at = at;
+    if (entry.index < 0) this.#place(entry, at, this.entries.length);
+    this.#settle(entry, at, entry.index);
   }
 
   delete(entry: Entry): void {
-    const last = this.#entries.pop()!;
-    if (last !== entry) {
-      this.#place(last, entry.index);
-      this.move(last, last.at);
-    }
+    if (entry.index < 0) return;
+    const last = this.entries.pop()!;
+    const at = this.#ats.pop()!;
+    if (last !== entry) this.#settle(last, at, entry.index);
     entry.index = -1;
   }
 
-  move(entry: Entry, at: number): void {
-    entry.at = at;
-    this.#sink(entry);
-    this.#rise(entry);
+  /** Puts the entry where it belongs, above or below the free place at `index`. */
+  #settle(entry: Entry, at: number, index: number): void {
+    const { entries } = this;
+    const ats = this.#ats;
+    for (let parent; index > 0 && at < ats[(parent = (index - 1) >> 1)]!; index = parent)
+      this.#place(entries[parent]!, ats[parent]!, index);
+    for (let child; (child = index * 2 + 1) < ats.length; index = child) {
+      if (child + 1 < ats.length && ats[child + 1]! < ats[child]!) child++;
+      if (at <= ats[child]!) break;
+      this.#place(entries[child]!, ats[child]!, index);
+    }
+    this.#place(entry, at, index);
   }
 
-  #place(entry: Entry, index: number): void {
-    this.#entries[index] = entry;
+  #place(entry: Entry, at: number, index: number): void {
+    this.entries[index] = entry;
+    this.#ats[index] = at;
     entry.index = index;
-  }
-
-  #rise(entry: Entry): void {
-    while (entry.index > 0) {
-      const parent = this.#entries[(entry.index - 1) >> 1]!;
-      if (parent.at <= entry.at) return;
-      this.#swap(parent, entry);
-    }
-  }
-
-  #sink(entry: Entry): void {
-    const entries = this.#entries;
-    for (let left = entry.index * 2 + 1; left < entries.length; left = entry.index * 2 + 1) {
-      const child = entries[left + 1 < entries.length && entries[left + 1]!.at < entries[left]!.at ? left + 1 : left]!;
-      if (entry.at <= child.at) return;
-      this.#swap(child, entry);
-    }
-  }
-
-  #swap(a: Entry, b: Entry): void {
-    const index = a.index;
-    this.#place(a, b.index);
-    this.#place(b, index);
   }
 }

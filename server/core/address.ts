@@ -1,17 +1,17 @@
 import { Fifo } from '../../sdk/base/fifo.js';
 import { now } from '../../sdk/base/time.js';
 import { canonical, type Identity, matchesProfile, type ProfileFields } from '../../sdk/protocol/profile.js';
+import { Bulletin } from './lineup.js';
 import type { Copy, Held, Message } from './message.js';
 import type { Will } from './orphans.js';
 import { Queue } from './queue.js';
 import { type Meter, NO_METERS, type Quotas } from './quotas.js';
 import type { Registry } from './registry.js';
+import { Rivals } from './rivals.js';
 import type { Route } from './route.js';
 import type { Validator } from './schemas.js';
 import type { Consumer, Service } from './service.js';
 import { TermsIndex } from './terms-index.js';
-
-const NOBODY: ReadonlySet<Consumer> = new Set();
 
 /** A profile and an event, with the consumers that match them now and the mail that waits for one of those. */
 export class Address {
@@ -19,7 +19,13 @@ export class Address {
   consumers: Consumer[] = [];
   /** How much of a body their schemas need decoded. */
   reads: Validator['reads'] = 'outline';
-  readonly main = new Queue(this, NOBODY);
+  /** Those of them that take their mail with `get`, and those that stand by for a pool. */
+  pulls: Consumer[] = [];
+  standbys: Consumer[] = [];
+  /** Once it has had several. */
+  rivals: Rivals | undefined = undefined;
+  readonly bulletin = new Bulletin(this);
+  readonly main = new Queue(this);
   /** The main queue, then those that exclude someone. */
   queues = [this.main];
   open = 0;
@@ -42,6 +48,7 @@ export class Address {
   /** Under which `Addresses` finds it for a service that may match. */
   term = '';
   retired = false;
+  #present: Consumer[] | undefined = undefined;
 
   constructor(
     readonly key: string,
@@ -52,13 +59,18 @@ export class Address {
     readonly opens: boolean,
   ) {}
 
+  /** Its consumers less those that were warm or inactive at the last change, of which there may be thousands. */
+  get present(): readonly Consumer[] {
+    return (this.#present ??= this.consumers.filter(({ service }) => service.present));
+  }
+
   /** Whether a connected handler is working on its mail. */
   get attended(): boolean {
-    return this.consumers.some(({ service, pull }) => !pull && service.attachment !== undefined && service.active);
+    return this.present.some(({ service, pull }) => !pull && service.present);
   }
 
   hasRivalOf(consumer: Consumer): boolean {
-    return this.consumers.length > 1 && this.consumers.some((other) => other !== consumer && other.service.available);
+    return this.consumers.length > 1 && this.present.some((other) => other !== consumer && other.service.available);
   }
 
   /** A newcomer waits until what was prefetched before it came has started or come back, to keep the order. */
@@ -76,15 +88,24 @@ export class Address {
     const known = this.queues.find(same);
     if (known !== undefined) return known;
     const queue = new Queue(this, current, chosen);
-    queue.rematch();
     this.queues = [...this.queues.filter((other) => other === this.main || other.open > 0), queue];
     return queue;
   }
 
   setConsumers(consumers: Consumer[]): void {
-    this.consumers = consumers.sort((a, b) => b.service.priority - a.service.priority);
+    this.consumers = consumers.sort((a, b) => b.service.priority - a.service.priority || a.serial - b.serial);
     this.reads = consumers.some(({ validator }) => validator?.reads === 'peek') ? 'peek' : 'outline';
-    for (const queue of this.queues) queue.rematch();
+    this.pulls = consumers.filter(({ pull }) => pull);
+    this.standbys = consumers.filter(({ service }) => service.standby);
+    if (consumers.length > 1) this.rivals ??= new Rivals(this);
+    this.notePresence();
+    this.bulletin.renew();
+  }
+
+  /** One of its consumers may have come or gone. */
+  notePresence(): void {
+    this.#present = undefined;
+    this.rivals?.renew();
   }
 
   pace(message: Message): void {
@@ -148,10 +169,7 @@ export class Addresses {
   /** Matches `service` anew in place of the consumers it had. Returns every address that it was or is part of. */
   rematch(service: Service, before: readonly Consumer[], registered: boolean): Set<Address> {
     const touched = new Set(before.flatMap((consumer) => [...consumer.addresses]));
-    for (const consumer of before) {
-      consumer.addresses.clear();
-      this.quotas.discharge(consumer);
-    }
+    for (const consumer of before) consumer.addresses.clear();
     const joining = new Map<Address, Consumer>();
     for (const consumer of registered ? service.consumers : []) {
       this.quotas.enrol(consumer);

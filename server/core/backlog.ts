@@ -84,7 +84,7 @@ export class Backlog {
       this.move(next, copy.queue.address.excluding([...copy.queue.excluded, taker]));
     this.core.segments.touch(message);
     this.enter(next);
-    if (next.queue.consumers.length === 0 || next.queue.length > 1) this.core.segments.shelve(message);
+    if (!next.queue.hasConsumers || next.queue.length > 1) this.core.segments.shelve(message);
   }
 
   /** A service no longer has one of several limited copies, so any of them may go to it again. */

@@ -48,7 +48,7 @@ export class Capacity {
     this.copies += step;
     queue.open += step;
     address.open += step;
-    if (address.meters !== NO_METERS) for (const meter of address.meters) meter.open += step;
+    if (address.meters !== NO_METERS) for (const meter of address.meters) meter.count(0, step);
     if (route.request) address.requests += step;
     if (!route.stored) {
       address.transient += step;
@@ -70,7 +70,7 @@ export class Capacity {
     const address = this.addresses.of(message.route);
     message.more.unissued = unissued;
     address.unissued += step;
-    for (const meter of address.meters) meter.open += step;
+    for (const meter of address.meters) meter.count(0, step);
   }
 
   /** Makes the sender of a transient message wait if all of its receivers are behind. One slow receiver does not. */

@@ -1,64 +1,63 @@
 import { Fifo } from '../../sdk/base/fifo.js';
 import { messageOf } from '../../sdk/protocol/errors.js';
-import type { Copy } from './message.js';
+import { Copy } from './message.js';
 import { bindMore } from './openers.js';
 import { LIGHT_BYTES } from './outflow.js';
 import type { Partition } from './partition.js';
 import { precedes, Queue, readAhead } from './queue.js';
-import type { Consumer, Service } from './service.js';
+import { Meter } from './quotas.js';
+import { noteRoom } from './ranking.js';
+import { type Consumer, Service } from './service.js';
 
 const READ_RETRY_MS = 1000;
+
+/** A copy that has been queued, a queue with new consumers, or a service or quota with new room. */
+type Subject = Copy | Queue | Service | Meter;
 
 /**
  * The one place where waiting copies meet consumers with room. Between calls nothing waits that a ready service
  * could take, so a new copy that finds room may go at once without overtaking anything.
  */
 export class Dispatcher {
-  /** Queues and services to look at. Work that turns up while dispatching goes here, not onto the stack. */
-  readonly #agenda = new Fifo<Queue | Service>();
+  /** What to look at. Work that turns up while dispatching goes here, not onto the stack. */
+  readonly #agenda = new Fifo<Subject>();
   #busy = false;
-  /** Counts the occasions on which any consumer may have gained room. */
-  gains = 0;
 
   constructor(readonly core: Partition) {}
 
   place(copy: Copy): void {
     if (copy.queue.forsaken) this.core.backlog.move(copy, copy.queue.address.excluding([...copy.queue.excluded]));
     const { queue } = copy;
-    const consumer = this.#bestFor(queue, copy);
+    const consumer = this.#bestFor(copy);
     if (
       consumer !== undefined &&
       !this.#busy &&
-      consumer.lineup.isEmpty &&
+      consumer.lineup.first === undefined &&
       copy.message.body !== undefined &&
       this.#mayLeave(copy, consumer)
     ) {
       this.#busy = true;
+      queue.address.rivals?.rotate();
       this.core.handover.offer(copy, consumer);
       return this.#work();
     }
     queue.insert(copy);
-    if (consumer === undefined) return this.core.orphans.watch(queue, copy);
-    this.wake(consumer.pull ? consumer.service : queue);
-    // A `get` may want this copy and not the queue's head, and whoever was chosen may take another.
-    for (const other of queue.consumers)
-      if (other.pull && copy.state === 'queued' && other.hasRoomFor(copy, Infinity)) this.wake(other.service);
-    if (consumer.pull) this.wake(queue);
+    if (consumer === undefined) this.core.orphans.watch(queue, copy);
+    else this.wake(copy);
   }
 
-  /** Hands out what has become possible: a queue has new mail or consumers, or a service has new room. */
-  wake(subject: Queue | Service): void {
-    this.gains++;
-    if (this.#agenda.at(this.#agenda.length - 1) !== subject) this.#agenda.push(subject);
+  /** Hands out what has become possible. */
+  wake(subject: Subject): void {
+    this.wakeLater(subject);
     if (this.#busy) return;
     this.#busy = true;
     this.#work();
   }
 
   /** Like `wake`, for a caller that is in the middle of a change and wakes something itself afterwards. */
-  wakeLater(subject: Queue | Service): void {
-    this.gains++;
-    this.#agenda.push(subject);
+  wakeLater(subject: Subject): void {
+    if (subject instanceof Service) noteRoom(subject);
+    if (this.#agenda.at(this.#agenda.length - 1) !== subject) this.#agenda.push(subject);
   }
 
   /** Frees the copies that wait for a chosen consumer. */
@@ -85,57 +84,49 @@ export class Dispatcher {
   #work(): void {
     try {
       for (let subject; (subject = this.#agenda.shift()) !== undefined;) {
-        if (subject instanceof Queue) this.#drain(subject);
-        else while (this.#step(subject));
+        if (subject instanceof Service) while (this.#step(subject));
+        else if (subject instanceof Copy) while (subject.state === 'queued' && this.#advance(subject));
+        else if (subject instanceof Queue) while (subject.head !== undefined && this.#advance(subject.head));
+        else this.#refill(subject);
       }
     } finally {
       this.#busy = false;
     }
   }
 
-  #drain(queue: Queue): void {
-    while (queue.head !== undefined) {
-      const consumer = this.#bestFor(queue, queue.head);
-      if (consumer === undefined || !this.#step(consumer.service)) return;
+  /** Gives the best consumer for a queued copy its next one, which may come before this. Returns whether it took one. */
+  #advance(copy: Copy): boolean {
+    const { queue } = copy;
+    const consumer = this.#bestFor(copy);
+    if (consumer === undefined) return false;
+    queue.address.rivals?.rotate();
+    if (this.#step(consumer.service)) return true;
+    this.#wakeGets(queue);
+    return false;
+  }
+
+  /** A quota's room may go to any of its consumers, so their queues take turns, the oldest mail first. */
+  #refill(meter: Meter): void {
+    const stuck = new Set<Queue>();
+    const movableHead = (queue: Queue) => (!stuck.has(queue) && this.#bestFor(queue.head!) ? queue.head : undefined);
+    while (meter.admits()) {
+      const copy = meter.lineup.earliest(movableHead);
+      if (copy === undefined) return meter.lineup.queues.forEach((queue) => this.#wakeGets(queue));
+      if (!this.#advance(copy)) stuck.add(copy.queue);
     }
   }
 
-  /** A free handler before one that would only prefetch; then the highest priority; then the least loaded. */
-  #bestFor(queue: Queue, copy: Copy): Consumer | undefined {
-    const { consumers } = queue;
+  /** For a queue whose head stays: a `get` may want what is behind it. */
+  #wakeGets({ address }: Queue): void {
+    for (const { service } of address.pulls) if (service.pullers.length > 0) this.wakeLater(service);
+  }
+
+  #bestFor(copy: Copy): Consumer | undefined {
+    const { consumers, rivals } = copy.queue.address;
     const windowBytes = this.core.limits.receiveWindowBytes;
-    if (!this.core.dispatches(queue)) return undefined;
-    if (consumers.length === 1)
-      return consumers[0]!.service.ready && consumers[0]!.hasRoomFor(copy, windowBytes) ? consumers[0] : undefined;
-    return this.#bestOfRivals(queue, copy, windowBytes);
-  }
-
-  /** There may be thousands, so it stops at one that none can beat. */
-  #bestOfRivals(queue: Queue, copy: Copy, windowBytes: number): Consumer | undefined {
-    const { consumers } = queue;
-    // Between gains loads only rise, so what one whole search finds bounds the next. Not so amid a change.
-    let holdsForNext = !this.#busy;
-    const lowestLoad = holdsForNext && queue.searchedAt === this.gains ? queue.lowestLoad : 0;
-    if (lowestLoad === Infinity) return undefined;
-    let best: Consumer | undefined;
-    let hasRival = false;
-    for (let left = consumers.length, index = queue.nextConsumer; left > 0; left--) {
-      const consumer = consumers[index]!;
-      if (++index === consumers.length) index = 0;
-      // One that has a rival cannot prefetch.
-      if (hasRival && consumer.held >= consumer.concurrency) continue;
-      if (best !== undefined && !isBetter(consumer, best)) continue;
-      hasRival ||= consumer.service.available;
-      // A `get` may want the next copy and not this one, and a quota may gain room as mail is cleared.
-      holdsForNext &&= !consumer.pull && consumer.meters.length === 0;
-      if (!consumer.service.ready || !consumer.hasRoomFor(copy, windowBytes)) continue;
-      best = consumer;
-      queue.nextConsumer = index;
-      if (loadOf(best) <= lowestLoad && best.service.priority === consumers[0]!.service.priority) return best;
-    }
-    queue.searchedAt = this.gains;
-    queue.lowestLoad = !holdsForNext ? 0 : best === undefined ? Infinity : loadOf(best);
-    return best;
+    if (!this.core.dispatches(copy.queue)) return undefined;
+    if (consumers.length === 1) return consumers[0]!.canTake(copy, windowBytes) ? consumers[0] : undefined;
+    return rivals?.best(copy, windowBytes);
   }
 
   /** Offers a service the first copy that it has room for, over all its events. Returns whether there was one. */
@@ -145,7 +136,6 @@ export class Dispatcher {
     let first: Copy | undefined;
     let taker: Consumer | undefined;
     for (const consumer of service.consumers) {
-      if (consumer.lineup.isEmpty) continue;
       const copy = this.#firstFor(consumer, windowBytes);
       if (copy !== undefined && (first === undefined || precedes(copy, first))) {
         first = copy;
@@ -174,10 +164,10 @@ export class Dispatcher {
 
   #firstFor(consumer: Consumer, windowBytes: number): Copy | undefined {
     if (consumer.pull && consumer.service.pullers.length === 0) return undefined;
-    const queue = consumer.lineup.first;
-    if (queue === undefined) return undefined;
-    const isNext = this.#serves(consumer, queue) && (!consumer.pull || consumer.hasRoomFor(queue.head!, windowBytes));
-    const first = isNext ? queue.head : this.#firstBehind(consumer, windowBytes);
+    const head = consumer.lineup.first;
+    if (head === undefined || !consumer.meters.every((meter) => meter.admits())) return undefined;
+    const isNext = this.#serves(consumer, head.queue) && (!consumer.pull || consumer.hasRoomFor(head, windowBytes));
+    const first = isNext ? head : this.#firstBehind(consumer, windowBytes);
     if (first === undefined || consumer.hasRoomFor(first, windowBytes)) return first;
     return consumer.meters.length === 0 ? undefined : this.#firstWithinQuota(consumer, first, windowBytes);
   }
@@ -186,15 +176,12 @@ export class Dispatcher {
     return (!queue.address.opens || service.takesSessions) && this.core.dispatches(queue);
   }
 
-  /** Looks into every queue, for a consumer that is to pass over the copy whose turn it is. */
+  /** For a consumer that is to pass over the copy whose turn it is. */
   #firstBehind(consumer: Consumer, windowBytes: number): Copy | undefined {
-    let first: Copy | undefined;
-    for (const queue of consumer.lineup) {
-      if (!this.#serves(consumer, queue)) continue;
-      const copy = consumer.pull ? this.#firstWanted(consumer, queue, windowBytes) : queue.head;
-      if (copy !== undefined && (first === undefined || precedes(copy, first))) first = copy;
-    }
-    return first;
+    return consumer.lineup.earliest((queue) => {
+      if (!this.#serves(consumer, queue)) return undefined;
+      return consumer.pull ? this.#firstWanted(consumer, queue, windowBytes) : queue.head;
+    });
   }
 
   #firstWanted(consumer: Consumer, queue: Queue, windowBytes: number): Copy | undefined {
@@ -213,9 +200,7 @@ export class Dispatcher {
     const fits = (queue: Queue) =>
       this.#serves(consumer, queue) && consumer.meters.every((meter) => meter.admits(queue.address));
     if (consumer.held >= consumer.concurrency || fits(blocked.queue)) return undefined;
-    let first: Copy | undefined;
-    for (const queue of consumer.lineup)
-      if ((first === undefined || precedes(queue.head!, first)) && fits(queue)) first = queue.head;
+    const first = consumer.lineup.earliest((queue) => (fits(queue) ? queue.head : undefined));
     return first !== undefined && consumer.hasRoomFor(first, windowBytes) ? first : undefined;
   }
 
@@ -230,15 +215,4 @@ export class Dispatcher {
     service.stalls--;
     this.wake(service);
   }
-}
-
-function isBetter(a: Consumer, b: Consumer): boolean {
-  const free = a.held < a.concurrency;
-  if (free !== b.held < b.concurrency) return free;
-  if (a.service.priority !== b.service.priority) return a.service.priority > b.service.priority;
-  return loadOf(a) < loadOf(b);
-}
-
-function loadOf({ held, concurrency }: Consumer): number {
-  return held / concurrency;
 }

@@ -79,7 +79,8 @@ export class Handover {
     // Or a later message of the same session could bind it elsewhere, and start first.
     const stalled = copy.queue.address.opens ? copy.queue.consumers.map((one) => one.service) : [service];
     this.#await(copy, stalled, verdict, (result) => {
-      const stillWanted = service.attachment === attachment && service.ready && copy.queue.consumers.includes(consumer);
+      const stillWanted =
+        service.attachment === attachment && service.ready && consumer.addresses.has(copy.queue.address);
       // What has been handed back meanwhile comes before it.
       const stillNext = consumer.recalls === recalls;
       if (stillWanted && stillNext && consumer.hasRoomFor(copy, Infinity) && suits(copy.message, consumer, body))

@@ -8,6 +8,7 @@ import { taskTime } from '../base/clock.js';
 import { type Copy, handedOf, type Held, Lease, LiveLease, sendIdOf } from './message.js';
 import type { Partition } from './partition.js';
 import { isOneOfSeveral } from './records.js';
+import { noteRoom } from './ranking.js';
 import type { Consumer, Service } from './service.js';
 import { sessionLost } from './sessions.js';
 
@@ -141,7 +142,7 @@ export class Leases {
     const { consumer } = copy.state;
     consumer.service.leases.delete(copy);
     consumer.held--;
-    this.core.dispatcher.gains++;
+    noteRoom(consumer.service);
     consumer.heldBytes -= copy.message.size;
     if (consumer.prefetchedAt.length > 0) this.#endPrefetch(copy, consumer);
     if (consumer.meters.length > 0) this.core.quotas.count(consumer, copy.queue.address, -1);
@@ -162,7 +163,7 @@ export class Leases {
     consumer.prefetchedAt = consumer.prefetchedAt.filter((address) => !free.includes(address));
     for (const address of free) {
       address.prefetched = undefined;
-      for (const { service } of address.consumers)
+      for (const { service } of address.present)
         if (service !== consumer.service) this.core.dispatcher.wakeLater(service);
     }
   }

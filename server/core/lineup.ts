@@ -1,65 +1,134 @@
 import { Heap, type HeapEntry } from '../../sdk/base/heap.js';
-import { type Queue, turnOf } from './queue.js';
+import type { Address } from './address.js';
+import type { Copy } from './message.js';
+import { precedes, type Queue, turnOf } from './queue.js';
 
-interface Place extends HeapEntry {
-  readonly queue: Queue;
+/** Before every turn, so that the lineup looks at the address again without being told more. */
+const UNKNOWN = -Infinity;
+
+/** A consumer, or a quota on behalf of its consumers. */
+export interface Taker {
+  readonly lineup: Lineup;
+  takesFrom(queue: Queue): boolean;
+}
+
+/** One address in one lineup, at a turn that is no later than that of its first copy for the taker. */
+class Place implements HeapEntry {
+  at = Infinity;
+  index = -1;
+  nextListener: Place | undefined = undefined;
+
+  constructor(
+    readonly bulletin: Bulletin,
+    readonly heap: Heap<Place>,
+  ) {}
 }
 
 /**
- * The queues that may have something for one consumer, by whose turn it is.
- *
- * A queue may have thousands of consumers, so it tells them only when it has a copy that is due sooner than any of
- * them thinks. That its head has gone, each finds out when it next looks.
+ * Tells the lineups of an address's takers that mail waits. There may be thousands, so each hears at most twice
+ * between two of its own looks. That mail has gone, each finds out when it next looks.
  */
-export class Lineup {
-  isEmpty = true;
-  /** Made at the first use, since most consumers never have mail waiting. */
-  #places: Map<Queue, Place> | undefined = undefined;
-  readonly #heap = new Heap<Place>();
+export class Bulletin {
+  /** No lineup has the address at a later turn. Infinity if one may not have it at all. */
+  latestKnown = Infinity;
+  /** Made at the first use, since most addresses never have mail waiting. */
+  #places: Place[] | undefined = undefined;
+  #listener: Place | undefined = undefined;
 
-  /** The queue whose head comes before all the others. */
-  get first(): Queue | undefined {
-    for (let place; (place = this.#heap.first) !== undefined;) {
-      const { queue } = place;
-      if (queue.head === undefined) {
-        this.#dropEmpty(queue);
-        continue;
-      }
-      const at = turnOf(queue.head);
-      if (at === place.at) return queue;
-      queue.latestKnown = Math.max(queue.latestKnown, at);
-      this.#heap.move(place, at);
+  constructor(readonly address: Address) {}
+
+  /** A copy with this turn has been queued. */
+  announce(turn: number): void {
+    if (turn >= this.latestKnown) return;
+    this.latestKnown = turn;
+    this.#places ??= this.#takePlaces();
+    let place = this.#listener;
+    this.#listener = undefined;
+    for (let next; place !== undefined; place = next) {
+      next = place.nextListener;
+      const isNews = place.index < 0;
+      if (isNews) this.listen(place);
+      place.heap.move(place, isNews ? turn : UNKNOWN);
+    }
+  }
+
+  listen(place: Place): void {
+    place.nextListener = this.#listener;
+    this.#listener = place;
+  }
+
+  /** The address's consumers, or their quotas, have changed. */
+  renew(): void {
+    for (const place of this.#places ?? []) place.heap.delete(place);
+    this.#places = this.#listener = undefined;
+    this.latestKnown = Infinity;
+    for (const { head } of this.address.queues) if (head !== undefined) this.announce(turnOf(head));
+  }
+
+  #takePlaces(): Place[] {
+    const { consumers } = this.address;
+    const takers: Taker[] = [...consumers, ...new Set(consumers.flatMap(({ meters }) => meters))];
+    const places = takers.map(({ lineup }) => new Place(this, lineup.heap));
+    for (const place of places) this.listen(place);
+    return places;
+  }
+}
+
+/** The addresses that may have something for one taker, by whose turn it is. */
+export class Lineup {
+  readonly heap = new Heap<Place>();
+
+  constructor(readonly taker: Taker) {}
+
+  /** The head that comes before all the others. */
+  get first(): Copy | undefined {
+    for (let place; (place = this.heap.first) !== undefined;) {
+      const head = this.#look(place);
+      if (head !== undefined && place.index === 0) return head;
     }
     return undefined;
   }
 
-  /** Notes that the queue has a copy with this turn. */
-  add(queue: Queue, at: number): void {
-    const known = this.#places?.get(queue);
-    if (known !== undefined) return this.#heap.move(known, Math.min(at, known.at));
-    const place = { at, index: -1, queue };
-    (this.#places ??= new Map()).set(queue, place);
-    this.#heap.add(place);
-    this.isEmpty = false;
-  }
-
-  delete(queue: Queue): void {
-    const place = this.#places?.get(queue);
-    if (place === undefined) return;
-    this.#places!.delete(queue);
-    this.#heap.delete(place);
-    this.isEmpty = this.#places!.size === 0;
-  }
-
   /** Those that are not empty, in no order. */
-  *[Symbol.iterator](): Iterator<Queue> {
-    for (const queue of this.#places?.keys() ?? [])
-      if (queue.head === undefined) this.#dropEmpty(queue);
-      else yield queue;
+  get queues(): Queue[] {
+    return this.heap.entries.flatMap(({ bulletin }) => bulletin.address.queues).filter((queue) => this.#hasMail(queue));
   }
 
-  #dropEmpty(queue: Queue): void {
-    this.delete(queue);
-    queue.latestKnown = Infinity;
+  /** The earliest of the copies that `pick` finds in the queues. It is not shown those that begin after one it found. */
+  earliest(pick: (queue: Queue) => Copy | undefined): Copy | undefined {
+    const { entries } = this.heap;
+    const seen: Place[] = [];
+    let first: Copy | undefined;
+    for (let index, pending = [0]; (index = pending.pop()) !== undefined;) {
+      const place = entries[index];
+      if (place === undefined || (first !== undefined && place.at > turnOf(first))) continue;
+      for (const queue of place.bulletin.address.queues) {
+        const copy = this.#hasMail(queue) ? pick(queue) : undefined;
+        if (copy !== undefined && (first === undefined || precedes(copy, first))) first = copy;
+      }
+      seen.push(place);
+      pending.push(2 * index + 2, 2 * index + 1);
+    }
+    for (const place of seen) this.#look(place);
+    return first;
+  }
+
+  /** Brings the place up to date, and returns its address's first copy for the taker. */
+  #look(place: Place): Copy | undefined {
+    const { bulletin } = place;
+    let head: Copy | undefined;
+    for (const queue of bulletin.address.queues)
+      if (this.#hasMail(queue) && (head === undefined || precedes(queue.head!, head))) head = queue.head;
+    const at = head === undefined ? Infinity : turnOf(head);
+    if (at === place.at) return head;
+    if (place.at === UNKNOWN) bulletin.listen(place);
+    bulletin.latestKnown = Math.max(bulletin.latestKnown, at);
+    if (head === undefined) this.heap.delete(place);
+    else this.heap.move(place, at);
+    return head;
+  }
+
+  #hasMail(queue: Queue): boolean {
+    return queue.head !== undefined && this.taker.takesFrom(queue);
   }
 }

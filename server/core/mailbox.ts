@@ -55,7 +55,7 @@ export async function listEnvelopes(
     match.id === undefined || isPattern(match.id) ? undefined : core.lanes.queuedCopies(match.id).filter(matches);
   const oldestIn = (queue: Queue) => named?.filter((copy) => copy.queue === queue) ?? queue.oldest(matches, limit);
   const found = service.consumers.flatMap((consumer) =>
-    [...consumer.lineup].flatMap((queue) => oldestIn(queue).map((copy) => ({ copy, consumer }))),
+    consumer.lineup.queues.flatMap((queue) => oldestIn(queue).map((copy) => ({ copy, consumer }))),
   );
   found.sort((a, b) => a.copy.message.rank - b.copy.message.rank);
   const envelopes: WaitingEnvelope[] = [];

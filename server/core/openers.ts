@@ -31,7 +31,7 @@ function shareOf({ length, consumers }: Queue): number {
 function firstOpenerFor({ consumers }: Service): [Copy, Consumer] | undefined {
   let first: [Copy, Consumer] | undefined;
   for (const consumer of consumers)
-    for (const { address, head } of consumer.lineup)
+    for (const { address, head } of consumer.lineup.queues)
       if (address.opens && (first === undefined || precedes(head!, first[0]))) first = [head!, consumer];
   return first;
 }
@@ -39,6 +39,6 @@ function firstOpenerFor({ consumers }: Service): [Copy, Consumer] | undefined {
 /** Even if it takes all the other mail that waits for it. A session that is bound cannot go to a free instance. */
 function willHaveHandler({ pull, held, concurrency, lineup }: Consumer): boolean {
   let taken = held;
-  for (const { address, length } of lineup) if (!address.opens) taken += length;
+  for (const { address, length } of lineup.queues) if (!address.opens) taken += length;
   return !pull && taken < concurrency;
 }

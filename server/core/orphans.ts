@@ -31,18 +31,18 @@ export class Orphans {
 
   /** `copy` has been queued and found no room. */
   watch(queue: Queue, copy: Copy): void {
-    if (queue.consumers.length === 0) {
+    if (!queue.hasConsumers) {
       const fate = this.#fateOf(copy, (queue.orphanedSince ||= now()));
       this.#reviewAt(queue, typeof fate === 'number' ? fate : 0);
-    } else if (copy.message.route.request && !isConnected(queue)) {
+    } else if (copy.message.route.request && !queue.connected) {
       this.#reviewAt(queue, copy.message.acceptedAt + this.core.limits.requestGraceMs);
     }
   }
 
   /** The queue's consumers, or their connections, have changed. */
   changed(queue: Queue): void {
-    queue.orphanedSince = queue.consumers.length > 0 ? 0 : queue.orphanedSince || now();
-    queue.unattendedSince = isConnected(queue) ? 0 : queue.unattendedSince || now();
+    queue.orphanedSince = queue.hasConsumers ? 0 : queue.orphanedSince || now();
+    queue.unattendedSince = queue.connected ? 0 : queue.unattendedSince || now();
     if (queue.length > 0 && queue.unattendedSince !== 0) this.review(queue);
   }
 
@@ -51,8 +51,8 @@ export class Orphans {
     const { profile, event, requests } = queue.address;
     this.reviews.cancel(queue.review);
     queue.review = undefined;
-    if (isConnected(queue) || (queue.consumers.length > 0 && requests === 0)) return;
-    const nobody = queue.consumers.length > 0 ? 'no connected service' : 'no service';
+    if (queue.connected || (queue.hasConsumers && requests === 0)) return;
+    const nobody = queue.hasConsumers ? 'no connected service' : 'no service';
     const reason = failure('NO_ADDRESSEE', `${nobody} ${describeProfile(profile)} is left that takes this "${event}"`);
     dispatcher.together(() => {
       // Settling one copy may queue the next with its `orderKey`, so this goes on until nothing more is due.
@@ -78,9 +78,9 @@ export class Orphans {
     const bound = boundTo(copy) !== undefined;
     if (route.persistent && !bound) return Infinity;
     // Its session ends it if its instance does not come back.
-    if (message.details?.session?.instance !== undefined && queue.consumers.length > 0) return Infinity;
+    if (message.details?.session?.instance !== undefined && queue.hasConsumers) return Infinity;
     if (route.request) return Math.max(message.acceptedAt, queue.unattendedSince) + this.core.limits.requestGraceMs;
-    if (queue.consumers.length > 0) return Infinity;
+    if (queue.hasConsumers) return Infinity;
     const { mail, waitMs, clearsBroadcasts } = queue.address.will ?? PATIENT;
     // A job that has not run has no true result but a failure.
     if (bound && clearsBroadcasts && !route.submit) return 'clear';
@@ -96,8 +96,4 @@ export class Orphans {
     this.reviews.cancel(queue.review);
     queue.review = this.reviews.add(Math.max(at, now() + Math.min(queue.length / 100, 5000)), queue);
   }
-}
-
-function isConnected(queue: Queue): boolean {
-  return queue.consumers.some(({ service }) => service.attachment !== undefined && service.active);
 }

@@ -88,11 +88,11 @@ export class Outcomes {
       return this.drop(copy);
     }
     // Or it would wait for ever for more instances of the same.
-    const standIns = copy.queue.consumers.filter(
-      ({ service }) => service.standby && service.identity.name === consumer.service.identity.name,
+    const standIns = copy.queue.address.standbys.filter(
+      ({ service }) => service.identity.name === consumer.service.identity.name,
     );
     const queue = copy.queue.address.excluding([...copy.queue.excluded, consumer, ...standIns]);
-    if (reason !== undefined && queue.consumers.length === 0 && !route.persistent) return this.fail(copy, reason);
+    if (reason !== undefined && !queue.hasConsumers && !route.persistent) return this.fail(copy, reason);
     this.core.backlog.move(copy, queue);
     this.core.dispatcher.place(copy);
   }

@@ -3,6 +3,8 @@ import type { Address } from './address.js';
 import type { Copy, Message } from './message.js';
 import type { Consumer } from './service.js';
 
+const NOBODY: ReadonlySet<Consumer> = new Set();
+
 /** More than any rank. */
 const PRIORITY_STEP = 2 ** 48;
 
@@ -44,15 +46,6 @@ export class Queue {
   length = 0;
   /** Unsettled copies that belong here, including those that are leased or parked. */
   open = 0;
-  /** The address's consumers less the excluded, highest service priority first. */
-  consumers: Consumer[] = [];
-  /** Where the next search for a consumer starts, so that equals take turns. */
-  nextConsumer = 0;
-  /** The least load that the last whole search found, or Infinity for no room, and the dispatcher's `gains` then. */
-  lowestLoad = 0;
-  searchedAt = 0;
-  /** No consumer's lineup has it at a later turn. Infinity if one may not have it at all. */
-  latestKnown = Infinity;
   /** Since when it has had no consumer, and no connected one; or 0. */
   orphanedSince = 0;
   unattendedSince = 0;
@@ -64,13 +57,33 @@ export class Queue {
 
   constructor(
     readonly address: Address,
-    readonly excluded: ReadonlySet<Consumer>,
+    readonly excluded = NOBODY,
     readonly chosen?: Consumer,
   ) {}
 
   /** Whether the consumer that its copies were to wait for can no longer take them. */
   get forsaken(): boolean {
-    return this.chosen !== undefined && !this.consumers[0]?.service.available;
+    return this.chosen !== undefined && !(this.chosen.addresses.has(this.address) && this.chosen.service.available);
+  }
+
+  /** Highest service priority first. */
+  get consumers(): Consumer[] {
+    return this.address.consumers.filter((consumer) => this.isFor(consumer));
+  }
+
+  get hasConsumers(): boolean {
+    return this.address.consumers.some((consumer) => this.isFor(consumer));
+  }
+
+  get connected(): boolean {
+    return this.address.present.some((consumer) => consumer.service.present && this.isFor(consumer));
+  }
+
+  /** Of a consumer of its address. */
+  isFor(consumer: Consumer): boolean {
+    return this.chosen === undefined
+      ? this.excluded === NOBODY || !this.excluded.has(consumer)
+      : consumer === this.chosen;
   }
 
   insert(copy: Copy): void {
@@ -85,7 +98,7 @@ export class Queue {
     if (next?.message.route.priority !== priority) this.#tails[priority] = copy;
     copy.state = 'queued';
     this.length++;
-    if (turnOf(copy) < this.latestKnown) this.#announce(turnOf(copy));
+    this.address.bulletin.announce(turnOf(copy));
   }
 
   remove(copy: Copy): void {
@@ -103,17 +116,6 @@ export class Queue {
     this.length--;
   }
 
-  /** Takes its consumers anew from its address. */
-  rematch(): void {
-    for (const consumer of this.consumers) consumer.lineup.delete(this);
-    const { consumers } = this.address;
-    const admits = (one: Consumer) => (this.chosen === undefined ? !this.excluded.has(one) : one === this.chosen);
-    this.consumers = this.excluded.size === 0 && this.chosen === undefined ? consumers : consumers.filter(admits);
-    if (this.nextConsumer >= this.consumers.length) this.nextConsumer = 0;
-    this.latestKnown = Infinity;
-    if (this.head !== undefined) this.#announce(turnOf(this.head));
-  }
-
   /** The first `limit` matches of each priority, which include the `limit` oldest of all. */
   oldest(matches: (copy: Copy) => boolean, limit: number): Copy[] {
     const found = [];
@@ -128,11 +130,6 @@ export class Queue {
 
   *[Symbol.iterator](): Iterator<Copy> {
     for (let copy = this.head; copy !== undefined; copy = copy.next) yield copy;
-  }
-
-  #announce(turn: number): void {
-    this.latestKnown = turn;
-    for (const consumer of this.consumers) consumer.lineup.add(this, turn);
   }
 
   /** The copy to insert after. New mail belongs near the end and returned mail near the start, so it looks at both. */

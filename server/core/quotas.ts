@@ -2,8 +2,10 @@ import { failure, type Failure } from '../../sdk/protocol/errors.js';
 import { isPattern } from '../../sdk/protocol/profile.js';
 import { type Match, matchCovers } from '../config/match.js';
 import type { Address } from './address.js';
+import type { Dispatcher } from './dispatcher.js';
+import { Lineup, type Taker } from './lineup.js';
 import type { Partition } from './partition.js';
-import { precedes } from './queue.js';
+import type { Queue } from './queue.js';
 import type { Consumer } from './service.js';
 
 /** Holds over all the services and events that `match` names, together. */
@@ -18,17 +20,21 @@ export interface Quota {
 export const NO_METERS: readonly Meter[] = [];
 
 /** One quota with its counts. */
-export class Meter {
+export class Meter implements Taker {
   running = 0;
   /** The copies at addresses that only it serves, and those that it runs from addresses shared with others. */
   open = 0;
   readonly concurrency: number;
   readonly capacity: number;
-  readonly consumers = new Set<Consumer>();
+  /** The addresses of the consumers that it covers. */
+  readonly lineup: Lineup = new Lineup(this);
   /** A consumer has been passed over for its sake. */
-  blocked = false;
+  #blocked = false;
 
-  constructor(readonly quota: Quota) {
+  constructor(
+    readonly quota: Quota,
+    readonly dispatcher: Dispatcher,
+  ) {
     this.concurrency = quota.concurrency ?? Infinity;
     this.capacity = quota.capacity ?? Infinity;
   }
@@ -37,25 +43,48 @@ export class Meter {
     return matchCovers(this.quota.match, name, event);
   }
 
-  admits(address: Address): boolean {
-    const room = this.running < this.concurrency && (this.open < this.capacity || address.meters.includes(this));
-    this.blocked ||= !room;
+  takesFrom(queue: Queue): boolean {
+    return queue.connected;
+  }
+
+  /** If not, the dispatcher is told when that may have changed. Without an address, whether it admits any mail. */
+  admits(address?: Address): boolean {
+    const room =
+      this.running < this.concurrency &&
+      (this.open < this.capacity || address === undefined || address.meters.includes(this));
+    this.#blocked ||= !room;
     return room;
+  }
+
+  count(running: number, open: number): void {
+    this.running += running;
+    this.open += open;
+    if (!this.#blocked || (running >= 0 && open >= 0)) return;
+    this.#blocked = false;
+    this.dispatcher.wakeLater(this);
+    // The end of a lease is always followed by a dispatch. That of waiting mail may not be.
+    if (running === 0) queueMicrotask(() => this.dispatcher.wake(this));
   }
 }
 
 /** Enforces the reflexes' quotas. Mail that a service outside a quota could take is never refused for it. */
 export class Quotas {
   #meters = NO_METERS;
+  /** Consumers under the same quotas share one list of them, by which they are ranked together. */
+  readonly #lists = new Map<string, readonly Meter[]>();
 
   constructor(readonly core: Partition) {}
 
   set(quotas: readonly Quota[]): void {
     if (quotas.length + this.#meters.length === 0) return;
     const services = [...this.core.registry.services.values()];
-    this.#meters = quotas.map((quota) => new Meter(quota));
+    this.#meters = quotas.map((quota) => new Meter(quota, this.core.dispatcher));
+    this.#lists.clear();
     for (const consumer of services.flatMap(({ consumers }) => consumers)) this.enrol(consumer);
-    for (const address of this.core.addresses.all()) this.assign(address);
+    for (const address of this.core.addresses.all()) {
+      address.setConsumers(address.consumers);
+      this.assign(address);
+    }
     for (const copy of services.flatMap(({ leases }) => leases.all())) {
       this.enrol(copy.state.consumer);
       this.count(copy.state.consumer, copy.queue.address, 1);
@@ -65,12 +94,10 @@ export class Quotas {
 
   enrol(consumer: Consumer): void {
     if (this.#meters.length + consumer.meters.length === 0) return;
-    consumer.meters = this.#meters.filter((meter) => meter.covers(consumer.service.identity.name, consumer.event));
-    for (const meter of consumer.meters) meter.consumers.add(consumer);
-  }
-
-  discharge(consumer: Consumer): void {
-    for (const meter of consumer.meters) meter.consumers.delete(consumer);
+    const covered = this.#meters.map((meter) => meter.covers(consumer.service.identity.name, consumer.event));
+    const key = covered.join();
+    consumer.meters = this.#lists.get(key) ?? this.#meters.filter((_, index) => covered[index]);
+    this.#lists.set(key, consumer.meters);
   }
 
   /** Works out anew whose quotas the address's mail counts against while it waits. */
@@ -82,7 +109,7 @@ export class Quotas {
     const meters = this.#meters.filter((meter) => names.length > 0 && names.every((name) => meter.covers(name, event)));
     // Its running copies are counted either by their address or by their holder, never by both.
     const move = (meter: Meter, step: number) =>
-      (meter.open += step * (address.open + address.unissued - (address.running?.get(meter) ?? 0)));
+      meter.count(0, step * (address.open + address.unissued - (address.running?.get(meter) ?? 0)));
     for (const meter of address.meters) move(meter, -1);
     for (const meter of meters) move(meter, 1);
     address.meters = meters;
@@ -93,20 +120,8 @@ export class Quotas {
     for (const meter of consumer.meters) {
       const running = (address.running ??= new WeakMap());
       running.set(meter, (running.get(meter) ?? 0) + step);
-      meter.running += step;
-      if (!address.meters.includes(meter)) meter.open += step;
-      if (step < 0) this.#freed(meter);
+      meter.count(step, address.meters.includes(meter) ? 0 : step);
     }
-  }
-
-  /** The place may go to any of the meter's consumers, so their queues take turns, the oldest mail first. */
-  #freed(meter: Meter): void {
-    if (!meter.blocked) return;
-    meter.blocked = false;
-    const queues = new Set([...meter.consumers].flatMap(({ lineup }) => [...lineup]));
-    for (const queue of [...queues].sort((a, b) => (precedes(a.head!, b.head!) ? -1 : 1)))
-      this.core.dispatcher.wakeLater(queue);
-    for (const { service, pull } of meter.consumers) if (pull) this.core.dispatcher.wakeLater(service);
   }
 }
 

@@ -9,10 +9,12 @@ import {
   type ServiceInfo,
 } from '../../sdk/protocol/types.js';
 import type { Address } from './address.js';
-import { Lineup } from './lineup.js';
+import { Lineup, type Taker } from './lineup.js';
 import type { Attachment } from './link.js';
 import type { Copy, Held, Lease } from './message.js';
+import type { Queue } from './queue.js';
 import { NO_METERS } from './quotas.js';
+import type { Demotion } from './ranking.js';
 import { weightOf } from './registration-bytes.js';
 import type { Validator } from './schemas.js';
 import { shareSchemas, type Terms } from './terms.js';
@@ -35,7 +37,7 @@ const tagOf = ({ tag }: Held) => tag;
 let lastSerial = 0;
 
 /** One event of one service: what it accepts, and how much it can take. */
-export class Consumer {
+export class Consumer implements Taker {
   readonly serial = ++lastSerial;
   readonly validator: Validator | undefined;
   readonly pull: boolean;
@@ -53,7 +55,7 @@ export class Consumer {
   prefetchedAt: Address[] = [];
   newestLease: Lease | undefined = undefined;
   readonly addresses = new Set<Address>();
-  readonly lineup = new Lineup();
+  readonly lineup: Lineup = new Lineup(this);
   /** The address of the copies that are for this service alone. Kept by `Addresses`. */
   own: Address | undefined = undefined;
 
@@ -71,6 +73,10 @@ export class Consumer {
     return this.terms.declaration.retry?.attempts ?? 5;
   }
 
+  get load(): number {
+    return this.held / this.concurrency;
+  }
+
   setTerms(terms: Terms): void {
     this.terms = terms;
     this.concurrency = this.pull ? PULL_WINDOW : (terms.declaration.concurrency ?? 1);
@@ -80,6 +86,14 @@ export class Consumer {
   backoffMs(attempts: number): number {
     const firstMs = this.terms.declaration.retry?.backoffMs ?? 200;
     return Math.min(firstMs * 2 ** Math.min(attempts - 1, 32), Math.max(firstMs, MAX_BACKOFF_MS));
+  }
+
+  takesFrom(queue: Queue): boolean {
+    return queue.isFor(this);
+  }
+
+  canTake(copy: Copy, windowBytes: number): boolean {
+    return this.service.ready && copy.queue.isFor(this) && this.hasRoomFor(copy, windowBytes);
   }
 
   hasRoomFor(copy: Copy, windowBytes: number): boolean {
@@ -127,6 +141,7 @@ export class Service {
   lastMailAt = 0;
   absentSince = 0;
   pullers: Puller[] = [];
+  demotion: Demotion | undefined = undefined;
   /** Copies on their last attempt when its link broke. They wait briefly for the same process to come back. */
   suspended: Held[] = [];
   leaseTimer: Deadline<Service> | undefined = undefined;
@@ -140,8 +155,12 @@ export class Service {
     readonly owner: string | undefined,
   ) {}
 
+  get present(): boolean {
+    return this.attachment !== undefined && this.active;
+  }
+
   get available(): boolean {
-    return this.attachment !== undefined && this.active && !this.draining && !this.paused && !this.standby;
+    return this.present && !this.draining && !this.paused && !this.standby;
   }
 
   get ready(): boolean {
@@ -189,7 +208,7 @@ export class Service {
 
   info(): ServiceInfo {
     const events = this.consumers.map(({ event, terms, lineup, held }) => {
-      const waiting = [...lineup].reduce((sum, queue) => sum + queue.length, 0);
+      const waiting = lineup.queues.reduce((sum, queue) => sum + queue.length, 0);
       return [event, { ...terms.declaration, waiting, running: held }] as const;
     });
     const status = this.active ? 'active' : 'inactive';

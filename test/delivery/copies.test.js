@@ -73,9 +73,9 @@ describe('limited copies', () => {
     const [ofA, ofB] = [await a.get(), await b.get()];
     await ofA.nack();
     await ofB.nack();
-    const queues = rig.main.core.registry.services.get(a.id).consumers[0].lineup;
+    const { queues } = rig.main.core.registry.services.get(a.id).consumers[0].lineup;
     assert.equal(
-      [...queues].reduce((sum, { length }) => sum + length, 0),
+      queues.reduce((sum, { length }) => sum + length, 0),
       2,
     );
     for (const box of [b, a]) assert.equal((await takeAll(box)).length, 1);

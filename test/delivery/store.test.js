@@ -6,7 +6,7 @@ describe('stored mail', () => {
   const rig = useMailRig();
   const filled = (n, size) => new Uint8Array(size).fill(n);
   const waiting = ({ id }) =>
-    [...rig.main.core.registry.services.get(id).consumers[0].lineup].flatMap((queue) => [...queue]);
+    rig.main.core.registry.services.get(id).consumers[0].lineup.queues.flatMap((queue) => [...queue]);
 
   it('is neither confirmed nor delivered before its commit, nor overtaken', async () => {
     const worker = await rig.worker();

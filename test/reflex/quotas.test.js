@@ -1,6 +1,6 @@
 import assert from 'node:assert/strict';
 import { upTo, useReflexRig } from '../support/reflexes.js';
-import { gate, refused } from '../support/rig.js';
+import { Arrivals, gate, refused } from '../support/rig.js';
 
 describe('quotas', () => {
   const rig = useReflexRig();
@@ -72,6 +72,46 @@ describe('quotas', () => {
     assert.deepEqual([copies, overflowed], [2, 1]);
     await sender.clear(id);
     assert.deepEqual(await codesOf(upTo(3).map((n) => sender.send('worker', 'job', n))), fits(2, 3));
+  });
+
+  it('give each freed place to the oldest mail, whichever service it is for', async () => {
+    await rig.serve(quota('concurrency: 1'));
+    const started = new Arrivals();
+    const handler = (n) => new Promise((finish) => started.push({ n, finish }));
+    const open = (n) => rig.connect({ name: 'worker', machine: `m${n}`, events: { job: { concurrency: 4, handler } } });
+    const [sender, absent] = await Promise.all(upTo(6).map(open));
+    await absent.close({ disconnect: 'warm' });
+    const machines = [2, 1, 5, 5, 3, 1, 0, 2, 4, 0, 5, 3];
+    for (const [n, machine] of machines.entries())
+      await sender.send({ name: 'worker', machine: `m${machine}` }, 'job', n);
+    for (const expected of upTo(machines.length).filter((n) => machines[n] !== 1)) {
+      const { n, finish } = await started.next();
+      finish();
+      assert.equal(n, expected);
+    }
+  });
+
+  it('answer a get() with a filter when a place is freed, past mail that nobody asks for', async () => {
+    await rig.serve(quota('concurrency: 1'));
+    const [holder, asker] = await Promise.all(upTo(2).map(() => rig.connect({ name: 'worker', events: { job: {} } })));
+    const [, , { id }] = await Promise.all(upTo(3).map((n) => holder.send('worker', 'job', n)));
+    const held = await holder.get();
+    const asked = asker.get({ id }, { timeoutMs: 10_000 });
+    await asker.services();
+    await held.ack();
+    assert.equal((await asked)?.body, 2);
+  });
+
+  it('start shared mail when the mail that filled them is cleared', async () => {
+    await rig.serve(quota('capacity: 1'));
+    const other = await rig.connect({ name: 'other', type: 'shared', events: { job: {} } });
+    const worker = await rig.receiver('worker', 'job', {}, { type: 'shared' });
+    const { id } = await other.send('worker', 'job', 'later', { delayMs: 3_600_000 });
+    await other.send({ type: 'shared' }, 'job', 'shared');
+    await worker.services();
+    assert.deepEqual(worker.got.all, []);
+    await other.clear(id);
+    await worker.got.next();
   });
 
   it('start what waits when a reload lifts them', async () => {

@@ -1,0 +1,128 @@
+import { MinTree } from '../base/min-tree.js';
+import type { Copy } from './message.js';
+import type { Meter } from './quotas.js';
+import type { Consumer, Service } from './service.js';
+
+/** Where a ranking has marked a service down, for as long as that has gained no room. */
+export interface Demotion {
+  readonly bench: Bench;
+  readonly seat: number;
+  readonly next: Demotion | undefined;
+}
+
+/** The service may be able to take more than before, so each ranking is to look at it again. */
+export function noteRoom(service: Service): void {
+  for (let demotion = service.demotion; demotion !== undefined; demotion = demotion.next)
+    demotion.bench.restore(demotion.seat);
+  service.demotion = undefined;
+}
+
+/** The last ranking that each consumer heads. Mail that opens sessions needs other room, so it is ranked apart. */
+const newest = { plain: new WeakMap<Consumer, Ranking>(), opening: new WeakMap<Consumer, Ranking>() };
+
+/**
+ * Finds the best of thousands of consumers without looking at each. A consumer's recorded standing is never worse
+ * than its true one: it is corrected when it is the best on record, and reset by `noteRoom`.
+ */
+export class Ranking {
+  /** Bench by bench. */
+  readonly consumers: readonly Consumer[];
+  readonly #benches: Bench[] = [];
+
+  /** Addresses with the same consumers share one, or each would have to learn of every message of the others. */
+  static of(members: readonly Consumer[], opens: boolean): Ranking {
+    const known = opens ? newest.opening : newest.plain;
+    const last = known.get(members[0]!);
+    if (last?.members.length === members.length && last.members.every((one, index) => one === members[index]))
+      return last;
+    const ranking = new Ranking(members);
+    known.set(members[0]!, ranking);
+    return ranking;
+  }
+
+  /** Highest service priority first. */
+  private constructor(readonly members: readonly Consumer[]) {
+    const tiers = new Map<number, number>();
+    const byMeters = new Map<readonly Meter[], Consumer[]>();
+    for (const consumer of members) {
+      const { meters, service } = consumer;
+      if (!tiers.has(service.priority)) tiers.set(service.priority, tiers.size);
+      if (byMeters.get(meters)?.push(consumer) === undefined) byMeters.set(meters, [consumer]);
+    }
+    let offset = 0;
+    for (const consumers of byMeters.values()) {
+      const ownTiers = consumers.map(({ service }) => tiers.get(service.priority)!);
+      this.#benches.push(new Bench(consumers, ownTiers, offset));
+      offset += consumers.length;
+    }
+    this.consumers = [...byMeters.values()].flat();
+  }
+
+  /** The position of the first of the best from `start` on, or one past the last. */
+  search(start: number, copy: Copy, windowBytes: number): number {
+    const { length } = this.consumers;
+    let found = length;
+    let best = Infinity;
+    for (const bench of this.#benches) {
+      const standing = bench.search(start, copy, windowBytes);
+      // The benches are in order, so an equal one is nearer only if the turn has passed the one before.
+      if (standing < best || (standing === best && found < start && bench.found >= start && best < Infinity)) {
+        best = standing;
+        found = bench.found;
+      }
+    }
+    return found;
+  }
+
+  /** Has the services let go of it. Whoever shares it may go on using it. */
+  release(): void {
+    for (const known of Object.values(newest)) known.delete(this.members[0]!);
+    for (const { service } of this.members) noteRoom(service);
+  }
+}
+
+/** The consumers under one set of quotas, so that a full quota rules them all out at once. */
+class Bench {
+  /** The position in the ranking at which the last search ended. */
+  found = 0;
+  /** For each seat, its priority's tier plus its load; or Infinity if it has no room. */
+  readonly #standings: MinTree;
+  readonly #meters: readonly Meter[];
+
+  constructor(
+    readonly consumers: readonly Consumer[],
+    readonly tiers: readonly number[],
+    readonly offset: number,
+  ) {
+    this.#standings = new MinTree(tiers);
+    this.#meters = consumers[0]!.meters;
+  }
+
+  restore(seat: number): void {
+    this.#standings.set(seat, this.tiers[seat]!);
+  }
+
+  /** The standing of its best, or Infinity. */
+  search(start: number, copy: Copy, windowBytes: number): number {
+    if (!this.#meters.every((meter) => meter.admits(copy.queue.address))) return Infinity;
+    const standings = this.#standings;
+    const firstSeat = start > this.offset && start < this.offset + this.consumers.length ? start - this.offset : 0;
+    /** Those that may well take the next copy. */
+    const passed: [seat: number, standing: number][] = [];
+    let recorded;
+    while ((recorded = standings.lowest) < Infinity) {
+      const seat = standings.lowestFrom(firstSeat);
+      const consumer = this.consumers[seat]!;
+      const { service } = consumer;
+      const standing = consumer.canTake(copy, windowBytes) ? this.tiers[seat]! + consumer.load : Infinity;
+      this.found = this.offset + seat;
+      if (standing <= recorded) break;
+      standings.set(seat, standing);
+      const isChoosy = !consumer.takesFrom(copy.queue) || (consumer.pull && service.pullers.length > 0);
+      if (standing === Infinity && isChoosy) passed.push([seat, recorded]);
+      else if (recorded === this.tiers[seat]) service.demotion = { bench: this, seat, next: service.demotion };
+    }
+    for (const [seat, standing] of passed) standings.set(seat, standing);
+    return recorded;
+  }
+}

@@ -1,0 +1,62 @@
+import type { Address } from './address.js';
+import type { Copy } from './message.js';
+import { Ranking } from './ranking.js';
+import type { Consumer } from './service.js';
+
+/** Up to this many are quicker to look through than to keep ranked. */
+const FEW = 16;
+/** A ranking costs as much as several searches, and consumers that have just changed may change again. */
+const SEARCHES_BEFORE_RANKING = 4;
+
+/** Chooses among the consumers of one address: by highest priority, then least load, and equals take turns. */
+export class Rivals {
+  /** The position at which the next search begins, and that at which the last one ended. */
+  #next = 0;
+  #found = 0;
+  #searches = 0;
+  #ranking: Ranking | undefined = undefined;
+
+  constructor(readonly address: Address) {}
+
+  /** Of those that can take the copy. Only one without a rival can prefetch, so a free handler always comes first. */
+  best(copy: Copy, windowBytes: number): Consumer | undefined {
+    const { present, opens, prefetched } = this.address;
+    const start = this.#next < present.length ? this.#next : 0;
+    // Other addresses may share the ranking, and do not wait for this one's prefetcher.
+    if (present.length <= FEW || prefetched !== undefined || ++this.#searches <= SEARCHES_BEFORE_RANKING)
+      return present[(this.#found = search(present, start, copy, windowBytes))];
+    const ranking = (this.#ranking ??= Ranking.of(present, opens));
+    return ranking.consumers[(this.#found = ranking.search(start, copy, windowBytes))];
+  }
+
+  /** Puts the one that `best` has just given behind its equals. */
+  rotate(): void {
+    this.#next = this.#found + 1;
+  }
+
+  /** The address's consumers have changed. */
+  renew(): void {
+    this.#ranking?.release();
+    this.#ranking = undefined;
+    this.#searches = 0;
+  }
+}
+
+/** The position of the best, or one past the last. */
+function search(consumers: readonly Consumer[], start: number, copy: Copy, windowBytes: number): number {
+  let best: Consumer | undefined;
+  let found = consumers.length;
+  for (let left = consumers.length, position = start; left > 0; left--, position++) {
+    if (position === consumers.length) position = 0;
+    const consumer = consumers[position]!;
+    if ((best !== undefined && !isBetter(consumer, best)) || !consumer.canTake(copy, windowBytes)) continue;
+    best = consumer;
+    found = position;
+    if (best.held === 0 && best.service.priority === consumers[0]!.service.priority) break;
+  }
+  return found;
+}
+
+function isBetter(a: Consumer, b: Consumer): boolean {
+  return a.service.priority === b.service.priority ? a.load < b.load : a.service.priority > b.service.priority;
+}
