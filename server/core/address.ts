@@ -26,8 +26,8 @@ export class Address {
   rivals: Rivals | undefined = undefined;
   readonly bulletin = new Bulletin(this);
   readonly main = new Queue(this);
-  /** The main queue, then those that exclude someone. */
-  queues = [this.main];
+  /** The main queue, then those of the others that are not empty. Kept by `Queue`. */
+  readonly waiting = [this.main];
   open = 0;
   transient = 0;
   transientBytes = 0;
@@ -49,6 +49,9 @@ export class Address {
   term = '';
   retired = false;
   #present: Consumer[] | undefined = undefined;
+  /** The queues that exclude someone, by whom. Each of a message's several copies may make one. */
+  #exclusive: Map<string, Queue> | undefined = undefined;
+  #pruneAt = 0;
 
   constructor(
     readonly key: string,
@@ -58,6 +61,10 @@ export class Address {
     /** Its mail begins sticky sessions, so it is only for services that have room for another. */
     readonly opens: boolean,
   ) {}
+
+  get queues(): Queue[] {
+    return [this.main, ...(this.#exclusive?.values() ?? [])];
+  }
 
   /** Its consumers less those that were warm or inactive at the last change, of which there may be thousands. */
   get present(): readonly Consumer[] {
@@ -81,14 +88,18 @@ export class Address {
   /** The queue for every consumer but the excluded, or for the one that a reflex has chosen among them. */
   excluding(excluded: readonly Consumer[], chosen?: Consumer): Queue {
     const current = new Set(excluded.filter((consumer) => consumer.addresses.has(this)));
-    const same = (queue: Queue) =>
-      queue.chosen === chosen &&
-      queue.excluded.size === current.size &&
-      [...current].every((one) => queue.excluded.has(one));
-    const known = this.queues.find(same);
+    if (current.size === 0 && chosen === undefined) return this.main;
+    const queues = (this.#exclusive ??= new Map<string, Queue>());
+    const serials = Array.from(current, ({ serial }) => serial).sort((a, b) => a - b);
+    const key = `${chosen?.serial} ${serials.join()}`;
+    const known = queues.get(key);
     if (known !== undefined) return known;
+    if (queues.size >= this.#pruneAt) {
+      for (const [unused, { open }] of queues) if (open === 0) queues.delete(unused);
+      this.#pruneAt = 2 * queues.size;
+    }
     const queue = new Queue(this, current, chosen);
-    this.queues = [...this.queues.filter((other) => other === this.main || other.open > 0), queue];
+    queues.set(key, queue);
     return queue;
   }
 

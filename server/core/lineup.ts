@@ -62,7 +62,7 @@ export class Bulletin {
     for (const place of this.#places ?? []) place.heap.delete(place);
     this.#places = this.#listener = undefined;
     this.latestKnown = Infinity;
-    for (const { head } of this.address.queues) if (head !== undefined) this.announce(turnOf(head));
+    for (const { head } of this.address.waiting) if (head !== undefined) this.announce(turnOf(head));
   }
 
   #takePlaces(): Place[] {
@@ -91,7 +91,9 @@ export class Lineup {
 
   /** Those that are not empty, in no order. */
   get queues(): Queue[] {
-    return this.heap.entries.flatMap(({ bulletin }) => bulletin.address.queues).filter((queue) => this.#hasMail(queue));
+    return this.heap.entries
+      .flatMap(({ bulletin }) => bulletin.address.waiting)
+      .filter((queue) => this.#hasMail(queue));
   }
 
   /** The earliest of the copies that `pick` finds in the queues. It is not shown those that begin after one it found. */
@@ -102,7 +104,7 @@ export class Lineup {
     for (let index, pending = [0]; (index = pending.pop()) !== undefined;) {
       const place = entries[index];
       if (place === undefined || (first !== undefined && place.at > turnOf(first))) continue;
-      for (const queue of place.bulletin.address.queues) {
+      for (const queue of place.bulletin.address.waiting) {
         const copy = this.#hasMail(queue) ? pick(queue) : undefined;
         if (copy !== undefined && (first === undefined || precedes(copy, first))) first = copy;
       }
@@ -117,7 +119,7 @@ export class Lineup {
   #look(place: Place): Copy | undefined {
     const { bulletin } = place;
     let head: Copy | undefined;
-    for (const queue of bulletin.address.queues)
+    for (const queue of bulletin.address.waiting)
       if (this.#hasMail(queue) && (head === undefined || precedes(queue.head!, head))) head = queue.head;
     const at = head === undefined ? Infinity : turnOf(head);
     if (at === place.at) return head;

@@ -8,7 +8,7 @@ export function processingOf(core: Partition, namespace: string, profile: Profil
   const consumers = address.consumers.filter(({ service }) => service.active);
   const working = consumers.filter(({ service }) => service.available);
   // Also what was addressed otherwise, since a new message may have to wait behind it.
-  const queues = new Set([...address.queues, ...consumers.flatMap(({ lineup }) => lineup.queues)]);
+  const queues = new Set([...address.waiting, ...consumers.flatMap(({ lineup }) => lineup.queues)]);
   const sum = <T>(items: Iterable<T>, of: (item: T) => number) => [...items].reduce((all, one) => all + of(one), 0);
   const running = sum(consumers, ({ held, concurrency }) => Math.min(held, concurrency));
   return {

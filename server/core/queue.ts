@@ -97,7 +97,7 @@ export class Queue {
     if (next !== undefined) next.previous = copy;
     if (next?.message.route.priority !== priority) this.#tails[priority] = copy;
     copy.state = 'queued';
-    this.length++;
+    if (this.length++ === 0 && this !== this.address.main) this.address.waiting.push(this);
     this.address.bulletin.announce(turnOf(copy));
   }
 
@@ -113,7 +113,8 @@ export class Queue {
     if (this.#returned === copy) this.#returned = undefined;
     copy.previous = copy.next = undefined;
     copy.state = 'aside';
-    this.length--;
+    const { main, waiting } = this.address;
+    if (--this.length === 0 && this !== main) waiting.splice(waiting.indexOf(this), 1);
   }
 
   /** The first `limit` matches of each priority, which include the `limit` oldest of all. */

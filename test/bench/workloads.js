@@ -170,7 +170,21 @@ const scale = {
     'senders-rpc': { ...rpc, inFlight, ownConnections: true },
     'senders-durable': { ...durable, inFlight, ownConnections: true, peers: ['nats'] },
   })),
-  ...scaled(2000, (workers) => ({ rivals: { ...rpc, peers: [], workers, concurrency: 4, inFlight: 2 * workers } })),
+  ...scaled(2000, (workers) => {
+    const rivals = { ...rpc, peers: [], workers, concurrency: 4, inFlight: 2 * workers };
+    const quota = (concurrency) => ({
+      reflexes: [{ use: 'limit', options: { quotas: [{ match: { service: 'receiver' }, concurrency }] } }],
+    });
+    const sends = { ...rivals, pattern: 'oneway', unit: 'msg/s' };
+    return {
+      rivals,
+      'rivals-quota': { ...rivals, ...quota(100_000) },
+      'rivals-full-quota': { ...rivals, ...quota(100) },
+      'rivals-get': { ...sends, pulling: true, inFlight: workers },
+      'rivals-copies': { ...sends, copies: 3, stops: 3, inFlight: workers },
+      'rivals-warm': { ...rivals, workers: 1, warm: workers, inFlight: 100 },
+    };
+  }),
   ...scaled(2000, (rooms) => ({
     queues: { ...rpc, peers: [], call: 'room', rooms, workers: 2, concurrency: 32, inFlight: 2000 },
   })),

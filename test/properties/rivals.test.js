@@ -123,6 +123,19 @@ describe('workers of many kinds at shared addresses', () => {
     });
   }
 
+  it('still prefer one whose schema has just refused other mail', async () => {
+    await rig.serve({});
+    const open = (n) => {
+      const job = { schema: n === 0 ? { type: 'number' } : undefined, handler: () => n };
+      return rig.connect({ name: 'worker', priority: n === 0 ? 1 : 0, events: { job } });
+    };
+    const [sender] = await Promise.all(range(20).map(open));
+    for (const n of range(10)) {
+      assert.notEqual(await sender.request('worker', 'job', 'text'), 0);
+      assert.equal(await sender.request('worker', 'job', n), 0);
+    }
+  });
+
   it('give the copies of a message to as many different workers, when most are busy', async () => {
     await rig.serve({});
     const takers = range(60).map(() => []);

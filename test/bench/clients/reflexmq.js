@@ -9,14 +9,32 @@ const transient = { delivery: 'transient' };
 const connect = ({ url, workload, embedded }, options) =>
   embedded ? embedded.connect(options) : connectSdk({ servers: url, token: workload.token, ...options });
 
-/** `receivers` each get a copy, and `workers` compete. */
-export function connectReceivers(setup) {
+/** `receivers` each get a copy, and `workers` compete, perhaps beside `warm` ones that are away. */
+export async function connectReceivers(setup) {
   const { workload, driver, bodies } = setup;
-  const { pattern, receivers, workers, concurrency, direct, rooms, sessionIdleMs } = workload;
+  const {
+    pattern,
+    receivers,
+    workers,
+    warm = 0,
+    pulling,
+    copies,
+    concurrency,
+    direct,
+    rooms,
+    sessionIdleMs,
+  } = workload;
   const { idOf } = bodies;
   // A schema would keep a body on its way through the server.
   const schema = direct ? undefined : bodies.schema;
   const properties = rooms && { rooms: Array.from({ length: rooms }, (_, room) => room) };
+  const open = (handler, key) => {
+    const order = { schema, concurrency, handler };
+    return connect(setup, { name: 'receiver', key, properties, direct, sessionIdleMs, events: { order } });
+  };
+  const copiesSeen = [];
+  const receiveCopy = ({ id }) => void driver.arrived(id, (copiesSeen[id] = (copiesSeen[id] ?? 0) + 1) - 1);
+  await openMany(warm, async (number) => (await open(() => {}, `away-${number}`)).close());
   return openMany(workers ?? receivers, (number) => {
     const stop = workers ? 0 : number;
     const receive = (body) => void driver.arrived(idOf(body), stop);
@@ -24,9 +42,17 @@ export function connectReceivers(setup) {
       driver.arrived(idOf(body), stop);
       return body;
     };
-    const order = { schema, concurrency, handler: pattern === 'rpc' ? echo : receive };
-    return connect(setup, { name: 'receiver', properties, direct, sessionIdleMs, events: { order } });
+    if (pulling) return open().then((service) => void keepGetting(service, receive));
+    return open(copies ? receiveCopy : pattern === 'rpc' ? echo : receive);
   });
+}
+
+async function keepGetting(service, receive) {
+  for (;;) {
+    const message = await service.get({}, { timeoutMs: HOUR_MS });
+    await message.ack();
+    receive(message.body);
+  }
 }
 
 /** Makes a pattern from `sending(service, setup, lane)`, which gives the function that sends one id. */
@@ -35,11 +61,10 @@ const pattern = (sending) => async (setup) => {
   return async (lane) => sending(await connect(setup), setup, lane);
 };
 
-export const oneway = pattern(
-  (sender, { bodies: { make } }) =>
-    (id) =>
-      sender.send('receiver', 'order', make(id), transient),
-);
+export const oneway = pattern((sender, { workload: { copies }, bodies: { make } }) => {
+  const options = copies ? { ...transient, copies } : transient;
+  return (id) => sender.send('receiver', 'order', make(id), options);
+});
 
 export const fanout = pattern(
   (sender, { bodies: { make } }) =>
