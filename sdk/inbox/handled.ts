@@ -10,10 +10,17 @@ const MAX_PAGES = 65_536;
 /** One bit for each of 1,024 consecutive ids. */
 interface Page {
   readonly key: string;
-  readonly bits: Uint8Array;
+  /** Made for the second id: one of thousands of workers seldom gets two of a page. */
+  bits: Uint8Array | undefined;
+  /** The first id's bit, or -1. */
+  first: number;
   stored: boolean;
   forgotten?: true;
   running: Ring<Job> | undefined;
+}
+
+function setBit(bits: Uint8Array, bit: number): void {
+  bits[bit >> 3]! |= 1 << (bit & 7);
 }
 
 /** The ids that are running or have succeeded here. At its bound it forgets the pages that have gone unused the longest. */
@@ -22,12 +29,12 @@ export class Handled {
   readonly #pages = new Map<string, Page>();
 
   recover(pages: [key: string, bits: Uint8Array][]): void {
-    for (const [key, bits] of pages) this.#pages.set(key, { key, bits, stored: true, running: undefined });
+    for (const [key, bits] of pages) this.#pages.set(key, { key, bits, first: -1, stored: true, running: undefined });
   }
 
   page(origin: string, number: number): Page {
     const key = formatId(origin, number);
-    const page = this.#pages.get(key) ?? { key, bits: new Uint8Array(PAGE_IDS / 8), stored: false, running: undefined };
+    const page = this.#pages.get(key) ?? { key, bits: undefined, first: -1, stored: false, running: undefined };
     this.#pages.delete(key);
     this.#pages.set(key, page);
     if (this.#pages.size > MAX_PAGES) this.#trim();
@@ -68,16 +75,23 @@ export class Origin extends Ids {
 
   has(seq: number): boolean {
     const bit = this.#turnTo(seq);
-    return (this.#page.bits[bit >> 3]! & (1 << (bit & 7))) !== 0;
+    const { bits, first } = this.#page;
+    return bits === undefined ? bit === first : (bits[bit >> 3]! & (1 << (bit & 7))) !== 0;
   }
 
   add(seq: number, stored: boolean): void {
     const bit = this.#turnTo(seq);
     const page = this.#page;
-    page.bits[bit >> 3]! |= 1 << (bit & 7);
-    if (!stored || this.#handled.durable === undefined) return;
+    const durable = stored ? this.#handled.durable : undefined;
+    if (page.bits === undefined) {
+      if (page.first < 0) page.first = bit;
+      if (page.first === bit && durable === undefined) return;
+      setBit((page.bits = new Uint8Array(PAGE_IDS / 8)), page.first);
+    }
+    setBit(page.bits, bit);
+    if (durable === undefined) return;
     page.stored = true;
-    this.#handled.durable.keepHandled(page.key, page.bits);
+    durable.keepHandled(page.key, page.bits);
   }
 
   job(seq: number): Job | undefined {
