@@ -91,7 +91,8 @@ export class Backlog {
   untaken(message: Message, serviceId: string): void {
     message.details!.takenBy!.delete(serviceId);
     for (const copy of message.copies()) {
-      if (copy.settled || ![...copy.queue.excluded].some(({ service }) => service.id === serviceId)) continue;
+      if (copy.settled || ![...copy.queue.excluded].some((one) => 'service' in one && one.service.id === serviceId))
+        continue;
       const queued = copy.state === 'queued';
       if (queued) copy.queue.remove(copy);
       this.move(copy, copy.queue.address.main);

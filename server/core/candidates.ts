@@ -42,7 +42,7 @@ export function findCandidates(message: Message, address: Address): Consumer[] |
   const candidates: Consumer[] = [];
   let refusedBy: Validator | undefined;
   let problem: string | undefined;
-  for (const consumer of address.consumers) {
+  for (const consumer of wanted === 1 ? address.crew.samples : address.consumers) {
     const { service, validator } = consumer;
     if (!service.active || route.excludes(service.id)) continue;
     if (wanted > 1 && (service.standby || (route.request && service.attachment === undefined))) continue;
@@ -72,9 +72,15 @@ export function noAddressee({ profile, event, request, lane }: Route, registry: 
 }
 
 /** Whether a consumer whose profile matches is also allowed the message, and accepts its body. */
-export function suits(message: Message, { service, validator }: Consumer, body = message.body!): boolean {
-  const { route, details } = message;
-  if (route.excludes(service.id) || (route.copies !== 'all' && details?.takenBy?.has(service.id))) return false;
+export function suits(message: Message, consumer: Consumer, body = message.body!): boolean {
+  return isAllowed(message, consumer) && accepts(message, consumer, body);
+}
+
+export function isAllowed({ route, details }: Message, { service }: Consumer): boolean {
+  return !route.excludes(service.id) && (route.copies === 'all' || !details?.takenBy?.has(service.id));
+}
+
+function accepts(message: Message, { validator }: Consumer, body: Span): boolean {
   if (validator === undefined || validator === message.acceptedBy) return true;
   if (validator.check(decode(body, validator.reads), 'body') !== undefined) return false;
   message.acceptedBy = validator;

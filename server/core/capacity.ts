@@ -1,7 +1,8 @@
 import { failure, type Failure } from '../../sdk/protocol/errors.js';
 import { describeProfile } from '../../sdk/protocol/profile.js';
 import type { Limits } from '../config/limits.js';
-import type { Address, Addresses } from './address.js';
+import type { Address } from './address.js';
+import type { Addresses } from './addresses.js';
 import type { Copy, Message } from './message.js';
 import { NO_METERS, quotaRefusal } from './quotas.js';
 import { OVERHEAD_BYTES } from './segments.js';

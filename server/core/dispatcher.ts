@@ -118,7 +118,7 @@ export class Dispatcher {
 
   /** For a queue whose head stays: a `get` may want what is behind it. */
   #wakeGets({ address }: Queue): void {
-    for (const { service } of address.pulls) if (service.pullers.length > 0) this.wakeLater(service);
+    for (const { service } of address.crew.pulling) if (service.pullers.length > 0) this.wakeLater(service);
   }
 
   #bestFor(copy: Copy): Consumer | undefined {

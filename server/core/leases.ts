@@ -163,7 +163,7 @@ export class Leases {
     consumer.prefetchedAt = consumer.prefetchedAt.filter((address) => !free.includes(address));
     for (const address of free) {
       address.prefetched = undefined;
-      for (const { service } of address.present)
+      for (const { service } of address.crew.working)
         if (service !== consumer.service) this.core.dispatcher.wakeLater(service);
     }
   }

@@ -3,6 +3,9 @@ import type { Partition } from './partition.js';
 import { precedes, type Queue } from './queue.js';
 import type { Consumer, Service } from './service.js';
 
+/** Of more instances than this, a share is estimated from so many. */
+const SHARE_SAMPLE = 64;
+
 /**
  * Gives a service that has just been bound to a session from `queue` more of the new sessions that wait. A binding
  * stalls it for a commit, so one at a time it would begin only as many in a second as the disk takes commits.
@@ -23,9 +26,15 @@ export function bindMore(core: Partition, service: Service, queue: Queue): void 
 }
 
 /** An even part of what waits and what the takers have just bound, for which their stalls stand: one for each. */
-function shareOf({ length, consumers }: Queue): number {
-  const takers = consumers.map(({ service }) => service).filter((one) => one.available && one.takesSessions);
-  return takers.reduce((sum, { stalls }) => sum + stalls, length) / Math.max(1, takers.length);
+function shareOf(queue: Queue): number {
+  const { working } = queue.address.crew;
+  const stride = Math.ceil(working.length / SHARE_SAMPLE);
+  const takers = [];
+  for (let position = 0; position < working.length; position += stride) {
+    const { service } = working[position]!;
+    if (queue.isFor(working[position]!) && service.available && service.takesSessions) takers.push(service);
+  }
+  return takers.reduce((sum, { stalls }) => sum + stalls, queue.length / stride) / Math.max(1, takers.length);
 }
 
 function firstOpenerFor({ consumers }: Service): [Copy, Consumer] | undefined {

@@ -3,6 +3,7 @@ import { Span } from '../../sdk/protocol/bytes.js';
 import { failure, type Failure } from '../../sdk/protocol/errors.js';
 import { taskTime } from '../base/clock.js';
 import type { Address } from './address.js';
+import { isAllowed } from './candidates.js';
 import { groupOf } from './forward.js';
 import { Copy, Death, Lease, type Message, NO_REPLY } from './message.js';
 import type { Partition } from './partition.js';
@@ -88,10 +89,11 @@ export class Outcomes {
       return this.drop(copy);
     }
     // Or it would wait for ever for more instances of the same.
-    const standIns = copy.queue.address.standbys.filter(
+    const standIns = copy.queue.address.crew.standbys.filter(
       ({ service }) => service.identity.name === consumer.service.identity.name,
     );
-    const queue = copy.queue.address.excluding([...copy.queue.excluded, consumer, ...standIns]);
+    const refuser = reason === undefined && isAllowed(copy.message, consumer) ? consumer.validator! : consumer;
+    const queue = copy.queue.address.excluding([...copy.queue.excluded, refuser, ...standIns]);
     if (reason !== undefined && !queue.hasConsumers && !route.persistent) return this.fail(copy, reason);
     this.core.backlog.move(copy, queue);
     this.core.dispatcher.place(copy);

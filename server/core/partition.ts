@@ -6,7 +6,7 @@ import type { Logger } from '../base/log.js';
 import type { Limits } from '../config/limits.js';
 import { Committer } from '../store/committer.js';
 import type { Journal } from '../store/journal.js';
-import { Addresses } from './address.js';
+import { Addresses } from './addresses.js';
 import { Backlog } from './backlog.js';
 import { Capacity } from './capacity.js';
 import { Issuer } from './issuer.js';

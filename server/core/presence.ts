@@ -187,7 +187,8 @@ export class Presence {
 
   #refresh(address: Address, service: Service, will: Will | undefined): void {
     const { backlog, capacity, dispatcher, orphans } = this.core;
-    address.notePresence();
+    address.renewCrew();
+    address.pruneQueues();
     address.will = will ?? successorWill(service.reconnectTimeoutMs);
     if (address.open === 0) return void (address.main.orphanedSince = address.main.unattendedSince = 0);
     if (address.seeds !== undefined)

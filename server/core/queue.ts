@@ -1,9 +1,13 @@
 import type { Deadline } from '../../sdk/base/deadlines.js';
 import type { Address } from './address.js';
 import type { Copy, Message } from './message.js';
+import type { Validator } from './schemas.js';
 import type { Consumer } from './service.js';
 
-const NOBODY: ReadonlySet<Consumer> = new Set();
+/** One consumer, or all that have a schema which has refused the mail. */
+export type Exclusion = Consumer | Validator;
+
+const NOBODY: ReadonlySet<Exclusion> = new Set();
 
 /** More than any rank. */
 const PRIORITY_STEP = 2 ** 48;
@@ -66,24 +70,23 @@ export class Queue {
     return this.chosen !== undefined && !(this.chosen.addresses.has(this.address) && this.chosen.service.available);
   }
 
-  /** Highest service priority first. */
   get consumers(): Consumer[] {
     return this.address.consumers.filter((consumer) => this.isFor(consumer));
   }
 
   get hasConsumers(): boolean {
-    return this.address.consumers.some((consumer) => this.isFor(consumer));
+    const { samples, all } = this.address.crew;
+    return samples.some((one) => this.isFor(one)) || all.some((one) => this.isFor(one));
   }
 
   get connected(): boolean {
-    return this.address.present.some((consumer) => consumer.service.present && this.isFor(consumer));
+    return this.address.crew.present.some((consumer) => consumer.service.present && this.isFor(consumer));
   }
 
   /** Of a consumer of its address. */
   isFor(consumer: Consumer): boolean {
-    return this.chosen === undefined
-      ? this.excluded === NOBODY || !this.excluded.has(consumer)
-      : consumer === this.chosen;
+    if (this.chosen !== undefined) return consumer === this.chosen;
+    return this.excluded === NOBODY || !(this.excluded.has(consumer) || this.excluded.has(consumer.validator!));
   }
 
   insert(copy: Copy): void {

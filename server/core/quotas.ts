@@ -33,6 +33,7 @@ export class Meter implements Taker {
 
   constructor(
     readonly quota: Quota,
+    readonly position: number,
     readonly dispatcher: Dispatcher,
   ) {
     this.concurrency = quota.concurrency ?? Infinity;
@@ -70,16 +71,13 @@ export class Meter implements Taker {
 /** Enforces the reflexes' quotas. Mail that a service outside a quota could take is never refused for it. */
 export class Quotas {
   #meters = NO_METERS;
-  /** Consumers under the same quotas share one list of them, by which they are ranked together. */
-  readonly #lists = new Map<string, readonly Meter[]>();
 
   constructor(readonly core: Partition) {}
 
   set(quotas: readonly Quota[]): void {
     if (quotas.length + this.#meters.length === 0) return;
     const services = [...this.core.registry.services.values()];
-    this.#meters = quotas.map((quota) => new Meter(quota, this.core.dispatcher));
-    this.#lists.clear();
+    this.#meters = quotas.map((quota, position) => new Meter(quota, position, this.core.dispatcher));
     for (const consumer of services.flatMap(({ consumers }) => consumers)) this.enrol(consumer);
     for (const address of this.core.addresses.all()) {
       address.setConsumers(address.consumers);
@@ -94,10 +92,7 @@ export class Quotas {
 
   enrol(consumer: Consumer): void {
     if (this.#meters.length + consumer.meters.length === 0) return;
-    const covered = this.#meters.map((meter) => meter.covers(consumer.service.identity.name, consumer.event));
-    const key = covered.join();
-    consumer.meters = this.#lists.get(key) ?? this.#meters.filter((_, index) => covered[index]);
-    this.#lists.set(key, consumer.meters);
+    consumer.meters = this.#meters.filter((meter) => meter.covers(consumer.service.identity.name, consumer.event));
   }
 
   /** Works out anew whose quotas the address's mail counts against while it waits. */

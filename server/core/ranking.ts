@@ -1,6 +1,5 @@
 import { MinTree } from '../base/min-tree.js';
 import type { Copy } from './message.js';
-import type { Meter } from './quotas.js';
 import type { Consumer, Service } from './service.js';
 
 /** Where a ranking has marked a service down, for as long as that has gained no room. */
@@ -43,19 +42,20 @@ export class Ranking {
   /** Highest service priority first. */
   private constructor(readonly members: readonly Consumer[]) {
     const tiers = new Map<number, number>();
-    const byMeters = new Map<readonly Meter[], Consumer[]>();
+    const byKind = new Map<string, Consumer[]>();
     for (const consumer of members) {
-      const { meters, service } = consumer;
+      const { meters, validator, service } = consumer;
+      const kind = `${validator?.serial} ${meters.map(({ position }) => position).join()}`;
       if (!tiers.has(service.priority)) tiers.set(service.priority, tiers.size);
-      if (byMeters.get(meters)?.push(consumer) === undefined) byMeters.set(meters, [consumer]);
+      if (byKind.get(kind)?.push(consumer) === undefined) byKind.set(kind, [consumer]);
     }
     let offset = 0;
-    for (const consumers of byMeters.values()) {
+    for (const consumers of byKind.values()) {
       const ownTiers = consumers.map(({ service }) => tiers.get(service.priority)!);
       this.#benches.push(new Bench(consumers, ownTiers, offset));
       offset += consumers.length;
     }
-    this.consumers = [...byMeters.values()].flat();
+    this.consumers = [...byKind.values()].flat();
   }
 
   /** The position of the first of the best from `start` on, or one past the last. */
@@ -81,13 +81,12 @@ export class Ranking {
   }
 }
 
-/** The consumers under one set of quotas, so that a full quota rules them all out at once. */
+/** The consumers with one schema and one set of quotas, so that a refusal or a full quota rules them all out at once. */
 class Bench {
   /** The position in the ranking at which the last search ended. */
   found = 0;
   /** For each seat, its priority's tier plus its load; or Infinity if it has no room. */
   readonly #standings: MinTree;
-  readonly #meters: readonly Meter[];
 
   constructor(
     readonly consumers: readonly Consumer[],
@@ -95,7 +94,6 @@ class Bench {
     readonly offset: number,
   ) {
     this.#standings = new MinTree(tiers);
-    this.#meters = consumers[0]!.meters;
   }
 
   restore(seat: number): void {
@@ -104,7 +102,9 @@ class Bench {
 
   /** The standing of its best, or Infinity. */
   search(start: number, copy: Copy, windowBytes: number): number {
-    if (!this.#meters.every((meter) => meter.admits(copy.queue.address))) return Infinity;
+    const { validator, meters } = this.consumers[0]!;
+    const { excluded, address } = copy.queue;
+    if (excluded.has(validator!) || !meters.every((meter) => meter.admits(address))) return Infinity;
     const standings = this.#standings;
     const firstSeat = start > this.offset && start < this.offset + this.consumers.length ? start - this.offset : 0;
     /** Those that may well take the next copy. */

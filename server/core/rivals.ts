@@ -20,12 +20,13 @@ export class Rivals {
 
   /** Of those that can take the copy. Only one without a rival can prefetch, so a free handler always comes first. */
   best(copy: Copy, windowBytes: number): Consumer | undefined {
-    const { present, opens, prefetched } = this.address;
-    const start = this.#next < present.length ? this.#next : 0;
+    const { crew, opens, prefetched } = this.address;
+    const { working } = crew;
+    const start = this.#next < working.length ? this.#next : 0;
     // Other addresses may share the ranking, and do not wait for this one's prefetcher.
-    if (present.length <= FEW || prefetched !== undefined || ++this.#searches <= SEARCHES_BEFORE_RANKING)
-      return present[(this.#found = search(present, start, copy, windowBytes))];
-    const ranking = (this.#ranking ??= Ranking.of(present, opens));
+    if (working.length <= FEW || prefetched !== undefined || ++this.#searches <= SEARCHES_BEFORE_RANKING)
+      return working[(this.#found = search(working, start, copy, windowBytes))];
+    const ranking = (this.#ranking ??= Ranking.of(working, opens));
     return ranking.consumers[(this.#found = ranking.search(start, copy, windowBytes))];
   }
 

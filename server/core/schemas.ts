@@ -7,6 +7,7 @@ import { checkLimitMs, estimateCompileMs } from './schema/cost.js';
 import { TIMED_OUT, withinTime } from './schema/time-limit.js';
 
 export interface Validator {
+  readonly serial: number;
   readonly schema: unknown;
   /** How much of a value must be decoded for it. */
   readonly reads: 'peek' | 'outline';
@@ -91,7 +92,11 @@ function orRefuse<T>(step: () => T): T {
   }
 }
 
+let lastSerial = 0;
+
 class SchemaValidator implements Validator {
+  readonly serial = ++lastSerial;
+
   constructor(
     private readonly compiled: Compiled,
     readonly schema: unknown,

@@ -165,13 +165,16 @@ function scaled(size, rowsAt) {
   ]);
 }
 
+/** Of three samples, a round of heartbeats may fall in one and a full collection in another. */
+const longer = { warmUpMs: 1000, runMs: 1000, runs: 5 };
+
 const scale = {
   ...scaled(1000, (inFlight) => ({
     'senders-rpc': { ...rpc, inFlight, ownConnections: true },
     'senders-durable': { ...durable, inFlight, ownConnections: true, peers: ['nats'] },
   })),
   ...scaled(2000, (workers) => {
-    const rivals = { ...rpc, peers: [], workers, concurrency: 4, inFlight: 2 * workers };
+    const rivals = { ...rpc, peers: [], workers, concurrency: 4, inFlight: 2 * workers, ...longer };
     const quota = (concurrency) => ({
       reflexes: [{ use: 'limit', options: { quotas: [{ match: { service: 'receiver' }, concurrency }] } }],
     });
@@ -190,9 +193,7 @@ const scale = {
   })),
   ...scaled(5000, (receivers) => ({ broadcast: { ...fanout, receivers, inFlight: 10 } })),
   ...scaled(10_000, (crowd) => {
-    // Long enough to come round to every addressee, since a first message also pays for finding its receivers.
-    // Of three samples, a round of heartbeats may fall in one and a full collection in another.
-    const pace = { warmUpMs: 1000, runMs: 1000, runs: 5 };
+    // A warm-up comes round to every addressee, since a first message also pays for finding its receivers.
     const each = {
       pattern: 'crowd',
       stage: 'services',
@@ -200,7 +201,7 @@ const scale = {
       addressees: crowd,
       inFlight: 100,
       unit: 'msg/s',
-      ...pace,
+      ...longer,
     };
     return {
       'services-few': { ...each, by: 'wildcard', addressees: 10 },

@@ -123,16 +123,17 @@ describe('workers of many kinds at shared addresses', () => {
     });
   }
 
-  it('still prefer one whose schema has just refused other mail', async () => {
+  it('still prefer one that could not have the message before', async () => {
     await rig.serve({});
     const open = (n) => {
-      const job = { schema: n === 0 ? { type: 'number' } : undefined, handler: () => n };
+      const job = { schema: { type: n < 10 ? 'number' : 'string' }, handler: () => n };
       return rig.connect({ name: 'worker', priority: n === 0 ? 1 : 0, events: { job } });
     };
-    const [sender] = await Promise.all(range(20).map(open));
+    const [favourite] = await Promise.all(range(20).map(open));
     for (const n of range(10)) {
-      assert.notEqual(await sender.request('worker', 'job', 'text'), 0);
-      assert.equal(await sender.request('worker', 'job', n), 0);
+      assert.ok((await favourite.request('worker', 'job', 'text')) >= 10);
+      assert.notEqual(await favourite.request('worker', 'job', n, { excludeSelf: true }), 0);
+      assert.equal(await favourite.request('worker', 'job', n), 0);
     }
   });
 

@@ -1,0 +1,48 @@
+import type { Validator } from './schemas.js';
+import type { Consumer } from './service.js';
+
+/**
+ * The parts of an address's consumers that each message asks for, since the whole may be thousands. Each is made at
+ * its first use and keeps their order. An address takes a new crew whenever one of its services changes.
+ */
+export class Crew {
+  #present: Consumer[] | undefined = undefined;
+  #working: Consumer[] | undefined = undefined;
+  #pulling: Consumer[] | undefined = undefined;
+  #standbys: Consumer[] | undefined = undefined;
+  #samples: Consumer[] | undefined = undefined;
+
+  constructor(readonly all: readonly Consumer[]) {}
+
+  /** Amid a change, this and `working` may still have the one that is leaving. */
+  get present(): readonly Consumer[] {
+    return (this.#present ??= this.all.filter(({ service }) => service.present));
+  }
+
+  /** Those that may be given mail. */
+  get working(): readonly Consumer[] {
+    return (this.#working ??= this.present.filter(({ service }) => !service.paused && !service.standby));
+  }
+
+  get pulling(): readonly Consumer[] {
+    return (this.#pulling ??= this.working.filter(({ pull }) => pull));
+  }
+
+  get standbys(): readonly Consumer[] {
+    return (this.#standbys ??= this.all.filter(({ service }) => service.standby));
+  }
+
+  /** Enough to tell whether any that is active accepts a body: two for each schema, as one may be its sender. */
+  get samples(): readonly Consumer[] {
+    return this.all.length <= 2 ? this.all : (this.#samples ??= twoOfEachSchema(this.all));
+  }
+}
+
+function twoOfEachSchema(consumers: readonly Consumer[]): Consumer[] {
+  const counts = new Map<Validator | undefined, number>();
+  return consumers.filter(({ service, validator }) => {
+    if (!service.active) return false;
+    counts.set(validator, (counts.get(validator) ?? 0) + 1);
+    return counts.get(validator)! <= 2;
+  });
+}
