@@ -1,4 +1,4 @@
-import { createHash } from 'node:crypto';
+import { hash } from 'node:crypto';
 import { type Candidate, defineReflex, type Message } from 'reflexmq/reflex';
 
 type Strategy = (message: Message, candidates: Candidate[]) => Candidate | undefined;
@@ -10,14 +10,23 @@ const MAX_REMEMBERED = 100_000;
  * Credit is in messages, not weights, so that what a heavy candidate leaves behind is soon paid off.
  */
 function inTurn(weightOf: (candidate: Candidate) => number): Strategy {
-  const credit = new Map<string, number>();
+  const creditsByEvent = new Map<string, Map<string, number>>();
+  let remembered = 0;
   return ({ event }, candidates) => {
-    if (credit.size > MAX_REMEMBERED) credit.clear();
-    const earn = ({ id }: Candidate, amount: number) => credit.set(id + event, (credit.get(id + event) ?? 0) + amount);
+    if (remembered > MAX_REMEMBERED) {
+      creditsByEvent.clear();
+      remembered = 0;
+    }
+    const credits = creditsByEvent.get(event) ?? creditsByEvent.set(event, new Map()).get(event)!;
     const entrants = candidates.filter((candidate) => weightOf(candidate) > 0);
     const total = entrants.reduce((sum, candidate) => sum + weightOf(candidate), 0);
-    for (const candidate of entrants) earn(candidate, weightOf(candidate) / total);
-    const richest = highest(entrants, ({ id }) => credit.get(id + event)!);
+    const earn = ({ id }: Candidate, amount: number) => {
+      const before = credits.get(id);
+      if (before === undefined) remembered++;
+      credits.set(id, (before ?? 0) + amount);
+      return (before ?? 0) + amount;
+    };
+    const richest = highest(entrants, (candidate) => earn(candidate, weightOf(candidate) / total));
     if (richest !== undefined) earn(richest, -1);
     return richest;
   };
@@ -25,12 +34,21 @@ function inTurn(weightOf: (candidate: Candidate) => number): Strategy {
 
 /** Rendezvous hashing: when a candidate comes or goes, only its own values move. */
 function byHeader(header: string): Strategy {
+  const numberOf = (text: string) => hash('sha256', text, 'buffer').readInt32BE();
+  const seeds = new Map<string, number>();
   return ({ headers }, candidates) => {
     if (!Object.hasOwn(headers, header)) return undefined;
-    return highest(candidates, ({ id }) =>
-      createHash('sha256').update(`${id}\n${headers[header]}`).digest().readUIntBE(0, 6),
-    );
+    if (seeds.size > MAX_REMEMBERED) seeds.clear();
+    const value = numberOf(String(headers[header]));
+    return highest(candidates, ({ id }) => scrambled(value ^ (seeds.get(id) ?? seeds.set(id, numberOf(id)).get(id)!)));
   };
+}
+
+/** Lets each bit affect all the others, as MurmurHash3 does. A real hash for each candidate would be slow. */
+function scrambled(bits: number): number {
+  bits = Math.imul(bits ^ (bits >>> 16), 0x85ebca6b);
+  bits = Math.imul(bits ^ (bits >>> 13), 0xc2b2ae35);
+  return bits ^ (bits >>> 16);
 }
 
 const sameMachine: Strategy = ({ from }, candidates) => {

@@ -122,11 +122,13 @@ export class Dispatcher {
   }
 
   #bestFor(copy: Copy): Consumer | undefined {
-    const { consumers, rivals } = copy.queue.address;
+    const { queue } = copy;
+    const { consumers, rivals } = queue.address;
     const windowBytes = this.core.limits.receiveWindowBytes;
-    if (!this.core.dispatches(copy.queue)) return undefined;
-    if (consumers.length === 1) return consumers[0]!.canTake(copy, windowBytes) ? consumers[0] : undefined;
-    return rivals?.best(copy, windowBytes);
+    if (!this.core.dispatches(queue) || queue.forsaken) return undefined;
+    const only = queue.chosen ?? (consumers.length === 1 ? consumers[0] : undefined);
+    if (only === undefined) return rivals?.best(copy, windowBytes);
+    return only.canTake(copy, windowBytes) ? only : undefined;
   }
 
   /** Offers a service the first copy that it has room for, over all its events. Returns whether there was one. */

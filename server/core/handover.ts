@@ -22,7 +22,7 @@ export class Handover {
       if (message.route.direct) return this.#handTicket(copy, consumer);
       if (!suits(message, consumer)) return outcomes.passOver(copy, consumer, undefined);
       if (holdback.holdsBehind(copy, consumer.service)) return;
-      if (policy.chooses && message.route.copies !== 'all' && copy.queue.chosen === undefined)
+      if (message.route.copies !== 'all' && copy.queue.chosen === undefined && policy.chooses(message.route))
         this.#choose(copy, consumer);
       else this.#inspect(copy, consumer);
     } catch (error) {
@@ -43,9 +43,13 @@ export class Handover {
 
   #choose(copy: Copy, offered: Consumer): void {
     const { backlog, dispatcher, holdback, policy } = this.core;
-    const { opens } = copy.queue.address;
-    const candidates = copy.queue.consumers.filter(
-      (one) => one.service.available && (!opens || one.service.takesSessions) && suits(copy.message, one),
+    const { opens, crew } = copy.queue.address;
+    const candidates = crew.working.filter(
+      (one) =>
+        one.service.available &&
+        (!opens || one.service.takesSessions) &&
+        copy.queue.isFor(one) &&
+        suits(copy.message, one),
     );
     const follow = (chosen: Consumer | 'failed' | undefined) => {
       if (chosen === 'failed') return holdback.hold(copy, offered.service);

@@ -26,7 +26,7 @@ export interface Policy {
   /** Gives the reason to refuse an arriving message, or passes it, perhaps changed. No hook sees it twice. */
   screen(message: Message): Eventually<Failure | undefined>;
   /** Whether `choose` is worth asking. */
-  readonly chooses: boolean;
+  chooses(route: Route): boolean;
   /** Names the consumer that a limited copy is to wait for, or leaves it to the dispatcher. */
   choose(copy: Copy, consumers: readonly Consumer[]): Eventually<Consumer | 'failed' | undefined>;
   /** Whether any reflex is shown the bodies of this route. */

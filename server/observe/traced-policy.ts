@@ -52,8 +52,8 @@ export class TracedPolicy implements Policy {
     this.usual.core.policy = this.usual;
   }
 
-  get chooses(): boolean {
-    return this.usual.chooses;
+  chooses(route: Route): boolean {
+    return this.usual.chooses(route);
   }
 
   screen(message: Message): Eventually<Failure | undefined> {

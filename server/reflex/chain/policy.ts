@@ -29,8 +29,8 @@ export class ChainPolicy implements Policy {
     this.observers = new Observers(host, core);
   }
 
-  get chooses(): boolean {
-    return this.host.generation.with.choose.length > 0;
+  chooses(route: Route): boolean {
+    return this.host.generation.with.choose.length > 0 && this.#meets(route, ['choose']);
   }
 
   /** Runs `authorize` and then `onMessage`. A message that has had to wait goes on from where it was. */
