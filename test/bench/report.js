@@ -65,6 +65,8 @@ const groupNotes = {
   scale: [
     'Each of the senders is a connection with one message under way.',
     'Each of the services is a connection, and they are addressed in turn; in services-few, only ten of them.',
+    'The rivals compete for one queue. A quota allows 100,000 at once, and a full one 100. In rivals-copies three get each message.',
+    'In rivals-balance the `balance` reflex takes them in turn. In rivals-warm one is connected, and the rest are away.',
   ],
   backlog: [
     'A get is a send, a `get()` and an `ack()`: of the oldest, of one at priority 9, or of the newest by its id. envelopes lists 100.',
@@ -176,7 +178,7 @@ export function method(systems, quick) {
     ...Object.keys(peerNotes).flatMap((peer) => (systems.has(peer) ? peerNotes[peer]() : [])),
     quick
       ? 'Each figure is from one short run (`--quick`): good for tuning, and not for quoting.'
-      : 'Each figure is the median of three runs after a warm-up. Only ratios from one run can be compared.',
+      : 'Each figure is the median of three runs (five in the rivals and services rows) after a warm-up. Only ratios from one run can be compared.',
     'For every system, a run is repeated if the host of a virtual machine took over 3% of a core from it.',
     "CPU is server + client, in µs for each message (in a broadcast, each delivery). Concurrency is that of ReflexMQ's receivers.",
     `Small bodies are about ${bodyBytes} bytes as JSON, and large ones 64 KiB. ReflexMQ checks them against a schema; no peer does.`,

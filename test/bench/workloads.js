@@ -185,6 +185,7 @@ const scale = {
       'rivals-full-quota': { ...rivals, ...quota(100) },
       'rivals-get': { ...sends, pulling: true, inFlight: workers },
       'rivals-copies': { ...sends, copies: 3, stops: 3, inFlight: workers },
+      'rivals-balance': { ...rivals, reflexes: [{ use: 'balance' }], inFlight: 100 },
       'rivals-warm': { ...rivals, workers: 1, warm: workers, inFlight: 100 },
     };
   }),
