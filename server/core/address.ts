@@ -4,11 +4,14 @@ import { Crew } from './crew.js';
 import { Bulletin } from './lineup.js';
 import type { Copy, Held, Message } from './message.js';
 import type { Will } from './orphans.js';
-import { type Exclusion, Queue } from './queue.js';
+import { type Exclusion, isSchema, Queue } from './queue.js';
 import { type Meter, NO_METERS } from './quotas.js';
 import { Rivals } from './rivals.js';
 import type { Validator } from './schemas.js';
 import type { Consumer } from './service.js';
+
+/** A few are kept while they are empty, so that those of a fleet's schemas remember whose turn it is. */
+const SPARE_QUEUES = 8;
 
 /** A profile and an event, with the consumers that match them now and the mail that waits for one of those. */
 export class Address {
@@ -78,15 +81,16 @@ export class Address {
 
   /** The queue for every consumer but the excluded, or for the one that a reflex has chosen among them. */
   excluding(excluded: readonly Exclusion[], chosen?: Consumer): Queue {
-    const current = new Set(excluded.filter((one) => 'check' in one || one.addresses.has(this)));
+    const current = new Set(excluded.filter((one) => isSchema(one) || one.addresses.has(this)));
     if (current.size === 0 && chosen === undefined) return this.main;
     const queues = (this.#exclusive ??= new Map<string, Queue>());
-    const names = Array.from(current, (one) => ('check' in one ? -one.serial : one.serial));
+    const names = Array.from(current, (one) => (isSchema(one) ? -one.serial : one.serial));
     const key = `${chosen?.serial} ${names.sort((a, b) => a - b).join()}`;
     const known = queues.get(key);
     if (known !== undefined) return known;
     if (queues.size >= this.#pruneAt) this.pruneQueues();
     const queue = new Queue(this, current, chosen);
+    queue.nextRival = this.main.nextRival;
     queues.set(key, queue);
     return queue;
   }
@@ -96,7 +100,7 @@ export class Address {
     const queues = this.#exclusive;
     if (queues === undefined) return;
     for (const [key, { open }] of queues) if (open === 0) queues.delete(key);
-    this.#pruneAt = 2 * queues.size;
+    this.#pruneAt = 2 * queues.size + SPARE_QUEUES;
   }
 
   setConsumers(consumers: Consumer[]): void {

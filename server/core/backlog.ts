@@ -4,7 +4,7 @@ import type { Address } from './address.js';
 import { Gates } from './gates.js';
 import { Copy, type Message } from './message.js';
 import type { Partition } from './partition.js';
-import type { Queue } from './queue.js';
+import { isSchema, type Queue } from './queue.js';
 import { isSeed } from './records.js';
 import type { Consumer } from './service.js';
 
@@ -91,7 +91,7 @@ export class Backlog {
   untaken(message: Message, serviceId: string): void {
     message.details!.takenBy!.delete(serviceId);
     for (const copy of message.copies()) {
-      if (copy.settled || ![...copy.queue.excluded].some((one) => 'service' in one && one.service.id === serviceId))
+      if (copy.settled || ![...copy.queue.excluded].some((one) => !isSchema(one) && one.service.id === serviceId))
         continue;
       const queued = copy.state === 'queued';
       if (queued) copy.queue.remove(copy);

@@ -37,7 +37,7 @@ export class Dispatcher {
       this.#mayLeave(copy, consumer)
     ) {
       this.#busy = true;
-      queue.address.rivals?.rotate();
+      queue.address.rivals?.rotate(queue);
       this.core.handover.offer(copy, consumer);
       return this.#work();
     }
@@ -99,7 +99,7 @@ export class Dispatcher {
     const { queue } = copy;
     const consumer = this.#bestFor(copy);
     if (consumer === undefined) return false;
-    queue.address.rivals?.rotate();
+    queue.address.rivals?.rotate(queue);
     if (this.#step(consumer.service)) return true;
     this.#wakeGets(queue);
     return false;

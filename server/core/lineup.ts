@@ -25,8 +25,9 @@ class Place implements HeapEntry {
 }
 
 /**
- * Tells the lineups of an address's takers that mail waits. There may be thousands, so each hears at most twice
- * between two of its own looks. That mail has gone, each finds out when it next looks.
+ * Tells the lineups of an address's takers that mail waits. There may be thousands, so each is told little: the turn
+ * of the first copy, and then `UNKNOWN` if an earlier one comes, after which it stops listening until it has looked.
+ * That mail has gone, each finds out when it next looks.
  */
 export class Bulletin {
   /** No lineup has the address at a later turn. Infinity if one may not have it at all. */

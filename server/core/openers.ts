@@ -25,7 +25,7 @@ export function bindMore(core: Partition, service: Service, queue: Queue): void 
   }
 }
 
-/** An even part of what waits and what the takers have just bound, for which their stalls stand: one for each. */
+/** An even part of the sessions that wait or are being bound. A service has one stall for each that it is binding. */
 function shareOf(queue: Queue): number {
   const { working } = queue.address.crew;
   const stride = Math.ceil(working.length / SHARE_SAMPLE);

@@ -7,6 +7,8 @@ import type { Consumer } from './service.js';
 /** One consumer, or all that have a schema which has refused the mail. */
 export type Exclusion = Consumer | Validator;
 
+export const isSchema = (exclusion: Exclusion): exclusion is Validator => 'check' in exclusion;
+
 const NOBODY: ReadonlySet<Exclusion> = new Set();
 
 /** More than any rank. */
@@ -50,6 +52,8 @@ export class Queue {
   length = 0;
   /** Unsettled copies that belong here, including those that are leased or parked. */
   open = 0;
+  /** Where the next search among equal consumers begins, so that they take turns. */
+  nextRival = 0;
   /** Since when it has had no consumer, and no connected one; or 0. */
   orphanedSince = 0;
   unattendedSince = 0;
@@ -74,9 +78,10 @@ export class Queue {
     return this.address.consumers.filter((consumer) => this.isFor(consumer));
   }
 
+  /** A warm one counts though its schema has refused the mail, since it may come back with another. */
   get hasConsumers(): boolean {
     const { samples, all } = this.address.crew;
-    return samples.some((one) => this.isFor(one)) || all.some((one) => this.isFor(one));
+    return samples.some((one) => this.isFor(one)) || all.some((one) => this.isFor(one) || this.#awaits(one));
   }
 
   get connected(): boolean {
@@ -134,6 +139,10 @@ export class Queue {
 
   *[Symbol.iterator](): Iterator<Copy> {
     for (let copy = this.head; copy !== undefined; copy = copy.next) yield copy;
+  }
+
+  #awaits(consumer: Consumer): boolean {
+    return consumer.service.attachment === undefined && this.chosen === undefined && !this.excluded.has(consumer);
   }
 
   /** The copy to insert after. New mail belongs near the end and returned mail near the start, so it looks at both. */

@@ -2,9 +2,9 @@ import { MinTree } from '../base/min-tree.js';
 import type { Copy } from './message.js';
 import type { Consumer, Service } from './service.js';
 
-/** Where a ranking has marked a service down, for as long as that has gained no room. */
+/** A linked list of the seats at which a service is on record as loaded or full. They are reset when it gains room. */
 export interface Demotion {
-  readonly bench: Bench;
+  readonly cohort: Cohort;
   readonly seat: number;
   readonly next: Demotion | undefined;
 }
@@ -12,11 +12,11 @@ export interface Demotion {
 /** The service may be able to take more than before, so each ranking is to look at it again. */
 export function noteRoom(service: Service): void {
   for (let demotion = service.demotion; demotion !== undefined; demotion = demotion.next)
-    demotion.bench.restore(demotion.seat);
+    demotion.cohort.restore(demotion.seat);
   service.demotion = undefined;
 }
 
-/** The last ranking that each consumer heads. Mail that opens sessions needs other room, so it is ranked apart. */
+/** A cache of rankings, by their first member. Mail that opens sessions needs other room, so it is ranked apart. */
 const newest = { plain: new WeakMap<Consumer, Ranking>(), opening: new WeakMap<Consumer, Ranking>() };
 
 /**
@@ -24,9 +24,9 @@ const newest = { plain: new WeakMap<Consumer, Ranking>(), opening: new WeakMap<C
  * than its true one: it is corrected when it is the best on record, and reset by `noteRoom`.
  */
 export class Ranking {
-  /** Bench by bench. */
+  /** Cohort by cohort. */
   readonly consumers: readonly Consumer[];
-  readonly #benches: Bench[] = [];
+  readonly #cohorts: Cohort[] = [];
 
   /** Addresses with the same consumers share one, or each would have to learn of every message of the others. */
   static of(members: readonly Consumer[], opens: boolean): Ranking {
@@ -52,7 +52,7 @@ export class Ranking {
     let offset = 0;
     for (const consumers of byKind.values()) {
       const ownTiers = consumers.map(({ service }) => tiers.get(service.priority)!);
-      this.#benches.push(new Bench(consumers, ownTiers, offset));
+      this.#cohorts.push(new Cohort(consumers, ownTiers, offset));
       offset += consumers.length;
     }
     this.consumers = [...byKind.values()].flat();
@@ -63,18 +63,18 @@ export class Ranking {
     const { length } = this.consumers;
     let found = length;
     let best = Infinity;
-    for (const bench of this.#benches) {
-      const standing = bench.search(start, copy, windowBytes);
-      // The benches are in order, so an equal one is nearer only if the turn has passed the one before.
-      if (standing < best || (standing === best && found < start && bench.found >= start && best < Infinity)) {
+    for (const cohort of this.#cohorts) {
+      const standing = cohort.search(start, copy, windowBytes);
+      // The cohorts are in order, so an equal one is nearer only if the turn has passed the one before.
+      if (standing < best || (standing === best && found < start && cohort.found >= start && best < Infinity)) {
         best = standing;
-        found = bench.found;
+        found = cohort.found;
       }
     }
     return found;
   }
 
-  /** Has the services let go of it. Whoever shares it may go on using it. */
+  /** Drops what refers to it, so that it can be collected. An address that shares it may go on using it. */
   release(): void {
     for (const known of Object.values(newest)) known.delete(this.members[0]!);
     for (const { service } of this.members) noteRoom(service);
@@ -82,7 +82,7 @@ export class Ranking {
 }
 
 /** The consumers with one schema and one set of quotas, so that a refusal or a full quota rules them all out at once. */
-class Bench {
+class Cohort {
   /** The position in the ranking at which the last search ended. */
   found = 0;
   /** For each seat, its priority's tier plus its load; or Infinity if it has no room. */
@@ -107,7 +107,7 @@ class Bench {
     if (excluded.has(validator!) || !meters.every((meter) => meter.admits(address))) return Infinity;
     const standings = this.#standings;
     const firstSeat = start > this.offset && start < this.offset + this.consumers.length ? start - this.offset : 0;
-    /** Those that may well take the next copy. */
+    /** Those that have refused only this copy, and get their standing back after the search. */
     const passed: [seat: number, standing: number][] = [];
     let recorded;
     while ((recorded = standings.lowest) < Infinity) {
@@ -120,7 +120,7 @@ class Bench {
       standings.set(seat, standing);
       const isChoosy = !consumer.takesFrom(copy.queue) || (consumer.pull && service.pullers.length > 0);
       if (standing === Infinity && isChoosy) passed.push([seat, recorded]);
-      else if (recorded === this.tiers[seat]) service.demotion = { bench: this, seat, next: service.demotion };
+      else if (recorded === this.tiers[seat]) service.demotion = { cohort: this, seat, next: service.demotion };
     }
     for (const [seat, standing] of passed) standings.set(seat, standing);
     return recorded;

@@ -1,5 +1,6 @@
 import type { Address } from './address.js';
 import type { Copy } from './message.js';
+import type { Queue } from './queue.js';
 import { Ranking } from './ranking.js';
 import type { Consumer } from './service.js';
 
@@ -10,8 +11,7 @@ const SEARCHES_BEFORE_RANKING = 4;
 
 /** Chooses among the consumers of one address: by highest priority, then least load, and equals take turns. */
 export class Rivals {
-  /** The position at which the next search begins, and that at which the last one ended. */
-  #next = 0;
+  /** The position at which the last search ended. */
   #found = 0;
   #searches = 0;
   #ranking: Ranking | undefined = undefined;
@@ -22,7 +22,7 @@ export class Rivals {
   best(copy: Copy, windowBytes: number): Consumer | undefined {
     const { crew, opens, prefetched } = this.address;
     const { working } = crew;
-    const start = this.#next < working.length ? this.#next : 0;
+    const start = copy.queue.nextRival < working.length ? copy.queue.nextRival : 0;
     // Other addresses may share the ranking, and do not wait for this one's prefetcher.
     if (working.length <= FEW || prefetched !== undefined || ++this.#searches <= SEARCHES_BEFORE_RANKING)
       return working[(this.#found = search(working, start, copy, windowBytes))];
@@ -30,9 +30,9 @@ export class Rivals {
     return ranking.consumers[(this.#found = ranking.search(start, copy, windowBytes))];
   }
 
-  /** Puts the one that `best` has just given behind its equals. */
-  rotate(): void {
-    this.#next = this.#found + 1;
+  /** Puts the one that `best` has just given behind its equals, for this queue. */
+  rotate(queue: Queue): void {
+    queue.nextRival = this.#found + 1;
   }
 
   /** The address's consumers have changed. */

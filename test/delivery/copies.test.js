@@ -106,6 +106,20 @@ describe('limited copies', () => {
     assert.equal((await next.got.next()).body, 1);
     await rig.assertEmpty();
   });
+
+  it('wait for a warm worker whose schema has refused them, as it may come back with another', async () => {
+    const [before, after] = [{ schema: { type: 'number' } }, { schema: { type: 'string' } }];
+    const old = await rig.worker(undefined, before, { type: 'crew' });
+    await (await rig.worker(undefined, before, { type: 'crew', key: 'restarting' })).close();
+    const canary = await rig.mailbox('worker', after, { type: 'crew' });
+    await old.send({ type: 'crew' }, 'job', 'new');
+    await canary.close();
+    // It is behind the other, so that has been refused by now.
+    await old.send({ type: 'crew' }, 'job', 1, { until: 'processed' });
+    assert.deepEqual(await old.deadLetters(), []);
+    const restarted = await rig.worker(undefined, after, { type: 'crew', key: 'restarting' });
+    assert.equal((await restarted.got.next()).body, 'new');
+  });
 });
 
 describe('a broadcast', () => {

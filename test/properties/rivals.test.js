@@ -123,6 +123,20 @@ describe('workers of many kinds at shared addresses', () => {
     });
   }
 
+  for (const count of [4, 40]) {
+    it(`share the mail of two schemas among all ${count}`, async () => {
+      await rig.serve({});
+      const handled = range(count).map(() => 0);
+      const sender = await rig.connect();
+      for (const n of range(count)) {
+        const job = { schema: { type: n % 2 ? 'string' : 'number' }, handler: () => handled[n]++ };
+        await rig.connect({ name: 'worker', events: { job } });
+      }
+      for (const n of range(20 * count)) await sender.request('worker', 'job', n % 2 ? 'text' : n);
+      assert.ok(Math.min(...handled) >= 8 && Math.max(...handled) <= 32, `they handled ${handled.join()}`);
+    });
+  }
+
   it('still prefer one that could not have the message before', async () => {
     await rig.serve({});
     const open = (n) => {
