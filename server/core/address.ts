@@ -89,8 +89,9 @@ export class Address {
     const known = queues.get(key);
     if (known !== undefined) return known;
     if (queues.size >= this.#pruneAt) this.pruneQueues();
-    const queue = new Queue(this, current, chosen);
-    queue.nextRival = this.main.nextRival;
+    const schemas = [...current].filter(isSchema);
+    const isWidest = chosen === undefined && current.size === schemas.length;
+    const queue = new Queue(this, current, chosen, isWidest ? undefined : this.excluding(schemas).rotation);
     queues.set(key, queue);
     return queue;
   }

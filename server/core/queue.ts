@@ -52,8 +52,6 @@ export class Queue {
   length = 0;
   /** Unsettled copies that belong here, including those that are leased or parked. */
   open = 0;
-  /** Where the next search among equal consumers begins, so that they take turns. */
-  nextRival = 0;
   /** Since when it has had no consumer, and no connected one; or 0. */
   orphanedSince = 0;
   unattendedSince = 0;
@@ -67,6 +65,8 @@ export class Queue {
     readonly address: Address,
     readonly excluded = NOBODY,
     readonly chosen?: Consumer,
+    /** Where the next search among equal consumers begins. Queues that exclude the same schemas share it. */
+    readonly rotation = { next: 0 },
   ) {}
 
   /** Whether the consumer that its copies were to wait for can no longer take them. */

@@ -22,7 +22,8 @@ export class Rivals {
   best(copy: Copy, windowBytes: number): Consumer | undefined {
     const { crew, opens, prefetched } = this.address;
     const { working } = crew;
-    const start = copy.queue.nextRival < working.length ? copy.queue.nextRival : 0;
+    const { next } = copy.queue.rotation;
+    const start = next < working.length ? next : 0;
     // Other addresses may share the ranking, and do not wait for this one's prefetcher.
     if (working.length <= FEW || prefetched !== undefined || ++this.#searches <= SEARCHES_BEFORE_RANKING)
       return working[(this.#found = search(working, start, copy, windowBytes))];
@@ -30,9 +31,9 @@ export class Rivals {
     return ranking.consumers[(this.#found = ranking.search(start, copy, windowBytes))];
   }
 
-  /** Puts the one that `best` has just given behind its equals, for this queue. */
+  /** Puts the one that `best` has just given behind its equals. */
   rotate(queue: Queue): void {
-    queue.nextRival = this.#found + 1;
+    queue.rotation.next = this.#found + 1;
   }
 
   /** The address's consumers have changed. */
