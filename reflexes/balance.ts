@@ -1,46 +1,51 @@
 import { hash } from 'node:crypto';
 import { type Candidate, defineReflex, type Message } from 'reflexmq/reflex';
 
-type Strategy = (message: Message, candidates: Candidate[]) => Candidate | undefined;
+/** Prepares to choose among some candidates, for as many messages as they stay the same. */
+type Strategy = (candidates: Candidate[], event: string) => Chooser;
+type Chooser = (message: Message) => Candidate | undefined;
 
 const MAX_REMEMBERED = 100_000;
+const MAX_PREPARED = 16;
 
 /**
  * Smooth weighted round-robin: each turn every candidate earns its share of one message, and the richest pays for it.
  * Credit is in messages, not weights, so that what a heavy candidate leaves behind is soon paid off.
  */
 function inTurn(weightOf: (candidate: Candidate) => number): Strategy {
-  const creditsByEvent = new Map<string, Map<string, number>>();
+  const accountsByEvent = new Map<string, Map<string, { credit: number }>>();
   let remembered = 0;
-  return ({ event }, candidates) => {
+  return (candidates, event) => {
     if (remembered > MAX_REMEMBERED) {
-      creditsByEvent.clear();
+      accountsByEvent.clear();
       remembered = 0;
     }
-    const credits = creditsByEvent.get(event) ?? creditsByEvent.set(event, new Map()).get(event)!;
+    const byId = accountsByEvent.get(event) ?? accountsByEvent.set(event, new Map()).get(event)!;
     const entrants = candidates.filter((candidate) => weightOf(candidate) > 0);
-    const total = entrants.reduce((sum, candidate) => sum + weightOf(candidate), 0);
-    const earn = ({ id }: Candidate, amount: number) => {
-      const before = credits.get(id);
-      if (before === undefined) remembered++;
-      credits.set(id, (before ?? 0) + amount);
-      return (before ?? 0) + amount;
+    const weights = entrants.map(weightOf);
+    const total = weights.reduce((sum, weight) => sum + weight, 0);
+    remembered -= byId.size;
+    const accounts = entrants.map(({ id }) => byId.get(id) ?? byId.set(id, { credit: 0 }).get(id)!);
+    remembered += byId.size;
+    return () => {
+      const richest = highest(accounts, (account, at) => (account.credit += weights[at]! / total));
+      if (richest >= 0) accounts[richest]!.credit--;
+      return entrants[richest];
     };
-    const richest = highest(entrants, (candidate) => earn(candidate, weightOf(candidate) / total));
-    if (richest !== undefined) earn(richest, -1);
-    return richest;
   };
 }
 
 /** Rendezvous hashing: when a candidate comes or goes, only its own values move. */
 function byHeader(header: string): Strategy {
   const numberOf = (text: string) => hash('sha256', text, 'buffer').readInt32BE();
-  const seeds = new Map<string, number>();
-  return ({ headers }, candidates) => {
-    if (!Object.hasOwn(headers, header)) return undefined;
-    if (seeds.size > MAX_REMEMBERED) seeds.clear();
-    const value = numberOf(String(headers[header]));
-    return highest(candidates, ({ id }) => scrambled(value ^ (seeds.get(id) ?? seeds.set(id, numberOf(id)).get(id)!)));
+  const known = new WeakMap<Candidate, number>();
+  return (candidates) => {
+    const seeds = candidates.map((one) => known.get(one) ?? known.set(one, numberOf(one.id)).get(one)!);
+    return ({ headers }) => {
+      if (!Object.hasOwn(headers, header)) return undefined;
+      const value = numberOf(String(headers[header]));
+      return candidates[highest(seeds, (seed) => scrambled(value ^ seed))];
+    };
   };
 }
 
@@ -51,14 +56,38 @@ function scrambled(bits: number): number {
   return bits ^ (bits >>> 16);
 }
 
-const sameMachine: Strategy = ({ from }, candidates) => {
-  const near = candidates.filter(({ machine, free }) => free && machine !== undefined && machine === from.machine);
-  return highest(near, ({ running, concurrency }) => -running / concurrency);
+const sameMachine: Strategy = (candidates) => {
+  const machines = candidates.map(({ machine }) => machine);
+  return ({ from }) => {
+    if (from.machine === undefined) return undefined;
+    const near = candidates.filter((one, at) => machines[at] === from.machine && one.free);
+    return near[highest(near, ({ running, concurrency }) => -running / concurrency)];
+  };
 };
 
-function highest(candidates: Candidate[], scoreOf: (candidate: Candidate) => number): Candidate | undefined {
-  const scores = candidates.map(scoreOf);
-  return candidates[scores.indexOf(scores.reduce((a, b) => Math.max(a, b), -Infinity))];
+/** The position of the first with the highest score, or -1. */
+function highest<T>(items: T[], scoreOf: (item: T, at: number) => number): number {
+  const best = { at: -1, score: -Infinity };
+  // A `for` loop is guarded against running for ever, which would take longer than the scoring.
+  items.forEach((item, at) => {
+    const score = scoreOf(item, at);
+    if (score <= best.score) return;
+    best.at = at;
+    best.score = score;
+  });
+  return best.at;
+}
+
+/** The server passes the same array for as long as the candidates stay the same. */
+function prepared(strategy: Strategy): (message: Message, candidates: Candidate[]) => Candidate | undefined {
+  const recent: { candidates: Candidate[]; choose: Chooser }[] = [];
+  return (message, candidates) => {
+    const known = recent.find((one) => one.candidates === candidates);
+    if (known !== undefined) return known.choose(message);
+    const choose = strategy(candidates, message.event);
+    if (recent.unshift({ candidates, choose }) > MAX_PREPARED) recent.pop();
+    return choose(message);
+  };
 }
 
 export default defineReflex({
@@ -82,6 +111,6 @@ export default defineReflex({
       hash: byHeader(header!),
       'same-machine': sameMachine,
     };
-    return { choose: strategies[strategy] };
+    return { choose: prepared(strategies[strategy]) };
   },
 });

@@ -4,7 +4,7 @@ import { failure, type Failure, messageOf } from '../../sdk/protocol/errors.js';
 import { describeProfile } from '../../sdk/protocol/profile.js';
 import type { Address } from './address.js';
 import { withEffort } from './effort.js';
-import type { Message } from './message.js';
+import type { Copy, Message } from './message.js';
 import type { Registry } from './registry.js';
 import type { Route } from './route.js';
 import type { Validator } from './schemas.js';
@@ -59,6 +59,16 @@ export function findCandidates(message: Message, address: Address): Consumer[] |
   return failure(
     'INVALID_BODY',
     `no service ${describeProfile(route.profile)} accepts this "${route.event}": ${problem}`,
+  );
+}
+
+/** Those that a reflex may choose for a copy. Mostly that is all of them, as the same list that it was last time. */
+export function choicesFor({ message, queue }: Copy): readonly Consumer[] {
+  const { crew, main, opens } = queue.address;
+  const barsSome = queue !== main || opens || message.route.params.excludeSelf || message.details?.takenBy;
+  if (!barsSome && crew.samples.every((one) => suits(message, one))) return crew.available;
+  return crew.available.filter(
+    (one) => (!opens || one.service.takesSessions) && queue.isFor(one) && suits(message, one),
   );
 }
 

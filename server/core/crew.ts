@@ -8,6 +8,7 @@ import type { Consumer } from './service.js';
 export class Crew {
   #present: Consumer[] | undefined = undefined;
   #working: Consumer[] | undefined = undefined;
+  #available: Consumer[] | undefined = undefined;
   #pulling: Consumer[] | undefined = undefined;
   #standbys: Consumer[] | undefined = undefined;
   #samples: Consumer[] | undefined = undefined;
@@ -19,9 +20,13 @@ export class Crew {
     return (this.#present ??= this.all.filter(({ service }) => service.present));
   }
 
-  /** Those that may be given mail. */
+  /** Those that may be given mail, unless they are draining. */
   get working(): readonly Consumer[] {
     return (this.#working ??= this.present.filter(({ service }) => !service.paused && !service.standby));
+  }
+
+  get available(): readonly Consumer[] {
+    return (this.#available ??= this.working.filter(({ service }) => service.available));
   }
 
   get pulling(): readonly Consumer[] {
@@ -35,6 +40,10 @@ export class Crew {
   /** Enough to tell whether any that is active accepts a body: two for each schema, as one may be its sender. */
   get samples(): readonly Consumer[] {
     return this.all.length <= 2 ? this.all : (this.#samples ??= twoOfEachSchema(this.all));
+  }
+
+  renewAvailable(): void {
+    this.#available = undefined;
   }
 }
 

@@ -1,7 +1,7 @@
 import { Span } from '../../sdk/protocol/bytes.js';
 import { decode } from '../../sdk/protocol/decode.js';
 import { failure, messageOf } from '../../sdk/protocol/errors.js';
-import { suits } from './candidates.js';
+import { choicesFor, suits } from './candidates.js';
 import { blankTicket, directRefusal, issueTicket } from './direct.js';
 import type { Copy } from './message.js';
 import type { Partition } from './partition.js';
@@ -43,14 +43,7 @@ export class Handover {
 
   #choose(copy: Copy, offered: Consumer): void {
     const { backlog, dispatcher, holdback, policy } = this.core;
-    const { opens, crew } = copy.queue.address;
-    const candidates = crew.working.filter(
-      (one) =>
-        one.service.available &&
-        (!opens || one.service.takesSessions) &&
-        copy.queue.isFor(one) &&
-        suits(copy.message, one),
-    );
+    const candidates = choicesFor(copy);
     const follow = (chosen: Consumer | 'failed' | undefined) => {
       if (chosen === 'failed') return holdback.hold(copy, offered.service);
       backlog.move(copy, copy.queue.address.excluding([...copy.queue.excluded], chosen ?? offered));

@@ -125,8 +125,6 @@ export class Service {
   attachment: Attachment | undefined = undefined;
   /** The process that last had the connection. */
   processId: string | undefined = undefined;
-  /** It is closing, and takes no more mail. */
-  draining = false;
   /** By an operator. */
   paused = false;
   /** It has mail accepted for a pool, and takes none. */
@@ -146,6 +144,7 @@ export class Service {
   suspended: Held[] = [];
   leaseTimer: Deadline<Service> | undefined = undefined;
   absenceTimer: Deadline<Service> | undefined = undefined;
+  #draining = false;
   #sender: Sender | undefined = undefined;
 
   constructor(
@@ -155,12 +154,22 @@ export class Service {
     readonly owner: string | undefined,
   ) {}
 
+  /** It is closing or has yet to start, and takes no mail. */
+  get draining(): boolean {
+    return this.#draining;
+  }
+
+  set draining(draining: boolean) {
+    this.#draining = draining;
+    for (const { addresses } of this.consumers) for (const { crew } of addresses) crew.renewAvailable();
+  }
+
   get present(): boolean {
     return this.attachment !== undefined && this.active;
   }
 
   get available(): boolean {
-    return this.present && !this.draining && !this.paused && !this.standby;
+    return this.present && !this.#draining && !this.paused && !this.standby;
   }
 
   get ready(): boolean {

@@ -100,7 +100,7 @@ export interface ForwardEntry extends MessageChange {
   answers?: boolean;
 }
 
-/** A connected service that could take a message. */
+/** A connected service that could take a message. Its `running` and `free` are always current. */
 export interface Candidate extends Readonly<Identity> {
   readonly priority: number;
   /** How many messages of this event it holds, and how many it runs at once. */

@@ -39,6 +39,57 @@ describe('choose', () => {
     assert.deepEqual(bodiesOf(await b.got.take(3)), upTo(3));
   });
 
+  const SHOW_TYPES = `return { choose(message, all) { probe.note(all.map(({ type }) => type).join('')); return all[0]; } };`;
+
+  it('is no longer shown one that is closing', async () => {
+    await rig.serve({ pick: SHOW_TYPES });
+    const finish = gate();
+    const [a, b] = [await worker('a', { handler: () => finish, concurrency: 2 }), await worker('b')];
+    await b.send('worker', 'job', 0, { until: 'delivered' });
+    await a.got.next();
+    const closed = a.close();
+    // It follows the close on the same connection.
+    await a.services();
+    await b.send('worker', 'job', 1, { until: 'processed' });
+    assert.deepEqual(await rig.notes.take(2), ['ab', 'b']);
+    finish.resolve();
+    await closed;
+  });
+
+  it('is not shown one that may not have the message', async () => {
+    await rig.serve({ pick: SHOW_TYPES });
+    const [a] = [await worker('a'), await worker('b', { schema: { type: 'number' } }), await worker('c')];
+    const until = 'processed';
+    await a.send('worker', 'job', 0, { until });
+    await a.send('worker', 'job', 'text', { until });
+    await a.send('worker', 'job', 0, { until, excludeSelf: true });
+    await a.send('worker', 'job', 0, { until, copies: 2 });
+    assert.deepEqual(await rig.notes.take(5), ['abc', 'ac', 'bc', 'abc', 'bc']);
+  });
+
+  it('gets the same array until the candidates change, or it has changed the array itself', async () => {
+    await rig.serve({
+      pick: `let last;
+        return { choose({ body }, all) {
+          probe.note([all === last, all.map(({ type }) => type).join('')]);
+          last = all;
+          return (body === 'reverse' ? all.reverse() : all)[0];
+        } };`,
+    });
+    const [a, b] = [await worker('a'), await worker('b')];
+    const send = (body) => a.send('worker', 'job', body, { until: 'processed' });
+    for (const body of [0, 'reverse', 1]) await send(body);
+    await b.update({ type: 'c' });
+    await send(2);
+    assert.deepEqual(await rig.notes.take(4), [
+      [false, 'ab'],
+      [true, 'ab'],
+      [false, 'ab'],
+      [false, 'ac'],
+    ]);
+    assert.deepEqual(bodiesOf(b.got.all), ['reverse']);
+  });
+
   it('chooses again if the one named has left meanwhile', async () => {
     await rig.serve({
       pick: `return { async choose(message, all) { probe.note(); await probe.gate('go'); return all.find(({ type }) => type === 'a'); } };`,

@@ -1,5 +1,4 @@
 import type { Declaration } from '../../../sdk/protocol/types.js';
-import { merged } from '../../base/merged.js';
 import type { Copy } from '../../core/message.js';
 import { andThen, type Eventually } from '../../core/policy.js';
 import type { Consumer } from '../../core/service.js';
@@ -11,34 +10,27 @@ import { messageView, serviceView } from './views.js';
 
 /** Runs the `choose` chain until a reflex names one of the candidates. Each is shown those that its entry matches. */
 export function choose(
-  { message, attempts }: Copy,
+  { message, attempts, queue }: Copy,
   consumers: readonly Consumer[],
   generation: Generation,
 ): Eventually<Consumer | 'failed' | undefined> {
-  const matching = (reflex: Reflex) =>
-    reflex.entry.match?.service === undefined
-      ? consumers
-      : consumers.filter(({ service }) => reflex.matchesService(service.identity.name));
-  const reflexes = generation.with.choose.filter((reflex) => reflex.sees(message.route) && matching(reflex).length > 0);
-  if (reflexes.length === 0) return undefined;
+  const slateFor = consumers === queue.address.crew.available ? keptSlate : slateOf;
+  const slates = generation.with.choose
+    .filter((reflex) => reflex.sees(message.route))
+    .map((reflex) => slateFor(reflex, consumers))
+    .filter(({ candidates }) => candidates.length > 0);
+  if (slates.length === 0) return undefined;
   const view = messageView(message, message.body!, message.details?.headers, attempts + 1);
-  let offered: readonly Consumer[] = [];
-  let shown: unknown[] = [];
   let chosen: Consumer | undefined;
-  let index = 0;
+  let index = -1;
 
   const refusal = generation.run({
     hook: 'choose',
-    next: () => (chosen === undefined ? reflexes[index++] : undefined),
-    call(reflex) {
-      offered = matching(reflex);
-      const candidates = offered.map(candidateOf);
-      // The hook may sort its own.
-      shown = [...candidates];
-      return causedBy(view.headers, () => reflex.hooks.choose!(view, candidates));
-    },
+    next: () => (chosen === undefined ? slates[++index]?.reflex : undefined),
+    call: (reflex) => causedBy(view.headers, () => reflex.hooks.choose!(view, lend(slates[index]!))),
     take(result) {
-      chosen = offered[shown.indexOf(result)];
+      const slate = slates[index]!;
+      chosen = slate.consumers[slate.candidates.indexOf(result as Candidate)];
       if (chosen === undefined) throw new Error('what it returned is not one of the candidates');
       return undefined;
     },
@@ -46,18 +38,55 @@ export function choose(
   return andThen(refusal, (reason) => (reason === undefined ? chosen : 'failed'));
 }
 
-/** A hook may be shown thousands for each message, and few of them have changed since the last. */
-const lastShown = new WeakMap<Consumer, { declaration: Declaration; candidate: Candidate }>();
+/** The consumers that one reflex may choose from, and what it is shown of each. */
+interface Slate {
+  readonly reflex: Reflex;
+  readonly consumers: readonly Consumer[];
+  readonly candidates: readonly Candidate[];
+  lent: Candidate[];
+}
+
+const kept = new WeakMap<Reflex, WeakMap<readonly Consumer[], Slate>>();
+const shown = new WeakMap<Consumer, { declaration: Declaration; candidate: Candidate }>();
+
+function slateOf(reflex: Reflex, all: readonly Consumer[]): Slate {
+  const consumers =
+    reflex.entry.match?.service === undefined
+      ? all
+      : all.filter(({ service }) => reflex.matchesService(service.identity.name));
+  return { reflex, consumers, candidates: consumers.map(candidateOf), lent: [] };
+}
+
+/** For a crew's own list, which may be of thousands and serves for many messages. */
+function keptSlate(reflex: Reflex, all: readonly Consumer[]): Slate {
+  const slates = kept.get(reflex) ?? kept.set(reflex, new WeakMap()).get(reflex)!;
+  return slates.get(all) ?? slates.set(all, slateOf(reflex, all)).get(all)!;
+}
+
+/** A hook gets the same array again, unless it has sorted or otherwise changed it. */
+function lend(slate: Slate): Candidate[] {
+  const { candidates, lent } = slate;
+  const intact = lent.length === candidates.length && candidates.every((one, at) => one === lent[at]);
+  return intact ? lent : (slate.lent = candidates.slice());
+}
 
 function candidateOf(consumer: Consumer): Candidate {
-  const { service, held, concurrency, pull } = consumer;
+  const { service, concurrency, pull } = consumer;
   const { identity, priority, declaration } = service;
-  const free = pull ? service.pullers.length > 0 : held < concurrency;
-  const last = lastShown.get(consumer);
-  if (last?.declaration === declaration && last.candidate.running === held && last.candidate.free === free)
-    return last.candidate;
-  const { properties } = serviceView(service);
-  const candidate = Object.freeze(merged(identity, { properties, priority, running: held, concurrency, free }));
-  lastShown.set(consumer, { declaration, candidate });
+  const last = shown.get(consumer);
+  if (last?.declaration === declaration) return last.candidate;
+  const candidate = Object.freeze({
+    ...identity,
+    properties: serviceView(service).properties,
+    priority,
+    concurrency,
+    get running() {
+      return consumer.held;
+    },
+    get free() {
+      return pull ? service.pullers.length > 0 : consumer.held < concurrency;
+    },
+  });
+  shown.set(consumer, { declaration, candidate });
   return candidate;
 }
