@@ -4,14 +4,14 @@ import { Crew } from './crew.js';
 import { Bulletin } from './lineup.js';
 import type { Copy, Held, Message } from './message.js';
 import type { Will } from './orphans.js';
-import { type Exclusion, isSchema, Queue } from './queue.js';
+import { type Exclusion, isSchema, Queue, type Rotation } from './queue.js';
 import { type Meter, NO_METERS } from './quotas.js';
 import { Rivals } from './rivals.js';
 import type { Validator } from './schemas.js';
 import type { Consumer } from './service.js';
 
-/** A few are kept while they are empty, so that those of a fleet's schemas remember whose turn it is. */
-const SPARE_QUEUES = 8;
+/** Which schemas refuse a message is up to its sender, so the sets of them could be very many. */
+const MAX_ROTATIONS = 64;
 
 /** A profile and an event, with the consumers that match them now and the mail that waits for one of those. */
 export class Address {
@@ -49,6 +49,8 @@ export class Address {
   /** The queues that exclude someone, by whom. Each of a message's several copies may make one. */
   #exclusive: Map<string, Queue> | undefined = undefined;
   #pruneAt = 0;
+  /** By the schemas that a queue excludes. They outlast the queues, which are mostly empty. */
+  #rotations: Map<string, Rotation> | undefined = undefined;
 
   constructor(
     readonly key: string,
@@ -84,14 +86,11 @@ export class Address {
     const current = new Set(excluded.filter((one) => isSchema(one) || one.addresses.has(this)));
     if (current.size === 0 && chosen === undefined) return this.main;
     const queues = (this.#exclusive ??= new Map<string, Queue>());
-    const names = Array.from(current, (one) => (isSchema(one) ? -one.serial : one.serial));
-    const key = `${chosen?.serial} ${names.sort((a, b) => a - b).join()}`;
+    const key = `${chosen?.serial} ${keyOf([...current])}`;
     const known = queues.get(key);
     if (known !== undefined) return known;
     if (queues.size >= this.#pruneAt) this.pruneQueues();
-    const schemas = [...current].filter(isSchema);
-    const isWidest = chosen === undefined && current.size === schemas.length;
-    const queue = new Queue(this, current, chosen, isWidest ? undefined : this.excluding(schemas).rotation);
+    const queue = new Queue(this, current, chosen, this.#rotationWithout([...current].filter(isSchema)));
     queues.set(key, queue);
     return queue;
   }
@@ -101,7 +100,7 @@ export class Address {
     const queues = this.#exclusive;
     if (queues === undefined) return;
     for (const [key, { open }] of queues) if (open === 0) queues.delete(key);
-    this.#pruneAt = 2 * queues.size + SPARE_QUEUES;
+    this.#pruneAt = 2 * queues.size;
   }
 
   setConsumers(consumers: Consumer[]): void {
@@ -121,4 +120,18 @@ export class Address {
   pace(message: Message): void {
     (this.paced ??= new Fifo()).push(message);
   }
+
+  #rotationWithout(schemas: Validator[]): Rotation {
+    if (schemas.length === 0) return this.main.rotation;
+    const rotations = (this.#rotations ??= new Map<string, Rotation>());
+    const key = keyOf(schemas);
+    if (rotations.has(key)) return rotations.get(key)!;
+    if (rotations.size === MAX_ROTATIONS) rotations.clear();
+    return rotations.set(key, { ...this.main.rotation }).get(key)!;
+  }
+}
+
+function keyOf(excluded: readonly Exclusion[]): string {
+  const serials = excluded.map((one) => (isSchema(one) ? -one.serial : one.serial));
+  return serials.sort((a, b) => a - b).join();
 }

@@ -9,6 +9,11 @@ export type Exclusion = Consumer | Validator;
 
 export const isSchema = (exclusion: Exclusion): exclusion is Validator => 'check' in exclusion;
 
+/** Where the next search among equal consumers begins, so that they take turns. */
+export interface Rotation {
+  next: number;
+}
+
 const NOBODY: ReadonlySet<Exclusion> = new Set();
 
 /** More than any rank. */
@@ -65,8 +70,8 @@ export class Queue {
     readonly address: Address,
     readonly excluded = NOBODY,
     readonly chosen?: Consumer,
-    /** Where the next search among equal consumers begins. Queues that exclude the same schemas share it. */
-    readonly rotation = { next: 0 },
+    /** Shared with the queues that exclude the same schemas. */
+    readonly rotation: Rotation = { next: 0 },
   ) {}
 
   /** Whether the consumer that its copies were to wait for can no longer take them. */
@@ -81,7 +86,7 @@ export class Queue {
   /** A warm one counts though its schema has refused the mail, since it may come back with another. */
   get hasConsumers(): boolean {
     const { samples, all } = this.address.crew;
-    return samples.some((one) => this.isFor(one)) || all.some((one) => this.isFor(one) || this.#awaits(one));
+    return samples.some((one) => this.isFor(one)) || all.some((one) => this.isFor(one) || this.#mayReturnFor(one));
   }
 
   get connected(): boolean {
@@ -141,7 +146,7 @@ export class Queue {
     for (let copy = this.head; copy !== undefined; copy = copy.next) yield copy;
   }
 
-  #awaits(consumer: Consumer): boolean {
+  #mayReturnFor(consumer: Consumer): boolean {
     return consumer.service.attachment === undefined && this.chosen === undefined && !this.excluded.has(consumer);
   }
 

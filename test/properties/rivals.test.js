@@ -137,6 +137,28 @@ describe('workers of many kinds at shared addresses', () => {
     });
   }
 
+  for (const { what, copies, between } of [
+    { what: 'while a service keeps changing', copies: 1, between: (worker, n) => worker.update({ properties: { n } }) },
+    { what: 'with two copies of each message', copies: 2 },
+  ]) {
+    it(`take turns among those of the second schema ${what}`, async () => {
+      await rig.serve({});
+      const [handled, workers] = [range(40).map(() => 0), []];
+      for (const n of range(40)) {
+        const job = { schema: { type: n < 20 ? 'string' : 'number' }, handler: () => handled[n]++ };
+        workers.push(await rig.connect({ name: 'worker', events: { job } }));
+      }
+      for (const n of range(200 / copies)) {
+        await workers[0].send('worker', 'job', n, { copies, until: 'processed' });
+        await between?.(workers[0], n);
+      }
+      assert.ok(
+        handled.slice(20).every((count) => Math.abs(count - 10) <= 2),
+        `they handled ${handled.join()}`,
+      );
+    });
+  }
+
   it('still prefer one that could not have the message before', async () => {
     await rig.serve({});
     const open = (n) => {
