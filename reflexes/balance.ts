@@ -68,7 +68,7 @@ const sameMachine: Strategy = (candidates) => {
 /** The position of the first with the highest score, or -1. */
 function highest<T>(items: T[], scoreOf: (item: T, at: number) => number): number {
   const best = { at: -1, score: -Infinity };
-  // A `for` loop is guarded against running for ever, which would take longer than the scoring.
+  // The server times each `for` loop of a reflex, which would cost more than the scoring.
   items.forEach((item, at) => {
     const score = scoreOf(item, at);
     if (score <= best.score) return;
@@ -78,7 +78,7 @@ function highest<T>(items: T[], scoreOf: (item: T, at: number) => number): numbe
   return best.at;
 }
 
-/** The server passes the same array for as long as the candidates stay the same. */
+/** The server passes the same array while an event's candidates stay the same, and never for another event. */
 function prepared(strategy: Strategy): (message: Message, candidates: Candidate[]) => Candidate | undefined {
   const recent: { candidates: Candidate[]; choose: Chooser }[] = [];
   return (message, candidates) => {

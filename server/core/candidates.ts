@@ -62,11 +62,11 @@ export function findCandidates(message: Message, address: Address): Consumer[] |
   );
 }
 
-/** Those that a reflex may choose for a copy. Mostly that is all of them, as the same list that it was last time. */
+/** Those that a reflex may choose for a copy. Where that is all of them, it is the crew's own list. */
 export function choicesFor({ message, queue }: Copy): readonly Consumer[] {
   const { crew, main, opens } = queue.address;
   const barsSome = queue !== main || opens || message.route.params.excludeSelf || message.details?.takenBy;
-  if (!barsSome && crew.samples.every((one) => suits(message, one))) return crew.available;
+  if (!barsSome && crew.availableSamples.every((one) => suits(message, one))) return crew.available;
   return crew.available.filter(
     (one) => (!opens || one.service.takesSessions) && queue.isFor(one) && suits(message, one),
   );

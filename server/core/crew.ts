@@ -9,6 +9,7 @@ export class Crew {
   #present: Consumer[] | undefined = undefined;
   #working: Consumer[] | undefined = undefined;
   #available: Consumer[] | undefined = undefined;
+  #availableSamples: Consumer[] | undefined = undefined;
   #pulling: Consumer[] | undefined = undefined;
   #standbys: Consumer[] | undefined = undefined;
   #samples: Consumer[] | undefined = undefined;
@@ -42,8 +43,12 @@ export class Crew {
     return this.all.length <= 2 ? this.all : (this.#samples ??= twoOfEachSchema(this.all));
   }
 
+  get availableSamples(): readonly Consumer[] {
+    return (this.#availableSamples ??= twoOfEachSchema(this.available));
+  }
+
   renewAvailable(): void {
-    this.#available = undefined;
+    this.#available = this.#availableSamples = undefined;
   }
 }
 

@@ -90,6 +90,18 @@ describe('choose', () => {
     assert.deepEqual(bodiesOf(b.got.all), ['reverse']);
   });
 
+  it('shows what has changed while an earlier hook waited', async () => {
+    await rig.serve({
+      slow: `return { async choose(message, all) { probe.note(); await probe.gate('go'); probe.note(all.map(({ free }) => free)); } };`,
+      pick: `return { choose(message, all) { probe.note(all[1].type); } };`,
+    });
+    const [a, b] = [await worker('a'), await worker('b')];
+    await Promise.all([b.send('worker', 'job', 0), rig.notes.next()]);
+    await Promise.all([a.close(), b.update({ type: 'c' })]);
+    rig.gate('go').resolve();
+    assert.deepEqual(await rig.notes.take(2), [[false, true], 'c']);
+  });
+
   it('chooses again if the one named has left meanwhile', async () => {
     await rig.serve({
       pick: `return { async choose(message, all) { probe.note(); await probe.gate('go'); return all.find(({ type }) => type === 'a'); } };`,

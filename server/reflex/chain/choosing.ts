@@ -2,7 +2,7 @@ import type { Declaration } from '../../../sdk/protocol/types.js';
 import type { Copy } from '../../core/message.js';
 import { andThen, type Eventually } from '../../core/policy.js';
 import type { Consumer } from '../../core/service.js';
-import type { Candidate } from '../api.js';
+import type { Candidate, Message } from '../api.js';
 import type { Reflex } from '../reflex.js';
 import type { Generation } from './generation.js';
 import { causedBy } from './hops.js';
@@ -14,22 +14,27 @@ export function choose(
   consumers: readonly Consumer[],
   generation: Generation,
 ): Eventually<Consumer | 'failed' | undefined> {
+  // Any other list has been made for this message alone.
   const slateFor = consumers === queue.address.crew.available ? keptSlate : slateOf;
-  const slates = generation.with.choose
-    .filter((reflex) => reflex.sees(message.route))
-    .map((reflex) => slateFor(reflex, consumers))
-    .filter(({ candidates }) => candidates.length > 0);
-  if (slates.length === 0) return undefined;
-  const view = messageView(message, message.body!, message.details?.headers, attempts + 1);
+  const reflexes = generation.with.choose.filter((reflex) => reflex.sees(message.route));
+  const body = message.body!;
+  let view: Message | undefined;
+  let slate: Slate;
   let chosen: Consumer | undefined;
-  let index = -1;
 
   const refusal = generation.run({
     hook: 'choose',
-    next: () => (chosen === undefined ? slates[++index]?.reflex : undefined),
-    call: (reflex) => causedBy(view.headers, () => reflex.hooks.choose!(view, lend(slates[index]!))),
+    next() {
+      for (let reflex; chosen === undefined && (reflex = reflexes.shift()) !== undefined;) {
+        slate = slateFor(reflex, consumers);
+        if (slate.candidates.length === 0) continue;
+        view ??= messageView(message, body, message.details?.headers, attempts + 1);
+        return reflex;
+      }
+      return undefined;
+    },
+    call: (reflex) => causedBy(view!.headers, () => reflex.hooks.choose!(view!, lend(slate))),
     take(result) {
-      const slate = slates[index]!;
       chosen = slate.consumers[slate.candidates.indexOf(result as Candidate)];
       if (chosen === undefined) throw new Error('what it returned is not one of the candidates');
       return undefined;
@@ -40,7 +45,6 @@ export function choose(
 
 /** The consumers that one reflex may choose from, and what it is shown of each. */
 interface Slate {
-  readonly reflex: Reflex;
   readonly consumers: readonly Consumer[];
   readonly candidates: readonly Candidate[];
   lent: Candidate[];
@@ -54,7 +58,7 @@ function slateOf(reflex: Reflex, all: readonly Consumer[]): Slate {
     reflex.entry.match?.service === undefined
       ? all
       : all.filter(({ service }) => reflex.matchesService(service.identity.name));
-  return { reflex, consumers, candidates: consumers.map(candidateOf), lent: [] };
+  return { consumers, candidates: consumers.map(candidateOf), lent: [] };
 }
 
 /** For a crew's own list, which may be of thousands and serves for many messages. */
@@ -84,7 +88,7 @@ function candidateOf(consumer: Consumer): Candidate {
       return consumer.held;
     },
     get free() {
-      return pull ? service.pullers.length > 0 : consumer.held < concurrency;
+      return service.available && (pull ? service.pullers.length > 0 : consumer.held < concurrency);
     },
   });
   shown.set(consumer, { declaration, candidate });
