@@ -67,9 +67,10 @@ export function choicesFor({ message, queue }: Copy): readonly Consumer[] {
   const { crew, main, opens } = queue.address;
   const barsSome = queue !== main || opens || message.route.params.excludeSelf || message.details?.takenBy;
   if (!barsSome && crew.availableSamples.every((one) => suits(message, one))) return crew.available;
-  return crew.available.filter(
+  const choices = crew.available.filter(
     (one) => (!opens || one.service.takesSessions) && queue.isFor(one) && suits(message, one),
   );
+  return choices.length === crew.available.length ? crew.available : choices;
 }
 
 export function noAddressee({ profile, event, request, lane }: Route, registry: Registry): Failure {

@@ -1,4 +1,5 @@
 import type { Declaration } from '../../../sdk/protocol/types.js';
+import { merged } from '../../base/merged.js';
 import type { Copy } from '../../core/message.js';
 import { andThen, type Eventually } from '../../core/policy.js';
 import type { Consumer } from '../../core/service.js';
@@ -52,6 +53,7 @@ interface Slate {
 
 const kept = new WeakMap<Reflex, WeakMap<readonly Consumer[], Slate>>();
 const shown = new WeakMap<Consumer, { declaration: Declaration; candidate: Candidate }>();
+const consumerOf = new WeakMap<Candidate, Consumer>();
 
 function slateOf(reflex: Reflex, all: readonly Consumer[]): Slate {
   const consumers =
@@ -75,22 +77,31 @@ function lend(slate: Slate): Candidate[] {
 }
 
 function candidateOf(consumer: Consumer): Candidate {
-  const { service, concurrency, pull } = consumer;
+  const { service, concurrency } = consumer;
   const { identity, priority, declaration } = service;
   const last = shown.get(consumer);
   if (last?.declaration === declaration) return last.candidate;
-  const candidate = Object.freeze({
-    ...identity,
-    properties: serviceView(service).properties,
-    priority,
-    concurrency,
-    get running() {
-      return consumer.held;
-    },
-    get free() {
-      return service.available && (pull ? service.pullers.length > 0 : consumer.held < concurrency);
-    },
-  });
+  const fixed = merged(identity, { properties: serviceView(service).properties, priority, concurrency });
+  const candidate = Object.freeze(Object.defineProperties(fixed, LIVE_LOAD) as Candidate);
   shown.set(consumer, { declaration, candidate });
+  consumerOf.set(candidate, consumer);
   return candidate;
+}
+
+/** Shared by all candidates: getters of its own would make each a slow dictionary. */
+const LIVE_LOAD = {
+  running: live(({ held }) => held),
+  free: live(
+    ({ service, pull, held, concurrency }) =>
+      service.available && (pull ? service.pullers.length > 0 : held < concurrency),
+  ),
+};
+
+function live(read: (consumer: Consumer) => unknown): PropertyDescriptor {
+  return {
+    enumerable: true,
+    get(this: Candidate) {
+      return read(consumerOf.get(this)!);
+    },
+  };
 }
