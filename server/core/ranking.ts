@@ -1,4 +1,5 @@
 import { MinTree } from '../base/min-tree.js';
+import { sameItems } from '../base/same-items.js';
 import type { Copy } from './message.js';
 import type { Consumer, Service } from './service.js';
 
@@ -32,8 +33,7 @@ export class Ranking {
   static of(members: readonly Consumer[], opens: boolean): Ranking {
     const known = opens ? newest.opening : newest.plain;
     const last = known.get(members[0]!);
-    if (last?.members.length === members.length && last.members.every((one, index) => one === members[index]))
-      return last;
+    if (last !== undefined && sameItems(last.members, members)) return last;
     const ranking = new Ranking(members);
     known.set(members[0]!, ranking);
     return ranking;

@@ -1,5 +1,6 @@
 import type { LoadError, ReflexStatus } from '../../sdk/protocol/admin.js';
 import { messageOf, ReflexError } from '../../sdk/protocol/errors.js';
+import { sameItems } from '../base/same-items.js';
 import type { ReflexesConfig, ServerConfig } from '../config/types.js';
 import type { Partition } from '../core/partition.js';
 import type { Quota } from '../core/quotas.js';
@@ -173,14 +174,14 @@ export class Host {
 
   async #swap(reflexes: Reflex[]): Promise<boolean> {
     const old = this.generation;
-    if (isSame(old.reflexes, reflexes)) return false;
+    if (sameItems(old.reflexes, reflexes)) return false;
     const { with: hooks } = (this.generation = new Generation(reflexes));
     for (const reflex of reflexes) reflex.goLive();
     const updating = this.services.update(reflexes);
     this.connections.compressAbove(Math.min(...reflexes.map((reflex) => reflex.hooks.compressFramesAbove ?? Infinity)));
     for (const core of this.#partitions.keys()) core.policyChanged(this.#quotas);
     const accessChanged = (['onConnect', 'authorize', 'onRegister'] as const).some(
-      (hook) => !isSame(old.with[hook], hooks[hook]),
+      (hook) => !sameItems(old.with[hook], hooks[hook]),
     );
     if (accessChanged) void this.connections.recheck();
     old.release();
@@ -192,8 +193,4 @@ export class Host {
 function loadErrorOf(message: string): LoadError {
   const [, file, line] = /^(.+?):(\d+)(?::\d+)?: /.exec(message) ?? [];
   return { message, ...(file !== undefined && { file, line: Number(line) }), at: Date.now() };
-}
-
-function isSame(a: readonly Reflex[], b: readonly Reflex[]): boolean {
-  return a.length === b.length && a.every((reflex, index) => reflex === b[index]);
 }

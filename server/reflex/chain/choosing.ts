@@ -1,5 +1,6 @@
 import type { Declaration } from '../../../sdk/protocol/types.js';
 import { merged } from '../../base/merged.js';
+import { sameItems } from '../../base/same-items.js';
 import type { Copy } from '../../core/message.js';
 import { andThen, type Eventually } from '../../core/policy.js';
 import type { Consumer } from '../../core/service.js';
@@ -71,9 +72,7 @@ function keptSlate(reflex: Reflex, all: readonly Consumer[]): Slate {
 
 /** A hook gets the same array again, unless it has sorted or otherwise changed it. */
 function lend(slate: Slate): Candidate[] {
-  const { candidates, lent } = slate;
-  const intact = lent.length === candidates.length && candidates.every((one, at) => one === lent[at]);
-  return intact ? lent : (slate.lent = candidates.slice());
+  return sameItems(slate.candidates, slate.lent) ? slate.lent : (slate.lent = slate.candidates.slice());
 }
 
 function candidateOf(consumer: Consumer): Candidate {
