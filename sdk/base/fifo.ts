@@ -2,9 +2,10 @@
 export class Fifo<T> {
   #items: (T | undefined)[] = [];
   #head = 0;
+  #tail = 0;
 
   get length(): number {
-    return this.#items.length - this.#head;
+    return this.#tail - this.#head;
   }
 
   at(index: number): T | undefined {
@@ -12,31 +13,35 @@ export class Fifo<T> {
   }
 
   push(item: T): void {
-    this.#items.push(item);
+    this.#items[this.#tail++] = item;
   }
 
   shift(): T | undefined {
     const items = this.#items;
-    if (this.#head === items.length) return undefined;
+    if (this.#head === this.#tail) return undefined;
     const item = items[this.#head];
     items[this.#head++] = undefined;
-    if (this.#head >= 256 && this.#head * 2 >= items.length) {
-      this.#items = items.slice(this.#head);
-      this.#head = 0;
-    }
+    if (this.#head >= 256 && this.#head * 2 >= this.#tail) this.#restart(this.toArray());
+    // One that is mostly empty keeps to its first places, and so neither grows nor leaves the cache.
+    else if (this.#head === this.#tail) this.#head = this.#tail = 0;
     return item;
   }
 
   toArray(): T[] {
-    return this.#items.slice(this.#head) as T[];
+    return this.#items.slice(this.#head, this.#tail) as T[];
   }
 
   /** Empties the queue and returns what it held. */
   drain(): T[] {
     const items = this.toArray();
-    this.#items = [];
-    this.#head = 0;
+    this.#restart([]);
     return items;
+  }
+
+  #restart(items: T[]): void {
+    this.#items = items;
+    this.#head = 0;
+    this.#tail = items.length;
   }
 }
 
