@@ -1,8 +1,9 @@
 import { platform } from '#platform';
-import { malformed, Reader, Span, Writer } from './bytes.js';
+import { malformed, Reader, Span, type Writer } from './bytes.js';
 import { decode } from './decode.js';
 import { encode } from './encode.js';
 import { PeerClock } from './peer-clock.js';
+import { borrowWriter, returnWriter } from './spare-writers.js';
 import { MAX_WRAPPED_DEPTH } from './tags.js';
 
 /** The first byte of each record in a binary frame. docs/protocol.md gives their fields. */
@@ -24,9 +25,6 @@ export const Kind = {
 const FRAME_WEIGHT = 512;
 export const Weight = { Message: 1, RoundTrip: 10 } as const;
 const FRAME_BYTES = 500 * 1024;
-
-/** Idle connections hold no buffer: they borrow one for each frame. */
-const spareWriters: Writer[] = [];
 
 export function pack(value: unknown): Span {
   return encode(value, 'params', MAX_WRAPPED_DEPTH);
@@ -86,7 +84,7 @@ export class Frames {
   /** Makes sure that a frame leaves soon, even an empty one. */
   open(): Writer {
     if (this.#writer !== undefined) return this.#writer;
-    const writer = (this.#writer = spareWriters.pop() ?? new Writer(1024));
+    const writer = (this.#writer = borrowWriter());
     writer.uint(this.receipt ?? this.received);
     if (!this.#scheduled) this.#sink.schedule(this.#flushScheduled);
     this.#scheduled = true;
@@ -131,7 +129,7 @@ export class Frames {
     this.#sent++;
     const reusable = this.#sink.send(writer.bytes.subarray(writer.start, writer.at));
     writer.discard();
-    if (reusable && spareWriters.length < 64 && writer.bytes.length <= FRAME_BYTES * 3) spareWriters.push(writer);
+    if (reusable && writer.bytes.length <= FRAME_BYTES * 3) returnWriter(writer);
   }
 
   #inflate(frame: Uint8Array): Uint8Array {
