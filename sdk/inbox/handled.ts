@@ -1,67 +1,78 @@
+import { type Kept, Recent } from '../base/recent.js';
 import { Ring, seqOf } from '../base/ring.js';
 import type { DurableArea } from '../outbox/durable.js';
-import type { Job } from './job.js';
 import { formatId, Ids, parseId } from '../protocol/ids.js';
+import type { Job } from './job.js';
 
 const PAGE_IDS = 1024;
+const SHEET_PAGES = 32;
 /** Four times what a service can hold unacknowledged for one event, even if no two ids share a page. */
 const MAX_PAGES = 65_536;
 
 /** One bit for each of 1,024 consecutive ids. */
-interface Page {
-  readonly key: string;
-  /** Made for the second id: one of thousands of workers seldom gets two of a page. */
-  bits: Uint8Array | undefined;
-  /** The first id's bit, or -1. */
-  first: number;
+interface Page extends Kept {
+  readonly bits: Uint8Array;
   stored: boolean;
-  forgotten?: true;
+}
+
+/** Stands for 32 consecutive pages. One of many workers gets only a few ids of each, and then needs no page. */
+interface Sheet extends Kept {
+  readonly number: number;
+  /** For each page `ON_PAGE`, or up to five ids as the digits, to the base 1,024, that follow a 1. */
+  readonly marks: number[];
   running: Ring<Job> | undefined;
 }
 
-function setBit(bits: Uint8Array, bit: number): void {
-  bits[bit >> 3]! |= 1 << (bit & 7);
-}
+const ON_PAGE = 0;
+const NO_IDS = 1;
+const FIVE_IDS = PAGE_IDS ** 5;
 
-/** The ids that are running or have succeeded here. At its bound it forgets the pages that have gone unused the longest. */
+/** The ids that are running or have succeeded here. */
 export class Handled {
   durable: DurableArea | undefined;
-  readonly #pages = new Map<string, Page>();
+  readonly #sheets = new Recent<Sheet>(MAX_PAGES, ({ running }) => running === undefined);
+  readonly #pages = new Recent<Page>(MAX_PAGES, ({ key, stored }) => {
+    if (stored) this.durable?.keepHandled(key, undefined);
+    return true;
+  });
 
   recover(pages: [key: string, bits: Uint8Array][]): void {
-    for (const [key, bits] of pages) this.#pages.set(key, { key, bits, first: -1, stored: true, running: undefined });
+    for (const [key, bits] of pages) {
+      const { origin, seq: number } = parseId(key);
+      this.#pages.use({ key, bits, stored: true });
+      this.sheetOf(origin, number).marks[number % SHEET_PAGES] = ON_PAGE;
+    }
+  }
+
+  /** `last` is the sheet that this sender's last id was on. */
+  sheetOf(origin: string, page: number, last?: Sheet): Sheet {
+    const number = Math.floor(page / SHEET_PAGES);
+    if (last?.number === number && !last.forgotten) return this.#sheets.use(last);
+    const key = formatId(origin, number);
+    const known = this.#sheets.entries.get(key);
+    return this.#sheets.use(
+      known ?? { key, number, marks: Array<number>(SHEET_PAGES).fill(NO_IDS), running: undefined },
+    );
   }
 
   page(origin: string, number: number): Page {
     const key = formatId(origin, number);
-    const page = this.#pages.get(key) ?? { key, bits: undefined, first: -1, stored: false, running: undefined };
-    this.#pages.delete(key);
-    this.#pages.set(key, page);
-    if (this.#pages.size > MAX_PAGES) this.#trim();
-    return page;
+    return this.#pages.use(this.#pages.entries.get(key) ?? { key, bits: new Uint8Array(PAGE_IDS / 8), stored: false });
   }
 
   jobs(): Job[] {
-    return [...this.#pages.values()].flatMap((page) => page.running?.all() ?? []);
-  }
-
-  /** Many at once, since finding the oldest entry of a churning Map is slow. */
-  #trim(): void {
-    for (const page of this.#pages.values()) {
-      if (this.#pages.size <= MAX_PAGES - 1024) return;
-      if (page.running?.size) continue;
-      this.#pages.delete(page.key);
-      page.forgotten = true;
-      if (page.stored) this.durable?.keepHandled(page.key, undefined);
-    }
+    return [...this.#sheets.entries.values()].flatMap(({ running }) => running?.all() ?? []);
   }
 }
 
 /** The handled ids of one sender. Consecutive ids share a page, so nearly every question is one bit test. */
 export class Origin extends Ids {
   readonly #handled: Handled;
+  /** The first id of the page that it is turned to, and that page's place on its sheet. */
   #first = -PAGE_IDS;
-  #page!: Page;
+  #place = 0;
+  #sheet!: Sheet;
+  #page: Page | undefined;
 
   constructor(origin: string, handled: Handled) {
     super(origin);
@@ -75,19 +86,22 @@ export class Origin extends Ids {
 
   has(seq: number): boolean {
     const bit = this.#turnTo(seq);
-    const { bits, first } = this.#page;
-    return bits === undefined ? bit === first : (bits[bit >> 3]! & (1 << (bit & 7))) !== 0;
+    let mark = this.#sheet.marks[this.#place]!;
+    if (mark === ON_PAGE) return (this.#openPage().bits[bit >> 3]! & (1 << (bit & 7))) !== 0;
+    while (mark > NO_IDS && mark % PAGE_IDS !== bit) mark = Math.floor(mark / PAGE_IDS);
+    return mark > NO_IDS;
   }
 
   add(seq: number, stored: boolean): void {
     const bit = this.#turnTo(seq);
-    const page = this.#page;
+    const { marks } = this.#sheet;
     const durable = stored ? this.#handled.durable : undefined;
-    if (page.bits === undefined) {
-      if (page.first < 0) page.first = bit;
-      if (page.first === bit && durable === undefined) return;
-      setBit((page.bits = new Uint8Array(PAGE_IDS / 8)), page.first);
-    }
+    let mark = marks[this.#place]!;
+    if (mark !== ON_PAGE && mark < FIVE_IDS && durable === undefined)
+      return void (marks[this.#place] = mark * PAGE_IDS + bit);
+    const page = this.#openPage();
+    for (; mark > NO_IDS; mark = Math.floor(mark / PAGE_IDS)) setBit(page.bits, mark % PAGE_IDS);
+    marks[this.#place] = ON_PAGE;
     setBit(page.bits, bit);
     if (durable === undefined) return;
     page.stored = true;
@@ -96,26 +110,39 @@ export class Origin extends Ids {
 
   job(seq: number): Job | undefined {
     this.#turnTo(seq);
-    return this.#page.running?.get(seq);
+    return this.#sheet.running?.get(seq);
   }
 
   start(job: Job): void {
     this.#turnTo(job.seq);
-    (this.#page.running ??= new Ring<Job>(seqOf)).add(job);
+    (this.#sheet.running ??= new Ring<Job>(seqOf)).add(job);
   }
 
   end(job: Job): void {
     this.#turnTo(job.seq);
-    this.#page.running?.delete(job);
-    if (this.#page.running?.size === 0) this.#page.running = undefined;
+    this.#sheet.running?.delete(job);
+    if (this.#sheet.running?.size === 0) this.#sheet.running = undefined;
   }
 
+  /** Returns the id's bit. */
   #turnTo(seq: number): number {
-    if (seq < this.#first || seq >= this.#first + PAGE_IDS || this.#page.forgotten) {
+    if (seq < this.#first || seq >= this.#first + PAGE_IDS || this.#sheet.forgotten) {
       const number = Math.floor(seq / PAGE_IDS);
+      this.#sheet = this.#handled.sheetOf(this.origin, number, this.#sheet);
       this.#first = number * PAGE_IDS;
-      this.#page = this.#handled.page(this.origin, number);
+      this.#place = number % SHEET_PAGES;
+      this.#page = undefined;
     }
     return (seq - this.#first) | 0;
   }
+
+  #openPage(): Page {
+    if (this.#page === undefined || this.#page.forgotten)
+      this.#page = this.#handled.page(this.origin, this.#first / PAGE_IDS);
+    return this.#page;
+  }
+}
+
+function setBit(bits: Uint8Array, bit: number): void {
+  bits[bit >> 3]! |= 1 << (bit & 7);
 }

@@ -74,6 +74,8 @@ export class Runner {
     try {
       const body = decode(job.body!);
       const headers = job.headers === undefined ? NO_HEADERS : (decode(job.headers) as Required<Extras>['headers']);
+      // A job outlasts its run, until its reply is known to have arrived, and must not keep its frame that long.
+      job.body = job.headers = undefined;
       const handler = this.#handler;
       result =
         heading.direct === true
