@@ -1,50 +1,89 @@
 import { hash } from 'node:crypto';
-import { type Candidate, defineReflex, type Message } from 'reflexmq/reflex';
+import { type Candidate, type Chooser, defineReflex, prepareChoice } from 'reflexmq/reflex';
 
 /** Prepares to choose among some candidates, for as many messages as they stay the same. */
 type Strategy = (candidates: Candidate[], event: string) => Chooser;
-type Chooser = (message: Message) => Candidate | undefined;
+
+/** A candidate's place in a line. Its turns come `1 / weight` apart, on a clock that each turn moves on. */
+interface Seat {
+  readonly position: number;
+  readonly weight: number;
+  readonly clock: { now: number };
+  dueAt: number;
+}
 
 const MAX_REMEMBERED = 100_000;
-const MAX_PREPARED = 16;
 
-/**
- * Smooth weighted round-robin: each turn every candidate earns its share of one message, and the richest pays for it.
- * Credit is in messages, not weights, so that what a heavy candidate leaves behind is soon paid off.
- */
+/** Stride scheduling: the one that is due first has its turn. One that may not have a message keeps its place. */
 function inTurn(weightOf: (candidate: Candidate) => number): Strategy {
-  const accountsByEvent = new Map<string, Map<string, { credit: number }>>();
-  let remembered = 0;
+  // So that a change among the candidates does not send the turn back to the first of them.
+  const lastSeats = new Map<string, Seat>();
   return (candidates, event) => {
-    if (remembered > MAX_REMEMBERED) {
-      accountsByEvent.clear();
-      remembered = 0;
-    }
-    const byId = accountsByEvent.get(event) ?? accountsByEvent.set(event, new Map()).get(event)!;
-    const entrants = candidates.filter((candidate) => weightOf(candidate) > 0);
-    const weights = entrants.map(weightOf);
-    const total = weights.reduce((sum, weight) => sum + weight, 0);
-    remembered -= byId.size;
-    const accounts = entrants.map(({ id }) => byId.get(id) ?? byId.set(id, { credit: 0 }).get(id)!);
-    remembered += byId.size;
-    return () => {
-      const richest = highest(accounts, (account, at) => (account.credit += weights[at]! / total));
-      if (richest >= 0) accounts[richest]!.credit--;
-      return entrants[richest];
+    if (lastSeats.size > MAX_REMEMBERED) lastSeats.clear();
+    const clock = { now: 0 };
+    const line = candidates.flatMap((candidate, position) => {
+      const weight = weightOf(candidate);
+      if (weight === 0) return [];
+      const key = `${candidate.id} ${event}`;
+      const last = lastSeats.get(key);
+      const stridesToWait = last === undefined ? 0.5 : (last.dueAt - last.clock.now) * last.weight;
+      return lastSeats.set(key, { position, weight, clock, dueAt: Math.max(stridesToWait, 0) / weight }).get(key)!;
+    });
+    line.sort((a, b) => a.dueAt - b.dueAt);
+    return (_, mayHave) => {
+      const place = line.findIndex(({ position }) => mayHave(candidates[position]!));
+      if (place < 0) return undefined;
+      // Unlike `splice`, `shift` need not move the rest.
+      const seat = place === 0 ? line.shift()! : line.splice(place, 1)[0]!;
+      clock.now = Math.max(clock.now, seat.dueAt);
+      seat.dueAt = clock.now + 1 / seat.weight;
+      line.splice(countDueBy(line, seat.dueAt), 0, seat);
+      return candidates[seat.position];
     };
   };
 }
 
-/** Rendezvous hashing: when a candidate comes or goes, only its own values move. */
+function countDueBy(line: Seat[], time: number): number {
+  let [low, high] = [0, line.length];
+  while (low < high) {
+    const middle = (low + high) >>> 1;
+    if (line[middle]!.dueAt <= time) low = middle + 1;
+    else high = middle;
+  }
+  return low;
+}
+
+/** The candidates are dealt into 32 groups, in 128 different ways. Groups differ in size, which the many deals even out. */
+const GROUPS = 32;
+const SLOTS = 128 * GROUPS;
+/** Fewer candidates are quickly dealt again, and not worth the memory. */
+const MIN_FOR_KEEPING = 256;
+
+/**
+ * Rendezvous hashing: when a candidate comes or goes, only its own values move. A value looks in one group first, so
+ * that it need not weigh thousands.
+ */
 function byHeader(header: string): Strategy {
   const numberOf = (text: string) => hash('sha256', text, 'buffer').readInt32BE();
   const known = new WeakMap<Candidate, number>();
   return (candidates) => {
     const seeds = candidates.map((one) => known.get(one) ?? known.set(one, numberOf(one.id)).get(one)!);
-    return ({ headers }) => {
+    const everyone = [...candidates.keys()];
+    const kept = everyone.length < MIN_FOR_KEEPING ? undefined : Array.from<number[] | undefined>({ length: SLOTS });
+    const groupAt = (slot: number) => {
+      const [deal, group] = [Math.floor(slot / GROUPS), slot % GROUPS];
+      return everyone.filter((at) => (scrambled(seeds[at]! ^ deal) & (GROUPS - 1)) === group);
+    };
+    return ({ headers }, mayHave) => {
       if (!Object.hasOwn(headers, header)) return undefined;
       const value = numberOf(String(headers[header]));
-      return candidates[highest(seeds, (seed) => scrambled(value ^ seed))];
+      const slot = value & (SLOTS - 1);
+      const winnerOf = (entrants: number[]): Candidate | undefined => {
+        const best = candidates[highest(entrants, (at) => scrambled(value ^ seeds[at]!)) ?? -1];
+        if (best === undefined || mayHave(best)) return best;
+        return winnerOf(entrants.filter((at) => mayHave(candidates[at]!)));
+      };
+      return winnerOf(kept === undefined ? groupAt(slot) : (kept[slot] ??= groupAt(slot))) ?? winnerOf(everyone);
     };
   };
 }
@@ -57,37 +96,28 @@ function scrambled(bits: number): number {
 }
 
 const sameMachine: Strategy = (candidates) => {
-  const machines = candidates.map(({ machine }) => machine);
-  return ({ from }) => {
-    if (from.machine === undefined) return undefined;
-    const near = candidates.filter((one, at) => machines[at] === from.machine && one.free);
-    return near[highest(near, ({ running, concurrency }) => -running / concurrency)];
+  const byMachine = new Map<string | undefined, Candidate[]>(candidates.map(({ machine }) => [machine, []]));
+  candidates.forEach((one) => byMachine.get(one.machine)!.push(one));
+  return ({ from }, mayHave) => {
+    const near = from.machine === undefined ? undefined : byMachine.get(from.machine);
+    // Where all are near, the server finds a free one without looking at each.
+    if (near === undefined || near.length === candidates.length) return undefined;
+    const free = near.filter((one) => one.free && mayHave(one));
+    return highest(free, ({ running, concurrency }) => -running / concurrency);
   };
 };
 
-/** The position of the first with the highest score, or -1. */
-function highest<T>(items: T[], scoreOf: (item: T, at: number) => number): number {
-  const best = { at: -1, score: -Infinity };
+/** The first with the highest score. */
+function highest<T>(items: T[], scoreOf: (item: T) => number): T | undefined {
+  const best = { item: undefined as T | undefined, score: -Infinity };
   // The server times each `for` loop of a reflex, which would cost more than the scoring.
-  items.forEach((item, at) => {
-    const score = scoreOf(item, at);
+  items.forEach((item) => {
+    const score = scoreOf(item);
     if (score <= best.score) return;
-    best.at = at;
+    best.item = item;
     best.score = score;
   });
-  return best.at;
-}
-
-/** The server passes the same array while an event's candidates stay the same, and never for another event. */
-function prepared(strategy: Strategy): (message: Message, candidates: Candidate[]) => Candidate | undefined {
-  const recent: { candidates: Candidate[]; choose: Chooser }[] = [];
-  return (message, candidates) => {
-    const known = recent.find((one) => one.candidates === candidates);
-    if (known !== undefined) return known.choose(message);
-    const choose = strategy(candidates, message.event);
-    if (recent.unshift({ candidates, choose }) > MAX_PREPARED) recent.pop();
-    return choose(message);
-  };
+  return best.item;
 }
 
 export default defineReflex({
@@ -103,7 +133,8 @@ export default defineReflex({
     if (strategy === 'hash' && header === undefined) throw new Error('the strategy "hash" needs the option "header"');
     const weightOf = ({ properties }: Candidate) => {
       const weight = properties?.[weightProperty];
-      return typeof weight === 'number' ? Math.min(weight, 1e6) : 1;
+      if (typeof weight !== 'number') return 1;
+      return weight > 0 ? Math.min(Math.max(weight, 1e-6), 1e6) : 0;
     };
     const strategies = {
       'round-robin': inTurn(() => 1),
@@ -111,6 +142,6 @@ export default defineReflex({
       hash: byHeader(header!),
       'same-machine': sameMachine,
     };
-    return { choose: prepared(strategies[strategy]) };
+    return { choose: prepareChoice(strategies[strategy]) };
   },
 });

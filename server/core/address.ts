@@ -1,5 +1,6 @@
 import { Fifo } from '../../sdk/base/fifo.js';
 import type { ProfileFields } from '../../sdk/protocol/profile.js';
+import { BySchemas } from './by-schemas.js';
 import { Crew } from './crew.js';
 import { Bulletin } from './lineup.js';
 import type { Copy, Held, Message } from './message.js';
@@ -9,9 +10,6 @@ import { type Meter, NO_METERS } from './quotas.js';
 import { Rivals } from './rivals.js';
 import type { Validator } from './schemas.js';
 import type { Consumer } from './service.js';
-
-/** Which schemas refuse a message is up to its sender, so the sets of them could be very many. */
-const MAX_ROTATIONS = 64;
 
 /** A profile and an event, with the consumers that match them now and the mail that waits for one of those. */
 export class Address {
@@ -24,8 +22,6 @@ export class Address {
   rivals: Rivals | undefined = undefined;
   readonly bulletin = new Bulletin(this);
   readonly main = new Queue(this);
-  /** The main queue, then those of the others that are not empty. Kept by `Queue`. */
-  readonly waiting = [this.main];
   open = 0;
   transient = 0;
   transientBytes = 0;
@@ -46,11 +42,15 @@ export class Address {
   /** Under which `Addresses` finds it for a service that may match. */
   term = '';
   retired = false;
+  /** The main queue, then the others that are not empty and have no chosen consumer. */
+  readonly #shared = [this.main];
+  /** Those that are not empty and have one. Under a backlog there may be one for each of thousands. */
+  #reserved: Map<Consumer, Queue[]> | undefined = undefined;
   /** The queues that exclude someone, by whom. Each of a message's several copies may make one. */
   #exclusive: Map<string, Queue> | undefined = undefined;
   #pruneAt = 0;
   /** By the schemas that a queue excludes. They outlast the queues, which are mostly empty. */
-  #rotations: Map<string, Rotation> | undefined = undefined;
+  #rotations: BySchemas<Rotation> | undefined = undefined;
 
   constructor(
     readonly key: string,
@@ -65,9 +65,33 @@ export class Address {
     return [this.main, ...(this.#exclusive?.values() ?? [])];
   }
 
+  /** The main queue, then those of the others that are not empty. */
+  get waiting(): readonly Queue[] {
+    return this.#reserved === undefined ? this.#shared : [this.#shared, ...this.#reserved.values()].flat();
+  }
+
   /** Whether a connected handler is working on its mail. */
   get attended(): boolean {
     return this.crew.present.some(({ service, pull }) => !pull && service.present);
+  }
+
+  /** Like `waiting`, less those that wait for another consumer. */
+  waitingFor(consumer: Consumer): readonly Queue[] {
+    const own = this.#reserved?.get(consumer);
+    return own === undefined ? this.#shared : [...this.#shared, ...own];
+  }
+
+  /** A queue other than the main one is no longer empty. */
+  filled(queue: Queue): void {
+    if (queue.chosen === undefined) return void this.#shared.push(queue);
+    const reserved = (this.#reserved ??= new Map<Consumer, Queue[]>());
+    if (reserved.get(queue.chosen)?.push(queue) === undefined) reserved.set(queue.chosen, [queue]);
+  }
+
+  emptied(queue: Queue): void {
+    const list = queue.chosen === undefined ? this.#shared : this.#reserved!.get(queue.chosen)!;
+    list.splice(list.indexOf(queue), 1);
+    if (list.length === 0) this.#reserved!.delete(queue.chosen!);
   }
 
   hasRivalOf(consumer: Consumer): boolean {
@@ -123,11 +147,7 @@ export class Address {
 
   #rotationWithout(schemas: Validator[]): Rotation {
     if (schemas.length === 0) return this.main.rotation;
-    const rotations = (this.#rotations ??= new Map<string, Rotation>());
-    const key = keyOf(schemas);
-    if (rotations.has(key)) return rotations.get(key)!;
-    if (rotations.size === MAX_ROTATIONS) rotations.clear();
-    return rotations.set(key, { ...this.main.rotation }).get(key)!;
+    return (this.#rotations ??= new BySchemas()).get(schemas, () => ({ ...this.main.rotation }));
   }
 }
 

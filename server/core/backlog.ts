@@ -8,6 +8,9 @@ import { isSchema, type Queue } from './queue.js';
 import { isSeed } from './records.js';
 import type { Consumer } from './service.js';
 
+/** A copy that leaves at once does so within the call that handed over the one before, which takes stack. */
+const MAX_NESTED_COPIES = 32;
+
 /** Takes each copy to its queue, by way of whatever it must wait for first: its time, or its turn. */
 export class Backlog {
   readonly delays = this.core.deadlines<Copy>((copy) => this.#due(copy));
@@ -80,9 +83,14 @@ export class Backlog {
     if (details.unissued === 0) return;
     this.core.capacity.reserve(message, details.unissued - 1);
     const next = this.create(message, this.core.addresses.of(message.route));
-    if (next.queue.address === copy.queue.address)
-      this.move(next, copy.queue.address.excluding([...copy.queue.excluded, taker]));
     this.core.segments.touch(message);
+    const { address, excluded } = copy.queue;
+    if (next.queue.address === address) {
+      // Most find room at once, and need no queue that excludes the takers.
+      const mayGo = excluded.size === 0 && details.orderKey === undefined && details.takenBy!.size < MAX_NESTED_COPIES;
+      if (mayGo && this.core.dispatcher.sendAfter(next)) return;
+      this.move(next, address.excluding([...excluded, taker]));
+    }
     this.enter(next);
     if (!next.queue.hasConsumers || next.queue.length > 1) this.core.segments.shelve(message);
   }

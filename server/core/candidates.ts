@@ -4,7 +4,7 @@ import { failure, type Failure, messageOf } from '../../sdk/protocol/errors.js';
 import { describeProfile } from '../../sdk/protocol/profile.js';
 import type { Address } from './address.js';
 import { withEffort } from './effort.js';
-import type { Copy, Message } from './message.js';
+import type { Message } from './message.js';
 import type { Registry } from './registry.js';
 import type { Route } from './route.js';
 import type { Validator } from './schemas.js';
@@ -62,17 +62,6 @@ export function findCandidates(message: Message, address: Address): Consumer[] |
   );
 }
 
-/** Those that a reflex may choose for a copy. Where that is all of them, it is the crew's own list. */
-export function choicesFor({ message, queue }: Copy): readonly Consumer[] {
-  const { crew, main, opens } = queue.address;
-  const barsSome = queue !== main || opens || message.route.params.excludeSelf || message.details?.takenBy;
-  if (!barsSome && crew.availableSamples.every((one) => suits(message, one))) return crew.available;
-  const choices = crew.available.filter(
-    (one) => (!opens || one.service.takesSessions) && queue.isFor(one) && suits(message, one),
-  );
-  return choices.length === crew.available.length ? crew.available : choices;
-}
-
 export function noAddressee({ profile, event, request, lane }: Route, registry: Registry): Failure {
   const namesakes = profile.name === undefined ? [] : registry.named(lane.namespace, profile.name);
   const misspelt =
@@ -84,14 +73,14 @@ export function noAddressee({ profile, event, request, lane }: Route, registry: 
 
 /** Whether a consumer whose profile matches is also allowed the message, and accepts its body. */
 export function suits(message: Message, consumer: Consumer, body = message.body!): boolean {
-  return isAllowed(message, consumer) && accepts(message, consumer, body);
+  return isAllowed(message, consumer) && accepts(message, consumer.validator, body);
 }
 
 export function isAllowed({ route, details }: Message, { service }: Consumer): boolean {
   return !route.excludes(service.id) && (route.copies === 'all' || !details?.takenBy?.has(service.id));
 }
 
-function accepts(message: Message, { validator }: Consumer, body: Span): boolean {
+export function accepts(message: Message, validator: Validator | undefined, body = message.body!): boolean {
   if (validator === undefined || validator === message.acceptedBy) return true;
   if (validator.check(decode(body, validator.reads), 'body') !== undefined) return false;
   message.acceptedBy = validator;

@@ -1,3 +1,4 @@
+import { BySchemas } from './by-schemas.js';
 import type { Validator } from './schemas.js';
 import type { Consumer } from './service.js';
 
@@ -9,7 +10,8 @@ export class Crew {
   #present: Consumer[] | undefined = undefined;
   #working: Consumer[] | undefined = undefined;
   #available: Consumer[] | undefined = undefined;
-  #availableSamples: Consumer[] | undefined = undefined;
+  #availableSchemas: Validator[] | undefined = undefined;
+  #availableWithout: BySchemas<Consumer[]> | undefined = undefined;
   #pulling: Consumer[] | undefined = undefined;
   #standbys: Consumer[] | undefined = undefined;
   #samples: Consumer[] | undefined = undefined;
@@ -43,12 +45,19 @@ export class Crew {
     return this.all.length <= 2 ? this.all : (this.#samples ??= twoOfEachSchema(this.all));
   }
 
-  get availableSamples(): readonly Consumer[] {
-    return (this.#availableSamples ??= twoOfEachSchema(this.available));
+  get availableSchemas(): readonly Validator[] {
+    return (this.#availableSchemas ??= [...new Set(this.available.flatMap(({ validator }) => validator ?? []))]);
+  }
+
+  /** The available ones that have none of these schemas. */
+  availableWithout(schemas: readonly Validator[]): readonly Consumer[] {
+    if (schemas.length === 0) return this.available;
+    const others = () => this.available.filter(({ validator }) => !schemas.includes(validator!));
+    return (this.#availableWithout ??= new BySchemas()).get(schemas, others);
   }
 
   renewAvailable(): void {
-    this.#available = this.#availableSamples = undefined;
+    this.#available = this.#availableSchemas = this.#availableWithout = undefined;
   }
 }
 

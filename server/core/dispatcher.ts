@@ -1,5 +1,6 @@
 import { Fifo } from '../../sdk/base/fifo.js';
 import { messageOf } from '../../sdk/protocol/errors.js';
+import { isAllowed } from './candidates.js';
 import { Copy } from './message.js';
 import { bindMore } from './openers.js';
 import { LIGHT_BYTES } from './outflow.js';
@@ -44,6 +45,24 @@ export class Dispatcher {
     queue.insert(copy);
     if (consumer === undefined) this.core.orphans.watch(queue, copy);
     else this.wake(copy);
+  }
+
+  /** Amid a dispatch: whether the consumer has room for a copy that is in no queue, and nothing waits for its service. */
+  mayGoAtOnce(copy: Copy, consumer: Consumer): boolean {
+    return (
+      consumer.canTake(copy, this.core.limits.receiveWindowBytes) &&
+      consumer.service.consumers.every(({ lineup }) => lineup.first === undefined) &&
+      this.#mayLeave(copy, consumer)
+    );
+  }
+
+  /** Amid a dispatch: hands over a further copy of the same message, if the best consumer of all may have it now. */
+  sendAfter(copy: Copy): boolean {
+    const consumer = copy.message.body === undefined ? undefined : this.#bestFor(copy);
+    if (consumer === undefined || !isAllowed(copy.message, consumer) || !this.mayGoAtOnce(copy, consumer)) return false;
+    copy.queue.address.rivals?.rotate(copy.queue);
+    this.core.handover.offer(copy, consumer);
+    return true;
   }
 
   /** Hands out what has become possible. */

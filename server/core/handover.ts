@@ -1,7 +1,8 @@
 import { Span } from '../../sdk/protocol/bytes.js';
 import { decode } from '../../sdk/protocol/decode.js';
 import { failure, messageOf } from '../../sdk/protocol/errors.js';
-import { choicesFor, suits } from './candidates.js';
+import { suits } from './candidates.js';
+import { Choices } from './choices.js';
 import { blankTicket, directRefusal, issueTicket } from './direct.js';
 import type { Copy } from './message.js';
 import type { Partition } from './partition.js';
@@ -42,24 +43,27 @@ export class Handover {
   }
 
   #choose(copy: Copy, offered: Consumer): void {
-    const { backlog, dispatcher, holdback, policy } = this.core;
-    const candidates = choicesFor(copy);
-    const follow = (chosen: Consumer | 'failed' | undefined) => {
-      if (chosen === 'failed') return holdback.hold(copy, offered.service);
-      backlog.move(copy, copy.queue.address.excluding([...copy.queue.excluded], chosen ?? offered));
-      dispatcher.place(copy);
-    };
-    const choice = policy.choose(copy, candidates);
-    // All of them wait, or a later copy could reach the chosen one first.
-    if (choice instanceof Promise)
-      this.#await(
-        copy,
-        candidates.map(({ service }) => service),
-        choice,
-        follow,
-      );
-    else if (choice === undefined || choice === offered) this.#inspect(copy, offered);
-    else follow(choice);
+    const choices = new Choices(copy);
+    const choice = this.core.policy.choose(choices);
+    if (choice instanceof Promise) {
+      // All of them wait, or a later copy could reach the chosen one first.
+      const stalled = choices.pool.filter((one) => choices.has(one)).map(({ service }) => service);
+      this.#await(copy, stalled, choice, (chosen) => this.#follow(copy, chosen ?? offered, offered));
+    } else if (choice === undefined || choice === offered) {
+      this.#inspect(copy, offered);
+    } else if (choice !== 'failed' && this.core.dispatcher.mayGoAtOnce(copy, choice)) {
+      if (!this.core.holdback.holdsBehind(copy, choice.service)) this.#inspect(copy, choice);
+    } else {
+      this.#follow(copy, choice, offered);
+    }
+  }
+
+  /** Has the copy wait for the one that a reflex has chosen. */
+  #follow(copy: Copy, chosen: Consumer | 'failed', offered: Consumer): void {
+    const { backlog, dispatcher, holdback } = this.core;
+    if (chosen === 'failed') return holdback.hold(copy, offered.service);
+    backlog.move(copy, copy.queue.address.excluding([...copy.queue.excluded], chosen));
+    dispatcher.place(copy);
   }
 
   #inspect(copy: Copy, consumer: Consumer): void {

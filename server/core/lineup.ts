@@ -9,6 +9,8 @@ const UNKNOWN = -Infinity;
 /** A consumer, or a quota on behalf of its consumers. */
 export interface Taker {
   readonly lineup: Lineup;
+  /** Includes all that it takes from and that are not empty. */
+  queuesAt(address: Address): readonly Queue[];
   takesFrom(queue: Queue): boolean;
 }
 
@@ -93,7 +95,7 @@ export class Lineup {
   /** Those that are not empty, in no order. */
   get queues(): Queue[] {
     return this.heap.entries
-      .flatMap(({ bulletin }) => bulletin.address.waiting)
+      .flatMap(({ bulletin }) => this.taker.queuesAt(bulletin.address))
       .filter((queue) => this.#hasMail(queue));
   }
 
@@ -105,7 +107,7 @@ export class Lineup {
     for (let index, pending = [0]; (index = pending.pop()) !== undefined;) {
       const place = entries[index];
       if (place === undefined || (first !== undefined && place.at > turnOf(first))) continue;
-      for (const queue of place.bulletin.address.waiting) {
+      for (const queue of this.taker.queuesAt(place.bulletin.address)) {
         const copy = this.#hasMail(queue) ? pick(queue) : undefined;
         if (copy !== undefined && (first === undefined || precedes(copy, first))) first = copy;
       }
@@ -120,7 +122,7 @@ export class Lineup {
   #look(place: Place): Copy | undefined {
     const { bulletin } = place;
     let head: Copy | undefined;
-    for (const queue of bulletin.address.waiting)
+    for (const queue of this.taker.queuesAt(bulletin.address))
       if (this.#hasMail(queue) && (head === undefined || precedes(queue.head!, head))) head = queue.head;
     const at = head === undefined ? Infinity : turnOf(head);
     if (at === place.at) return head;

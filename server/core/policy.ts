@@ -1,5 +1,6 @@
 import type { Span } from '../../sdk/protocol/bytes.js';
 import type { Failure } from '../../sdk/protocol/errors.js';
+import type { Choices } from './choices.js';
 import type { Copy, Message } from './message.js';
 import type { Route } from './route.js';
 import type { Consumer, Service } from './service.js';
@@ -28,7 +29,7 @@ export interface Policy {
   /** Whether `choose` is worth asking. */
   chooses(route: Route): boolean;
   /** Names the consumer that a limited copy is to wait for, or leaves it to the dispatcher. */
-  choose(copy: Copy, consumers: readonly Consumer[]): Eventually<Consumer | 'failed' | undefined>;
+  choose(choices: Choices): Eventually<Consumer | 'failed' | undefined>;
   /** Whether any reflex is shown the bodies of this route. */
   seesBodies(route: Route): boolean;
   /** Whether any reflex has a say in where or whether the copies of this route are delivered. */

@@ -85,11 +85,13 @@ export class Queue {
 
   /** A warm one counts though its schema has refused the mail, since it may come back with another. */
   get hasConsumers(): boolean {
+    if (this.chosen !== undefined) return this.chosen.addresses.has(this.address);
     const { samples, all } = this.address.crew;
     return samples.some((one) => this.isFor(one)) || all.some((one) => this.isFor(one) || this.#mayReturnFor(one));
   }
 
   get connected(): boolean {
+    if (this.chosen !== undefined) return this.hasConsumers && this.chosen.service.present;
     return this.address.crew.present.some((consumer) => consumer.service.present && this.isFor(consumer));
   }
 
@@ -110,7 +112,7 @@ export class Queue {
     if (next !== undefined) next.previous = copy;
     if (next?.message.route.priority !== priority) this.#tails[priority] = copy;
     copy.state = 'queued';
-    if (this.length++ === 0 && this !== this.address.main) this.address.waiting.push(this);
+    if (this.length++ === 0 && this !== this.address.main) this.address.filled(this);
     this.address.bulletin.announce(turnOf(copy));
   }
 
@@ -126,8 +128,7 @@ export class Queue {
     if (this.#returned === copy) this.#returned = undefined;
     copy.previous = copy.next = undefined;
     copy.state = 'aside';
-    const { main, waiting } = this.address;
-    if (--this.length === 0 && this !== main) waiting.splice(waiting.indexOf(this), 1);
+    if (--this.length === 0 && this !== this.address.main) this.address.emptied(this);
   }
 
   /** The first `limit` matches of each priority, which include the `limit` oldest of all. */
@@ -147,7 +148,7 @@ export class Queue {
   }
 
   #mayReturnFor(consumer: Consumer): boolean {
-    return consumer.service.attachment === undefined && this.chosen === undefined && !this.excluded.has(consumer);
+    return consumer.service.attachment === undefined && !this.excluded.has(consumer);
   }
 
   /** The copy to insert after. New mail belongs near the end and returned mail near the start, so it looks at both. */

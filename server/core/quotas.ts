@@ -44,6 +44,10 @@ export class Meter implements Taker {
     return matchCovers(this.quota.match, name, event);
   }
 
+  queuesAt(address: Address): readonly Queue[] {
+    return address.waiting;
+  }
+
   takesFrom(queue: Queue): boolean {
     return queue.connected;
   }

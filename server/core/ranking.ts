@@ -104,11 +104,12 @@ class Cohort {
   search(start: number, copy: Copy, windowBytes: number): number {
     const { validator, meters } = this.consumers[0]!;
     const { excluded, address } = copy.queue;
-    if (excluded.has(validator!) || !meters.every((meter) => meter.admits(address))) return Infinity;
+    if (excluded.has(validator!)) return Infinity;
+    for (const meter of meters) if (!meter.admits(address)) return Infinity;
     const standings = this.#standings;
     const firstSeat = start > this.offset && start < this.offset + this.consumers.length ? start - this.offset : 0;
     /** Those that have refused only this copy, and get their standing back after the search. */
-    const passed: [seat: number, standing: number][] = [];
+    let passed: [seat: number, standing: number][] | undefined;
     let recorded;
     while ((recorded = standings.lowest) < Infinity) {
       const seat = standings.lowestFrom(firstSeat);
@@ -119,10 +120,10 @@ class Cohort {
       if (standing <= recorded) break;
       standings.set(seat, standing);
       const isChoosy = !consumer.takesFrom(copy.queue) || (consumer.pull && service.pullers.length > 0);
-      if (standing === Infinity && isChoosy) passed.push([seat, recorded]);
+      if (standing === Infinity && isChoosy) (passed ??= []).push([seat, recorded]);
       else if (recorded === this.tiers[seat]) service.demotion = { cohort: this, seat, next: service.demotion };
     }
-    for (const [seat, standing] of passed) standings.set(seat, standing);
+    if (passed !== undefined) for (const [seat, standing] of passed) standings.set(seat, standing);
     return recorded;
   }
 }

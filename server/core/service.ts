@@ -88,6 +88,10 @@ export class Consumer implements Taker {
     return Math.min(firstMs * 2 ** Math.min(attempts - 1, 32), Math.max(firstMs, MAX_BACKOFF_MS));
   }
 
+  queuesAt(address: Address): readonly Queue[] {
+    return address.waitingFor(this);
+  }
+
   takesFrom(queue: Queue): boolean {
     return queue.isFor(this);
   }

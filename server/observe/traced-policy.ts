@@ -1,6 +1,7 @@
 import type { Happening } from '../../sdk/protocol/admin.js';
 import { decode } from '../../sdk/protocol/decode.js';
 import type { Failure } from '../../sdk/protocol/errors.js';
+import type { Choices } from '../core/choices.js';
 import { type Copy, headersOf, Lease, type Message } from '../core/message.js';
 import type { DeliveryVerdict, Eventually, Policy } from '../core/policy.js';
 import type { Route } from '../core/route.js';
@@ -60,8 +61,8 @@ export class TracedPolicy implements Policy {
     return this.usual.screen(message);
   }
 
-  choose(copy: Copy, consumers: readonly Consumer[]): Eventually<Consumer | 'failed' | undefined> {
-    return this.usual.choose(copy, consumers);
+  choose(choices: Choices): Eventually<Consumer | 'failed' | undefined> {
+    return this.usual.choose(choices);
   }
 
   seesBodies(route: Route): boolean {

@@ -113,6 +113,21 @@ export interface ReflexDefinition<Schema extends object = object> {
   setup(context: Context<FromSchema<Schema>>): Hooks | Promise<Hooks>;
 }
 
+/** Chooses for one message. `mayHave` is false for the few that it bars, such as one that has another copy of it. */
+export type Chooser = (message: UntypedMessage, mayHave: (candidate: Candidate) => boolean) => Verdict<Candidate>;
+
+export interface PreparedChoice {
+  (message: UntypedMessage, candidates: Candidate[]): Verdict<Candidate>;
+  prepare: (candidates: Candidate[], event: string) => Chooser;
+}
+
+/** Makes a `choose` hook for thousands of candidates: the server calls `prepare` only when they change. */
+export function prepareChoice(prepare: PreparedChoice['prepare']): PreparedChoice {
+  const unprepared = (message: Message, candidates: Candidate[]) =>
+    prepare(candidates, message.event)(message, () => true);
+  return Object.assign(unprepared, { prepare });
+}
+
 export function defineReflex<const Schema extends object = { type: 'object' }>(
   definition: ReflexDefinition<Schema>,
 ): ReflexDefinition<Schema> {

@@ -66,7 +66,8 @@ const groupNotes = {
     'Each of the senders is a connection with one message under way.',
     'Each of the services is a connection, and they are addressed in turn; in services-few, only ten of them.',
     'The rivals compete for one queue. A quota allows 100,000 at once, and a full one 100. In rivals-copies three get each message.',
-    'In rivals-balance the `balance` reflex takes them in turn. In rivals-warm one is connected, and the rest are away.',
+    'In rivals-balance the `balance` reflex takes them in turn, and in its busy row each has mail waiting.',
+    'In rivals-hash it goes by a header that never repeats. In rivals-warm one is connected, and the rest are away.',
   ],
   backlog: [
     'A get is a send, a `get()` and an `ack()`: of the oldest, of one at priority 9, or of the newest by its id. envelopes lists 100.',

@@ -179,13 +179,18 @@ const scale = {
       reflexes: [{ use: 'limit', options: { quotas: [{ match: { service: 'receiver' }, concurrency }] } }],
     });
     const sends = { ...rivals, pattern: 'oneway', unit: 'msg/s' };
+    const copies = { ...sends, copies: 3, stops: 3, inFlight: workers };
+    const balance = (options) => ({ reflexes: [{ use: 'balance', options }] });
     return {
       rivals,
       'rivals-quota': { ...rivals, ...quota(100_000) },
       'rivals-full-quota': { ...rivals, ...quota(100) },
       'rivals-get': { ...sends, pulling: true, inFlight: workers },
-      'rivals-copies': { ...sends, copies: 3, stops: 3, inFlight: workers },
-      'rivals-balance': { ...rivals, reflexes: [{ use: 'balance' }], inFlight: 100 },
+      'rivals-copies': copies,
+      'rivals-balance': { ...rivals, ...balance(), inFlight: 100 },
+      'rivals-balance-copies': { ...copies, ...balance() },
+      'rivals-balance-busy': { ...rivals, ...balance(), concurrency: 1, inFlight: 4 * workers },
+      'rivals-hash': { ...rivals, ...balance({ strategy: 'hash', header: 'customer' }), call: 'customer' },
       'rivals-warm': { ...rivals, workers: 1, warm: workers, inFlight: 100 },
     };
   }),

@@ -56,6 +56,23 @@ describe('limited copies', () => {
     await rig.assertEmpty();
   });
 
+  it('reach dozens of different services, each in order', async () => {
+    await rig.server();
+    const workers = await Promise.all(range(50).map(() => rig.worker(undefined, { concurrency: 3 })));
+    await Promise.all(range(20).map((n) => workers[0].send('worker', 'job', n, { copies: 45, until: 'processed' })));
+    const got = workers.map((worker) => bodies(worker.got.all));
+    for (const own of got)
+      assert.deepEqual(
+        own,
+        range(20).filter((n) => own.includes(n)),
+      );
+    assert.deepEqual(
+      range(20).map((n) => got.filter((own) => own.includes(n)).length),
+      Array(20).fill(45),
+    );
+    await rig.assertEmpty();
+  });
+
   it('go to different services across a restart', async () => {
     const [a, b] = [await rig.mailbox('worker'), await rig.mailbox('worker')];
     await a.send('worker', 'job', 0, { copies: 2 });

@@ -67,27 +67,72 @@ describe('choose', () => {
     assert.deepEqual(await rig.notes.take(5), ['abc', 'ac', 'bc', 'abc', 'bc']);
   });
 
-  it('gets the same array until the candidates change, or it has changed the array itself', async () => {
+  it('may change its array, and is shown the candidates as they are the next time', async () => {
     await rig.serve({
-      pick: `let last;
-        return { choose({ body }, all) {
-          probe.note([all === last, all.map(({ type }) => type).join('')]);
-          last = all;
-          return (body === 'reverse' ? all.reverse() : all)[0];
-        } };`,
+      pick: `return { choose({ body }, all) {
+        probe.note(all.map(({ type }) => type).join(''));
+        return (body === 'reverse' ? all.reverse() : all)[0];
+      } };`,
     });
     const [a, b] = [await worker('a'), await worker('b')];
     const send = (body) => a.send('worker', 'job', body, { until: 'processed' });
     for (const body of [0, 'reverse', 1]) await send(body);
     await b.update({ type: 'c' });
     await send(2);
-    assert.deepEqual(await rig.notes.take(4), [
-      [false, 'ab'],
-      [true, 'ab'],
-      [false, 'ab'],
-      [false, 'ac'],
-    ]);
+    assert.deepEqual(await rig.notes.take(4), ['ab', 'ab', 'ab', 'ac']);
     assert.deepEqual(bodiesOf(b.got.all), ['reverse']);
+  });
+
+  const PREPARED = `prepareChoice((all, event) => {
+    const typesOf = (some) => some.map(({ type }) => type).join('');
+    probe.note(event + ' among ' + typesOf(all));
+    return (message, mayHave) => (probe.note(typesOf(all.filter(mayHave))), all.find(mayHave));
+  })`;
+
+  it('is prepared once for each set of candidates, and told whom each message bars', async () => {
+    await rig.serve({ pick: `return { choose: ${PREPARED} };` });
+    const [a, b] = [await worker('a'), await worker('b', { schema: { type: 'number' } }), await worker('c')];
+    const send = (body, options) => a.send('worker', 'job', body, { until: 'processed', ...options });
+    for (const body of [0, 'text', 1, 'more']) await send(body);
+    assert.deepEqual(await rig.notes.take(6), ['job among abc', 'abc', 'job among ac', 'ac', 'abc', 'ac']);
+    await send(2, { excludeSelf: true });
+    await send(3, { copies: 2 });
+    assert.deepEqual(await rig.notes.take(3), ['bc', 'abc', 'bc']);
+    await b.update({ type: 'd' });
+    await send(4);
+    assert.deepEqual(await rig.notes.take(2), ['job among adc', 'adc']);
+  });
+
+  it('may call a prepared hook as a plain one', async () => {
+    await rig.serve({
+      pick: `const pick = ${PREPARED}; return { choose: (message, all) => pick(message, all.slice(1)) };`,
+    });
+    const [a, b] = [await worker('a'), await worker('b')];
+    await a.send('worker', 'job', 0, { until: 'processed' });
+    assert.deepEqual([await rig.notes.take(2), bodiesOf(b.got.all)], [['job among b', 'b'], [0]]);
+  });
+
+  it('holds a copy back while a prepared hook names one that may not have it', async () => {
+    const server = await rig.serve({ pick: `return { choose: prepareChoice((all) => () => all[0]) };` });
+    const [a, b] = [await worker('a'), await worker('b')];
+    await a.send('worker', 'job', 0, { excludeSelf: true });
+    await server.logs.find(({ reason }) => /not one of the candidates/.test(reason));
+    await rig.change({}, []);
+    assert.deepEqual([(await b.got.next()).attempt, a.got.all], [1, []]);
+  });
+
+  it('lets no copy overtake the mail of another event that waits for the one named', async () => {
+    await rig.serve({
+      pick: `return { choose: ({ body }, all) => body === 'gate' ? probe.gate('go').then(() => all[0]) : all.at(-1) };`,
+    });
+    const got = new Arrivals();
+    const handling = { concurrency: 9, handler: got.push };
+    const first = await worker('a', { concurrency: 9 });
+    await rig.connect({ name: 'worker', events: { job: handling, note: handling } });
+    await first.send('worker', 'job', 'gate');
+    await Promise.all([first.send('worker', 'note', 0), first.send('worker', 'job', 1)]);
+    rig.gate('go').resolve();
+    assert.deepEqual(await got.take(2), [0, 1]);
   });
 
   it('shows what has changed while an earlier hook waited', async () => {

@@ -28,6 +28,32 @@ describe('balance', () => {
     await assertShares(sender, { b: 10, c: 10 }, 1);
   });
 
+  it('keeps the turns fair while the workers change for each message', async () => {
+    await rig.start({ strategy: 'weighted' });
+    const [a, sender] = [await hire('a', { properties: { weight: 3 } }), await hire('b'), await hire('c')];
+    const labels = [];
+    for (let n = 0; n < 20; n++) {
+      await a.update({ type: `round-${n}` });
+      labels.push(...(await ask(sender, 1)));
+    }
+    assert.equal(labels.sort((x, y) => x.localeCompare(y)).join(''), 'aaaaaaaaaaaabbbbcccc');
+  });
+
+  it('shares several copies evenly, and keeps the turn of a worker that may not have a message', async () => {
+    await rig.start({});
+    const workers = [await hire('a'), await hire('b'), await hire('c'), await hire('d')];
+    const send = (body, options) => workers[0].send('worker', 'job', body, { until: 'processed', ...options });
+    const countsOf = (body) => workers.map(({ got }) => got.all.filter((one) => one.body === body).length);
+    for (let n = 0; n < 8; n++) await send('three', { copies: 3 });
+    for (let n = 0; n < 30; n++) await send('others', { excludeSelf: true });
+    for (let n = 0; n < 4; n++) await send('any');
+    assert.deepEqual(['three', 'others', 'any'].map(countsOf), [
+      [6, 6, 6, 6],
+      [0, 10, 10, 10],
+      [1, 1, 1, 1],
+    ]);
+  });
+
   it('gives the mail that waits for a chosen worker to another when it goes', async () => {
     await rig.start({});
     const [stuck, other] = [await hire('a', {}, () => gate()), await hire('b')];
@@ -64,6 +90,22 @@ describe('balance', () => {
     await hire('a', { key: 'a' });
     assert.deepEqual(await homes(), before);
     assert.equal((await ask(sender, 3)).length, 3);
+  });
+
+  it("spreads a header's values evenly over many workers, and gives further copies to the next in line", async () => {
+    await rig.start({ strategy: 'hash', header: 'customer' });
+    const workers = await Promise.all(times(260, (n) => hire(n, { key: `worker-${n}` })));
+    const sender = await rig.connect();
+    const homes = () =>
+      Promise.all(times(13_000, (customer) => sender.request('worker', 'job', {}, { headers: { customer } })));
+    const before = await homes();
+    const shares = workers.map(({ got }) => got.all.length);
+    assert.ok(Math.min(...shares) > 12 && Math.max(...shares) < 100, shares.join());
+    await sender.send('worker', 'job', 'twice', { copies: 2, headers: { customer: 0 }, until: 'processed' });
+    await workers[before[0]].close();
+    const after = await homes();
+    assert.ok(after.every((home, n) => home === before[n] || before[n] === before[0]));
+    assert.ok([before[0], after[0]].every((home) => workers[home].got.all.some(({ body }) => body === 'twice')));
   });
 
   it("prefers a free worker on the sender's machine, and otherwise takes another", async () => {

@@ -4,7 +4,7 @@ import { Arrivals, gate, useRig } from './rig.js';
 import { useScratch } from './scratch.js';
 
 /** The source of a reflex, given the body of its `setup`, in which the whole context is in scope by name. */
-export const reflexOf = (setup) => `import { defineReflex } from 'reflexmq/reflex';
+export const reflexOf = (setup) => `import { defineReflex, prepareChoice } from 'reflexmq/reflex';
 export default defineReflex({ async setup(context) { const { options, log, state, storage, metrics, signal, send, request, broadcast, services, disconnect } = context;
 ${setup}
 } });`;

@@ -1,5 +1,6 @@
 import { failure, type Failure } from '../../../sdk/protocol/errors.js';
 import { matchCovers } from '../../config/match.js';
+import type { Choices } from '../../core/choices.js';
 import type { Copy, Message } from '../../core/message.js';
 import type { Partition } from '../../core/partition.js';
 import type { DeliveryVerdict, Eventually, Policy } from '../../core/policy.js';
@@ -45,8 +46,8 @@ export class ChainPolicy implements Policy {
     return refusal ?? this.#onMessage(message, generation);
   }
 
-  choose(copy: Copy, consumers: readonly Consumer[]): Eventually<Consumer | 'failed' | undefined> {
-    return choose(copy, consumers, this.#chainFor(copy.message));
+  choose(choices: Choices): Eventually<Consumer | 'failed' | undefined> {
+    return choose(choices, this.#chainFor(choices.copy.message));
   }
 
   inspect(copy: Copy, service: Service): Eventually<DeliveryVerdict> {

@@ -87,6 +87,7 @@ export const rpc = pattern((sender, { workload, bodies: { make, idOf } }, lane) 
     request: (id) => sender.request(to, 'order', make(id)),
     sticky: (id) => sender.request(to, 'order', make(id), { sticky: `session-${id % 16}` }),
     open: (id) => sender.request(to, 'order', make(id), { sticky: `session-${id}` }),
+    customer: (id) => sender.request(to, 'order', make(id), { headers: { customer: id } }),
     room: (id) => sender.request({ properties: { rooms: id % workload.rooms } }, 'order', make(id)),
     direct: (id) => sender.request(to, 'order', make(id), { direct: true }),
     submit: (id) => sender.submit(to, 'order', make(id), { keepMs: 10_000 }).then((job) => sender.result(job.id)),

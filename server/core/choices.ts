@@ -1,0 +1,40 @@
+import { accepts, isAllowed } from './candidates.js';
+import type { Crew } from './crew.js';
+import type { Copy } from './message.js';
+import type { Queue } from './queue.js';
+import type { Consumer } from './service.js';
+
+/** Those that a reflex may choose for one copy: a list that serves for many copies, less the few that this one bars. */
+export class Choices {
+  /** The available consumers whose schema takes the copy. */
+  readonly pool: readonly Consumer[];
+  readonly #queue: Queue;
+  readonly #crew: Crew;
+
+  constructor(readonly copy: Copy) {
+    const { message, queue } = copy;
+    const { crew } = queue.address;
+    const refusers = crew.availableSchemas.filter((schema) => queue.excluded.has(schema) || !accepts(message, schema));
+    this.pool = crew.availableWithout(refusers);
+    this.#queue = queue;
+    this.#crew = crew;
+  }
+
+  /** False if a service has changed since, which it may while a hook waits. */
+  get isCurrent(): boolean {
+    return this.#crew === this.#queue.address.crew;
+  }
+
+  /** If not, `has` holds for the whole pool. */
+  get mayBar(): boolean {
+    const { route, details } = this.copy.message;
+    const { address } = this.#queue;
+    return this.#queue !== address.main || address.opens || route.params.excludeSelf || !!details?.takenBy?.size;
+  }
+
+  /** Of one in the pool. */
+  has(consumer: Consumer): boolean {
+    const hasPlace = !this.#queue.address.opens || consumer.service.takesSessions;
+    return hasPlace && this.#queue.isFor(consumer) && isAllowed(this.copy.message, consumer);
+  }
+}
