@@ -1,7 +1,7 @@
 import { accepts, isAllowed } from './candidates.js';
 import type { Crew } from './crew.js';
 import type { Copy } from './message.js';
-import type { Queue } from './queue.js';
+import { isSchema, type Queue } from './queue.js';
 import type { Consumer } from './service.js';
 
 /** Those that a reflex may choose for one copy: a list that serves for many copies, less the few that this one bars. */
@@ -25,11 +25,14 @@ export class Choices {
     return this.#crew === this.#queue.address.crew;
   }
 
-  /** If not, `has` holds for the whole pool. */
-  get mayBar(): boolean {
+  /** The ids of services, among which are all in the pool for which `has` is false. */
+  get doubtful(): Set<string> {
     const { route, details } = this.copy.message;
-    const { address } = this.#queue;
-    return this.#queue !== address.main || address.opens || route.params.excludeSelf || !!details?.takenBy?.size;
+    const { excluded, address } = this.#queue;
+    const ids = new Set(details?.takenBy).add(route.from.id);
+    for (const one of excluded) if (!isSchema(one)) ids.add(one.service.id);
+    if (address.opens) for (const { service } of this.#crew.capped) if (!service.takesSessions) ids.add(service.id);
+    return ids;
   }
 
   /** Of one in the pool. */

@@ -14,6 +14,7 @@ export class Crew {
   #availableWithout: BySchemas<Consumer[]> | undefined = undefined;
   #pulling: Consumer[] | undefined = undefined;
   #standbys: Consumer[] | undefined = undefined;
+  #capped: Consumer[] | undefined = undefined;
   #samples: Consumer[] | undefined = undefined;
 
   constructor(readonly all: readonly Consumer[]) {}
@@ -38,6 +39,11 @@ export class Crew {
 
   get standbys(): readonly Consumer[] {
     return (this.#standbys ??= this.all.filter(({ service }) => service.standby));
+  }
+
+  /** Those that take only so many sessions. */
+  get capped(): readonly Consumer[] {
+    return (this.#capped ??= this.all.filter(({ service }) => service.declaration.maxSessions !== undefined));
   }
 
   /** Enough to tell whether any that is active accepts a body: two for each schema, as one may be its sender. */

@@ -67,6 +67,27 @@ describe('choose', () => {
     assert.deepEqual(await rig.notes.take(5), ['abc', 'ac', 'bc', 'abc', 'bc']);
   });
 
+  it('is not shown the many that have a copy, nor one that was skipped or has no room for a session', async () => {
+    await rig.serve({
+      pick: `return { choose(message, all) { probe.note(all.map(({ type }) => type).join('')); return all[0]; },
+        onDeliver: ({ body }, { type }) => body === 'not a' && type === 'a' ? { reject: 'no' } : undefined };`,
+    });
+    const types = 'abcdefghijklmnopqrst';
+    const sender = await rig.connect();
+    for (const type of types) await rig.receiver('worker', 'job', {}, { type, maxSessions: 1 });
+    const send = (body, options) => sender.send('worker', 'job', body, { until: 'processed', ...options });
+    await send(0, { copies: 20 });
+    assert.deepEqual(
+      await rig.notes.take(20),
+      upTo(20).map((n) => types.slice(n)),
+    );
+    await send('not a');
+    assert.deepEqual(await rig.notes.take(2), [types, types.slice(1)]);
+    await send(0, { sticky: 'one' });
+    await send(0, { sticky: 'two' });
+    assert.deepEqual(await rig.notes.take(4), [types, 'a', types.slice(1), 'b']);
+  });
+
   it('may change its array, and is shown the candidates as they are the next time', async () => {
     await rig.serve({
       pick: `return { choose({ body }, all) {

@@ -1,7 +1,7 @@
 import type { Choices } from '../../core/choices.js';
 import { andThen, type Eventually } from '../../core/policy.js';
 import type { Consumer } from '../../core/service.js';
-import type { Message, PreparedChoice } from '../api.js';
+import type { Candidate, Message, PreparedChoice } from '../api.js';
 import type { Reflex } from '../reflex.js';
 import type { Generation } from './generation.js';
 import { causedBy } from './hops.js';
@@ -30,7 +30,7 @@ export function choose(choices: Choices, generation: Generation): Eventually<Con
     },
     call: (reflex) => causedBy(view!.headers, () => ask(reflex, view!, slate, choices)),
     take(result) {
-      chosen = slate.consumerOf(result, choices);
+      chosen = slate.consumerOf(result as Candidate | null, choices);
       if (chosen === undefined) throw new Error('what it returned is not one of the candidates');
       return undefined;
     },

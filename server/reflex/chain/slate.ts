@@ -6,6 +6,8 @@ import type { Candidate, Chooser } from '../api.js';
 import type { Reflex } from '../reflex.js';
 import { serviceView } from './views.js';
 
+const MAX_CUT_OUT = 16;
+
 const kept = new WeakMap<Reflex, WeakMap<readonly Consumer[], Slate>>();
 
 /** The consumers of a pool that one reflex's entry matches, and what it is shown of each. It serves for many copies. */
@@ -14,7 +16,8 @@ export class Slate {
   /** What the reflex has prepared for them, if it prepares. */
   chooser: Chooser | undefined = undefined;
   readonly #consumers: readonly Consumer[];
-  readonly #byCandidate: Map<unknown, Consumer>;
+  /** By service id. */
+  readonly #positions: Map<string | undefined, number>;
 
   static of(reflex: Reflex, { pool, isCurrent }: Choices): Slate {
     if (!isCurrent) return new Slate(reflex, pool);
@@ -25,22 +28,27 @@ export class Slate {
   private constructor(reflex: Reflex, pool: readonly Consumer[]) {
     this.#consumers = pool.filter(({ service }) => reflex.matchesService(service.identity.name));
     this.candidates = this.#consumers.map(candidateOf);
-    this.#byCandidate = new Map(this.candidates.map((candidate, at) => [candidate, this.#consumers[at]!]));
+    this.#positions = new Map(this.candidates.map(({ id }, at) => [id, at]));
   }
 
   hasAnyOf(choices: Choices): boolean {
     return this.#consumers.some((consumer) => choices.has(consumer));
   }
 
-  /** A new array, which a hook may sort. */
+  /** A new array, which a hook may sort. Copying all and cutting a few out is far quicker than asking about each. */
   listOf(choices: Choices): Candidate[] {
-    const { candidates } = this;
-    return choices.mayBar ? candidates.filter((_, at) => choices.has(this.#consumers[at]!)) : candidates.slice();
+    const isBarred = (at: number | undefined): at is number => at !== undefined && !choices.has(this.#consumers[at]!);
+    const barred = [...choices.doubtful].map((id) => this.#positions.get(id)).filter(isBarred);
+    if (barred.length > MAX_CUT_OUT) return this.candidates.filter((_, at) => !isBarred(at));
+    const list = this.candidates.slice();
+    for (const at of barred.sort((a, b) => b - a)) list.splice(at, 1);
+    return list;
   }
 
   /** Undefined unless it is one of the candidates, and may have the copy. */
-  consumerOf(candidate: unknown, choices: Choices): Consumer | undefined {
-    const consumer = this.#byCandidate.get(candidate);
+  consumerOf(candidate: Candidate | null, choices: Choices): Consumer | undefined {
+    const at = this.#positions.get(candidate?.id);
+    const consumer = at !== undefined && this.candidates[at] === candidate ? this.#consumers[at] : undefined;
     return consumer !== undefined && choices.has(consumer) ? consumer : undefined;
   }
 }
