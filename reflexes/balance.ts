@@ -6,6 +6,7 @@ type Strategy = (candidates: Candidate[], event: string) => Chooser;
 
 /** A candidate's place in a line. Its turns come `1 / weight` apart, on a clock that each turn moves on. */
 interface Seat {
+  readonly key: string;
   readonly position: number;
   readonly weight: number;
   readonly clock: { now: number };
@@ -27,7 +28,7 @@ function inTurn(weightOf: (candidate: Candidate) => number): Strategy {
       const key = `${candidate.id} ${event}`;
       const last = lastSeats.get(key);
       const stridesToWait = last === undefined ? 0.5 : (last.dueAt - last.clock.now) * last.weight;
-      return lastSeats.set(key, { position, weight, clock, dueAt: Math.max(stridesToWait, 0) / weight }).get(key)!;
+      return lastSeats.set(key, { key, position, weight, clock, dueAt: Math.max(stridesToWait, 0) / weight }).get(key)!;
     });
     line.sort((a, b) => a.dueAt - b.dueAt);
     return (_, mayHave) => {
@@ -38,6 +39,7 @@ function inTurn(weightOf: (candidate: Candidate) => number): Strategy {
       clock.now = Math.max(clock.now, seat.dueAt);
       seat.dueAt = clock.now + 1 / seat.weight;
       line.splice(countDueBy(line, seat.dueAt), 0, seat);
+      lastSeats.set(seat.key, seat);
       return candidates[seat.position];
     };
   };
@@ -95,14 +97,22 @@ function scrambled(bits: number): number {
   return bits ^ (bits >>> 16);
 }
 
+/** Of more free ones than this, the least loaded is sought among so many, which take turns. */
+const SAMPLE = 16;
+
 const sameMachine: Strategy = (candidates) => {
-  const byMachine = new Map<string | undefined, Candidate[]>(candidates.map(({ machine }) => [machine, []]));
-  candidates.forEach((one) => byMachine.get(one.machine)!.push(one));
+  const byMachine = new Map(candidates.map(({ machine }) => [machine, { near: [] as Candidate[], turn: 0 }]));
+  candidates.forEach((one) => byMachine.get(one.machine)!.near.push(one));
   return ({ from }, mayHave) => {
-    const near = from.machine === undefined ? undefined : byMachine.get(from.machine);
-    // Where all are near, the server finds a free one without looking at each.
-    if (near === undefined || near.length === candidates.length) return undefined;
-    const free = near.filter((one) => one.free && mayHave(one));
+    const machine = from.machine === undefined ? undefined : byMachine.get(from.machine);
+    if (machine === undefined) return undefined;
+    const { near } = machine;
+    const start = machine.turn++;
+    const free: Candidate[] = [];
+    near.some((_, step) => {
+      const one = near[(start + step) % near.length]!;
+      return one.free && mayHave(one) && free.push(one) === SAMPLE;
+    });
     return highest(free, ({ running, concurrency }) => -running / concurrency);
   };
 };
@@ -118,6 +128,19 @@ function highest<T>(items: T[], scoreOf: (item: T) => number): T | undefined {
     best.score = score;
   });
   return best.item;
+}
+
+/** Addressees that have the same candidates share one chooser, and so its turns and its memory. */
+function shared(strategy: Strategy): Strategy {
+  const newest = new WeakMap<Candidate, { candidates: Candidate[]; chooser: Chooser }>();
+  return (candidates, event) => {
+    const last = newest.get(candidates[0]!);
+    if (last?.candidates.length === candidates.length && last.candidates.every((one, at) => one === candidates[at]))
+      return last.chooser;
+    const chooser = strategy(candidates, event);
+    newest.set(candidates[0]!, { candidates, chooser });
+    return chooser;
+  };
 }
 
 export default defineReflex({
@@ -142,6 +165,6 @@ export default defineReflex({
       hash: byHeader(header!),
       'same-machine': sameMachine,
     };
-    return { choose: prepareChoice(strategies[strategy]) };
+    return { choose: prepareChoice(shared(strategies[strategy])) };
   },
 });

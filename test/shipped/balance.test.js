@@ -39,6 +39,17 @@ describe('balance', () => {
     assert.equal(labels.sort((x, y) => x.localeCompare(y)).join(''), 'aaaaaaaaaaaabbbbcccc');
   });
 
+  it('takes the same workers in turn however they are addressed, also while they change', async () => {
+    await rig.start({});
+    const [a] = [await hire('a'), await hire('b')];
+    let labels = '';
+    for (let n = 0; n < 4; n++) {
+      await a.update({ type: `round-${n}` });
+      for (const to of ['worker', 'work*', 'worker']) labels += await a.request(to, 'job', {});
+    }
+    assert.deepEqual([labels.split('a').length - 1, labels.length], [6, 12]);
+  });
+
   it('shares several copies evenly, and keeps the turn of a worker that may not have a message', async () => {
     await rig.start({});
     const workers = [await hire('a'), await hire('b'), await hire('c'), await hire('d')];
@@ -119,6 +130,13 @@ describe('balance', () => {
     assert.deepEqual(await ask(sender, 1), ['far']);
     await near.close({ timeoutMs: 0 });
     assert.deepEqual(await ask(sender, 2), ['far', 'far']);
+  });
+
+  it("prefers the sender's machine also to services that its entry does not match", async () => {
+    await rig.start({ strategy: 'same-machine' }, { match: { service: 'worker' } });
+    await rig.receiver('wanderer', 'job', { handler: () => 'far' }, { machine: 'there', priority: 9 });
+    const near = await hire('near', { machine: 'here' });
+    assert.equal(await near.request('w*', 'job', {}), 'near');
   });
 
   it('does not load a hash without a header', () =>
