@@ -50,9 +50,7 @@ export class Handled {
     if (last?.number === number && !last.forgotten) return this.#sheets.use(last);
     const key = formatId(origin, number);
     const known = this.#sheets.entries.get(key);
-    return this.#sheets.use(
-      known ?? { key, number, marks: Array<number>(SHEET_PAGES).fill(NO_IDS), running: undefined },
-    );
+    return this.#sheets.use(known ?? { key, number, marks: [NO_IDS], running: undefined });
   }
 
   page(origin: string, number: number): Page {
@@ -86,7 +84,7 @@ export class Origin extends Ids {
 
   has(seq: number): boolean {
     const bit = this.#turnTo(seq);
-    let mark = this.#sheet.marks[this.#place]!;
+    let mark = this.#sheet.marks[this.#place] ?? NO_IDS;
     if (mark === ON_PAGE) return (this.#openPage().bits[bit >> 3]! & (1 << (bit & 7))) !== 0;
     while (mark > NO_IDS && mark % PAGE_IDS !== bit) mark = Math.floor(mark / PAGE_IDS);
     return mark > NO_IDS;
@@ -96,7 +94,7 @@ export class Origin extends Ids {
     const bit = this.#turnTo(seq);
     const { marks } = this.#sheet;
     const durable = stored ? this.#handled.durable : undefined;
-    let mark = marks[this.#place]!;
+    let mark = marks[this.#place] ?? NO_IDS;
     if (mark !== ON_PAGE && mark < FIVE_IDS && durable === undefined)
       return void (marks[this.#place] = mark * PAGE_IDS + bit);
     const page = this.#openPage();
