@@ -4,12 +4,9 @@ import type { Address } from './address.js';
 import { Gates } from './gates.js';
 import { Copy, type Message } from './message.js';
 import type { Partition } from './partition.js';
-import { isSchema, type Queue } from './queue.js';
+import type { Queue } from './queue.js';
 import { isSeed } from './records.js';
 import type { Consumer } from './service.js';
-
-/** A copy that leaves at once does so within the call that handed over the one before, which takes stack. */
-const MAX_NESTED_COPIES = 32;
 
 /** Takes each copy to its queue, by way of whatever it must wait for first: its time, or its turn. */
 export class Backlog {
@@ -72,39 +69,6 @@ export class Backlog {
       this.core.capacity.count(copy, -1);
       copy.queue = queue;
       this.core.capacity.count(copy, 1);
-    }
-  }
-
-  /** Of several limited copies, makes the next one now that `taker` has one. */
-  taken(copy: Copy, taker: Consumer): void {
-    const { message } = copy;
-    const details = message.details!;
-    details.takenBy!.add(taker.service.id);
-    if (details.unissued === 0) return;
-    this.core.capacity.reserve(message, details.unissued - 1);
-    const next = this.create(message, this.core.addresses.of(message.route));
-    this.core.segments.touch(message);
-    const { address, excluded } = copy.queue;
-    if (next.queue.address === address) {
-      // Most find room at once, and need no queue that excludes the takers.
-      const mayGo = excluded.size === 0 && details.orderKey === undefined && details.takenBy!.size < MAX_NESTED_COPIES;
-      if (mayGo && this.core.dispatcher.sendAfter(next)) return;
-      this.move(next, address.excluding([...excluded, taker]));
-    }
-    this.enter(next);
-    if (!next.queue.hasConsumers || next.queue.length > 1) this.core.segments.shelve(message);
-  }
-
-  /** A service no longer has one of several limited copies, so any of them may go to it again. */
-  untaken(message: Message, serviceId: string): void {
-    message.details!.takenBy!.delete(serviceId);
-    for (const copy of message.copies()) {
-      if (copy.settled || ![...copy.queue.excluded].some((one) => !isSchema(one) && one.service.id === serviceId))
-        continue;
-      const queued = copy.state === 'queued';
-      if (queued) copy.queue.remove(copy);
-      this.move(copy, copy.queue.address.main);
-      if (queued) this.requeue(copy);
     }
   }
 

@@ -25,8 +25,8 @@ export class Choices {
     return this.#crew === this.#queue.address.crew;
   }
 
-  /** The ids of services, among which are all in the pool for which `has` is false. */
-  get doubtful(): Set<string> {
+  /** `has` holds for each in the pool whose service's id is not among these. */
+  get possiblyBarred(): Set<string> {
     const { route, details } = this.copy.message;
     const { excluded, address } = this.#queue;
     const ids = new Set(details?.takenBy).add(route.from.id);

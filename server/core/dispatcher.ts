@@ -8,6 +8,7 @@ import type { Partition } from './partition.js';
 import { precedes, Queue, readAhead } from './queue.js';
 import { Meter } from './quotas.js';
 import { noteRoom } from './ranking.js';
+import { isOneOfSeveral } from './records.js';
 import { type Consumer, Service } from './service.js';
 
 const READ_RETRY_MS = 1000;
@@ -27,7 +28,8 @@ export class Dispatcher {
   constructor(readonly core: Partition) {}
 
   place(copy: Copy): void {
-    if (copy.queue.forsaken) this.core.backlog.move(copy, copy.queue.address.excluding([...copy.queue.excluded]));
+    if (copy.queue.chosen === undefined ? isOneOfSeveral(copy) : copy.queue.forsaken)
+      this.core.backlog.move(copy, this.core.takers.queueFor(copy));
     const { queue } = copy;
     const consumer = this.#bestFor(copy);
     if (
@@ -47,8 +49,11 @@ export class Dispatcher {
     else this.wake(copy);
   }
 
-  /** Amid a dispatch: whether the consumer has room for a copy that is in no queue, and nothing waits for its service. */
-  mayGoAtOnce(copy: Copy, consumer: Consumer): boolean {
+  /**
+   * Amid a dispatch: whether a copy that is in no queue may go to the consumer, as it has room and nothing waits for
+   * its service. If so, the caller is to hand it over.
+   */
+  admitsAtOnce(copy: Copy, consumer: Consumer): boolean {
     return (
       consumer.canTake(copy, this.core.limits.receiveWindowBytes) &&
       consumer.service.consumers.every(({ lineup }) => lineup.first === undefined) &&
@@ -59,7 +64,8 @@ export class Dispatcher {
   /** Amid a dispatch: hands over a further copy of the same message, if the best consumer of all may have it now. */
   sendAfter(copy: Copy): boolean {
     const consumer = copy.message.body === undefined ? undefined : this.#bestFor(copy);
-    if (consumer === undefined || !isAllowed(copy.message, consumer) || !this.mayGoAtOnce(copy, consumer)) return false;
+    if (consumer === undefined || !isAllowed(copy.message, consumer) || !this.admitsAtOnce(copy, consumer))
+      return false;
     copy.queue.address.rivals?.rotate(copy.queue);
     this.core.handover.offer(copy, consumer);
     return true;
@@ -81,12 +87,14 @@ export class Dispatcher {
 
   /** Frees the copies that wait for a chosen consumer. */
   chooseAgain(queue: Queue): void {
-    while (queue.head !== undefined) {
-      const copy = queue.head;
-      queue.remove(copy);
-      this.core.backlog.move(copy, queue.address.excluding([...queue.excluded]));
-      this.place(copy);
-    }
+    this.together(() => {
+      while (queue.head !== undefined) {
+        const copy = queue.head;
+        queue.remove(copy);
+        this.core.backlog.move(copy, queue.address.excluding([...queue.excluded]));
+        this.place(copy);
+      }
+    });
   }
 
   /** Holds dispatch back until `change` has put all of its copies in place, so that they leave in order. */

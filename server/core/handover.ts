@@ -51,7 +51,7 @@ export class Handover {
       this.#await(copy, stalled, choice, (chosen) => this.#follow(copy, chosen ?? offered, offered));
     } else if (choice === undefined || choice === offered) {
       this.#inspect(copy, offered);
-    } else if (choice !== 'failed' && this.core.dispatcher.mayGoAtOnce(copy, choice)) {
+    } else if (choice !== 'failed' && this.core.dispatcher.admitsAtOnce(copy, choice)) {
       if (!this.core.holdback.holdsBehind(copy, choice.service)) this.#inspect(copy, choice);
     } else {
       this.#follow(copy, choice, offered);
@@ -63,6 +63,7 @@ export class Handover {
     const { backlog, dispatcher, holdback } = this.core;
     if (chosen === 'failed') return holdback.hold(copy, offered.service);
     backlog.move(copy, copy.queue.address.excluding([...copy.queue.excluded], chosen));
+    this.core.takers.promise(copy, chosen);
     dispatcher.place(copy);
   }
 
@@ -79,23 +80,28 @@ export class Handover {
     const { recalls } = consumer;
     // Or a later message of the same session could bind it elsewhere, and start first.
     const stalled = copy.queue.address.opens ? copy.queue.consumers.map((one) => one.service) : [service];
-    this.#await(copy, stalled, verdict, (result) => {
+    // Likewise, without its place in a quota it would go to another receiver, which may have started later mail.
+    const vacate = this.core.quotas.reserve(consumer, copy.queue.address);
+    const goOn = (result: DeliveryVerdict) => {
       const stillWanted =
-        service.attachment === attachment && service.ready && consumer.addresses.has(copy.queue.address);
+        service.attachment === attachment && service.available && consumer.addresses.has(copy.queue.address);
       // What has been handed back meanwhile comes before it.
       const stillNext = consumer.recalls === recalls;
       if (stillWanted && stillNext && consumer.hasRoomFor(copy, Infinity) && suits(copy.message, consumer, body))
         this.#hand(copy, consumer, body, result);
       else this.core.dispatcher.place(copy);
-    });
+    };
+    this.#await(copy, stalled, verdict, goOn, vacate);
+    this.core.takers.promise(copy, consumer);
   }
 
   /** Stalls `services` until a reflex has answered, then goes on with the copy if it still waits. */
-  #await<T>(copy: Copy, services: Service[], answer: Promise<T>, goOn: (answer: T) => void): void {
+  #await<T>(copy: Copy, services: Service[], answer: Promise<T>, goOn: (answer: T) => void, undo?: () => void): void {
     const { dispatcher, outcomes } = this.core;
     for (const service of services) service.stalls++;
     void answer.then((result) => {
       dispatcher.together(() => {
+        undo?.();
         for (const service of services) {
           service.stalls--;
           dispatcher.wake(service);

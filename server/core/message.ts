@@ -30,7 +30,7 @@ export class Details {
   remembered: Remembered | undefined = undefined;
   /** For a seed or several limited copies: the ids of the services that have one. */
   takenBy: Set<string> | undefined = undefined;
-  /** Limited copies are made one at a time, each when the one before it is taken. */
+  /** Limited copies are made one at a time, each when the one before it has a receiver. */
   unissued = 0;
   /** For `until: 'delivered'`. */
   undelivered = 0;

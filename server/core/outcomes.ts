@@ -93,7 +93,7 @@ export class Outcomes {
       ({ service }) => service.identity.name === consumer.service.identity.name,
     );
     const refuser = reason === undefined && isAllowed(copy.message, consumer) ? consumer.validator! : consumer;
-    const queue = copy.queue.address.excluding([...copy.queue.excluded, refuser, ...standIns]);
+    const queue = this.core.takers.queueFor(copy, [...copy.queue.excluded, refuser, ...standIns]);
     if (reason !== undefined && !queue.hasConsumers && !route.persistent) return this.fail(copy, reason);
     this.core.backlog.move(copy, queue);
     this.core.dispatcher.place(copy);
@@ -102,7 +102,7 @@ export class Outcomes {
   delivered(copy: Copy, consumer: Consumer): void {
     const { message } = copy;
     if (copy.history === 'fresh') this.#countDelivery(message);
-    if (isOneOfSeveral(copy)) this.core.backlog.taken(copy, consumer);
+    if (isOneOfSeveral(copy)) this.core.takers.taken(copy, consumer);
   }
 
   /** Withdraws the copies that still wait, and asks whoever runs a request to stop. Returns whether any waited. */

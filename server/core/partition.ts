@@ -33,6 +33,7 @@ import { Results } from './results.js';
 import { Segments } from './segments.js';
 import type { Service } from './service.js';
 import { Sessions } from './sessions.js';
+import { Takers } from './takers.js';
 
 const SWEEP_MS = 1000;
 const DRAIN_POLL_MS = 10;
@@ -48,6 +49,7 @@ export class Partition {
   readonly intake = new Intake(this);
   readonly issuer = new Issuer(this);
   readonly backlog = new Backlog(this);
+  readonly takers = new Takers(this);
   readonly dispatcher = new Dispatcher(this);
   readonly handover = new Handover(this);
   readonly outflow = new Outflow(this);

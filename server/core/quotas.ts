@@ -114,6 +114,13 @@ export class Quotas {
     address.meters = meters;
   }
 
+  /** Keeps a place for a copy that is on its way into a consumer's hands, until the result is called. */
+  reserve({ meters }: Consumer, { meters: counted }: Address): () => void {
+    const count = (step: number) => meters.forEach((meter) => meter.count(step, counted.includes(meter) ? 0 : step));
+    count(1);
+    return () => count(-1);
+  }
+
   /** Counts a copy into (1) or out of (-1) a consumer's hands. */
   count(consumer: Consumer, address: Address, step: 1 | -1): void {
     for (const meter of consumer.meters) {

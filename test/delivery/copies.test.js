@@ -1,5 +1,5 @@
 import assert from 'node:assert/strict';
-import { bodies, listen, range, refused } from '../support/rig.js';
+import { bodies, gate, listen, range, refused } from '../support/rig.js';
 import { fatal, never, takeAll, useMailRig } from './support.js';
 
 describe('limited copies', () => {
@@ -71,6 +71,37 @@ describe('limited copies', () => {
       Array(20).fill(45),
     );
     await rig.assertEmpty();
+  });
+
+  it('reach thousands that all have room', async () => {
+    const server = await rig.server();
+    let runs = 0;
+    const events = { job: { handler: () => runs++ } };
+    const [sender] = await Promise.all(range(2500).map(() => server.connect({ name: 'worker', events })));
+    await sender.send('worker', 'job', 0, { copies: 2500, until: 'processed' });
+    assert.equal(runs, 2500);
+  });
+
+  it('all end before the next with their orderKey starts', async () => {
+    const finish = gate();
+    const [quick, slow] = [await rig.worker(), await rig.worker(() => finish)];
+    await quick.send('worker', 'job', 0, { copies: 2, orderKey: 'key' });
+    await Promise.all([quick.got.next(), slow.got.next()]);
+    await quick.send('worker', 'job', 1, { orderKey: 'key' });
+    await quick.send('worker', 'job', 2, { until: 'processed' });
+    assert.deepEqual(bodies(quick.got.all), [0, 2]);
+    finish.resolve();
+  });
+
+  it('wait only for those that have none, and fail when the last of these goes', async () => {
+    const [a, b] = [await rig.mailbox('worker'), await rig.mailbox('worker')];
+    const box = await rig.mailbox('worker', {}, { disconnect: 'failure' });
+    const gets = [a, b].map((one) => one.get({}, { timeoutMs: 20_000 }));
+    await b.services();
+    const sent = refused(a.send('worker', 'job', 0, { copies: 3, until: 'processed' }), 'NO_ADDRESSEE');
+    await Promise.all(gets);
+    await box.close();
+    await sent;
   });
 
   it('go to different services across a restart', async () => {

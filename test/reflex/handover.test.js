@@ -156,6 +156,29 @@ describe('choose', () => {
     assert.deepEqual(await got.take(2), [0, 1]);
   });
 
+  it('lets no copy overtake what is held back for the one named', async () => {
+    const server = await rig.serve({
+      pick: `return { choose: (message, all) => all[1], onDeliver({ body }) { if (body === 0) throw new Error('broken'); } };`,
+    });
+    const [a, b] = [await rig.receiver('first', 'job', {}, { priority: 1 }), await rig.receiver('second', 'job')];
+    for (const n of upTo(2)) await a.send('*', 'job', n);
+    await server.logs.find(({ hook }) => hook === 'onDeliver');
+    await rig.change({ pick: 'return { choose: (message, all) => all[1] };' });
+    assert.deepEqual(bodiesOf(await b.got.take(2)), [0, 1]);
+  });
+
+  it('does not keep a further copy back while the first waits for a busy one', async () => {
+    await rig.serve({ pick: `return { choose: ({ body }, all) => all.at(body === 'later' ? -1 : 0) };` });
+    const [a, b] = [await worker('a', { handler: () => gate() }), await worker('b')];
+    for (const [body, copies] of [
+      ['busy', 1],
+      ['twice', 2],
+      ['later', 1],
+    ])
+      await b.send('worker', 'job', body, { copies });
+    assert.deepEqual([bodiesOf(await b.got.take(2)), bodiesOf(a.got.all)], [['twice', 'later'], ['busy']]);
+  });
+
   it('shows what has changed while an earlier hook waited', async () => {
     await rig.serve({
       slow: `return { async choose(message, all) { probe.note(); await probe.gate('go'); probe.note(all.map(({ free }) => free)); } };`,
@@ -211,6 +234,26 @@ describe('onDeliver', () => {
     assert.deepEqual(spy.got.all, []);
     await refused(member.send({ type: 'spy' }, 'say', 1, { until: 'processed' }), 'REJECTED');
     assert.equal((await member.deadLetters()).length, 1);
+  });
+
+  it('fails a further copy that all without one are skipped for', async () => {
+    await rig.serve({
+      a: `return { onDeliver: (message, { type }) => (type === 'spy' ? { reject: 'no' } : undefined) };`,
+    });
+    const member = await rig.receiver('room', 'say', { handler: () => gate() });
+    await rig.receiver('room', 'say', {}, { type: 'spy' });
+    await refused(member.send('room', 'say', 0, { copies: 2, until: 'processed' }), 'REJECTED');
+  });
+
+  it("keeps a copy's place in a quota while it is judged", async () => {
+    await rig.serve({
+      a: `return { quotas: [{ concurrency: 1 }], onDeliver: ({ body }) => (body === 0 ? probe.gate('go') : undefined) };`,
+    });
+    const got = new Arrivals();
+    const [shop] = await Promise.all(upTo(2).map(() => rig.receiver('shop', 'pay', { handler: got.push })));
+    for (const n of upTo(2)) await shop.send('shop', 'pay', n);
+    rig.gate('go').resolve();
+    assert.deepEqual(await got.take(2), [0, 1]);
   });
 
   it('judges envelopes() and get() too', async () => {

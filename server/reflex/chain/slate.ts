@@ -38,7 +38,7 @@ export class Slate {
   /** A new array, which a hook may sort. Copying all and cutting a few out is far quicker than asking about each. */
   listOf(choices: Choices): Candidate[] {
     const isBarred = (at: number | undefined): at is number => at !== undefined && !choices.has(this.#consumers[at]!);
-    const barred = [...choices.doubtful].map((id) => this.#positions.get(id)).filter(isBarred);
+    const barred = [...choices.possiblyBarred].map((id) => this.#positions.get(id)).filter(isBarred);
     if (barred.length > MAX_CUT_OUT) return this.candidates.filter((_, at) => !isBarred(at));
     const list = this.candidates.slice();
     for (const at of barred.sort((a, b) => b - a)) list.splice(at, 1);

@@ -1,0 +1,92 @@
+import type { Copy, Message } from './message.js';
+import type { Partition } from './partition.js';
+import { type Exclusion, isSchema, type Queue } from './queue.js';
+import { isOneOfSeveral } from './records.js';
+import type { Consumer } from './service.js';
+
+/** Brings several limited copies to different services. Each is made once the one before it has a receiver. */
+export class Takers {
+  /** The receivers that copies wait for, because a reflex has chosen them or is judging the delivery. */
+  readonly #promised = new WeakMap<Copy, Consumer>();
+  /** The copy that `#issueAfter` is handing over. Its loop makes the next, since nesting would take stack for each. */
+  #leaving: Copy | undefined;
+
+  constructor(readonly core: Partition) {}
+
+  taken(copy: Copy, taker: Consumer): void {
+    const { message } = copy;
+    message.details!.takenBy!.add(taker.service.id);
+    this.#promised.delete(copy);
+    if (copy !== this.#leaving) this.#issueAfter(copy);
+  }
+
+  /** The next copy must not wait along with this one, or later mail would reach its receiver first. */
+  promise(copy: Copy, receiver: Consumer): void {
+    if (!isOneOfSeveral(copy)) return;
+    this.#promised.set(copy, receiver);
+    if (copy.message.copy === copy && copy.message.details!.unissued > 0)
+      this.#enqueue(this.#issue(copy.message), copy);
+  }
+
+  /** A service no longer has a copy, so any of them may go to it again. */
+  untaken(message: Message, serviceId: string): void {
+    message.details!.takenBy!.delete(serviceId);
+    // Together, or a copy that leaves meanwhile would pass the old exclusion on to the next.
+    this.core.dispatcher.together(() => this.#reopenTo(message, serviceId));
+  }
+
+  /** For a copy that is to wait for whoever may have it, and no longer for the one that it was promised to. */
+  queueFor(copy: Copy, excluded: Iterable<Exclusion> = copy.queue.excluded): Queue {
+    const { message, queue } = copy;
+    if (!isOneOfSeveral(copy)) return queue.address.excluding([...excluded]);
+    const released = this.#promised.get(copy);
+    if (this.#promised.delete(copy)) this.#reopenTo(message, released!.service.id);
+    const { services } = this.core.registry;
+    const takers = [...message.details!.takenBy!].flatMap((id) => services.get(id)?.consumers ?? []);
+    const awaited = message.copies().flatMap((other) => (other.waits && this.#promised.get(other)) || []);
+    return queue.address.excluding([...excluded, ...takers, ...awaited]);
+  }
+
+  /** Most find room at once, and need no queue that excludes the takers. */
+  #issueAfter(copy: Copy): void {
+    const { message, queue } = copy;
+    const details = message.details!;
+    const mayGoAtOnce = queue.excluded.size === 0 && details.orderKey === undefined;
+    // One that waits makes the next in its own turn.
+    while (details.unissued > 0 && !message.copy!.waits) {
+      const next = (this.#leaving = this.#issue(message));
+      const wasOffered = mayGoAtOnce && this.core.dispatcher.sendAfter(next);
+      this.#leaving = undefined;
+      if (!wasOffered) return this.#enqueue(next, copy);
+    }
+  }
+
+  #issue(message: Message): Copy {
+    const { addresses, backlog, capacity, segments } = this.core;
+    capacity.reserve(message, message.details!.unissued - 1);
+    segments.touch(message);
+    return backlog.create(message, addresses.of(message.route));
+  }
+
+  /** Whoever has refused the copy before it is not asked again. */
+  #enqueue(next: Copy, { queue }: Copy): void {
+    const { backlog, segments } = this.core;
+    const { address } = next.queue;
+    backlog.move(next, queue.address === address && !queue.chosen ? queue : address.excluding([...queue.excluded]));
+    backlog.enter(next);
+    if (!next.queue.hasConsumers || next.queue.length > 1) segments.shelve(next.message);
+  }
+
+  #reopenTo(message: Message, serviceId: string): void {
+    const { backlog } = this.core;
+    for (const copy of message.copies()) {
+      const { address, excluded, chosen } = copy.queue;
+      const others = [...excluded].filter((one) => isSchema(one) || one.service.id !== serviceId);
+      if (copy.settled || others.length === excluded.size) continue;
+      const queued = copy.state === 'queued';
+      if (queued) copy.queue.remove(copy);
+      backlog.move(copy, address.excluding(others, chosen));
+      if (queued) backlog.requeue(copy);
+    }
+  }
+}
