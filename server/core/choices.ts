@@ -10,6 +10,7 @@ export class Choices {
   readonly pool: readonly Consumer[];
   readonly #queue: Queue;
   readonly #crew: Crew;
+  #listed: readonly Consumer[] = [];
 
   constructor(readonly copy: Copy) {
     const { message, queue } = copy;
@@ -33,6 +34,15 @@ export class Choices {
     for (const one of excluded) if (!isSchema(one)) ids.add(one.service.id);
     if (address.opens) for (const { service } of this.#crew.capped) if (!service.takesSessions) ids.add(service.id);
     return ids;
+  }
+
+  /** All of them, before a hook waits. It is no fault of the hook if one of these is barred meanwhile. */
+  list(): readonly Consumer[] {
+    return (this.#listed = this.pool.filter((one) => this.has(one)));
+  }
+
+  hasOrHad(consumer: Consumer): boolean {
+    return this.has(consumer) || this.#listed.includes(consumer);
   }
 
   /** Of one in the pool. */

@@ -47,8 +47,11 @@ export class Handover {
     const choice = this.core.policy.choose(choices);
     if (choice instanceof Promise) {
       // All of them wait, or a later copy could reach the chosen one first.
-      const stalled = choices.pool.filter((one) => choices.has(one)).map(({ service }) => service);
-      this.#await(copy, stalled, choice, (chosen) => this.#follow(copy, chosen ?? offered, offered));
+      const stalled = choices.list().map(({ service }) => service);
+      this.#await(copy, stalled, choice, (chosen = offered) => {
+        if (chosen === 'failed' || choices.has(chosen)) this.#follow(copy, chosen, offered);
+        else this.core.dispatcher.place(copy);
+      });
     } else if (choice === undefined || choice === offered) {
       this.#inspect(copy, offered);
     } else if (choice !== 'failed' && this.core.dispatcher.admitsAtOnce(copy, choice)) {

@@ -93,7 +93,7 @@ export class Outcomes {
       ({ service }) => service.identity.name === consumer.service.identity.name,
     );
     const refuser = reason === undefined && isAllowed(copy.message, consumer) ? consumer.validator! : consumer;
-    const queue = this.core.takers.queueFor(copy, [...copy.queue.excluded, refuser, ...standIns]);
+    const queue = this.core.takers.queueFor(copy, [refuser, ...standIns]);
     if (reason !== undefined && !queue.hasConsumers && !route.persistent) return this.fail(copy, reason);
     this.core.backlog.move(copy, queue);
     this.core.dispatcher.place(copy);

@@ -75,6 +75,7 @@ export class Meter implements Taker {
 /** Enforces the reflexes' quotas. Mail that a service outside a quota could take is never refused for it. */
 export class Quotas {
   #meters = NO_METERS;
+  readonly #reserved = new Set<{ consumer: Consumer; address: Address }>();
 
   constructor(readonly core: Partition) {}
 
@@ -87,9 +88,11 @@ export class Quotas {
       address.setConsumers(address.consumers);
       this.assign(address);
     }
-    for (const copy of services.flatMap(({ leases }) => leases.all())) {
-      this.enrol(copy.state.consumer);
-      this.count(copy.state.consumer, copy.queue.address, 1);
+    const held = services.flatMap(({ leases }) => leases.all());
+    const running = held.map(({ state, queue }) => ({ consumer: state.consumer, address: queue.address }));
+    for (const { consumer, address } of [...running, ...this.#reserved]) {
+      this.enrol(consumer);
+      this.count(consumer, address, 1);
     }
     for (const service of services) this.core.dispatcher.wake(service);
   }
@@ -115,10 +118,14 @@ export class Quotas {
   }
 
   /** Keeps a place for a copy that is on its way into a consumer's hands, until the result is called. */
-  reserve({ meters }: Consumer, { meters: counted }: Address): () => void {
-    const count = (step: number) => meters.forEach((meter) => meter.count(step, counted.includes(meter) ? 0 : step));
-    count(1);
-    return () => count(-1);
+  reserve(consumer: Consumer, address: Address): () => void {
+    const place = { consumer, address };
+    this.#reserved.add(place);
+    this.count(consumer, address, 1);
+    return () => {
+      this.#reserved.delete(place);
+      this.count(consumer, address, -1);
+    };
   }
 
   /** Counts a copy into (1) or out of (-1) a consumer's hands. */

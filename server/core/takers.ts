@@ -8,6 +8,8 @@ import type { Consumer } from './service.js';
 export class Takers {
   /** The receivers that copies wait for, because a reflex has chosen them or is judging the delivery. */
   readonly #promised = new WeakMap<Copy, Consumer>();
+  /** Those that a copy's queue excludes only because they are promised another. The rest have refused it or have one. */
+  readonly #yielded = new WeakMap<Copy, readonly Exclusion[]>();
   /** The copy that `#issueAfter` is handing over. Its loop makes the next, since nesting would take stack for each. */
   #leaving: Copy | undefined;
 
@@ -31,20 +33,41 @@ export class Takers {
   /** A service no longer has a copy, so any of them may go to it again. */
   untaken(message: Message, serviceId: string): void {
     message.details!.takenBy!.delete(serviceId);
+    const isIt = (one: Exclusion) => !isSchema(one) && one.service.id === serviceId;
     // Together, or a copy that leaves meanwhile would pass the old exclusion on to the next.
-    this.core.dispatcher.together(() => this.#reopenTo(message, serviceId));
+    this.core.dispatcher.together(() => {
+      for (const copy of message.copies())
+        if ([...copy.queue.excluded].some(isIt)) this.#move(copy, copy.queue.address.main);
+    });
   }
 
   /** For a copy that is to wait for whoever may have it, and no longer for the one that it was promised to. */
-  queueFor(copy: Copy, excluded: Iterable<Exclusion> = copy.queue.excluded): Queue {
+  queueFor(copy: Copy, refusers: readonly Exclusion[] = []): Queue {
     const { message, queue } = copy;
-    if (!isOneOfSeveral(copy)) return queue.address.excluding([...excluded]);
-    const released = this.#promised.get(copy);
-    if (this.#promised.delete(copy)) this.#reopenTo(message, released!.service.id);
+    if (!isOneOfSeveral(copy)) return queue.address.excluding([...queue.excluded, ...refusers]);
+    this.#release(copy);
     const { services } = this.core.registry;
-    const takers = [...message.details!.takenBy!].flatMap((id) => services.get(id)?.consumers ?? []);
-    const awaited = message.copies().flatMap((other) => (other.waits && this.#promised.get(other)) || []);
-    return queue.address.excluding([...excluded, ...takers, ...awaited]);
+    const yielded = this.#yielded.get(copy);
+    const barred = new Set([...queue.excluded].filter((one) => !yielded?.includes(one)).concat(refusers));
+    for (const id of message.details!.takenBy!) for (const one of services.get(id)?.consumers ?? []) barred.add(one);
+    const promised = message.copies().flatMap((other) => (other.waits && this.#promised.get(other)) || []);
+    const yields = promised.filter((one) => !barred.has(one));
+    if (yields.length > 0) this.#yielded.set(copy, yields);
+    else this.#yielded.delete(copy);
+    return queue.address.excluding([...barred, ...promised]);
+  }
+
+  /** The other copies may now go to the receiver that this one was promised to. */
+  #release(copy: Copy): void {
+    const receiver = this.#promised.get(copy);
+    if (receiver === undefined) return;
+    this.#promised.delete(copy);
+    for (const other of copy.message.copies()) {
+      if (other === copy || !this.#yielded.get(other)?.includes(receiver)) continue;
+      const { address, excluded, chosen } = other.queue;
+      const others = [...excluded].filter((one) => one !== receiver);
+      this.#move(other, address.excluding(others, chosen));
+    }
   }
 
   /** Most find room at once, and need no queue that excludes the takers. */
@@ -69,24 +92,21 @@ export class Takers {
   }
 
   /** Whoever has refused the copy before it is not asked again. */
-  #enqueue(next: Copy, { queue }: Copy): void {
+  #enqueue(next: Copy, before: Copy): void {
     const { backlog, segments } = this.core;
     const { address } = next.queue;
+    const { queue } = before;
+    if (this.#yielded.has(before)) this.#yielded.set(next, this.#yielded.get(before)!);
     backlog.move(next, queue.address === address && !queue.chosen ? queue : address.excluding([...queue.excluded]));
     backlog.enter(next);
     if (!next.queue.hasConsumers || next.queue.length > 1) segments.shelve(next.message);
   }
 
-  #reopenTo(message: Message, serviceId: string): void {
-    const { backlog } = this.core;
-    for (const copy of message.copies()) {
-      const { address, excluded, chosen } = copy.queue;
-      const others = [...excluded].filter((one) => isSchema(one) || one.service.id !== serviceId);
-      if (copy.settled || others.length === excluded.size) continue;
-      const queued = copy.state === 'queued';
-      if (queued) copy.queue.remove(copy);
-      backlog.move(copy, address.excluding(others, chosen));
-      if (queued) backlog.requeue(copy);
-    }
+  #move(copy: Copy, queue: Queue): void {
+    if (copy.settled) return;
+    const queued = copy.state === 'queued';
+    if (queued) copy.queue.remove(copy);
+    this.core.backlog.move(copy, queue);
+    if (queued) this.core.backlog.requeue(copy);
   }
 }

@@ -16,6 +16,8 @@ const CHAINS = {
   'a choose hook': 'choose: (message, all) => pick(all)',
   'async hooks': 'choose: (message, all) => maybeLater(pick(all)), onDeliver: () => maybeLater()',
   'an async onDeliver and a quota': 'onDeliver: () => maybeLater(), quotas: [{ concurrency: 5 }]',
+  'async rejections': `choose: (message, all) => pick(all),
+    onDeliver: (message, { type }) => maybeLater(type === 'spy' ? { reject: 'no' } : undefined)`,
 };
 
 const letter = fc.record({
@@ -32,8 +34,8 @@ describe('messages of several copies', () => {
   const rig = useReflexRig();
 
   for (const [chain, hooks] of Object.entries(CHAINS)) {
-    it(`each succeed at that many workers, and start in order unless one fails, with ${chain}`, async () => {
-      await rig.serve({ steer: `${PRELUDE} return { ${hooks} };` });
+    it(`each succeed at that many workers, and start in order unless one comes back, with ${chain}`, async () => {
+      const { logs } = await rig.serve({ steer: `${PRELUDE} return { ${hooks} };` });
       let started, succeeded, runs, failing;
       const hire = (worker) => {
         const handler = async ({ n, isSlow }) => {
@@ -47,6 +49,8 @@ describe('messages of several copies', () => {
         return rig.receiver('worker', 'job', settings);
       };
       const [sender] = await Promise.all([rig.connect(), ...range(CREW).map(hire)]);
+      const hasSpies = hooks.includes('spy');
+      if (hasSpies) await Promise.all(range(3).map(() => rig.receiver('worker', 'job', {}, { type: 'spy' })));
 
       async function post(letters, failures) {
         [started, succeeded] = [range(CREW).map(() => []), letters.map(() => new Set())];
@@ -62,6 +66,8 @@ describe('messages of several copies', () => {
 
       const holds = async ({ letters, failures }) => {
         await post(letters, failures);
+        // What a receiver is skipped for may come late to the next.
+        if (hasSpies) return;
         await post(letters, []);
         for (const numbers of started) {
           const unkeyed = numbers.filter((n) => letters[n].orderKey === undefined);
@@ -72,6 +78,10 @@ describe('messages of several copies', () => {
         }
       };
       await fc.assert(fc.asyncProperty(round, holds), SEED);
+      assert.deepEqual(
+        logs.all.filter(({ level }) => level >= 50),
+        [],
+      );
     });
   }
 });

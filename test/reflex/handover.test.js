@@ -1,6 +1,6 @@
 import assert from 'node:assert/strict';
 import { bodiesOf, upTo, useReflexRig } from '../support/reflexes.js';
-import { Arrivals, gate, refused } from '../support/rig.js';
+import { Arrivals, gate, listen, refused } from '../support/rig.js';
 import { openRpc } from '../wire/sockets.js';
 
 describe('choose', () => {
@@ -191,6 +191,18 @@ describe('choose', () => {
     assert.deepEqual(await rig.notes.take(2), [[false, true], 'c']);
   });
 
+  it('chooses again, with no error, if the one named has lost its room for a session meanwhile', async () => {
+    const server = await rig.serve({
+      pick: `return { async choose({ body }, all) { if (body === 1) { probe.note(); await probe.gate('go'); } return all[0]; } };`,
+    });
+    const [a, b] = [await rig.receiver('worker', 'job', {}, { maxSessions: 2 }), await worker('b')];
+    await b.send('worker', 'job', 0, { sticky: 'one', until: 'processed' });
+    await Promise.all([b.send('worker', 'job', 1, { sticky: 'two' }), rig.notes.next()]);
+    await a.update({ maxSessions: 1 });
+    rig.gate('go').resolve();
+    assert.deepEqual([(await b.got.next()).body, server.logs.all.filter(({ level }) => level >= 50)], [1, []]);
+  });
+
   it('chooses again if the one named has left meanwhile', async () => {
     await rig.serve({
       pick: `return { async choose(message, all) { probe.note(); await probe.gate('go'); return all.find(({ type }) => type === 'a'); } };`,
@@ -245,13 +257,29 @@ describe('onDeliver', () => {
     await refused(member.send('room', 'say', 0, { copies: 2, until: 'processed' }), 'REJECTED');
   });
 
-  it("keeps a copy's place in a quota while it is judged", async () => {
+  it('asks each receiver at most once about each of several copies that it rejects', async () => {
+    await rig.serve({
+      a: `return { async onDeliver() { probe.note(); await new Promise(setImmediate); return { reject: 'no' }; } };`,
+    });
+    const [one] = await Promise.all(upTo(3).map(() => rig.receiver('room', 'say')));
+    const dead = listen(one, 'undeliverable');
+    await one.send('room', 'say', 0, { copies: 2 });
+    assert.deepEqual(
+      (await dead.take(2)).map(({ reason }) => reason.code),
+      ['REJECTED', 'REJECTED'],
+    );
+    assert.ok(rig.notes.all.length <= 6, `it was asked ${rig.notes.all.length} times`);
+  });
+
+  it("keeps a copy's place in a quota while it is judged, also through a change of the quota", async () => {
     await rig.serve({
       a: `return { quotas: [{ concurrency: 1 }], onDeliver: ({ body }) => (body === 0 ? probe.gate('go') : undefined) };`,
     });
     const got = new Arrivals();
     const [shop] = await Promise.all(upTo(2).map(() => rig.receiver('shop', 'pay', { handler: got.push })));
     for (const n of upTo(2)) await shop.send('shop', 'pay', n);
+    await rig.change({ a: 'return { quotas: [{ concurrency: 1, capacity: 9 }] };' });
+    await shop.services();
     rig.gate('go').resolve();
     assert.deepEqual(await got.take(2), [0, 1]);
   });

@@ -49,7 +49,7 @@ export class Slate {
   consumerOf(candidate: Candidate | null, choices: Choices): Consumer | undefined {
     const at = this.#positions.get(candidate?.id);
     const consumer = at !== undefined && this.candidates[at] === candidate ? this.#consumers[at] : undefined;
-    return consumer !== undefined && choices.has(consumer) ? consumer : undefined;
+    return consumer !== undefined && choices.hasOrHad(consumer) ? consumer : undefined;
   }
 }
 
