@@ -77,7 +77,8 @@ describe('limited copies', () => {
     const server = await rig.server();
     let runs = 0;
     const events = { job: { handler: () => runs++ } };
-    const [sender] = await Promise.all(range(2500).map(() => server.connect({ name: 'worker', events })));
+    for (const _ of range(25)) await Promise.all(range(100).map(() => server.connect({ name: 'worker', events })));
+    const sender = await rig.connect();
     await sender.send('worker', 'job', 0, { copies: 2500, until: 'processed' });
     assert.equal(runs, 2500);
   });
