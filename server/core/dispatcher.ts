@@ -1,13 +1,14 @@
 import { Fifo } from '../../sdk/base/fifo.js';
 import { messageOf } from '../../sdk/protocol/errors.js';
 import { isAllowed } from './candidates.js';
+import { firstWanted } from './mailbox.js';
 import { Copy } from './message.js';
 import { bindMore } from './openers.js';
 import { LIGHT_BYTES } from './outflow.js';
 import type { Partition } from './partition.js';
 import { precedes, Queue, readAhead } from './queue.js';
 import { Meter } from './quotas.js';
-import { noteRoom } from './ranking.js';
+import { noteRoom } from './cohort.js';
 import { isOneOfSeveral } from './records.js';
 import { type Consumer, Service } from './service.js';
 
@@ -196,7 +197,7 @@ export class Dispatcher {
     const head = consumer.lineup.first;
     if (head === undefined || !consumer.meters.every((meter) => meter.admits())) return undefined;
     const isNext = this.#serves(consumer, head.queue) && (!consumer.pull || consumer.hasRoomFor(head, windowBytes));
-    const first = isNext ? head : this.#firstBehind(consumer, windowBytes);
+    const first = isNext ? head : this.#firstBehind(consumer);
     if (first === undefined || consumer.hasRoomFor(first, windowBytes)) return first;
     return consumer.meters.length === 0 ? undefined : this.#firstWithinQuota(consumer, first, windowBytes);
   }
@@ -206,22 +207,11 @@ export class Dispatcher {
   }
 
   /** For a consumer that is to pass over the copy whose turn it is. */
-  #firstBehind(consumer: Consumer, windowBytes: number): Copy | undefined {
+  #firstBehind(consumer: Consumer): Copy | undefined {
     return consumer.lineup.earliest((queue) => {
       if (!this.#serves(consumer, queue)) return undefined;
-      return consumer.pull ? this.#firstWanted(consumer, queue, windowBytes) : queue.head;
+      return consumer.pull ? firstWanted(this.core, consumer, queue) : queue.head;
     });
-  }
-
-  #firstWanted(consumer: Consumer, queue: Queue, windowBytes: number): Copy | undefined {
-    const { pullers } = consumer.service;
-    if (pullers.every(({ id }) => id !== undefined)) {
-      const named = pullers.flatMap(({ id }) => this.core.lanes.queuedCopies(id!));
-      return named.find((copy) => copy.queue === queue && consumer.hasRoomFor(copy, windowBytes));
-    }
-    let copy = queue.head;
-    while (copy !== undefined && !consumer.hasRoomFor(copy, windowBytes)) copy = copy.next;
-    return copy;
   }
 
   /** Shared mail that a full quota keeps out must not hold up the mail that fills it, or neither would ever move. */

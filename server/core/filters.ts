@@ -1,5 +1,6 @@
-import { fieldsOf, matchesProfile, matchesProperties, matchesText } from '../../sdk/protocol/profile.js';
-import type { DeadLetterProfile } from '../../sdk/protocol/types.js';
+import { crc32 } from 'node:zlib';
+import { fieldsOf, isPattern, matchesProfile, matchesProperties, matchesText } from '../../sdk/protocol/profile.js';
+import type { DeadLetterProfile, Headers, MessageProfile, Sender } from '../../sdk/protocol/types.js';
 import { type Copy, headersOf } from './message.js';
 import type { Route } from './route.js';
 
@@ -19,4 +20,36 @@ export function filterOf({ id, event, from, to, headers }: DeadLetterProfile): (
     if (!routeMatches || (id !== undefined && !matchesText(id, message.id))) return false;
     return headers === undefined || matchesProperties(headers, headersOf(message.details?.headers));
   };
+}
+
+/** Stands for the exact values in a filter. All mail that the filter matches has its key, and hardly any other. */
+export interface Clue {
+  /** Which fields the values are of. Clues with the same have the same `keyOf`. */
+  readonly fields: string;
+  readonly key: number;
+  /** Undefined if the copy lacks one of the fields. */
+  readonly keyOf: (copy: Copy) => number | undefined;
+}
+
+const SENDER_FIELDS = ['id', 'name', 'user', 'machine'] as const;
+
+const isExact = (value: unknown) => value !== undefined && !isPattern(value);
+
+export function clueOf({ id, from, headers }: MessageProfile): Clue | undefined {
+  if (isExact(id)) return { fields: 'id', key: crc32(id!), keyOf: ({ message }) => crc32(message.id) };
+  const sender = fieldsOf(from ?? {});
+  const ofSender = SENDER_FIELDS.filter((field) => isExact(sender[field]));
+  const ofHeaders = Object.keys(headers ?? {}).filter((name) => isExact(headers![name]));
+  if (ofSender.length + ofHeaders.length === 0) return undefined;
+  const fields = JSON.stringify([ofSender, ofHeaders.sort()]);
+  const seed = crc32(fields);
+  const keyFor = (who: Partial<Sender>, all: Headers = {}) => {
+    const values = [...ofSender.map((field) => who[field]), ...ofHeaders.map((name) => all[name])];
+    return values.includes(undefined) ? undefined : crc32(JSON.stringify(values), seed);
+  };
+  const keyOf = ({ message: { route, details } }: Copy) => {
+    if (ofHeaders.length === 0) return keyFor(route.from);
+    return details?.headers === undefined ? undefined : keyFor(route.from, headersOf(details.headers));
+  };
+  return { fields, key: keyFor(sender, headers)!, keyOf };
 }

@@ -8,7 +8,7 @@ import { taskTime } from '../base/clock.js';
 import { type Copy, handedOf, type Held, Lease, LiveLease, sendIdOf } from './message.js';
 import type { Partition } from './partition.js';
 import { isOneOfSeveral } from './records.js';
-import { noteRoom } from './ranking.js';
+import { noteRoom } from './cohort.js';
 import type { Consumer, Service } from './service.js';
 import { sessionLost } from './sessions.js';
 

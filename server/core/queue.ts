@@ -1,5 +1,7 @@
 import type { Deadline } from '../../sdk/base/deadlines.js';
 import type { Address } from './address.js';
+import { Catalog } from './catalog.js';
+import type { Clue } from './filters.js';
 import type { Copy, Message } from './message.js';
 import type { Validator } from './schemas.js';
 import type { Consumer } from './service.js';
@@ -27,6 +29,11 @@ export function turnOf({ message }: Copy): number {
 export function precedes(a: Copy, b: Copy): boolean {
   return turnOf(a) < turnOf(b);
 }
+
+/** A queue up to this long is quicker to look through than to catalogue. */
+const SHORT = 16;
+/** Each is kept up until its queue is empty, and the fields to search by are up to the clients. */
+const MAX_CATALOGS = 8;
 
 const READ_AHEAD_MESSAGES = 512;
 const READ_AHEAD_BYTES = 1024 * 1024;
@@ -65,6 +72,8 @@ export class Queue {
   readonly #tails: (Copy | undefined)[] = [];
   /** The copy that last came back out of turn. The next one mostly belongs right behind it. */
   #returned: Copy | undefined = undefined;
+  /** By the fields that it has been searched by. */
+  #catalogs: Map<string, Catalog> | undefined = undefined;
 
   constructor(
     readonly address: Address,
@@ -112,6 +121,7 @@ export class Queue {
     if (next !== undefined) next.previous = copy;
     if (next?.message.route.priority !== priority) this.#tails[priority] = copy;
     copy.state = 'queued';
+    if (this.#catalogs !== undefined) for (const catalog of this.#catalogs.values()) catalog.inserted(copy);
     if (this.length++ === 0 && this !== this.address.main) this.address.filled(this);
     this.address.bulletin.announce(turnOf(copy));
   }
@@ -119,6 +129,8 @@ export class Queue {
   remove(copy: Copy): void {
     const { previous, next } = copy;
     const { priority } = copy.message.route;
+    if (this.length === 1) this.#catalogs = undefined;
+    if (this.#catalogs !== undefined) for (const catalog of this.#catalogs.values()) catalog.removing(copy);
     if (previous === undefined) this.head = next;
     else previous.next = next;
     if (next !== undefined) next.previous = previous;
@@ -129,6 +141,15 @@ export class Queue {
     copy.previous = copy.next = undefined;
     copy.state = 'aside';
     if (--this.length === 0 && this !== this.address.main) this.address.emptied(this);
+  }
+
+  /** The first copy that matches. */
+  find(matches: (copy: Copy) => boolean, clue: Clue | undefined): Copy | undefined {
+    const catalog = clue === undefined || this.length <= SHORT ? undefined : this.#catalogFor(clue);
+    if (catalog !== undefined) return catalog.find(clue!.key, matches);
+    let copy = this.head;
+    while (copy !== undefined && !matches(copy)) copy = copy.next;
+    return copy;
   }
 
   /** The first `limit` matches of each priority, which include the `limit` oldest of all. */
@@ -145,6 +166,12 @@ export class Queue {
 
   *[Symbol.iterator](): Iterator<Copy> {
     for (let copy = this.head; copy !== undefined; copy = copy.next) yield copy;
+  }
+
+  #catalogFor({ fields, keyOf }: Clue): Catalog | undefined {
+    const catalogs = (this.#catalogs ??= new Map<string, Catalog>());
+    if (!catalogs.has(fields) && catalogs.size < MAX_CATALOGS) catalogs.set(fields, new Catalog(this.head, keyOf));
+    return catalogs.get(fields);
   }
 
   #mayReturnFor(consumer: Consumer): boolean {

@@ -1,29 +1,13 @@
-import { MinTree } from '../base/min-tree.js';
+import { groupsOf } from '../base/groups.js';
 import { sameItems } from '../base/same-items.js';
+import { Cohort, noteRoom } from './cohort.js';
 import type { Copy } from './message.js';
-import type { Consumer, Service } from './service.js';
-
-/** A linked list of the seats at which a service is on record as loaded or full. They are reset when it gains room. */
-export interface Demotion {
-  readonly cohort: Cohort;
-  readonly seat: number;
-  readonly next: Demotion | undefined;
-}
-
-/** The service may be able to take more than before, so each ranking is to look at it again. */
-export function noteRoom(service: Service): void {
-  for (let demotion = service.demotion; demotion !== undefined; demotion = demotion.next)
-    demotion.cohort.restore(demotion.seat);
-  service.demotion = undefined;
-}
+import type { Consumer } from './service.js';
 
 /** A cache of rankings, by their first member. Mail that opens sessions needs other room, so it is ranked apart. */
 const newest = { plain: new WeakMap<Consumer, Ranking>(), opening: new WeakMap<Consumer, Ranking>() };
 
-/**
- * Finds the best of thousands of consumers without looking at each. A consumer's recorded standing is never worse
- * than its true one: it is corrected when it is the best on record, and reset by `noteRoom`.
- */
+/** Finds the best of thousands of consumers without looking at each. */
 export class Ranking {
   /** Cohort by cohort. */
   readonly consumers: readonly Consumer[];
@@ -42,20 +26,14 @@ export class Ranking {
   /** Highest service priority first. */
   private constructor(readonly members: readonly Consumer[]) {
     const tiers = new Map<number, number>();
-    const byKind = new Map<string, Consumer[]>();
-    for (const consumer of members) {
-      const { meters, validator, service } = consumer;
-      const kind = `${validator?.serial} ${meters.map(({ position }) => position).join()}`;
-      if (!tiers.has(service.priority)) tiers.set(service.priority, tiers.size);
-      if (byKind.get(kind)?.push(consumer) === undefined) byKind.set(kind, [consumer]);
-    }
+    for (const { service } of members) if (!tiers.has(service.priority)) tiers.set(service.priority, tiers.size);
+    const byQuotas = groupsOf(members, ({ meters }) => meters.map(({ position }) => position).join());
     let offset = 0;
-    for (const consumers of byKind.values()) {
-      const ownTiers = consumers.map(({ service }) => tiers.get(service.priority)!);
-      this.#cohorts.push(new Cohort(consumers, ownTiers, offset));
+    for (const consumers of byQuotas) {
+      this.#cohorts.push(new Cohort(consumers, tiers, offset));
       offset += consumers.length;
     }
-    this.consumers = [...byKind.values()].flat();
+    this.consumers = this.#cohorts.flatMap(({ consumers }) => consumers);
   }
 
   /** The position of the first of the best from `start` on, or one past the last. */
@@ -78,52 +56,5 @@ export class Ranking {
   release(): void {
     for (const known of Object.values(newest)) known.delete(this.members[0]!);
     for (const { service } of this.members) noteRoom(service);
-  }
-}
-
-/** The consumers with one schema and one set of quotas, so that a refusal or a full quota rules them all out at once. */
-class Cohort {
-  /** The position in the ranking at which the last search ended. */
-  found = 0;
-  /** For each seat, its priority's tier plus its load; or Infinity if it has no room. */
-  readonly #standings: MinTree;
-
-  constructor(
-    readonly consumers: readonly Consumer[],
-    readonly tiers: readonly number[],
-    readonly offset: number,
-  ) {
-    this.#standings = new MinTree(tiers);
-  }
-
-  restore(seat: number): void {
-    this.#standings.set(seat, this.tiers[seat]!);
-  }
-
-  /** The standing of its best, or Infinity. */
-  search(start: number, copy: Copy, windowBytes: number): number {
-    const { validator, meters } = this.consumers[0]!;
-    const { excluded, address } = copy.queue;
-    if (excluded.has(validator!)) return Infinity;
-    for (const meter of meters) if (!meter.admits(address)) return Infinity;
-    const standings = this.#standings;
-    const firstSeat = start > this.offset && start < this.offset + this.consumers.length ? start - this.offset : 0;
-    /** Those that have refused only this copy, and get their standing back after the search. */
-    let passed: [seat: number, standing: number][] | undefined;
-    let recorded;
-    while ((recorded = standings.lowest) < Infinity) {
-      const seat = standings.lowestFrom(firstSeat);
-      const consumer = this.consumers[seat]!;
-      const { service } = consumer;
-      const standing = consumer.canTake(copy, windowBytes) ? this.tiers[seat]! + consumer.load : Infinity;
-      this.found = this.offset + seat;
-      if (standing <= recorded) break;
-      standings.set(seat, standing);
-      const isChoosy = !consumer.takesFrom(copy.queue) || (consumer.pull && service.pullers.length > 0);
-      if (standing === Infinity && isChoosy) (passed ??= []).push([seat, recorded]);
-      else if (recorded === this.tiers[seat]) service.demotion = { cohort: this, seat, next: service.demotion };
-    }
-    if (passed !== undefined) for (const [seat, standing] of passed) standings.set(seat, standing);
-    return recorded;
   }
 }

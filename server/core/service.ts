@@ -1,7 +1,7 @@
 import type { Deadline } from '../../sdk/base/deadlines.js';
 import { Ring } from '../../sdk/base/ring.js';
 import type { Handed } from '../../sdk/protocol/operations.js';
-import type { Identity } from '../../sdk/protocol/profile.js';
+import { type Identity, matchesText } from '../../sdk/protocol/profile.js';
 import {
   type Declaration,
   DEFAULT_HANDLER_TIMEOUT_MS,
@@ -9,12 +9,13 @@ import {
   type ServiceInfo,
 } from '../../sdk/protocol/types.js';
 import type { Address } from './address.js';
+import type { Clue } from './filters.js';
 import { Lineup, type Taker } from './lineup.js';
 import type { Attachment } from './link.js';
 import type { Copy, Held, Lease } from './message.js';
 import type { Queue } from './queue.js';
 import { NO_METERS } from './quotas.js';
-import type { Demotion } from './ranking.js';
+import type { Demotion } from './cohort.js';
 import { weightOf } from './registration-bytes.js';
 import type { Validator } from './schemas.js';
 import { shareSchemas, type Terms } from './terms.js';
@@ -29,7 +30,10 @@ const PULL_WINDOW = 16_384;
 export interface Puller {
   /** The one message that it wants, if it names one. */
   readonly id: string | undefined;
-  matches(copy: Copy): boolean;
+  /** A pattern for the events that it takes. */
+  readonly event: string;
+  readonly clue: Clue | undefined;
+  readonly matches: (copy: Copy) => boolean;
   take(message: Handed | undefined): void;
 }
 
@@ -75,6 +79,11 @@ export class Consumer implements Taker {
 
   get load(): number {
     return this.held / this.concurrency;
+  }
+
+  /** Those of its service's that would take its event. */
+  get pullers(): Puller[] {
+    return this.service.pullers.filter(({ event }) => matchesText(event, this.event));
   }
 
   setTerms(terms: Terms): void {

@@ -18,6 +18,8 @@ export async function connectReceivers(setup) {
     workers,
     warm = 0,
     pulling,
+    sorted,
+    ownSchemas,
     copies,
     concurrency,
     direct,
@@ -28,13 +30,13 @@ export async function connectReceivers(setup) {
   // A schema would keep a body on its way through the server.
   const schema = direct ? undefined : bodies.schema;
   const properties = rooms && { rooms: Array.from({ length: rooms }, (_, room) => room) };
-  const open = (handler, key) => {
-    const order = { schema, concurrency, handler };
+  const open = (number, handler, key) => {
+    const order = { schema: ownSchemas ? { ...schema, maxProperties: 100 + number } : schema, concurrency, handler };
     return connect(setup, { name: 'receiver', key, properties, direct, sessionIdleMs, events: { order } });
   };
   const copiesSeen = [];
   const receiveCopy = ({ id }) => void driver.arrived(id, (copiesSeen[id] = (copiesSeen[id] ?? 0) + 1) - 1);
-  await openMany(warm, async (number) => (await open(() => {}, `away-${number}`)).close());
+  await openMany(warm, async (number) => (await open(number, () => {}, `away-${number}`)).close());
   return openMany(workers ?? receivers, (number) => {
     const stop = workers ? 0 : number;
     const receive = (body) => void driver.arrived(idOf(body), stop);
@@ -42,14 +44,15 @@ export async function connectReceivers(setup) {
       driver.arrived(idOf(body), stop);
       return body;
     };
-    if (pulling) return open().then((service) => void keepGetting(service, receive));
-    return open(copies ? receiveCopy : pattern === 'rpc' ? echo : receive);
+    const match = sorted ? { headers: { worker: number } } : {};
+    if (pulling) return open(number).then((service) => void keepGetting(service, match, receive));
+    return open(number, copies ? receiveCopy : pattern === 'rpc' ? echo : receive);
   });
 }
 
-async function keepGetting(service, receive) {
+async function keepGetting(service, match, receive) {
   for (;;) {
-    const message = await service.get({}, { timeoutMs: HOUR_MS });
+    const message = await service.get(match, { timeoutMs: HOUR_MS });
     await message.ack();
     receive(message.body);
   }
@@ -61,7 +64,9 @@ const pattern = (sending) => async (setup) => {
   return async (lane) => sending(await connect(setup), setup, lane);
 };
 
-export const oneway = pattern((sender, { workload: { copies }, bodies: { make } }) => {
+export const oneway = pattern((sender, { workload: { copies, sorted, workers }, bodies: { make } }) => {
+  if (sorted)
+    return (id) => sender.send('receiver', 'order', make(id), { ...transient, headers: { worker: id % workers } });
   const options = copies ? { ...transient, copies } : transient;
   return (id) => sender.send('receiver', 'order', make(id), options);
 });
@@ -130,7 +135,7 @@ async function fillArchive(setup, optionsOf) {
   const { schema, make } = setup.bodies;
   archive.driver = setup.driver;
   const order = { schema, concurrency: 256, handler: ({ id }) => void archive.driver.arrived(id, 0) };
-  const events = { file: { schema, concurrency: 256 }, order };
+  const events = { file: { schema, concurrency: 256 }, note: { schema }, order };
   const receiver = (archive.receiver ??= await connect(setup, { name: 'archive', events }));
   const sender = (archive.sender ??= await connect(setup));
   const file = (number = archive.filed++) => sender.send('archive', 'file', make(number), optionsOf?.(number));
@@ -158,7 +163,7 @@ async function pastHeldMail(setup) {
 /** Calls on a mailbox whose depth stays the same. */
 export async function mailbox(setup) {
   const { sender, receiver, file } = await fillArchive(setup);
-  const post = (id, options) => sender.send('archive', 'file', setup.bodies.make(id), options);
+  const post = (id, options, event = 'file') => sender.send('archive', event, setup.bodies.make(id), options);
   async function take(match) {
     const message = await receiver.get(match);
     await message.ack();
@@ -174,6 +179,8 @@ export async function mailbox(setup) {
       return id;
     },
     urgent: (id) => post(id, { priority: 9 }).then(() => take()),
+    marked: (id) => post(id, { headers: { mark: id } }).then(() => take({ headers: { mark: id } })),
+    noted: (id) => post(id, undefined, 'note').then(() => take({ event: 'note' })),
     newest: (id) => post(id).then((sent) => take({ id: sent.id })),
     envelopes: async (id) => ((await receiver.envelopes({ event: 'file' }, { limit: 100 })).length === 100 ? id : -1),
   };

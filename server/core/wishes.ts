@@ -1,0 +1,49 @@
+import { SortedIndex } from '../base/sorted-index.js';
+import type { Clue } from './filters.js';
+import type { Copy } from './message.js';
+
+/** A seat in a ranking, whose consumer waits in `get` only for mail that has one of these clues. */
+export interface Wish {
+  readonly seat: number;
+  readonly standing: number;
+  readonly clues: readonly Clue[];
+}
+
+/** Finds the seats that may want a copy, without asking each. */
+export class Wishes {
+  readonly #bySeat = new Map<number, Wish>();
+  readonly #byKey = new SortedIndex<Wish>(({ standing }) => standing);
+  /** The sets of fields that the clues are of. Mostly there is one. */
+  readonly #kinds = new Map<string, { keyOf: Clue['keyOf']; clues: number }>();
+
+  add(wish: Wish): void {
+    this.#bySeat.set(wish.seat, wish);
+    for (const { fields, key, keyOf } of wish.clues) {
+      this.#byKey.add(key, wish);
+      const kind = this.#kinds.get(fields);
+      if (kind === undefined) this.#kinds.set(fields, { keyOf, clues: 1 });
+      else kind.clues++;
+    }
+  }
+
+  delete(seat: number): void {
+    const wish = this.#bySeat.get(seat);
+    if (wish === undefined) return;
+    this.#bySeat.delete(seat);
+    for (const { fields, key } of wish.clues) {
+      this.#byKey.delete(key, wish);
+      if (--this.#kinds.get(fields)!.clues === 0) this.#kinds.delete(fields);
+    }
+  }
+
+  /** For each set of fields, takes out the wishes with the copy's values, best and oldest first, until one suffices. */
+  takeFor(copy: Copy, suffices: (wish: Wish) => boolean): void {
+    for (const { keyOf } of this.#kinds.values()) {
+      const key = keyOf(copy);
+      for (let wish; key !== undefined && (wish = this.#byKey.get(key).next().value) !== undefined;) {
+        this.delete(wish.seat);
+        if (suffices(wish)) break;
+      }
+    }
+  }
+}

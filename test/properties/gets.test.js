@@ -1,0 +1,137 @@
+import assert from 'node:assert/strict';
+import fc from 'fast-check';
+import { Arrivals, range, useRig } from '../support/rig.js';
+
+const SEED = { seed: 7600, endOnFailure: true };
+const SENDERS = ['ann', 'bob'];
+const EVENTS = ['job', 'note'];
+
+const maybe = (...values) => fc.constantFrom(undefined, ...values);
+const defined = (fields) => Object.fromEntries(Object.entries(fields).filter(([, value]) => value !== undefined));
+/** A number and its text are different values. */
+const headers = (...patterns) =>
+  fc.record({ size: maybe(1, '1', 2, null), colour: maybe('red', 'rose', ...patterns) }).map(defined);
+const letter = fc.record({
+  from: fc.constantFrom(...SENDERS),
+  event: fc.constantFrom('job', ...EVENTS),
+  headers: headers(),
+  priority: fc.constantFrom(0, 0, 0, 5),
+});
+const filter = fc
+  .record({ from: maybe(undefined, 'ann', 'b*'), event: maybe(...EVENTS), headers: headers('r*d') })
+  .map(defined);
+
+const fits = (wanted, value) =>
+  typeof wanted === 'string' && typeof value === 'string'
+    ? new RegExp(`^${wanted.replace('*', '.*')}$`).test(value)
+    : wanted === value;
+const matches = ({ from = '*', event = '*', headers }, one) =>
+  fits(from, one.from) &&
+  fits(event, one.event) &&
+  Object.entries(headers).every(([name, value]) => fits(value, one.headers[name]));
+
+describe('get() with a filter', () => {
+  const rig = useRig();
+  const settings = { retry: { attempts: 1000, backoffMs: 0 } };
+  const events = { job: settings, note: settings };
+  let round = 0;
+
+  async function openPost() {
+    await rig.server();
+    const senders = await Promise.all(SENDERS.map((name) => rig.connect({ name })));
+    return (to, { from, event, headers, priority }, body) =>
+      senders[SENDERS.indexOf(from)].send(to, event, body, { headers, priority, delivery: 'transient' });
+  }
+
+  it('takes from a long queue what a look along it would, while mail comes, goes and comes back', async () => {
+    const post = await openPost();
+    const step = fc.record({ is: fc.constantFrom('send', 'send', 'get', 'get', 'peek'), letter, filter });
+    let handed = 0;
+
+    const agrees = async (backlog, steps) => {
+      const name = `box${round++}`;
+      const box = await rig.connect({ name, events });
+      const model = [];
+      let sent = 0;
+      const send = (one) => post(name, one, model[model.push({ ...one, n: sent++ }) - 1].n);
+      for (const one of backlog) await send(one);
+      for (const { is, letter, filter } of steps) {
+        if (is === 'send') await send(letter);
+        const [expected] = model.filter((one) => matches(filter, one)).sort((a, b) => b.priority - a.priority);
+        const message = await box.get(filter);
+        assert.equal(message?.body, expected?.n);
+        if (expected === undefined) continue;
+        await (is === 'get' ? message.ack() : message.nack('only looking'));
+        if (is === 'get') model.splice(model.indexOf(expected), 1);
+        handed++;
+      }
+      await box.close({ timeoutMs: 0, disconnect: 'success' });
+    };
+    const backlog = fc.array(letter, { minLength: 20, maxLength: 120, size: 'max' });
+    const steps = fc.array(step, { minLength: 60, maxLength: 120, size: 'max' });
+    await fc.assert(fc.asyncProperty(backlog, steps, agrees), { ...SEED, numRuns: 12 });
+    assert.ok(handed > 400, `only ${handed} messages were handed out`);
+  });
+
+  it('gives a message to the best of many that wait for its like', async () => {
+    const post = await openPost();
+    const worker = fc.record({
+      priority: fc.constantFrom(0, 0, 0, 1),
+      filters: fc.array(filter, { minLength: 1, maxLength: 2 }),
+    });
+    let handed = 0;
+
+    const agrees = async (crew, letters) => {
+      const name = `worker${round++}`;
+      const arrivals = new Arrivals();
+      const hire = async (one) => ({
+        ...one,
+        held: { job: [], note: [] },
+        service: await rig.connect({ name, priority: one.priority, events }),
+      });
+      const workers = await Promise.all(crew.map(hire));
+      /** Resolves once the server has the call, since `services` follows it. */
+      const ask = (one, match) => {
+        const arrived = (message) => message && arrivals.push({ one, match, message });
+        one.service.get(match, { timeoutMs: 20_000 }).then(arrived, () => {});
+        return one.service.services('nobody');
+      };
+      await Promise.all(workers.flatMap((one) => one.filters.map((match) => ask(one, match))));
+      for (const [n, sent] of letters.entries()) {
+        const willing = workers.filter(({ filters }) => filters.some((match) => matches(match, sent)));
+        const standing = ({ priority, held }) => 1000 * priority - held[sent.event].length;
+        await post(name, sent, n);
+        if (willing.length === 0) continue;
+        const { one, match, message } = await arrivals.next();
+        assert.deepEqual([message.body, standing(one)], [n, Math.max(...willing.map(standing))]);
+        one.held[sent.event].push(message);
+        await ask(one, match);
+        if (n % 2 === 0) await workers[n % workers.length].held[sent.event].pop()?.ack();
+        handed++;
+      }
+      await Promise.all(workers.map(({ service }) => service.close({ timeoutMs: 0, disconnect: 'success' })));
+    };
+    const crew = fc.array(worker, { minLength: 20, maxLength: 30 });
+    const letters = fc.array(letter, { minLength: 100, maxLength: 100 });
+    await fc.assert(fc.asyncProperty(crew, letters, agrees), { ...SEED, numRuns: 6 });
+    assert.ok(handed > 300, `only ${handed} messages were handed out`);
+  });
+
+  it('lets those that wait for the same take turns', async () => {
+    const [taken, arrivals] = [range(40).map(() => 0), new Arrivals()];
+    const ask = (service, n) => {
+      const arrived = (message) => arrivals.push({ service, n, message });
+      service.get({ headers: { side: n % 2 } }, { timeoutMs: 20_000 }).then(arrived, () => {});
+      return service.services('nobody');
+    };
+    for (const n of range(40)) await ask(await rig.connect({ name: 'worker', events }), n);
+    const sender = await rig.connect();
+    for (const turn of range(400)) {
+      await sender.send('worker', 'job', turn, { headers: { side: turn % 2 }, delivery: 'transient' });
+      const { service, n, message } = await arrivals.next();
+      taken[n]++;
+      await Promise.all([message.ack(), ask(service, n)]);
+    }
+    assert.ok(Math.min(...taken) >= 7 && Math.max(...taken) <= 13, `they took ${taken.join()}`);
+  });
+});
