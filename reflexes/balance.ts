@@ -14,6 +14,8 @@ interface Seat {
 }
 
 const MAX_REMEMBERED = 100_000;
+/** More than this many that may not have a message lose their turn, or each message would have to pass them all. */
+const MAX_KEPT_WAITING = 16;
 
 /** Stride scheduling: the one that is due first has its turn. One that may not have a message keeps its place. */
 function inTurn(weightOf: (candidate: Candidate) => number): Strategy {
@@ -31,15 +33,19 @@ function inTurn(weightOf: (candidate: Candidate) => number): Strategy {
       return lastSeats.set(key, { key, position, weight, clock, dueAt: Math.max(stridesToWait, 0) / weight }).get(key)!;
     });
     line.sort((a, b) => a.dueAt - b.dueAt);
+    const sendBack = (seat: Seat) => {
+      seat.dueAt = clock.now + 1 / seat.weight;
+      line.splice(countDueBy(line, seat.dueAt), 0, seat);
+      lastSeats.set(seat.key, seat);
+    };
     return (_, mayHave) => {
       const place = line.findIndex(({ position }) => mayHave(candidates[position]!));
       if (place < 0) return undefined;
       // Unlike `splice`, `shift` need not move the rest.
       const seat = place === 0 ? line.shift()! : line.splice(place, 1)[0]!;
       clock.now = Math.max(clock.now, seat.dueAt);
-      seat.dueAt = clock.now + 1 / seat.weight;
-      line.splice(countDueBy(line, seat.dueAt), 0, seat);
-      lastSeats.set(seat.key, seat);
+      if (place > MAX_KEPT_WAITING) line.splice(0, place).forEach(sendBack);
+      sendBack(seat);
       return candidates[seat.position];
     };
   };

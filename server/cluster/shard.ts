@@ -90,7 +90,7 @@ export class Shard {
   /** Whether a handler is worth waiting for, or transient mail waits for a service that is still following it here. */
   get isBusy(): boolean {
     const isRunning = (service: Service) =>
-      service.stalls > 0 || (service.leases.size > 0 && !this.host.isStuck(service));
+      service.isHeldUp || (service.leases.size > 0 && !this.host.isStuck(service));
     const isAwaited = ({ attachment, consumers }: Service) =>
       attachment === undefined &&
       now() < this.#openedAt + FOLLOW_MS &&

@@ -5,7 +5,7 @@ import { Crew } from './crew.js';
 import { Bulletin } from './lineup.js';
 import type { Copy, Held, Message } from './message.js';
 import type { Will } from './orphans.js';
-import { type Exclusion, isSchema, Queue, type Rotation } from './queue.js';
+import { type Exclusion, isSchema, keyOf, Queue, type Rotation } from './queue.js';
 import { type Meter, NO_METERS } from './quotas.js';
 import { Rivals } from './rivals.js';
 import type { Validator } from './schemas.js';
@@ -43,7 +43,7 @@ export class Address {
   term = '';
   retired = false;
   /** The main queue, then the others that are not empty and have no chosen consumer. */
-  readonly #shared = [this.main];
+  readonly shared = [this.main];
   /** Those that are not empty and have one. Under a backlog there may be one for each of thousands. */
   #reserved: Map<Consumer, Queue[]> | undefined = undefined;
   /** The queues that exclude someone, by whom. Each of a message's several copies may make one. */
@@ -67,7 +67,7 @@ export class Address {
 
   /** The main queue, then those of the others that are not empty. */
   get waiting(): readonly Queue[] {
-    return this.#reserved === undefined ? this.#shared : [this.#shared, ...this.#reserved.values()].flat();
+    return this.#reserved === undefined ? this.shared : [this.shared, ...this.#reserved.values()].flat();
   }
 
   /** Whether a connected handler is working on its mail. */
@@ -78,20 +78,25 @@ export class Address {
   /** Like `waiting`, less those that wait for another consumer. */
   waitingFor(consumer: Consumer): readonly Queue[] {
     const own = this.#reserved?.get(consumer);
-    return own === undefined ? this.#shared : [...this.#shared, ...own];
+    return own === undefined ? this.shared : [...this.shared, ...own];
   }
 
   /** A queue other than the main one is no longer empty. */
   filled(queue: Queue): void {
-    if (queue.chosen === undefined) return void this.#shared.push(queue);
+    const { chosen } = queue;
+    if (chosen === undefined) return void this.shared.push(queue);
     const reserved = (this.#reserved ??= new Map<Consumer, Queue[]>());
-    if (reserved.get(queue.chosen)?.push(queue) === undefined) reserved.set(queue.chosen, [queue]);
+    if (reserved.get(chosen)?.push(queue) === undefined) reserved.set(chosen, [queue]);
+    chosen.reserved++;
   }
 
   emptied(queue: Queue): void {
-    const list = queue.chosen === undefined ? this.#shared : this.#reserved!.get(queue.chosen)!;
+    const { chosen } = queue;
+    const list = chosen === undefined ? this.shared : this.#reserved!.get(chosen)!;
     list.splice(list.indexOf(queue), 1);
-    if (list.length === 0) this.#reserved!.delete(queue.chosen!);
+    if (chosen === undefined) return;
+    if (list.length === 0) this.#reserved!.delete(chosen);
+    if (--chosen.reserved === 0) for (const meter of chosen.meters) meter.chosen.delete(chosen);
   }
 
   hasRivalOf(consumer: Consumer): boolean {
@@ -149,9 +154,4 @@ export class Address {
     if (schemas.length === 0) return this.main.rotation;
     return (this.#rotations ??= new BySchemas()).get(schemas, () => ({ ...this.main.rotation }));
   }
-}
-
-function keyOf(excluded: readonly Exclusion[]): string {
-  const serials = excluded.map((one) => (isSchema(one) ? -one.serial : one.serial));
-  return serials.sort((a, b) => a - b).join();
 }

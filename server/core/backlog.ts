@@ -72,6 +72,14 @@ export class Backlog {
     }
   }
 
+  /** Moves a copy that may be queued, and if so queues it again. */
+  transfer(copy: Copy, queue: Queue): void {
+    const wasQueued = copy.state === 'queued';
+    if (wasQueued) copy.queue.remove(copy);
+    this.move(copy, queue);
+    if (wasQueued) this.core.dispatcher.place(copy);
+  }
+
   /** Takes a copy that is being settled out of wherever it waits. */
   leave(copy: Copy): void {
     if (copy.state === 'queued') copy.queue.remove(copy);

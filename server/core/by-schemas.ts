@@ -1,3 +1,4 @@
+import { keyOf } from './queue.js';
 import type { Validator } from './schemas.js';
 
 /** Which schemas refuse a message is up to its sender, so the sets of them could be very many. */
@@ -8,8 +9,7 @@ export class BySchemas<T> {
   readonly #kept = new Map<string, T>();
 
   get(schemas: readonly Validator[], make: () => T): T {
-    const serials = schemas.map(({ serial }) => serial);
-    const key = serials.sort((a, b) => a - b).join();
+    const key = keyOf(schemas);
     if (this.#kept.has(key)) return this.#kept.get(key)!;
     if (this.#kept.size === MAX_SETS) this.#kept.clear();
     return this.#kept.set(key, make()).get(key)!;

@@ -4,7 +4,7 @@ import { failure, type Failure, messageOf } from '../../sdk/protocol/errors.js';
 import { describeProfile } from '../../sdk/protocol/profile.js';
 import type { Address } from './address.js';
 import { withEffort } from './effort.js';
-import type { Message } from './message.js';
+import type { Copy, Message } from './message.js';
 import type { Registry } from './registry.js';
 import type { Route } from './route.js';
 import type { Validator } from './schemas.js';
@@ -80,9 +80,23 @@ export function isAllowed({ route, details }: Message, { service }: Consumer): b
   return !route.excludes(service.id) && (route.copies === 'all' || !details?.takenBy?.has(service.id));
 }
 
-export function accepts(message: Message, validator: Validator | undefined, body = message.body!): boolean {
-  if (validator === undefined || validator === message.acceptedBy) return true;
-  if (validator.check(decode(body, validator.reads), 'body') !== undefined) return false;
-  message.acceptedBy = validator;
+function accepts(message: Message, schema: Validator | undefined, body: Span): boolean {
+  return schema === undefined || schema === message.acceptedBy || passes(message, schema, decode(body, schema.reads));
+}
+
+/** Tells which of an address's schemas refuse the copy, and decodes its body once for them all. */
+export function refusalTest({ message, queue }: Copy): (schema: Validator | undefined) => boolean {
+  const span = message.body!;
+  const { reads } = queue.address;
+  let body: unknown;
+  return (schema) => {
+    if (schema === undefined || schema === message.acceptedBy) return false;
+    return queue.excluded.has(schema) || !passes(message, schema, (body ??= decode(span, reads)));
+  };
+}
+
+function passes(message: Message, schema: Validator, body: unknown): boolean {
+  if (schema.check(body, 'body') !== undefined) return false;
+  message.acceptedBy = schema;
   return true;
 }

@@ -3,7 +3,7 @@ import type { Clue } from './filters.js';
 import type { Copy } from './message.js';
 import { precedes, turnOf } from './queue.js';
 
-/** The copies of one queue by their values of some fields. It fills as searches pass them, so each is passed once. */
+/** The copies of one queue by their keys for one kind of clue. It fills as searches pass them, so each is passed once. */
 export class Catalog {
   readonly #passed = new SortedIndex(turnOf);
   /** The first copy that no search has passed. */

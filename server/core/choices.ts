@@ -1,22 +1,28 @@
-import { accepts, isAllowed } from './candidates.js';
+import { isAllowed, refusalTest } from './candidates.js';
 import type { Crew } from './crew.js';
 import type { Copy } from './message.js';
 import { isSchema, type Queue } from './queue.js';
 import type { Consumer } from './service.js';
 
+const FEW_SCHEMAS = 16;
+
 /** Those that a reflex may choose for one copy: a list that serves for many copies, less the few that this one bars. */
 export class Choices {
-  /** The available consumers whose schema takes the copy. */
+  /** The available consumers, less those whose schema is known to refuse the copy. */
   readonly pool: readonly Consumer[];
   readonly #queue: Queue;
   readonly #crew: Crew;
-  #listed: readonly Consumer[] = [];
+  /** Where most have a schema of their own, each is checked only when it is asked about. */
+  readonly #refuses: ReturnType<typeof refusalTest> | undefined;
 
   constructor(readonly copy: Copy) {
-    const { message, queue } = copy;
+    const { queue } = copy;
     const { crew } = queue.address;
-    const refusers = crew.availableSchemas.filter((schema) => queue.excluded.has(schema) || !accepts(message, schema));
-    this.pool = crew.availableWithout(refusers);
+    const { available, availableSchemas } = crew;
+    const refuses = refusalTest(copy);
+    const areMany = availableSchemas.length > Math.max(FEW_SCHEMAS, available.length / 4);
+    this.pool = areMany ? available : crew.availableWithout(availableSchemas.filter(refuses));
+    this.#refuses = areMany ? refuses : undefined;
     this.#queue = queue;
     this.#crew = crew;
   }
@@ -26,28 +32,21 @@ export class Choices {
     return this.#crew === this.#queue.address.crew;
   }
 
-  /** `has` holds for each in the pool whose service's id is not among these. */
-  get possiblyBarred(): Set<string> {
+  /** Of one in the pool. */
+  has(consumer: Consumer): boolean {
+    const hasPlace = !this.#queue.address.opens || consumer.service.takesSessions;
+    const isMeant = hasPlace && this.#queue.isFor(consumer) && isAllowed(this.copy.message, consumer);
+    return isMeant && this.#refuses?.(consumer.validator) !== true;
+  }
+
+  /** The ids of the services that are worth asking `has` about. It holds for the rest of the pool. */
+  get doubtful(): Set<string> {
     const { route, details } = this.copy.message;
     const { excluded, address } = this.#queue;
     const ids = new Set(details?.takenBy).add(route.from.id);
     for (const one of excluded) if (!isSchema(one)) ids.add(one.service.id);
-    if (address.opens) for (const { service } of this.#crew.capped) if (!service.takesSessions) ids.add(service.id);
+    const rest = this.#refuses !== undefined ? this.pool : address.opens ? this.#crew.capped : [];
+    for (const consumer of rest) if (!this.has(consumer)) ids.add(consumer.service.id);
     return ids;
-  }
-
-  /** All of them, before a hook waits. It is no fault of the hook if one of these is barred meanwhile. */
-  list(): readonly Consumer[] {
-    return (this.#listed = this.pool.filter((one) => this.has(one)));
-  }
-
-  hasOrHad(consumer: Consumer): boolean {
-    return this.has(consumer) || this.#listed.includes(consumer);
-  }
-
-  /** Of one in the pool. */
-  has(consumer: Consumer): boolean {
-    const hasPlace = !this.#queue.address.opens || consumer.service.takesSessions;
-    return hasPlace && this.#queue.isFor(consumer) && isAllowed(this.copy.message, consumer);
   }
 }

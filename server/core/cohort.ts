@@ -92,9 +92,8 @@ export class Cohort {
     const consumer = this.consumers[seat]!;
     const { validator, pull, service } = consumer;
     if (queue.excluded.has(validator!)) return this.#standings.hide(this.#seatsBySchema.get(validator)!);
-    const clues = pull && service.ready ? consumer.pullers.map(({ clue }) => clue) : [];
-    if (!consumer.takesFrom(queue) || !clues.every((clue) => clue !== undefined))
-      return this.#standings.hide({ from: seat, to: seat + 1 });
+    if (!consumer.takesFrom(queue)) return this.#standings.hide({ from: seat, to: seat + 1 });
+    const clues = pull && service.ready ? consumer.pullers.flatMap(({ clue }) => clue ?? []) : [];
     if (clues.length > 0)
       (this.#wishes ??= new Wishes()).add({ seat, standing: this.#tiers[seat]! + consumer.load, clues });
     this.#demote(seat, Infinity);

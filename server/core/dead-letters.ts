@@ -88,7 +88,7 @@ export class DeadLetters {
         const { message } = copy;
         const service = boundTo(copy);
         const { holder } = deathOf(copy);
-        if (holder !== undefined) this.core.takers.untaken(message, holder);
+        if (holder !== undefined) this.core.siblings.untaken(message, holder);
         this.#delete(copy);
         copy.queue = (
           service === undefined

@@ -1,21 +1,22 @@
 import { Fifo } from '../../sdk/base/fifo.js';
 import { messageOf } from '../../sdk/protocol/errors.js';
 import { isAllowed } from './candidates.js';
+import type { Crowd } from './crowd.js';
 import { firstWanted } from './mailbox.js';
 import { Copy } from './message.js';
 import { bindMore } from './openers.js';
 import { LIGHT_BYTES } from './outflow.js';
 import type { Partition } from './partition.js';
-import { precedes, Queue, readAhead } from './queue.js';
-import { Meter } from './quotas.js';
+import { precedes, Queue, readAhead, turnOf } from './queue.js';
+import { enlist, isFull, Meter } from './quotas.js';
 import { noteRoom } from './cohort.js';
 import { isOneOfSeveral } from './records.js';
 import { type Consumer, Service } from './service.js';
 
 const READ_RETRY_MS = 1000;
 
-/** A copy that has been queued, a queue with new consumers, or a service or quota with new room. */
-type Subject = Copy | Queue | Service | Meter;
+/** A copy that has been queued, a queue with new consumers, a service or quota with new room, or a crowd that may go on. */
+type Subject = Copy | Queue | Service | Meter | Crowd;
 
 /**
  * The one place where waiting copies meet consumers with room. Between calls nothing waits that a ready service
@@ -30,9 +31,10 @@ export class Dispatcher {
 
   place(copy: Copy): void {
     if (copy.queue.chosen === undefined ? isOneOfSeveral(copy) : copy.queue.forsaken)
-      this.core.backlog.move(copy, this.core.takers.queueFor(copy));
+      this.core.backlog.move(copy, this.core.siblings.queueFor(copy));
     const { queue } = copy;
     const consumer = this.#bestFor(copy);
+    // Between dispatches this says as much as `admitsAtOnce`, for less.
     if (
       consumer !== undefined &&
       !this.#busy &&
@@ -41,34 +43,37 @@ export class Dispatcher {
       this.#mayLeave(copy, consumer)
     ) {
       this.#busy = true;
-      queue.address.rivals?.rotate(queue);
-      this.core.handover.offer(copy, consumer);
+      this.#offerInTurn(copy, consumer);
       return this.#work();
     }
     queue.insert(copy);
+    if (queue.chosen !== undefined) enlist(queue.chosen);
     if (consumer === undefined) this.core.orphans.watch(queue, copy);
     else this.wake(copy);
   }
 
   /**
-   * Amid a dispatch: whether a copy that is in no queue may go to the consumer, as it has room and nothing waits for
-   * its service. If so, the caller is to hand it over.
+   * Amid a dispatch: whether a copy that is in no queue may go to the consumer, as it has room and nothing earlier waits
+   * for its service. If so, the caller is to hand it over.
    */
   admitsAtOnce(copy: Copy, consumer: Consumer): boolean {
+    const { service } = consumer;
     return (
+      copy.message.body !== undefined &&
+      this.core.dispatches(copy.queue) &&
       consumer.canTake(copy, this.core.limits.receiveWindowBytes) &&
-      consumer.service.consumers.every(({ lineup }) => lineup.first === undefined) &&
+      !service.isHalted &&
+      service.consumers.every(({ lineup: { first } }) => first === undefined || precedes(copy, first)) &&
       this.#mayLeave(copy, consumer)
     );
   }
 
   /** Amid a dispatch: hands over a further copy of the same message, if the best consumer of all may have it now. */
   sendAfter(copy: Copy): boolean {
-    const consumer = copy.message.body === undefined ? undefined : this.#bestFor(copy);
+    const consumer = this.#bestFor(copy);
     if (consumer === undefined || !isAllowed(copy.message, consumer) || !this.admitsAtOnce(copy, consumer))
       return false;
-    copy.queue.address.rivals?.rotate(copy.queue);
-    this.core.handover.offer(copy, consumer);
+    this.#offerInTurn(copy, consumer);
     return true;
   }
 
@@ -82,19 +87,18 @@ export class Dispatcher {
 
   /** Like `wake`, for a caller that is in the middle of a change and wakes something itself afterwards. */
   wakeLater(subject: Subject): void {
-    if (subject instanceof Service) noteRoom(subject);
+    if (subject instanceof Service) {
+      noteRoom(subject);
+      for (const consumer of subject.consumers) if (consumer.reserved > 0) enlist(consumer);
+    }
     if (this.#agenda.at(this.#agenda.length - 1) !== subject) this.#agenda.push(subject);
   }
 
   /** Frees the copies that wait for a chosen consumer. */
   chooseAgain(queue: Queue): void {
     this.together(() => {
-      while (queue.head !== undefined) {
-        const copy = queue.head;
-        queue.remove(copy);
-        this.core.backlog.move(copy, queue.address.excluding([...queue.excluded]));
-        this.place(copy);
-      }
+      while (queue.head !== undefined)
+        this.core.backlog.transfer(queue.head, queue.address.excluding([...queue.excluded]));
     });
   }
 
@@ -109,16 +113,37 @@ export class Dispatcher {
     }
   }
 
+  /** To the one that `#bestFor` has just given. */
+  #offerInTurn(copy: Copy, consumer: Consumer): void {
+    copy.queue.address.rivals?.rotate(copy.queue);
+    this.core.handover.offer(copy, consumer);
+  }
+
   #work(): void {
     try {
       for (let subject; (subject = this.#agenda.shift()) !== undefined;) {
         if (subject instanceof Service) while (this.#step(subject));
         else if (subject instanceof Copy) while (subject.state === 'queued' && this.#advance(subject));
-        else if (subject instanceof Queue) while (subject.head !== undefined && this.#advance(subject.head));
-        else this.#refill(subject);
+        else if (subject instanceof Queue) this.#drain(subject);
+        else if (subject instanceof Meter) this.#refill(subject);
+        else this.#resume(subject);
       }
     } finally {
       this.#busy = false;
+    }
+  }
+
+  #drain(queue: Queue): void {
+    while (queue.head !== undefined && this.#advance(queue.head));
+  }
+
+  #resume(crowd: Crowd): void {
+    for (let queue; !crowd.isHalted && (queue = crowd.queues.take()) !== undefined;) {
+      this.#drain(queue);
+      if (queue.head === undefined) continue;
+      if (queue.chosen !== undefined) enlist(queue.chosen);
+      if (crowd.isHalted) crowd.queues.add(queue, turnOf(queue.head));
+      else this.#wakeGets(queue);
     }
   }
 
@@ -137,11 +162,21 @@ export class Dispatcher {
   #refill(meter: Meter): void {
     const stuck = new Set<Queue>();
     const movableHead = (queue: Queue) => (!stuck.has(queue) && this.#bestFor(queue.head!) ? queue.head : undefined);
+    const passed = new Map<Consumer, Meter[]>();
     while (meter.admits()) {
       const copy = meter.lineup.earliest(movableHead);
-      if (copy === undefined) return meter.lineup.queues.forEach((queue) => this.#wakeGets(queue));
-      if (!this.#advance(copy)) stuck.add(copy.queue);
+      const chosen = meter.chosen.take(copy && turnOf(copy));
+      if (chosen !== undefined) {
+        if (this.#step(chosen.service)) enlist(chosen);
+        else passed.set(chosen, chosen.meters.filter(isFull));
+      } else if (copy === undefined) {
+        for (const queue of meter.lineup.queues) this.#wakeGets(queue);
+        break;
+      } else if (!this.#advance(copy)) {
+        stuck.add(copy.queue);
+      }
     }
+    for (const [consumer, fullMeters] of passed) enlist(consumer, fullMeters);
   }
 
   /** For a queue whose head stays: a `get` may want what is behind it. */
@@ -150,6 +185,19 @@ export class Dispatcher {
   }
 
   #bestFor(copy: Copy): Consumer | undefined {
+    const { queue } = copy;
+    let best;
+    while ((best = this.#bestOfReady(copy))?.service.isHalted) {
+      const crowd = best.service.crowd!;
+      if (queue.chosen !== undefined || crowd.covers(queue.address.crew))
+        return void crowd.queues.add(queue, turnOf(queue.head ?? copy));
+      // One outside the crowd may be free.
+      crowd.stall(best.service);
+    }
+    return best;
+  }
+
+  #bestOfReady(copy: Copy): Consumer | undefined {
     const { queue } = copy;
     const { consumers, rivals } = queue.address;
     const windowBytes = this.core.limits.receiveWindowBytes;
@@ -162,6 +210,10 @@ export class Dispatcher {
   /** Offers a service the first copy that it has room for, over all its events. Returns whether there was one. */
   #step(service: Service): boolean {
     if (!service.ready) return false;
+    if (service.isHalted) {
+      service.crowd!.defer(service);
+      return false;
+    }
     const windowBytes = this.core.limits.receiveWindowBytes;
     let first: Copy | undefined;
     let taker: Consumer | undefined;

@@ -22,12 +22,12 @@ export function filterOf({ id, event, from, to, headers }: DeadLetterProfile): (
   };
 }
 
-/** Stands for the exact values in a filter. All mail that the filter matches has its key, and hardly any other. */
+/** What a filter can be looked up by. All the mail that it matches has its key, and little else. */
 export interface Clue {
-  /** Which fields the values are of. Clues with the same have the same `keyOf`. */
-  readonly fields: string;
+  /** Filters of one kind differ only in their exact values, and give each copy the same key. */
+  readonly kind: string;
   readonly key: number;
-  /** Undefined if the copy lacks one of the fields. */
+  /** Undefined if no filter of the kind would match. */
   readonly keyOf: (copy: Copy) => number | undefined;
 }
 
@@ -35,14 +35,16 @@ const SENDER_FIELDS = ['id', 'name', 'user', 'machine'] as const;
 
 const isExact = (value: unknown) => value !== undefined && !isPattern(value);
 
+/** Undefined if it matches all the mail of an event. */
 export function clueOf({ id, from, headers }: MessageProfile): Clue | undefined {
-  if (isExact(id)) return { fields: 'id', key: crc32(id!), keyOf: ({ message }) => crc32(message.id) };
+  if (id === undefined && from === undefined && headers === undefined) return undefined;
+  if (isExact(id)) return { kind: 'id', key: crc32(id!), keyOf: ({ message }) => crc32(message.id) };
   const sender = fieldsOf(from ?? {});
   const ofSender = SENDER_FIELDS.filter((field) => isExact(sender[field]));
   const ofHeaders = Object.keys(headers ?? {}).filter((name) => isExact(headers![name]));
-  if (ofSender.length + ofHeaders.length === 0) return undefined;
-  const fields = JSON.stringify([ofSender, ofHeaders.sort()]);
-  const seed = crc32(fields);
+  if (ofSender.length + ofHeaders.length === 0) return clueOfPatterns({ id, from, headers });
+  const kind = JSON.stringify([ofSender, ofHeaders.sort()]);
+  const seed = crc32(kind);
   const keyFor = (who: Partial<Sender>, all: Headers = {}) => {
     const values = [...ofSender.map((field) => who[field]), ...ofHeaders.map((name) => all[name])];
     return values.includes(undefined) ? undefined : crc32(JSON.stringify(values), seed);
@@ -51,5 +53,13 @@ export function clueOf({ id, from, headers }: MessageProfile): Clue | undefined 
     if (ofHeaders.length === 0) return keyFor(route.from);
     return details?.headers === undefined ? undefined : keyFor(route.from, headersOf(details.headers));
   };
-  return { fields, key: keyFor(sender, headers)!, keyOf };
+  return { kind, key: keyFor(sender, headers)!, keyOf };
+}
+
+/** With no exact value, a filter is a kind of its own. */
+function clueOfPatterns(match: MessageProfile): Clue {
+  const kind = JSON.stringify(match);
+  const key = crc32(kind);
+  const matches = filterOf(match);
+  return { kind, key, keyOf: (copy) => (matches(copy) ? key : undefined) };
 }

@@ -3,11 +3,12 @@ import { decode } from '../../sdk/protocol/decode.js';
 import { failure, messageOf } from '../../sdk/protocol/errors.js';
 import { suits } from './candidates.js';
 import { Choices } from './choices.js';
+import { halt, haltAll, type Resume } from './crowd.js';
 import { blankTicket, directRefusal, issueTicket } from './direct.js';
 import type { Copy } from './message.js';
 import type { Partition } from './partition.js';
 import type { DeliveryVerdict } from './policy.js';
-import type { Consumer, Service } from './service.js';
+import type { Consumer } from './service.js';
 
 /** The last step of a copy that the dispatcher has found room for: its receiver's schema, then the reflexes. */
 export class Handover {
@@ -47,26 +48,27 @@ export class Handover {
     const choice = this.core.policy.choose(choices);
     if (choice instanceof Promise) {
       // All of them wait, or a later copy could reach the chosen one first.
-      const stalled = choices.list().map(({ service }) => service);
-      this.#await(copy, stalled, choice, (chosen = offered) => {
-        if (chosen === 'failed' || choices.has(chosen)) this.#follow(copy, chosen, offered);
-        else this.core.dispatcher.place(copy);
+      this.#await(copy, choice, haltAll(copy.queue.address.crew), (chosen = offered) => {
+        if (chosen !== 'failed' && !choices.has(chosen)) this.core.dispatcher.place(copy);
+        else this.#follow(choices, chosen, offered);
       });
     } else if (choice === undefined || choice === offered) {
       this.#inspect(copy, offered);
-    } else if (choice !== 'failed' && this.core.dispatcher.admitsAtOnce(copy, choice)) {
-      if (!this.core.holdback.holdsBehind(copy, choice.service)) this.#inspect(copy, choice);
     } else {
-      this.#follow(copy, choice, offered);
+      this.#follow(choices, choice, offered);
     }
   }
 
-  /** Has the copy wait for the one that a reflex has chosen. */
-  #follow(copy: Copy, chosen: Consumer | 'failed', offered: Consumer): void {
-    const { backlog, dispatcher, holdback } = this.core;
+  /** Gives the copy to the one that a reflex has chosen, or has it wait for that one. */
+  #follow({ copy, isCurrent }: Choices, chosen: Consumer | 'failed', offered: Consumer): void {
+    const { backlog, dispatcher, holdback, siblings } = this.core;
     if (chosen === 'failed') return holdback.hold(copy, offered.service);
+    if (isCurrent && dispatcher.admitsAtOnce(copy, chosen)) {
+      if (!holdback.holdsBehind(copy, chosen.service)) this.#inspect(copy, chosen);
+      return;
+    }
     backlog.move(copy, copy.queue.address.excluding([...copy.queue.excluded], chosen));
-    this.core.takers.promise(copy, chosen);
+    siblings.promise(copy, chosen);
     dispatcher.place(copy);
   }
 
@@ -81,10 +83,11 @@ export class Handover {
     const { service } = consumer;
     const { attachment } = service;
     const { recalls } = consumer;
+    const { address } = copy.queue;
     // Or a later message of the same session could bind it elsewhere, and start first.
-    const stalled = copy.queue.address.opens ? copy.queue.consumers.map((one) => one.service) : [service];
+    const resume = address.opens ? haltAll(address.crew) : halt([service]);
     // Likewise, without its place in a quota it would go to another receiver, which may have started later mail.
-    const vacate = this.core.quotas.reserve(consumer, copy.queue.address);
+    const vacate = this.core.quotas.reserve(consumer, address);
     const goOn = (result: DeliveryVerdict) => {
       const stillWanted =
         service.attachment === attachment && service.available && consumer.addresses.has(copy.queue.address);
@@ -94,26 +97,24 @@ export class Handover {
         this.#hand(copy, consumer, body, result);
       else this.core.dispatcher.place(copy);
     };
-    this.#await(copy, stalled, verdict, goOn, vacate);
-    this.core.takers.promise(copy, consumer);
+    this.#await(copy, verdict, resume, goOn, vacate);
+    this.core.siblings.promise(copy, consumer);
   }
 
-  /** Stalls `services` until a reflex has answered, then goes on with the copy if it still waits. */
-  #await<T>(copy: Copy, services: Service[], answer: Promise<T>, goOn: (answer: T) => void, undo?: () => void): void {
+  /** Once a reflex has answered, ends the halt and goes on with the copy if it still waits. */
+  #await<T>(copy: Copy, answer: Promise<T>, resume: Resume, goOn: (answer: T) => void, undo?: () => void): void {
     const { dispatcher, outcomes } = this.core;
-    for (const service of services) service.stalls++;
     void answer.then((result) => {
       dispatcher.together(() => {
         undo?.();
-        for (const service of services) {
-          service.stalls--;
-          dispatcher.wake(service);
-        }
+        const resumed = resume();
         try {
           if (copy.state === 'aside' && !outcomes.expireIfDue(copy)) goOn(result);
         } catch (error) {
           this.#setAside(copy, error);
         }
+        // After the copy, or the next one could halt its receiver again before it had left.
+        for (const subject of resumed) dispatcher.wake(subject);
       });
     });
   }

@@ -190,7 +190,7 @@ export class Leases {
   }
 
   #untake(copy: Held): void {
-    if (isOneOfSeveral(copy)) this.core.takers.untaken(copy.message, copy.state.consumer.service.id);
+    if (isOneOfSeveral(copy)) this.core.siblings.untaken(copy.message, copy.state.consumer.service.id);
   }
 
   #armBy(service: Service, at: number): void {

@@ -32,7 +32,7 @@ export function pull(
       },
     };
     // Mail that is being read from disk or judged by a reflex was there in time.
-    const giveUp = () => (service.stalls > 0 ? (timer = setTimeout(giveUp, 1)) : puller.take(undefined));
+    const giveUp = () => (service.isHeldUp ? (timer = setTimeout(giveUp, 1)) : puller.take(undefined));
     service.pullers = [...service.pullers, puller];
     core.dispatcher.wake(service);
     if (!service.pullers.includes(puller)) return;

@@ -3,13 +3,17 @@ import { Span } from '../../sdk/protocol/bytes.js';
 import { failure, type Failure } from '../../sdk/protocol/errors.js';
 import { taskTime } from '../base/clock.js';
 import type { Address } from './address.js';
-import { isAllowed } from './candidates.js';
+import { isAllowed, refusalTest } from './candidates.js';
 import { groupOf } from './forward.js';
 import { Copy, Death, Lease, type Message, NO_REPLY } from './message.js';
 import type { Partition } from './partition.js';
 import type { Settlement } from './policy.js';
+import type { Exclusion } from './queue.js';
 import { boundTo, isOneOfSeveral, isSeed } from './records.js';
 import type { Consumer } from './service.js';
+
+/** Past so many, all the schemas are checked at once. One by one they would cost the square of their number. */
+const MAX_SINGLE_REFUSALS = 4;
 
 /** The one way for a copy to end, and for its sender to hear of it. */
 export class Outcomes {
@@ -92,8 +96,9 @@ export class Outcomes {
     const standIns = copy.queue.address.crew.standbys.filter(
       ({ service }) => service.identity.name === consumer.service.identity.name,
     );
-    const refuser = reason === undefined && isAllowed(copy.message, consumer) ? consumer.validator! : consumer;
-    const queue = this.core.takers.queueFor(copy, [refuser, ...standIns]);
+    const refusers =
+      reason === undefined && isAllowed(copy.message, consumer) ? refusingSchemas(copy, consumer) : [consumer];
+    const queue = this.core.siblings.queueFor(copy, [...refusers, ...standIns]);
     if (reason !== undefined && !queue.hasConsumers && !route.persistent) return this.fail(copy, reason);
     this.core.backlog.move(copy, queue);
     this.core.dispatcher.place(copy);
@@ -102,7 +107,7 @@ export class Outcomes {
   delivered(copy: Copy, consumer: Consumer): void {
     const { message } = copy;
     if (copy.history === 'fresh') this.#countDelivery(message);
-    if (isOneOfSeveral(copy)) this.core.takers.taken(copy, consumer);
+    if (isOneOfSeveral(copy)) this.core.siblings.taken(copy, consumer);
   }
 
   /** Withdraws the copies that still wait, and asks whoever runs a request to stop. Returns whether any waited. */
@@ -259,4 +264,11 @@ export class Outcomes {
     lane.unlist();
     if (lane.forgotten) this.core.lanes.dropIfUnused(lane);
   }
+}
+
+/** For a copy that the consumer's schema has just refused. */
+function refusingSchemas(copy: Copy, { validator }: Consumer): Exclusion[] {
+  const { excluded, address } = copy.queue;
+  if (excluded.size < MAX_SINGLE_REFUSALS) return [validator!];
+  return [validator!, ...address.crew.availableSchemas.filter(refusalTest(copy))];
 }

@@ -33,7 +33,7 @@ import { Results } from './results.js';
 import { Segments } from './segments.js';
 import type { Service } from './service.js';
 import { Sessions } from './sessions.js';
-import { Takers } from './takers.js';
+import { Siblings } from './siblings.js';
 
 const SWEEP_MS = 1000;
 const DRAIN_POLL_MS = 10;
@@ -49,7 +49,7 @@ export class Partition {
   readonly intake = new Intake(this);
   readonly issuer = new Issuer(this);
   readonly backlog = new Backlog(this);
-  readonly takers = new Takers(this);
+  readonly siblings = new Siblings(this);
   readonly dispatcher = new Dispatcher(this);
   readonly handover = new Handover(this);
   readonly outflow = new Outflow(this);
@@ -136,7 +136,7 @@ export class Partition {
     const deadline = now() + timeoutMs;
     this.draining = true;
     await this.committer.flush();
-    const isBusy = (service: Service) => service.stalls > 0 || (service.leases.size > 0 && !isStuck(service));
+    const isBusy = (service: Service) => service.isHeldUp || (service.leases.size > 0 && !isStuck(service));
     const busy = () => [...this.registry.services.values()].some(isBusy);
     while (busy() && now() < deadline) await new Promise((resolve) => setTimeout(resolve, DRAIN_POLL_MS));
     this.stopped = true;

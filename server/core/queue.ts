@@ -11,6 +11,12 @@ export type Exclusion = Consumer | Validator;
 
 export const isSchema = (exclusion: Exclusion): exclusion is Validator => 'check' in exclusion;
 
+/** The same text for the same ones, in any order. */
+export function keyOf(excluded: readonly Exclusion[]): string {
+  const serials = excluded.map((one) => (isSchema(one) ? -one.serial : one.serial));
+  return serials.sort((a, b) => a - b).join();
+}
+
 /** Where the next search among equal consumers begins, so that they take turns. */
 export interface Rotation {
   next: number;
@@ -32,7 +38,7 @@ export function precedes(a: Copy, b: Copy): boolean {
 
 /** A queue up to this long is quicker to look through than to catalogue. */
 const SHORT = 16;
-/** Each is kept up until its queue is empty, and the fields to search by are up to the clients. */
+/** Each is kept up until its queue is empty, and clients may search by any number of kinds. */
 const MAX_CATALOGS = 8;
 
 const READ_AHEAD_MESSAGES = 512;
@@ -72,7 +78,7 @@ export class Queue {
   readonly #tails: (Copy | undefined)[] = [];
   /** The copy that last came back out of turn. The next one mostly belongs right behind it. */
   #returned: Copy | undefined = undefined;
-  /** By the fields that it has been searched by. */
+  /** By their kind of clue, the latest used last. */
   #catalogs: Map<string, Catalog> | undefined = undefined;
 
   constructor(
@@ -145,8 +151,7 @@ export class Queue {
 
   /** The first copy that matches. */
   find(matches: (copy: Copy) => boolean, clue: Clue | undefined): Copy | undefined {
-    const catalog = clue === undefined || this.length <= SHORT ? undefined : this.#catalogFor(clue);
-    if (catalog !== undefined) return catalog.find(clue!.key, matches);
+    if (clue !== undefined && this.length > SHORT) return this.#catalogFor(clue).find(clue.key, matches);
     let copy = this.head;
     while (copy !== undefined && !matches(copy)) copy = copy.next;
     return copy;
@@ -168,10 +173,13 @@ export class Queue {
     for (let copy = this.head; copy !== undefined; copy = copy.next) yield copy;
   }
 
-  #catalogFor({ fields, keyOf }: Clue): Catalog | undefined {
+  #catalogFor({ kind, keyOf }: Clue): Catalog {
     const catalogs = (this.#catalogs ??= new Map<string, Catalog>());
-    if (!catalogs.has(fields) && catalogs.size < MAX_CATALOGS) catalogs.set(fields, new Catalog(this.head, keyOf));
-    return catalogs.get(fields);
+    const catalog = catalogs.get(kind) ?? new Catalog(this.head, keyOf);
+    catalogs.delete(kind);
+    if (catalogs.size === MAX_CATALOGS) catalogs.delete(catalogs.keys().next().value!);
+    catalogs.set(kind, catalog);
+    return catalog;
   }
 
   #mayReturnFor(consumer: Consumer): boolean {

@@ -1,11 +1,12 @@
 import { failure, type Failure } from '../../sdk/protocol/errors.js';
 import { isPattern } from '../../sdk/protocol/profile.js';
+import { Waitlist } from '../base/waitlist.js';
 import { type Match, matchCovers } from '../config/match.js';
 import type { Address } from './address.js';
 import type { Dispatcher } from './dispatcher.js';
 import { Lineup, type Taker } from './lineup.js';
 import type { Partition } from './partition.js';
-import type { Queue } from './queue.js';
+import { type Queue, turnOf } from './queue.js';
 import type { Consumer } from './service.js';
 
 /** Holds over all the services and events that `match` names, together. */
@@ -26,8 +27,10 @@ export class Meter implements Taker {
   open = 0;
   readonly concurrency: number;
   readonly capacity: number;
-  /** The addresses of the consumers that it covers. */
+  /** The shared mail at the addresses of the consumers that it covers. */
   readonly lineup: Lineup = new Lineup(this);
+  /** The consumers for which a reflex has chosen mail that waits, less those that were last found busy. */
+  readonly chosen = new Waitlist<Consumer>();
   /** A consumer has been passed over for its sake. */
   #blocked = false;
 
@@ -45,7 +48,7 @@ export class Meter implements Taker {
   }
 
   queuesAt(address: Address): readonly Queue[] {
-    return address.waiting;
+    return address.shared;
   }
 
   takesFrom(queue: Queue): boolean {
@@ -70,6 +73,14 @@ export class Meter implements Taker {
     // The end of a lease is always followed by a dispatch. That of waiting mail may not be.
     if (running === 0) queueMicrotask(() => this.dispatcher.wake(this));
   }
+}
+
+export const isFull = ({ running, concurrency, open, capacity }: Meter) => running >= concurrency || open >= capacity;
+
+/** Has quotas look at the mail that waits for the consumer alone, when they next have room. */
+export function enlist(consumer: Consumer, meters = consumer.meters): void {
+  const first = meters.length > 0 && consumer.reserved > 0 ? consumer.lineup.first : undefined;
+  if (first !== undefined) for (const { chosen } of meters) chosen.add(consumer, turnOf(first));
 }
 
 /** Enforces the reflexes' quotas. Mail that a service outside a quota could take is never refused for it. */

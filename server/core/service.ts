@@ -9,6 +9,7 @@ import {
   type ServiceInfo,
 } from '../../sdk/protocol/types.js';
 import type { Address } from './address.js';
+import type { Crowd } from './crowd.js';
 import type { Clue } from './filters.js';
 import { Lineup, type Taker } from './lineup.js';
 import type { Attachment } from './link.js';
@@ -55,6 +56,8 @@ export class Consumer implements Taker {
   held = 0;
   heldBytes = 0;
   meters = NO_METERS;
+  /** How many queues have mail that a reflex has chosen it for. */
+  reserved = 0;
   /** The addresses whose `prefetched` it holds. */
   prefetchedAt: Address[] = [];
   newestLease: Lease | undefined = undefined;
@@ -147,6 +150,7 @@ export class Service {
   guest = false;
   /** It waits for a body or a reflex, and nothing may overtake that. */
   stalls = 0;
+  crowd: Crowd | undefined = undefined;
   readonly leases = new Ring(tagOf);
   lastTag = 0;
   lastMailAt = 0;
@@ -187,6 +191,15 @@ export class Service {
 
   get ready(): boolean {
     return this.available && this.stalls === 0;
+  }
+
+  /** With its crowd. It is to be given nothing, though it may be `ready`. */
+  get isHalted(): boolean {
+    return this.crowd !== undefined && this.crowd.isHalted;
+  }
+
+  get isHeldUp(): boolean {
+    return this.stalls > 0 || this.isHalted;
   }
 
   get takesSessions(): boolean {

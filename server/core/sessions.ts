@@ -106,10 +106,8 @@ export class Sessions {
     this.#store(session);
     void this.#stallUntilStored(service);
     for (const copy of session.copies) {
-      const queued = copy.state === 'queued';
-      if (queued) copy.queue.remove(copy);
-      backlog.move(copy, this.#addressOf(copy.message.route, session).main);
-      if (queued || copy === opener) dispatcher.place(copy);
+      backlog.transfer(copy, this.#addressOf(copy.message.route, session).main);
+      if (copy === opener) dispatcher.place(copy);
     }
     if (service.takesSessions) return;
     // New sessions that a reflex has chosen it for must not wait for a place that is now gone.

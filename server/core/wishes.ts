@@ -13,16 +13,16 @@ export interface Wish {
 export class Wishes {
   readonly #bySeat = new Map<number, Wish>();
   readonly #byKey = new SortedIndex<Wish>(({ standing }) => standing);
-  /** The sets of fields that the clues are of. Mostly there is one. */
+  /** Of the clues. Mostly there is one. */
   readonly #kinds = new Map<string, { keyOf: Clue['keyOf']; clues: number }>();
 
   add(wish: Wish): void {
     this.#bySeat.set(wish.seat, wish);
-    for (const { fields, key, keyOf } of wish.clues) {
+    for (const { kind, key, keyOf } of wish.clues) {
       this.#byKey.add(key, wish);
-      const kind = this.#kinds.get(fields);
-      if (kind === undefined) this.#kinds.set(fields, { keyOf, clues: 1 });
-      else kind.clues++;
+      const known = this.#kinds.get(kind);
+      if (known === undefined) this.#kinds.set(kind, { keyOf, clues: 1 });
+      else known.clues++;
     }
   }
 
@@ -30,13 +30,13 @@ export class Wishes {
     const wish = this.#bySeat.get(seat);
     if (wish === undefined) return;
     this.#bySeat.delete(seat);
-    for (const { fields, key } of wish.clues) {
+    for (const { kind, key } of wish.clues) {
       this.#byKey.delete(key, wish);
-      if (--this.#kinds.get(fields)!.clues === 0) this.#kinds.delete(fields);
+      if (--this.#kinds.get(kind)!.clues === 0) this.#kinds.delete(kind);
     }
   }
 
-  /** For each set of fields, takes out the wishes with the copy's values, best and oldest first, until one suffices. */
+  /** For each kind of clue, takes out the wishes with the copy's key, best and oldest first, until one suffices. */
   takeFor(copy: Copy, suffices: (wish: Wish) => boolean): void {
     for (const { keyOf } of this.#kinds.values()) {
       const key = keyOf(copy);

@@ -113,7 +113,7 @@ export interface ReflexDefinition<Schema extends object = object> {
   setup(context: Context<FromSchema<Schema>>): Hooks | Promise<Hooks>;
 }
 
-/** Chooses for one message. `mayHave` is false for the few that it bars, such as one that has another copy of it. */
+/** Chooses for one message. `mayHave` is false for those that it bars, such as one that has another copy of it. */
 export type Chooser = (message: UntypedMessage, mayHave: (candidate: Candidate) => boolean) => Verdict<Candidate>;
 
 export interface PreparedChoice {

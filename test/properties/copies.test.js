@@ -2,7 +2,7 @@ import assert from 'node:assert/strict';
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import fc from 'fast-check';
 import { useReflexRig } from '../support/reflexes.js';
-import { range } from '../support/rig.js';
+import { errorsIn, range } from '../support/rig.js';
 
 const CREW = 18;
 const SEED = { seed: 9102, numRuns: 6, endOnFailure: true };
@@ -16,6 +16,8 @@ const CHAINS = {
   'a choose hook': 'choose: (message, all) => pick(all)',
   'async hooks': 'choose: (message, all) => maybeLater(pick(all)), onDeliver: () => maybeLater()',
   'an async onDeliver and a quota': 'onDeliver: () => maybeLater(), quotas: [{ concurrency: 5 }]',
+  'a choose hook and two quotas': `choose: (message, all) => maybeLater(pick(all)),
+    quotas: [{ concurrency: 7 }, { match: { service: 'worker' }, concurrency: 5 }]`,
   'async rejections': `choose: (message, all) => pick(all),
     onDeliver: (message, { type }) => maybeLater(type === 'spy' ? { reject: 'no' } : undefined)`,
 };
@@ -35,7 +37,7 @@ describe('messages of several copies', () => {
 
   for (const [chain, hooks] of Object.entries(CHAINS)) {
     it(`each succeed at that many workers, and start in order unless one comes back, with ${chain}`, async () => {
-      const { logs } = await rig.serve({ steer: `${PRELUDE} return { ${hooks} };` });
+      const server = await rig.serve({ steer: `${PRELUDE} return { ${hooks} };` });
       let started, succeeded, runs, failing;
       const hire = (worker) => {
         const handler = async ({ n, isSlow }) => {
@@ -78,10 +80,7 @@ describe('messages of several copies', () => {
         }
       };
       await fc.assert(fc.asyncProperty(round, holds), SEED);
-      assert.deepEqual(
-        logs.all.filter(({ level }) => level >= 50),
-        [],
-      );
+      assert.deepEqual(errorsIn(server), []);
     });
   }
 });

@@ -159,6 +159,18 @@ describe('workers of many kinds at shared addresses', () => {
     });
   }
 
+  it('find the few of many schemas that take a message', async () => {
+    await rig.serve({});
+    const open = (n) => {
+      const job = { schema: { enum: [n % 15, `only ${n}`] }, handler: () => n };
+      return rig.connect({ name: 'worker', events: { job } });
+    };
+    const [sender] = await Promise.all(range(30).map(open));
+    for (const n of range(30)) assert.equal(await sender.request('worker', 'job', `only ${n}`), n);
+    const takers = await Promise.all(range(8).map(() => sender.request('worker', 'job', 9)));
+    assert.deepEqual(new Set(takers), new Set([9, 24]));
+  });
+
   it('still prefer one that could not have the message before', async () => {
     await rig.serve({});
     const open = (n) => {

@@ -1,6 +1,6 @@
 import assert from 'node:assert/strict';
 import { bodiesOf, upTo, useReflexRig } from '../support/reflexes.js';
-import { Arrivals, gate, listen, refused } from '../support/rig.js';
+import { Arrivals, errorsIn, gate, listen, refused } from '../support/rig.js';
 import { openRpc } from '../wire/sockets.js';
 
 describe('choose', () => {
@@ -86,6 +86,19 @@ describe('choose', () => {
     await send(0, { sticky: 'one' });
     await send(0, { sticky: 'two' });
     assert.deepEqual(await rig.notes.take(4), [types, 'a', types.slice(1), 'b']);
+  });
+
+  it('is not shown those whose schema refuses, where each of many has its own', async () => {
+    const server = await rig.serve({ pick: SHOW_TYPES });
+    const types = 'abcdefghijklmnopqrst';
+    const workers = [];
+    for (const type of types) workers.push(await worker(type, { schema: { type: 'number', minimum: workers.length } }));
+    const send = (body) => workers[0].send('worker', 'job', body, { until: 'processed' });
+    for (const body of [2, 19, 0]) await send(body);
+    assert.deepEqual(await rig.notes.take(3), ['abc', types, 'a']);
+    await rig.change({ pick: `return { choose: prepareChoice((all) => (_, mayHave) => all.findLast(mayHave)) };` });
+    for (const body of [7, 99]) await send(body);
+    assert.deepEqual([bodiesOf(workers[7].got.all), bodiesOf(workers[19].got.all), errorsIn(server)], [[7], [99], []]);
   });
 
   it('may change its array, and is shown the candidates as they are the next time', async () => {
@@ -191,16 +204,63 @@ describe('choose', () => {
     assert.deepEqual(await rig.notes.take(2), [[false, true], 'c']);
   });
 
-  it('chooses again, with no error, if the one named has lost its room for a session meanwhile', async () => {
-    const server = await rig.serve({
-      pick: `return { async choose({ body }, all) { if (body === 1) { probe.note(); await probe.gate('go'); } return all[0]; } };`,
+  const PICK_FIRST = `(first, { body }) => body === 1 ? (probe.note(), probe.gate('go').then(() => first)) : first`;
+  for (const [kind, hook] of Object.entries({
+    plain: '(message, all) => pick(all.shift(), message)',
+    prepared: 'prepareChoice((all) => (message, mayHave) => pick(all.find(mayHave), message))',
+  })) {
+    it(`chooses again, with no error, if the one that a ${kind} hook names has lost its room for a session`, async () => {
+      const server = await rig.serve({ pick: `const pick = ${PICK_FIRST}; return { choose: ${hook} };` });
+      const [a, b] = [await rig.receiver('worker', 'job', {}, { maxSessions: 2 }), await worker('b')];
+      await b.send('worker', 'job', 0, { sticky: 'one', until: 'processed' });
+      await Promise.all([b.send('worker', 'job', 1, { sticky: 'two' }), rig.notes.next()]);
+      await a.update({ maxSessions: 1 });
+      rig.gate('go').resolve();
+      assert.deepEqual([(await b.got.next()).body, errorsIn(server)], [1, []]);
     });
-    const [a, b] = [await rig.receiver('worker', 'job', {}, { maxSessions: 2 }), await worker('b')];
-    await b.send('worker', 'job', 0, { sticky: 'one', until: 'processed' });
-    await Promise.all([b.send('worker', 'job', 1, { sticky: 'two' }), rig.notes.next()]);
-    await a.update({ maxSessions: 1 });
-    rig.gate('go').resolve();
-    assert.deepEqual([(await b.got.next()).body, server.logs.all.filter(({ level }) => level >= 50)], [1, []]);
+  }
+
+  /** Workers with these names, and a way to send to them all that has the hook name one. */
+  async function underQuotas(quotas, names) {
+    await rig.serve({
+      pick: `return { quotas: ${JSON.stringify(quotas)}, choose: ({ body }, all) => all.find(({ name }) => name === body) };`,
+    });
+    const started = new Arrivals();
+    const handler = (name) => new Promise((finish) => started.push({ name, finish }));
+    const [sender] = await Promise.all(names.map((name) => rig.receiver(name, 'job', { handler })));
+    const send = (name, options) => sender.send('*', 'job', name, options);
+    /** Resolves to a function that has it handled to its end. */
+    async function occupy(name) {
+      const processed = send(name, { until: 'processed' });
+      const { finish } = await started.next();
+      return () => (finish(), processed);
+    }
+    return { started, send, occupy };
+  }
+
+  it("gives a quota's room to mail that waits for the one named, by its turn", async () => {
+    const { started, send, occupy } = await underQuotas([{ concurrency: 2 }], ['a', 'b', 'c', 'd']);
+    const freeA = await occupy('a');
+    await send('a');
+    const freeB = await occupy('b');
+    await Promise.all([send('d'), send('c', { priority: 9 })]);
+    await freeA();
+    assert.equal((await started.next()).name, 'c');
+    await freeB();
+    assert.equal((await started.next()).name, 'a');
+  });
+
+  it('starts mail that waits for the one named once both of its quotas have room', async () => {
+    const quotas = ['x*', '*y'].map((service) => ({ match: { service }, concurrency: 1 }));
+    const { started, send, occupy } = await underQuotas(quotas, ['x', 'y', 'xy', 'free']);
+    const [freeX, freeY] = [await occupy('x'), await occupy('y')];
+    await send('xy');
+    await freeX();
+    const freeXAgain = await occupy('x');
+    await freeY();
+    assert.equal(started.all.length, 3);
+    await freeXAgain();
+    assert.equal((await started.next()).name, 'xy');
   });
 
   it('chooses again if the one named has left meanwhile', async () => {

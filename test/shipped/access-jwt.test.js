@@ -3,8 +3,8 @@ import { generateKeyPairSync } from 'node:crypto';
 import { once } from 'node:events';
 import { createServer } from 'node:http';
 import { SignJWT, UnsecuredJWT } from 'jose';
-import { Arrivals, nextState, refused } from '../support/rig.js';
-import { errorsIn, tokenOf, usePolicyRig, usersOf } from './policy-rig.js';
+import { Arrivals, errorsIn, nextState, refused } from '../support/rig.js';
+import { tokenOf, usePolicyRig, usersOf } from './policy-rig.js';
 
 describe('access: JWT', () => {
   const rig = usePolicyRig('access');

@@ -1,9 +1,9 @@
 import assert from 'node:assert/strict';
 import { execFileSync } from 'node:child_process';
 import { cli } from '../support/processes.js';
-import { nextState, refused } from '../support/rig.js';
+import { errorsIn, nextState, refused } from '../support/rig.js';
 import { openSocket } from '../wire/sockets.js';
-import { cheapHash, errorsIn, times, tokenOf, usePolicyRig, usersOf } from './policy-rig.js';
+import { cheapHash, times, tokenOf, usePolicyRig, usersOf } from './policy-rig.js';
 
 describe('access: logging in', () => {
   const rig = usePolicyRig('access');

@@ -1,6 +1,6 @@
 import assert from 'node:assert/strict';
-import { refused } from '../support/rig.js';
-import { errorsIn, times, usePolicyRig } from './policy-rig.js';
+import { errorsIn, refused } from '../support/rig.js';
+import { times, usePolicyRig } from './policy-rig.js';
 
 describe('alert', () => {
   const rig = usePolicyRig('alert');

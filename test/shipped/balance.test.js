@@ -28,6 +28,19 @@ describe('balance', () => {
     await assertShares(sender, { b: 10, c: 10 }, 1);
   });
 
+  it('takes those in turn that have room for a session, among many that have none', async () => {
+    await rig.start({});
+    const sender = await rig.connect();
+    for (let n = 0; n < 40; n++) await hire(n, { maxSessions: n % 10 ? 1 : 100 });
+    const labels = [];
+    for (let n = 0; n < 80; n++) labels.push(await sender.request('worker', 'job', {}, { sticky: `session-${n}` }));
+    const shares = times(40, (n) => labels.filter((one) => one === n).length);
+    assert.deepEqual(
+      shares,
+      times(40, (n) => (n % 10 ? 1 : 11)),
+    );
+  });
+
   it('keeps the turns fair while the workers change for each message', async () => {
     await rig.start({ strategy: 'weighted' });
     const [a, sender] = [await hire('a', { properties: { weight: 3 } }), await hire('b'), await hire('c')];

@@ -1,7 +1,7 @@
 import assert from 'node:assert/strict';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { Arrivals, gate, refused } from '../support/rig.js';
-import { errorsIn, times, usePolicyRig } from './policy-rig.js';
+import { Arrivals, errorsIn, gate, refused } from '../support/rig.js';
+import { times, usePolicyRig } from './policy-rig.js';
 
 describe('limit', () => {
   const rig = usePolicyRig('limit');

@@ -17,8 +17,6 @@ export function cheapHash(password) {
 
 export const times = (count, make) => Array.from({ length: count }, (_, index) => make(index));
 
-export const errorsIn = ({ logs }) => logs.all.filter(({ level }) => level >= 50);
-
 /** A rig whose server runs the shipped reflex `use`. */
 export function usePolicyRig(use) {
   const rig = useReflexRig();

@@ -158,3 +158,5 @@ export function useRig() {
   });
   return rig;
 }
+
+export const errorsIn = ({ logs }) => logs.all.filter(({ level }) => level >= 50);

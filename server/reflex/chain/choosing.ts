@@ -14,33 +14,63 @@ export function choose(choices: Choices, generation: Generation): Eventually<Con
   const reflexes = generation.with.choose.filter((reflex) => reflex.sees(message.route));
   const body = message.body!;
   let view: Message | undefined;
-  let slate: Slate;
+  let ballot: Ballot;
   let chosen: Consumer | undefined;
 
   const refusal = generation.run({
     hook: 'choose',
     next() {
       for (let reflex; chosen === undefined && (reflex = reflexes.shift()) !== undefined;) {
-        slate = Slate.of(reflex, choices);
+        const slate = Slate.of(reflex, choices);
         if (!slate.hasAnyOf(choices)) continue;
+        ballot = new Ballot(slate, choices);
         view ??= messageView(message, body, message.details?.headers, attempts + 1);
         return reflex;
       }
       return undefined;
     },
-    call: (reflex) => causedBy(view!.headers, () => ask(reflex, view!, slate, choices)),
+    call: (reflex) => causedBy(view!.headers, () => ballot.ask(reflex, view!)),
     take(result) {
-      chosen = slate.consumerOf(result as Candidate | null, choices);
-      if (chosen === undefined) throw new Error('what it returned is not one of the candidates');
+      chosen = ballot.count(result as Candidate | null);
       return undefined;
     },
   });
   return andThen(refusal, (reason) => (reason === undefined ? chosen : 'failed'));
 }
 
-function ask({ hooks }: Reflex, message: Message, slate: Slate, choices: Choices): unknown {
-  const { prepare } = (hooks as { choose: Partial<PreparedChoice> }).choose;
-  if (prepare === undefined) return hooks.choose!(message, slate.listOf(choices));
-  const chooser = (slate.chooser ??= prepare(slate.candidates.slice(), message.event));
-  return chooser(message, (candidate) => slate.consumerOf(candidate, choices) !== undefined);
+/** One reflex's say on one copy. */
+class Ballot {
+  /** Whom it was told the copy may or may not go to. It is no fault of the reflex if that changes while it waits. */
+  readonly #allowed: Candidate[] = [];
+  #barred: number[] | undefined = undefined;
+
+  constructor(
+    readonly slate: Slate,
+    readonly choices: Choices,
+  ) {}
+
+  ask({ hooks }: Reflex, message: Message): unknown {
+    const { slate } = this;
+    const { prepare } = (hooks as { choose: Partial<PreparedChoice> }).choose;
+    if (prepare === undefined)
+      return hooks.choose!(message, slate.without((this.#barred = slate.barredBy(this.choices))));
+    const chooser = (slate.chooser ??= prepare(slate.candidates.slice(), message.event));
+    return chooser(message, (candidate) => this.#mayHave(candidate) && this.#allowed.push(candidate) > 0);
+  }
+
+  /** The consumer that it has named. */
+  count(named: Candidate | null): Consumer {
+    const consumer = this.slate.consumerOf(named);
+    if (consumer !== undefined && (this.choices.has(consumer) || this.#wasAllowed(named!))) return consumer;
+    throw new Error('what it returned is not one of the candidates');
+  }
+
+  #mayHave(candidate: Candidate): boolean {
+    const consumer = this.slate.consumerOf(candidate);
+    return consumer !== undefined && this.choices.has(consumer);
+  }
+
+  #wasAllowed(candidate: Candidate): boolean {
+    return this.#barred?.every((at) => this.slate.candidates[at] !== candidate) ?? this.#allowed.includes(candidate);
+  }
 }

@@ -35,21 +35,28 @@ export class Slate {
     return this.#consumers.some((consumer) => choices.has(consumer));
   }
 
-  /** A new array, which a hook may sort. Copying all and cutting a few out is far quicker than asking about each. */
-  listOf(choices: Choices): Candidate[] {
+  /** The positions of those that may not have the copy, last first. */
+  barredBy(choices: Choices): number[] {
     const isBarred = (at: number | undefined): at is number => at !== undefined && !choices.has(this.#consumers[at]!);
-    const barred = [...choices.possiblyBarred].map((id) => this.#positions.get(id)).filter(isBarred);
-    if (barred.length > MAX_CUT_OUT) return this.candidates.filter((_, at) => !isBarred(at));
+    const positions = [...choices.doubtful].map((id) => this.#positions.get(id));
+    return positions.filter(isBarred).sort((a, b) => b - a);
+  }
+
+  /** A new array, which a hook may sort. Copying all and cutting a few out is far quicker than asking about each. */
+  without(barred: readonly number[]): Candidate[] {
+    if (barred.length > MAX_CUT_OUT) {
+      const positions = new Set(barred);
+      return this.candidates.filter((_, at) => !positions.has(at));
+    }
     const list = this.candidates.slice();
-    for (const at of barred.sort((a, b) => b - a)) list.splice(at, 1);
+    for (const at of barred) list.splice(at, 1);
     return list;
   }
 
-  /** Undefined unless it is one of the candidates, and may have the copy. */
-  consumerOf(candidate: Candidate | null, choices: Choices): Consumer | undefined {
+  /** Undefined unless it is one of the candidates. */
+  consumerOf(candidate: Candidate | null): Consumer | undefined {
     const at = this.#positions.get(candidate?.id);
-    const consumer = at !== undefined && this.candidates[at] === candidate ? this.#consumers[at] : undefined;
-    return consumer !== undefined && choices.hasOrHad(consumer) ? consumer : undefined;
+    return at !== undefined && this.candidates[at] === candidate ? this.#consumers[at] : undefined;
   }
 }
 

@@ -5,7 +5,7 @@ import { isOneOfSeveral } from './records.js';
 import type { Consumer } from './service.js';
 
 /** Brings several limited copies to different services. Each is made once the one before it has a receiver. */
-export class Takers {
+export class Siblings {
   /** The receivers that copies wait for, because a reflex has chosen them or is judging the delivery. */
   readonly #promised = new WeakMap<Copy, Consumer>();
   /** Those that a copy's queue excludes only because they are promised another. The rest have refused it or have one. */
@@ -103,10 +103,6 @@ export class Takers {
   }
 
   #move(copy: Copy, queue: Queue): void {
-    if (copy.settled) return;
-    const queued = copy.state === 'queued';
-    if (queued) copy.queue.remove(copy);
-    this.core.backlog.move(copy, queue);
-    if (queued) this.core.backlog.requeue(copy);
+    if (!copy.settled) this.core.backlog.transfer(copy, queue);
   }
 }

@@ -1,0 +1,86 @@
+import { Waitlist } from '../base/waitlist.js';
+import { noteRoom } from './cohort.js';
+import type { Crew } from './crew.js';
+import { type Queue, turnOf } from './queue.js';
+import type { Service } from './service.js';
+
+/** Up to this many services, or addresses with mail for one, are quicker to deal with one by one. */
+const FEW = 16;
+
+/** Ends a halt, and gives what the dispatcher is then to wake. */
+export type Resume = () => readonly (Service | Crowd)[];
+
+/** Keeps all mail from the services. */
+export function halt(services: readonly Service[]): Resume {
+  for (const service of services) service.stalls++;
+  return () => unstall(services);
+}
+
+/** The same for all of an address's, however many. One of them must be free to take mail. */
+export function haltAll(crew: Crew): Resume {
+  const { all } = crew;
+  if (all.length <= FEW) return halt(all.map(({ service }) => service));
+  const last = all[0]!.service.crowd;
+  return (last?.size === all.length && last.covers(crew) ? last : new Crowd(crew)).halt();
+}
+
+function unstall(services: readonly Service[]): readonly Service[] {
+  for (const service of services) service.stalls--;
+  services.forEach(noteRoom);
+  return services;
+}
+
+/**
+ * Many services that can be halted without touching each. They still count as ready, and the dispatcher notes here the
+ * queues that it would have served. A service is in one crowd at a time.
+ */
+export class Crowd {
+  isHalted = false;
+  /** It shrinks as newer crowds take its members. */
+  size = 0;
+  /** They stay when it is halted again before their turn, which costs nothing. */
+  readonly queues = new Waitlist<Queue>();
+  /** The crews that are known to have only members, by its size at the time. */
+  readonly #covered = new WeakMap<Crew, number>();
+  readonly #stalled: Service[] = [];
+
+  constructor({ all }: Crew) {
+    for (const { service } of all) {
+      if (service.isHalted) {
+        this.stall(service);
+        continue;
+      }
+      if (service.crowd !== undefined) service.crowd.size--;
+      service.crowd = this;
+      this.size++;
+    }
+  }
+
+  covers(crew: Crew): boolean {
+    if (this.#covered.get(crew) === this.size) return true;
+    if (crew.all.length > this.size || crew.all.some(({ service }) => service.crowd !== this)) return false;
+    this.#covered.set(crew, this.size);
+    return true;
+  }
+
+  halt(): Resume {
+    this.isHalted = true;
+    return () => {
+      this.isHalted = false;
+      return [this, ...unstall(this.#stalled.splice(0))];
+    };
+  }
+
+  /** Has a service count as not ready until the halt ends. */
+  stall(service: Service): void {
+    service.stalls++;
+    this.#stalled.push(service);
+  }
+
+  /** Sees to it that the mail which waits for a member is looked at when the halt ends. */
+  defer(service: Service): void {
+    const lineups = service.consumers.map(({ lineup }) => lineup);
+    if (lineups.some(({ heap }) => heap.entries.length > FEW)) return this.stall(service);
+    for (const { queues } of lineups) for (const queue of queues) this.queues.add(queue, turnOf(queue.head!));
+  }
+}

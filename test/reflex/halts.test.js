@@ -1,0 +1,111 @@
+import assert from 'node:assert/strict';
+import fc from 'fast-check';
+import { useReflexRig } from '../support/reflexes.js';
+import { Arrivals, errorsIn, range } from '../support/rig.js';
+
+// Many workers are halted in another way than a few.
+for (const count of [4, 40]) {
+  describe(`while a reflex thinks about a copy for one of ${count} workers`, () => {
+    const rig = useReflexRig();
+    const WAIT_AT_GATE = `return { choose: ({ body }, all) => body === 'gate' ? probe.gate('go').then(() => all[0]) : undefined };`;
+
+    /** The first half are in the north. Each has two events, and notes what it starts. */
+    async function hire(optionsOf = () => ({})) {
+      const workers = [];
+      for (const n of range(count)) {
+        const got = new Arrivals();
+        const handling = { concurrency: 1000, handler: got.push };
+        const events = { job: handling, note: handling, parcel: {} };
+        const properties = { north: n < count / 2 };
+        workers.push({ got, service: await rig.connect({ name: 'worker', properties, events, ...optionsOf(n) }) });
+      }
+      return workers;
+    }
+
+    it('they start nothing later, however it is addressed, and others go on', async () => {
+      await rig.serve({ pick: WAIT_AT_GATE });
+      const [workers, sender] = [await hire(), await rig.connect()];
+      const [first] = workers;
+      await sender.send({ properties: { north: true } }, 'job', 'gate');
+      await sender.send({ id: first.service.id }, 'note', 'own');
+      await sender.broadcast('worker', 'note', 'all');
+      await Promise.all(range(count).map((n) => sender.send('worker', 'job', n, { until: 'processed' })));
+      assert.deepEqual(
+        workers.slice(0, count / 2).flatMap(({ got }) => got.all),
+        [],
+      );
+      rig.gate('go').resolve();
+      assert.deepEqual(await first.got.take(3), ['gate', 'own', 'all']);
+      for (const { got } of workers.slice(1)) assert.equal(await got.next(), 'all');
+    });
+
+    it('a get() waits for the answer, and then finds its mail behind what nobody wants', async () => {
+      await rig.serve({ pick: WAIT_AT_GATE });
+      const [workers, sender] = [await hire(), await rig.connect()];
+      await sender.send('worker', 'job', 'gate');
+      for (const n of range(2)) await sender.send('worker', 'parcel', n, { headers: { n } });
+      const { service } = workers.at(-1);
+      const getting = service.get({ headers: { n: 1 } });
+      await service.services();
+      rig.gate('go').resolve();
+      assert.equal((await getting).body, 1);
+    });
+
+    it('the copy leaves before the next is asked about', async () => {
+      await rig.serve({
+        pick: `return { choose: ({ body }, all) => probe.gate('go ' + body).then(() => all.at(-1)) };`,
+      });
+      const [workers, sender] = [await hire(), await rig.connect()];
+      for (const n of range(3)) await sender.send('worker', 'job', n);
+      for (const n of range(3)) {
+        rig.gate(`go ${n}`).resolve();
+        assert.equal(await workers.at(-1).got.next(), n);
+      }
+    });
+
+    it('the default still goes by priority', async () => {
+      await rig.serve({ pick: `return { async choose() {} };` });
+      const workers = await hire((n) => ({ priority: n === 2 ? 1 : 0 }));
+      await Promise.all(range(100).map((n) => workers[0].service.send('worker', 'job', n, { until: 'processed' })));
+      assert.deepEqual(workers[2].got.all, range(100));
+    });
+
+    it("a session's later mail is not bound elsewhere", async () => {
+      await rig.serve({
+        judge: `return { choose: ({ body }, all) => all[body], onDeliver: ({ body }) => body === 0 ? probe.gate('go') : undefined };`,
+      });
+      const [workers, sender] = [await hire(), await rig.connect()];
+      for (const n of range(2)) await sender.send('worker', 'job', n, { sticky: 'one' });
+      rig.gate('go').resolve();
+      assert.deepEqual(await workers[0].got.take(2), [0, 1]);
+    });
+
+    it('each starts its mail in order, through overlapping addresses and both events', async () => {
+      const server = await rig.serve({
+        pick: `let calls = 0;
+          const maybeLater = (value) => (++calls % 3 ? new Promise((go) => setImmediate(go, value)) : value);
+          return { choose: (message, all) => maybeLater(all[(calls * 7) % (all.length + 1)]) };`,
+      });
+      const [workers, sender] = [await hire(), await rig.connect()];
+      const addresses = ['worker', 'work*', { properties: { north: true } }, { properties: { north: false } }];
+      const letter = fc.record({
+        to: fc.constantFrom(...addresses, { id: workers[1].service.id }),
+        event: fc.constantFrom('job', 'note'),
+        copies: fc.constantFrom(1, 1, 1, 1, 1, 2, 'all'),
+      });
+      let sent = 0;
+      const post = ({ to, event, copies }) => sender.send(to, event, sent++, { copies, until: 'processed' });
+      const holds = async (letters) => {
+        await Promise.all(letters.map(post));
+        for (const { got } of workers)
+          assert.deepEqual(
+            got.all,
+            got.all.toSorted((a, b) => a - b),
+          );
+      };
+      const letters = fc.array(letter, { minLength: 100, maxLength: 100 });
+      await fc.assert(fc.asyncProperty(letters, holds), { seed: 9103, numRuns: 10, endOnFailure: true });
+      assert.deepEqual(errorsIn(server), []);
+    });
+  });
+}
