@@ -1,15 +1,15 @@
 import { Fifo } from '../../sdk/base/fifo.js';
 import { messageOf } from '../../sdk/protocol/errors.js';
 import { isAllowed } from './candidates.js';
+import { noteRoom } from './cohort.js';
 import type { Crowd } from './crowd.js';
-import { firstWanted } from './mailbox.js';
 import { Copy } from './message.js';
+import { nextCopyFor } from './next-copy.js';
 import { bindMore } from './openers.js';
 import { LIGHT_BYTES } from './outflow.js';
 import type { Partition } from './partition.js';
 import { precedes, Queue, readAhead, turnOf } from './queue.js';
 import { enlist, isFull, Meter } from './quotas.js';
-import { noteRoom } from './cohort.js';
 import { isOneOfSeveral } from './records.js';
 import { type Consumer, Service } from './service.js';
 
@@ -189,8 +189,10 @@ export class Dispatcher {
     let best;
     while ((best = this.#bestOfReady(copy))?.service.isHalted) {
       const crowd = best.service.crowd!;
-      if (queue.chosen !== undefined || crowd.covers(queue.address.crew))
-        return void crowd.queues.add(queue, turnOf(queue.head ?? copy));
+      if (queue.chosen !== undefined || crowd.covers(queue.address.crew)) {
+        crowd.queues.add(queue, turnOf(queue.head ?? copy));
+        return undefined;
+      }
       // One outside the crowd may be free.
       crowd.stall(best.service);
     }
@@ -214,11 +216,10 @@ export class Dispatcher {
       service.crowd!.defer(service);
       return false;
     }
-    const windowBytes = this.core.limits.receiveWindowBytes;
     let first: Copy | undefined;
     let taker: Consumer | undefined;
     for (const consumer of service.consumers) {
-      const copy = this.#firstFor(consumer, windowBytes);
+      const copy = nextCopyFor(this.core, consumer);
       if (copy !== undefined && (first === undefined || precedes(copy, first))) {
         first = copy;
         taker = consumer;
@@ -242,37 +243,6 @@ export class Dispatcher {
     // Small bodies are asked for by the block, since asking for each costs a twentieth of delivering it.
     if ((heldBytes & (LIGHT_BYTES - 1)) + size < LIGHT_BYTES || pull) return true;
     return this.core.outflow.admits(service, Math.max(size, LIGHT_BYTES));
-  }
-
-  #firstFor(consumer: Consumer, windowBytes: number): Copy | undefined {
-    if (consumer.pull && consumer.service.pullers.length === 0) return undefined;
-    const head = consumer.lineup.first;
-    if (head === undefined || !consumer.meters.every((meter) => meter.admits())) return undefined;
-    const isNext = this.#serves(consumer, head.queue) && (!consumer.pull || consumer.hasRoomFor(head, windowBytes));
-    const first = isNext ? head : this.#firstBehind(consumer);
-    if (first === undefined || consumer.hasRoomFor(first, windowBytes)) return first;
-    return consumer.meters.length === 0 ? undefined : this.#firstWithinQuota(consumer, first, windowBytes);
-  }
-
-  #serves({ service }: Consumer, queue: Queue): boolean {
-    return (!queue.address.opens || service.takesSessions) && this.core.dispatches(queue);
-  }
-
-  /** For a consumer that is to pass over the copy whose turn it is. */
-  #firstBehind(consumer: Consumer): Copy | undefined {
-    return consumer.lineup.earliest((queue) => {
-      if (!this.#serves(consumer, queue)) return undefined;
-      return consumer.pull ? firstWanted(this.core, consumer, queue) : queue.head;
-    });
-  }
-
-  /** Shared mail that a full quota keeps out must not hold up the mail that fills it, or neither would ever move. */
-  #firstWithinQuota(consumer: Consumer, blocked: Copy, windowBytes: number): Copy | undefined {
-    const fits = (queue: Queue) =>
-      this.#serves(consumer, queue) && consumer.meters.every((meter) => meter.admits(queue.address));
-    if (consumer.held >= consumer.concurrency || fits(blocked.queue)) return undefined;
-    const first = consumer.lineup.earliest((queue) => (fits(queue) ? queue.head : undefined));
-    return first !== undefined && consumer.hasRoomFor(first, windowBytes) ? first : undefined;
   }
 
   async #stallForBodies(service: Service, first: Copy): Promise<void> {

@@ -6,10 +6,10 @@ import type { MessageProfile, WaitingEnvelope } from '../../sdk/protocol/types.j
 import type { Limits } from '../config/limits.js';
 import { suits } from './candidates.js';
 import { clueOf, filterOf } from './filters.js';
-import { type Copy, waitingEnvelopeOf } from './message.js';
+import { waitingEnvelopeOf } from './message.js';
 import type { Partition } from './partition.js';
-import { precedes, type Queue, readAhead } from './queue.js';
-import type { Consumer, Puller, Service } from './service.js';
+import { type Queue, readAhead } from './queue.js';
+import type { Puller, Service } from './service.js';
 
 /** Leases the first match among the service's events without a handler, waiting up to `timeoutMs` for one. */
 export function pull(
@@ -39,19 +39,6 @@ export function pull(
     if (timeoutMs === 0) giveUp();
     else timer = setTimeout(giveUp, Math.min(timeoutMs, MAX_TIMER_MS));
   });
-}
-
-/** The first copy in the queue that one of the consumer's waiting gets would take. */
-export function firstWanted({ lanes }: Partition, consumer: Consumer, queue: Queue): Copy | undefined {
-  let first: Copy | undefined;
-  for (const { id, clue, matches } of consumer.pullers) {
-    const copy =
-      id === undefined
-        ? queue.find(matches, clue)
-        : lanes.queuedCopies(id).find((one) => one.queue === queue && matches(one));
-    if (copy !== undefined && (first === undefined || precedes(copy, first))) first = copy;
-  }
-  return first !== undefined && consumer.hasRoomFor(first, Infinity) ? first : undefined;
 }
 
 export function listTooLarge({ listBytes }: Limits): ReflexError {

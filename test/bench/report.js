@@ -67,10 +67,12 @@ const groupNotes = {
     'Each of the services is a connection, and they are addressed in turn; in services-few, only ten of them.',
     'The rivals compete for one queue. A quota allows 100,000 at once, and a full one 100. In rivals-copies three get each message.',
     'In rivals-balance the `balance` reflex takes them in turn, and in its busy row each has mail waiting.',
-    'In rivals-hash it goes by a header that never repeats. In rivals-warm one is connected, and the rest are away.',
+    'In rivals-hash it goes by a header that never repeats, and its quota lets half of them work at once. In rivals-warm one is connected, and the rest are away.',
+    'In rivals-get-header each gets only its own mail, by a header. In rivals-schemas each has a schema of its own.',
+    'In the async rows a prepared `choose`, or an `onDeliver` for requests that each begin a session, answers with a promise.',
   ],
   backlog: [
-    'A get is a send, a `get()` and an `ack()`: of the oldest, of one at priority 9, or of the newest by its id. envelopes lists 100.',
+    'A get is a send, a `get()` and an `ack()`: of the oldest, of one at priority 9, or of the newest by a header, its event or its id. envelopes lists 100.',
     'In delay and order-key, mail with a delay of 1 ms or a key passes a backlog that is held back in the same way.',
   ],
 };

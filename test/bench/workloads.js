@@ -181,6 +181,8 @@ const scale = {
     const sends = { ...rivals, pattern: 'oneway', unit: 'msg/s' };
     const copies = { ...sends, copies: 3, stops: 3, inFlight: workers };
     const balance = (options) => ({ reflexes: [{ use: 'balance', options }] });
+    const hashed = { ...rivals, ...balance({ strategy: 'hash', header: 'customer' }), call: 'customer' };
+    const busy = { concurrency: 1, inFlight: 4 * workers };
     return {
       rivals,
       'rivals-quota': { ...rivals, ...quota(100_000) },
@@ -193,8 +195,9 @@ const scale = {
       'rivals-async-sticky': { ...rivals, reflexes: [{ use: 'deliver-later' }], call: 'open', sessionIdleMs: 500 },
       'rivals-balance': { ...rivals, ...balance(), inFlight: 100 },
       'rivals-balance-copies': { ...copies, ...balance() },
-      'rivals-balance-busy': { ...rivals, ...balance(), concurrency: 1, inFlight: 4 * workers },
-      'rivals-hash': { ...rivals, ...balance({ strategy: 'hash', header: 'customer' }), call: 'customer' },
+      'rivals-balance-busy': { ...rivals, ...balance(), ...busy },
+      'rivals-hash': hashed,
+      'rivals-hash-quota': { ...hashed, ...busy, reflexes: [...hashed.reflexes, ...quota(workers / 2).reflexes] },
       'rivals-warm': { ...rivals, workers: 1, warm: workers, inFlight: 100 },
     };
   }),

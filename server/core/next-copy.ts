@@ -1,0 +1,50 @@
+import type { Copy } from './message.js';
+import type { Partition } from './partition.js';
+import { precedes, type Queue } from './queue.js';
+import type { Consumer } from './service.js';
+
+/** The copy that the consumer is to get now, if there is one and it has room. */
+export function nextCopyFor(core: Partition, consumer: Consumer): Copy | undefined {
+  if (consumer.pull && consumer.service.pullers.length === 0) return undefined;
+  const head = consumer.lineup.first;
+  if (head === undefined || !consumer.meters.every((meter) => meter.admits())) return undefined;
+  const windowBytes = core.limits.receiveWindowBytes;
+  const isNext = serves(core, consumer, head.queue) && (!consumer.pull || consumer.hasRoomFor(head, windowBytes));
+  const first = isNext ? head : firstBehind(core, consumer);
+  if (first === undefined || consumer.hasRoomFor(first, windowBytes)) return first;
+  return consumer.meters.length === 0 ? undefined : firstWithinQuota(core, consumer, first);
+}
+
+function serves(core: Partition, { service }: Consumer, queue: Queue): boolean {
+  return (!queue.address.opens || service.takesSessions) && core.dispatches(queue);
+}
+
+/** For a consumer that is to pass over the copy whose turn it is. */
+function firstBehind(core: Partition, consumer: Consumer): Copy | undefined {
+  return consumer.lineup.earliest((queue) => {
+    if (!serves(core, consumer, queue)) return undefined;
+    return consumer.pull ? firstWanted(core, consumer, queue) : queue.head;
+  });
+}
+
+/** The first copy in the queue that one of the consumer's waiting gets would take. */
+function firstWanted({ lanes }: Partition, consumer: Consumer, queue: Queue): Copy | undefined {
+  let first: Copy | undefined;
+  for (const { id, clue, matches } of consumer.pullers) {
+    const copy =
+      id === undefined
+        ? queue.find(matches, clue)
+        : lanes.queuedCopies(id).find((one) => one.queue === queue && matches(one));
+    if (copy !== undefined && (first === undefined || precedes(copy, first))) first = copy;
+  }
+  return first !== undefined && consumer.hasRoomFor(first, Infinity) ? first : undefined;
+}
+
+/** Shared mail that a full quota keeps out must not hold up the mail that fills it, or neither would ever move. */
+function firstWithinQuota(core: Partition, consumer: Consumer, blocked: Copy): Copy | undefined {
+  const fits = (queue: Queue) =>
+    serves(core, consumer, queue) && consumer.meters.every((meter) => meter.admits(queue.address));
+  if (consumer.held >= consumer.concurrency || fits(blocked.queue)) return undefined;
+  const first = consumer.lineup.earliest((queue) => (fits(queue) ? queue.head : undefined));
+  return first !== undefined && consumer.hasRoomFor(first, core.limits.receiveWindowBytes) ? first : undefined;
+}
