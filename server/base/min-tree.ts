@@ -49,7 +49,7 @@ export class MinTree {
 
   reveal(): void {
     const hidden = this.#hidden;
-    while (hidden.length > 0) this.#setNode(hidden.pop()!, hidden.pop()!);
+    for (let node; (node = hidden.pop()) !== undefined;) this.#setNode(node, hidden.pop()!);
   }
 
   #hideNode(node: number): void {

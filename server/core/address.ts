@@ -5,7 +5,7 @@ import { Crew } from './crew.js';
 import { Bulletin } from './lineup.js';
 import type { Copy, Held, Message } from './message.js';
 import type { Will } from './orphans.js';
-import { type Exclusion, isSchema, keyOf, Queue, type Rotation } from './queue.js';
+import { type Exclusion, exclusionKey, isSchema, Queue, type Rotation } from './queue.js';
 import { type Meter, NO_METERS } from './quotas.js';
 import { Rivals } from './rivals.js';
 import type { Validator } from './schemas.js';
@@ -115,7 +115,7 @@ export class Address {
     const current = new Set(excluded.filter((one) => isSchema(one) || one.addresses.has(this)));
     if (current.size === 0 && chosen === undefined) return this.main;
     const queues = (this.#exclusive ??= new Map<string, Queue>());
-    const key = `${chosen?.serial} ${keyOf([...current])}`;
+    const key = `${chosen?.serial} ${exclusionKey([...current])}`;
     const known = queues.get(key);
     if (known !== undefined) return known;
     if (queues.size >= this.#pruneAt) this.pruneQueues();

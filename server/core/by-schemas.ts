@@ -1,4 +1,4 @@
-import { keyOf } from './queue.js';
+import { exclusionKey } from './queue.js';
 import type { Validator } from './schemas.js';
 
 /** Which schemas refuse a message is up to its sender, so the sets of them could be very many. */
@@ -9,7 +9,7 @@ export class BySchemas<T> {
   readonly #kept = new Map<string, T>();
 
   get(schemas: readonly Validator[], make: () => T): T {
-    const key = keyOf(schemas);
+    const key = exclusionKey(schemas);
     if (this.#kept.has(key)) return this.#kept.get(key)!;
     if (this.#kept.size === MAX_SETS) this.#kept.clear();
     return this.#kept.set(key, make()).get(key)!;

@@ -27,9 +27,9 @@ export class Choices {
     this.#crew = crew;
   }
 
-  /** False if a service has changed since, which it may while a hook waits. */
+  /** False if a service has changed since, or the copy's session has been bound, as they may while a hook waits. */
   get isCurrent(): boolean {
-    return this.#crew === this.#queue.address.crew;
+    return this.#crew === this.copy.queue.address.crew;
   }
 
   /** Of one in the pool. */

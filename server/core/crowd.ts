@@ -4,24 +4,22 @@ import type { Crew } from './crew.js';
 import { type Queue, turnOf } from './queue.js';
 import type { Service } from './service.js';
 
-/** Up to this many services, or addresses with mail for one, are quicker to deal with one by one. */
-const FEW = 16;
+/** Of a service that has mail at more addresses than this, only the first queue is listed. */
+const FEW_ADDRESSES = 16;
 
-/** Ends a halt, and gives what the dispatcher is then to wake. */
+/** Lets services have mail again, and gives what the dispatcher is then to wake. */
 export type Resume = () => readonly (Service | Crowd)[];
 
-/** Keeps all mail from the services. */
-export function halt(services: readonly Service[]): Resume {
-  for (const service of services) service.stalls++;
-  return () => unstall(services);
+/** Keeps all mail from the service. */
+export function stall(service: Service): Resume {
+  service.stalls++;
+  return () => unstall([service]);
 }
 
-/** The same for all of an address's, however many. One of them must be free to take mail. */
-export function haltAll(crew: Crew): Resume {
-  const { all } = crew;
-  if (all.length <= FEW) return halt(all.map(({ service }) => service));
-  const last = all[0]!.service.crowd;
-  return (last?.size === all.length && last.covers(crew) ? last : new Crowd(crew)).halt();
+/** The same for all of an address's services. One has just been offered a copy, so their crowd is not halted yet. */
+export function halt(crew: Crew): Resume {
+  const last = crew.all[0]!.service.crowd;
+  return (last?.size === crew.all.length && last.covers(crew) ? last : new Crowd(crew)).halt();
 }
 
 function unstall(services: readonly Service[]): readonly Service[] {
@@ -31,7 +29,7 @@ function unstall(services: readonly Service[]): readonly Service[] {
 }
 
 /**
- * Many services that can be halted without touching each. They still count as ready, and the dispatcher notes here the
+ * Services that can be halted without touching each. They still count as ready, and the dispatcher lists here the
  * queues that it would have served. A service is in one crowd at a time.
  */
 export class Crowd {
@@ -79,8 +77,11 @@ export class Crowd {
 
   /** Sees to it that the mail which waits for a member is looked at when the halt ends. */
   defer(service: Service): void {
-    const lineups = service.consumers.map(({ lineup }) => lineup);
-    if (lineups.some(({ heap }) => heap.entries.length > FEW)) return this.stall(service);
-    for (const { queues } of lineups) for (const queue of queues) this.queues.add(queue, turnOf(queue.head!));
+    const hasMany = service.consumers.some(({ lineup }) => lineup.heap.entries.length > FEW_ADDRESSES);
+    for (const { lineup } of service.consumers) {
+      const heads = hasMany ? [lineup.first] : lineup.queues.map(({ head }) => head);
+      for (const head of heads) if (head !== undefined) this.queues.add(head.queue, turnOf(head));
+    }
+    if (hasMany) this.stall(service);
   }
 }

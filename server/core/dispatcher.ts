@@ -143,7 +143,8 @@ export class Dispatcher {
       if (queue.head === undefined) continue;
       if (queue.chosen !== undefined) enlist(queue.chosen);
       if (crowd.isHalted) crowd.queues.add(queue, turnOf(queue.head));
-      else this.#wakeGets(queue);
+      // At once, or the next queue could halt them again.
+      else for (const service of gettersAt(queue)) while (this.#step(service));
     }
   }
 
@@ -162,6 +163,7 @@ export class Dispatcher {
   #refill(meter: Meter): void {
     const stuck = new Set<Queue>();
     const movableHead = (queue: Queue) => (!stuck.has(queue) && this.#bestFor(queue.head!) ? queue.head : undefined);
+    // One that takes nothing is either busy, and is enlisted when it has room, or waits for the quotas that are full.
     const passed = new Map<Consumer, Meter[]>();
     while (meter.admits()) {
       const copy = meter.lineup.earliest(movableHead);
@@ -180,17 +182,18 @@ export class Dispatcher {
   }
 
   /** For a queue whose head stays: a `get` may want what is behind it. */
-  #wakeGets({ address }: Queue): void {
-    for (const { service } of address.crew.pulling) if (service.pullers.length > 0) this.wakeLater(service);
+  #wakeGets(queue: Queue): void {
+    for (const service of gettersAt(queue)) this.wakeLater(service);
   }
 
+  /** If that one is halted, it sees to it that the copy is looked at again afterwards. */
   #bestFor(copy: Copy): Consumer | undefined {
     const { queue } = copy;
     let best;
     while ((best = this.#bestOfReady(copy))?.service.isHalted) {
       const crowd = best.service.crowd!;
       if (queue.chosen !== undefined || crowd.covers(queue.address.crew)) {
-        crowd.queues.add(queue, turnOf(queue.head ?? copy));
+        crowd.queues.add(queue, turnOf(copy));
         return undefined;
       }
       // One outside the crowd may be free.
@@ -256,4 +259,8 @@ export class Dispatcher {
     service.stalls--;
     this.wake(service);
   }
+}
+
+function gettersAt({ address }: Queue): Service[] {
+  return address.crew.pulling.filter(({ service }) => service.pullers.length > 0).map(({ service }) => service);
 }

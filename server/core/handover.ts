@@ -3,9 +3,10 @@ import { decode } from '../../sdk/protocol/decode.js';
 import { failure, messageOf } from '../../sdk/protocol/errors.js';
 import { suits } from './candidates.js';
 import { Choices } from './choices.js';
-import { halt, haltAll, type Resume } from './crowd.js';
+import { halt, type Resume, stall } from './crowd.js';
 import { blankTicket, directRefusal, issueTicket } from './direct.js';
 import type { Copy } from './message.js';
+import { chosenForSession } from './openers.js';
 import type { Partition } from './partition.js';
 import type { DeliveryVerdict } from './policy.js';
 import type { Consumer } from './service.js';
@@ -45,10 +46,10 @@ export class Handover {
 
   #choose(copy: Copy, offered: Consumer): void {
     const choices = new Choices(copy);
-    const choice = this.core.policy.choose(choices);
+    const choice = chosenForSession(copy) ?? this.core.policy.choose(choices);
     if (choice instanceof Promise) {
       // All of them wait, or a later copy could reach the chosen one first.
-      this.#await(copy, choice, haltAll(copy.queue.address.crew), (chosen = offered) => {
+      this.#await(copy, choice, halt(copy.queue.address.crew), (chosen = offered) => {
         if (chosen !== 'failed' && !choices.has(chosen)) this.core.dispatcher.place(copy);
         else this.#follow(choices, chosen, offered);
       });
@@ -85,7 +86,7 @@ export class Handover {
     const { recalls } = consumer;
     const { address } = copy.queue;
     // Or a later message of the same session could bind it elsewhere, and start first.
-    const resume = address.opens ? haltAll(address.crew) : halt([service]);
+    const resume = address.opens ? halt(address.crew) : stall(service);
     // Likewise, without its place in a quota it would go to another receiver, which may have started later mail.
     const vacate = this.core.quotas.reserve(consumer, address);
     const goOn = (result: DeliveryVerdict) => {

@@ -1,3 +1,4 @@
+import { suits } from './candidates.js';
 import type { Copy } from './message.js';
 import type { Partition } from './partition.js';
 import { precedes, type Queue } from './queue.js';
@@ -23,6 +24,20 @@ export function bindMore(core: Partition, service: Service, queue: Queue): void 
     copy.queue.remove(copy);
     core.handover.offer(copy, consumer);
   }
+}
+
+/**
+ * The consumer for a copy whose session already has mail that waits for a chosen service. If the session were bound
+ * elsewhere, that mail would start after what the other service has had meanwhile.
+ */
+export function chosenForSession({ message, queue }: Copy): Consumer | undefined {
+  if (!queue.address.opens) return undefined;
+  for (const earlier of message.details!.session!.copies) {
+    const service = earlier.queue.chosen?.service;
+    if (!service?.available || !service.takesSessions) continue;
+    return service.consumers.find((one) => one.addresses.has(queue.address) && queue.isFor(one) && suits(message, one));
+  }
+  return undefined;
 }
 
 /** An even part of the sessions that wait or are being bound. A service has one stall for each that it is binding. */

@@ -12,7 +12,7 @@ export type Exclusion = Consumer | Validator;
 export const isSchema = (exclusion: Exclusion): exclusion is Validator => 'check' in exclusion;
 
 /** The same text for the same ones, in any order. */
-export function keyOf(excluded: readonly Exclusion[]): string {
+export function exclusionKey(excluded: readonly Exclusion[]): string {
   const serials = excluded.map((one) => (isSchema(one) ? -one.serial : one.serial));
   return serials.sort((a, b) => a - b).join();
 }

@@ -326,16 +326,21 @@ describe('sticky sessions with reflexes', () => {
     assert.deepEqual(bodies(worker.got.all), ['a', 'b', 'c']);
   });
 
-  it('keep their order when choose sends the first message to a busy instance', async () => {
+  it('keep their order, and that of other mail, when choose sends the first message to a busy instance', async () => {
     await rig.serve({
       pick: `return { choose: ({ body }, all) => all.find(({ type }) => type === (body === 0 ? 'busy' : 'free')) };`,
     });
-    const busy = await worker(never, {}, { type: 'busy' });
+    const handler = held();
+    const busy = await worker(handler, {}, { type: 'busy' });
     const shop = await rig.connect();
     await shop.send({ id: busy.id }, 'job', 'hold');
     const free = await worker(undefined, {}, { type: 'free' });
-    await Promise.all(range(3).map((n) => ask(shop, 'a', n)));
-    assert.deepEqual(bodies(free.got.all), range(3));
+    const replies = Promise.all(range(3).map((n) => ask(shop, n === 1 ? undefined : 'a', n)));
+    await shop.request('worker', 'job', 3);
+    handler.open();
+    await replies;
+    assert.deepEqual(bodies(busy.got.all), ['hold', 0, 2]);
+    assert.deepEqual(bodies(free.got.all), [1, 3]);
   });
 
   it('go elsewhere when the instance that was chosen fills up', async () => {

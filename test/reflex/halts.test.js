@@ -3,7 +3,7 @@ import fc from 'fast-check';
 import { useReflexRig } from '../support/reflexes.js';
 import { Arrivals, errorsIn, range } from '../support/rig.js';
 
-// Many workers are halted in another way than a few.
+// Many workers are ranked, and a few are looked through.
 for (const count of [4, 40]) {
   describe(`while a reflex thinks about a copy for one of ${count} workers`, () => {
     const rig = useReflexRig();
@@ -68,6 +68,42 @@ for (const count of [4, 40]) {
       const workers = await hire((n) => ({ priority: n === 2 ? 1 : 0 }));
       await Promise.all(range(100).map((n) => workers[0].service.send('worker', 'job', n, { until: 'processed' })));
       assert.deepEqual(workers[2].got.all, range(100));
+    });
+
+    it('the default shares a backlog among them', async () => {
+      await rig.serve({ pick: `return { choose: () => probe.gate('go').then(() => undefined) };` });
+      const [workers, sender] = [await hire(), await rig.connect()];
+      const processed = range(2 * count).map((n) => sender.send('worker', 'job', n, { until: 'processed' }));
+      await sender.send('worker', 'note', 'after them');
+      rig.gate('go').resolve();
+      await Promise.all(processed);
+      assert.ok(workers.every(({ got }) => got.all.length > 0));
+    });
+
+    it('older mail for a get() does not wait for a backlog', async () => {
+      await rig.serve({
+        pick: `return { choose: ({ event, body }) => event === 'job' ? probe.gate('go ' + body).then(() => undefined) : undefined };`,
+      });
+      const [workers, sender] = [await hire((n) => ({ priority: n === 0 ? 1 : 0 })), await rig.connect()];
+      for (const n of range(2)) await sender.send('worker', 'parcel', n, { headers: { n } });
+      for (const n of range(2)) await sender.send('worker', 'job', n);
+      const { service } = workers.at(-1);
+      const getting = service.get({ headers: { n: 1 } });
+      await service.services();
+      rig.gate('go 0').resolve();
+      assert.equal((await getting).body, 1);
+      rig.gate('go 1').resolve();
+    });
+
+    it('it stays with its session if that is bound meanwhile', async () => {
+      await rig.serve({ pick: WAIT_AT_GATE });
+      const [workers, sender] = [await hire(), await rig.connect()];
+      const other = await rig.receiver('worker', 'other');
+      await sender.send('worker', 'job', 'gate', { sticky: 'one' });
+      await sender.send('worker', 'other', 0, { sticky: 'one', until: 'processed' });
+      rig.gate('go').resolve();
+      await sender.send({ id: workers[0].service.id }, 'job', 'after', { until: 'processed' });
+      assert.deepEqual([workers[0].got.all, other.got.all.length], [['after'], 1]);
     });
 
     it("a session's later mail is not bound elsewhere", async () => {

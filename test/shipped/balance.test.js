@@ -41,6 +41,16 @@ describe('balance', () => {
     );
   });
 
+  it('shares two kinds of mail among the few of many schemas that take each', async () => {
+    await rig.start({});
+    const sender = await rig.connect();
+    for (let n = 0; n < 60; n++) await rig.receiver('worker', 'job', { schema: { const: n >> 1 }, handler: () => n });
+    const labels = [];
+    for (let n = 0; n < 200; n++) labels.push(await sender.request('worker', 'job', n % 2 ? 15 : 0));
+    const shares = [0, 1, 30, 31].map((n) => labels.filter((one) => one === n).length);
+    assert.ok(Math.min(...shares) >= 20, `they took ${shares.join()}`);
+  });
+
   it('keeps the turns fair while the workers change for each message', async () => {
     await rig.start({ strategy: 'weighted' });
     const [a, sender] = [await hire('a', { properties: { weight: 3 } }), await hire('b'), await hire('c')];

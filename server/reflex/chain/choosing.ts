@@ -31,7 +31,7 @@ export function choose(choices: Choices, generation: Generation): Eventually<Con
     },
     call: (reflex) => causedBy(view!.headers, () => ballot.ask(reflex, view!)),
     take(result) {
-      chosen = ballot.count(result as Candidate | null);
+      chosen = ballot.consumerNamed(result as Candidate | null);
       return undefined;
     },
   });
@@ -52,14 +52,15 @@ class Ballot {
   ask({ hooks }: Reflex, message: Message): unknown {
     const { slate } = this;
     const { prepare } = (hooks as { choose: Partial<PreparedChoice> }).choose;
-    if (prepare === undefined)
-      return hooks.choose!(message, slate.without((this.#barred = slate.barredBy(this.choices))));
+    if (prepare === undefined) {
+      this.#barred = slate.barredBy(this.choices);
+      return hooks.choose!(message, slate.without(this.#barred));
+    }
     const chooser = (slate.chooser ??= prepare(slate.candidates.slice(), message.event));
     return chooser(message, (candidate) => this.#mayHave(candidate) && this.#allowed.push(candidate) > 0);
   }
 
-  /** The consumer that it has named. */
-  count(named: Candidate | null): Consumer {
+  consumerNamed(named: Candidate | null): Consumer {
     const consumer = this.slate.consumerOf(named);
     if (consumer !== undefined && (this.choices.has(consumer) || this.#wasAllowed(named!))) return consumer;
     throw new Error('what it returned is not one of the candidates');
