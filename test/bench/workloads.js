@@ -191,7 +191,7 @@ const scale = {
       'rivals-get-header': { ...sends, pulling: true, sorted: true, inFlight: workers },
       'rivals-copies': copies,
       'rivals-schemas': { ...rivals, ownSchemas: true },
-      'rivals-async-choose': { ...rivals, reflexes: [{ use: 'choose-later' }] },
+      'rivals-async-choose': { ...rivals, reflexes: [{ use: 'choose-later' }], inFlight: 100 },
       'rivals-async-sticky': { ...rivals, reflexes: [{ use: 'deliver-later' }], call: 'open', sessionIdleMs: 500 },
       'rivals-balance': { ...rivals, ...balance(), inFlight: 100 },
       'rivals-balance-copies': { ...copies, ...balance() },
