@@ -2,6 +2,7 @@ import { Fifo } from '../../sdk/base/fifo.js';
 import type { ProfileFields } from '../../sdk/protocol/profile.js';
 import { BySchemas } from './by-schemas.js';
 import { Crew } from './crew.js';
+import type { Crowd } from './crowd.js';
 import { Bulletin } from './lineup.js';
 import type { Copy, Held, Message } from './message.js';
 import type { Will } from './orphans.js';
@@ -37,6 +38,8 @@ export class Address {
   paced: Fifo<Message> | undefined = undefined;
   /** The last copy that was given beyond its holder's `concurrency`, for as long as that may not have started it. */
   prefetched: Held | undefined = undefined;
+  /** The copy that a reflex is thinking about, and those who get no mail meanwhile. */
+  halt: { copy: Copy; crowd: Crowd } | undefined = undefined;
   /** Left by the consumer that went last. */
   will: Will | undefined = undefined;
   /** Under which `Addresses` finds it for a service that may match. */

@@ -1,6 +1,7 @@
 import { Waitlist } from '../base/waitlist.js';
 import { noteRoom } from './cohort.js';
 import type { Crew } from './crew.js';
+import type { Copy } from './message.js';
 import { type Queue, turnOf } from './queue.js';
 import type { Service } from './service.js';
 
@@ -10,16 +11,28 @@ const FEW_ADDRESSES = 16;
 /** Lets services have mail again, and gives what the dispatcher is then to wake. */
 export type Resume = () => readonly (Service | Crowd)[];
 
-/** Keeps all mail from the service. */
-export function stall(service: Service): Resume {
+/** Keeps all mail from the service while a reflex thinks about a copy for it. */
+export function stall(service: Service, copy: Copy): Resume {
   service.stalls++;
-  return () => unstall([service]);
+  service.awaited = copy;
+  return () => {
+    service.awaited = undefined;
+    return unstall([service]);
+  };
 }
 
-/** The same for all of an address's services. One has just been offered a copy, so their crowd is not halted yet. */
-export function halt(crew: Crew): Resume {
+/** The same for all that the copy is addressed to. One has just been offered it, so their crowd is not halted yet. */
+export function halt(copy: Copy): Resume {
+  const { address } = copy.queue;
+  const { crew } = address;
   const last = crew.all[0]!.service.crowd;
-  return (last?.size === crew.all.length && last.covers(crew) ? last : new Crowd(crew)).halt();
+  const crowd = last?.size === crew.all.length && last.covers(crew) ? last : new Crowd(crew);
+  crowd.isHalted = true;
+  address.halt = { copy, crowd };
+  return () => {
+    address.halt = undefined;
+    return crowd.resume();
+  };
 }
 
 function unstall(services: readonly Service[]): readonly Service[] {
@@ -44,7 +57,8 @@ export class Crowd {
 
   constructor({ all }: Crew) {
     for (const { service } of all) {
-      if (service.isHalted) {
+      // Mail for one alone must not break up a large crowd, which would have to be gathered again.
+      if (service.isHalted || all.length === 1) {
         this.stall(service);
         continue;
       }
@@ -61,12 +75,9 @@ export class Crowd {
     return true;
   }
 
-  halt(): Resume {
-    this.isHalted = true;
-    return () => {
-      this.isHalted = false;
-      return [this, ...unstall(this.#stalled.splice(0))];
-    };
+  resume(): ReturnType<Resume> {
+    this.isHalted = false;
+    return [this, ...unstall(this.#stalled.splice(0))];
   }
 
   /** Has a service count as not ready until the halt ends. */

@@ -25,9 +25,10 @@ export class Handover {
       if (message.route.direct) return this.#handTicket(copy, consumer);
       if (!suits(message, consumer)) return outcomes.passOver(copy, consumer, undefined);
       if (holdback.holdsBehind(copy, consumer.service)) return;
-      if (message.route.copies !== 'all' && copy.queue.chosen === undefined && policy.chooses(message.route))
-        this.#choose(copy, consumer);
-      else this.#inspect(copy, consumer);
+      if (message.route.copies === 'all' || copy.queue.chosen !== undefined) return this.#inspect(copy, consumer);
+      const chosen = chosenForSession(copy);
+      if (chosen === undefined && policy.chooses(message.route)) this.#choose(copy, consumer);
+      else this.#follow(copy, chosen, consumer);
     } catch (error) {
       this.#setAside(copy, error);
     }
@@ -46,28 +47,31 @@ export class Handover {
 
   #choose(copy: Copy, offered: Consumer): void {
     const choices = new Choices(copy);
-    const choice = chosenForSession(copy) ?? this.core.policy.choose(choices);
-    if (choice instanceof Promise) {
-      // All of them wait, or a later copy could reach the chosen one first.
-      this.#await(copy, choice, halt(copy.queue.address.crew), (chosen = offered) => {
-        if (chosen !== 'failed' && !choices.has(chosen)) this.core.dispatcher.place(copy);
-        else this.#follow(choices, chosen, offered);
-      });
-    } else if (choice === undefined || choice === offered) {
-      this.#inspect(copy, offered);
-    } else {
-      this.#follow(choices, choice, offered);
-    }
+    const choice = this.core.policy.choose(choices);
+    if (!(choice instanceof Promise)) return this.#follow(copy, choice, offered);
+    // All of them wait, or a later copy could reach the chosen one first.
+    this.#await(copy, choice, halt(copy), (chosen = offered) => {
+      if (chosen === 'failed') this.core.holdback.hold(copy, offered.service);
+      else if (!choices.has(chosen)) this.core.dispatcher.place(copy);
+      else if (choices.isCurrent) this.#sendTo(copy, chosen);
+      else this.#queueFor(copy, chosen);
+    });
   }
 
-  /** Gives the copy to the one that a reflex has chosen, or has it wait for that one. */
-  #follow({ copy, isCurrent }: Choices, chosen: Consumer | 'failed', offered: Consumer): void {
-    const { backlog, dispatcher, holdback, siblings } = this.core;
-    if (chosen === 'failed') return holdback.hold(copy, offered.service);
-    if (isCurrent && dispatcher.admitsAtOnce(copy, chosen)) {
-      if (!holdback.holdsBehind(copy, chosen.service)) this.#inspect(copy, chosen);
-      return;
-    }
+  /** For a choice that was made at once, so that the one who was offered the copy still has room. */
+  #follow(copy: Copy, choice: Consumer | 'failed' | undefined, offered: Consumer): void {
+    if (choice === undefined || choice === offered) this.#inspect(copy, offered);
+    else if (choice === 'failed') this.core.holdback.hold(copy, offered.service);
+    else this.#sendTo(copy, choice);
+  }
+
+  #sendTo(copy: Copy, chosen: Consumer): void {
+    if (!this.core.dispatcher.admitsAtOnce(copy, chosen)) this.#queueFor(copy, chosen);
+    else if (!this.core.holdback.holdsBehind(copy, chosen.service)) this.#inspect(copy, chosen);
+  }
+
+  #queueFor(copy: Copy, chosen: Consumer): void {
+    const { backlog, dispatcher, siblings } = this.core;
     backlog.move(copy, copy.queue.address.excluding([...copy.queue.excluded], chosen));
     siblings.promise(copy, chosen);
     dispatcher.place(copy);
@@ -86,7 +90,7 @@ export class Handover {
     const { recalls } = consumer;
     const { address } = copy.queue;
     // Or a later message of the same session could bind it elsewhere, and start first.
-    const resume = address.opens ? halt(address.crew) : stall(service);
+    const resume = address.opens ? halt(copy) : stall(service, copy);
     // Likewise, without its place in a quota it would go to another receiver, which may have started later mail.
     const vacate = this.core.quotas.reserve(consumer, address);
     const goOn = (result: DeliveryVerdict) => {

@@ -6,10 +6,11 @@ import type { MessageProfile, WaitingEnvelope } from '../../sdk/protocol/types.j
 import type { Limits } from '../config/limits.js';
 import { suits } from './candidates.js';
 import { clueOf, filterOf } from './filters.js';
-import { waitingEnvelopeOf } from './message.js';
+import { type Copy, waitingEnvelopeOf } from './message.js';
+import { nextCopyFor } from './next-copy.js';
 import type { Partition } from './partition.js';
 import { type Queue, readAhead } from './queue.js';
-import type { Puller, Service } from './service.js';
+import type { Consumer, Puller, Service } from './service.js';
 
 /** Leases the first match among the service's events without a handler, waiting up to `timeoutMs` for one. */
 export function pull(
@@ -31,14 +32,22 @@ export function pull(
         resolve(message);
       },
     };
-    // Mail that is being read from disk or judged by a reflex was there in time.
-    const giveUp = () => (service.isHeldUp ? (timer = setTimeout(giveUp, 1)) : puller.take(undefined));
+    const giveUp = () =>
+      mayBeOnItsWay(core, service, puller) ? (timer = setTimeout(giveUp, 1)) : puller.take(undefined);
     service.pullers = [...service.pullers, puller];
     core.dispatcher.wake(service);
     if (!service.pullers.includes(puller)) return;
     if (timeoutMs === 0) giveUp();
     else timer = setTimeout(giveUp, Math.min(timeoutMs, MAX_TIMER_MS));
   });
+}
+
+/** Mail that is being read from disk, or that a reflex holds up, was there in time for a `get`. */
+function mayBeOnItsWay(core: Partition, service: Service, { matches }: Puller): boolean {
+  const isWanted = (copy: Copy | undefined) => copy !== undefined && matches(copy);
+  const hasMail = (consumer: Consumer) =>
+    nextCopyFor(core, consumer) !== undefined || [...consumer.addresses].some(({ halt }) => isWanted(halt?.copy));
+  return service.isHeldUp && (isWanted(service.awaited) || service.consumers.some((one) => one.pull && hasMail(one)));
 }
 
 export function listTooLarge({ listBytes }: Limits): ReflexError {

@@ -150,6 +150,8 @@ export class Service {
   guest = false;
   /** It waits for a body or a reflex, and nothing may overtake that. */
   stalls = 0;
+  /** The copy for it that `onDeliver` is judging. */
+  awaited: Copy | undefined = undefined;
   crowd: Crowd | undefined = undefined;
   readonly leases = new Ring(tagOf);
   lastTag = 0;

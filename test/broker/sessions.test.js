@@ -343,6 +343,18 @@ describe('sticky sessions with reflexes', () => {
     assert.deepEqual(bodies(free.got.all), [1, 3]);
   });
 
+  it('follow the choice for their first message with an event that no hook is asked about', async () => {
+    await rig.serve({ pick: `return { choose: (_message, all) => all.find(({ type }) => type === 'busy') };` }, [
+      { use: 'pick', match: { event: 'job' } },
+    ]);
+    const [busy, free] = [await worker(never, {}, { type: 'busy' }), await worker(undefined, {}, { priority: 1 })];
+    await Promise.all([busy, free].map((one) => one.addEvent('who', { handler: () => one.id })));
+    const shop = await rig.connect();
+    await shop.send({ id: busy.id }, 'job', 'hold');
+    await shop.send('worker', 'job', 0, { sticky: 'a' });
+    assert.equal(await ask(shop, 'a', null, 'who'), busy.id);
+  });
+
   it('go elsewhere when the instance that was chosen fills up', async () => {
     await rig.serve({ pick: `return { choose: (_message, all) => all.find(({ type }) => type === 'small') };` });
     const handler = held('small');

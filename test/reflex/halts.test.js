@@ -51,6 +51,35 @@ for (const count of [4, 40]) {
       assert.equal((await getting).body, 1);
     });
 
+    it('a get() that has no mail coming ends in its time', async () => {
+      await rig.serve({ pick: WAIT_AT_GATE });
+      const [[{ service }], sender] = [await hire(), await rig.connect()];
+      await sender.send('worker', 'job', 'gate');
+      assert.equal(await service.get({}, { timeoutMs: 1 }), undefined);
+      await Promise.all([rig.gate('go').resolve(), sender.send('worker', 'job', 0, { until: 'processed' })]);
+      assert.deepEqual(errorsIn(rig.main), []);
+    });
+
+    it('a get() with no time to wait gets the copy itself', async () => {
+      await rig.serve({ pick: WAIT_AT_GATE });
+      const [[{ service }], sender] = [await hire(), await rig.connect()];
+      await sender.send('worker', 'parcel', 'gate');
+      const getting = service.get();
+      await service.services();
+      rig.gate('go').resolve();
+      assert.equal((await getting).body, 'gate');
+    });
+
+    it('one that joins waits too', async () => {
+      await rig.serve({ pick: WAIT_AT_GATE });
+      const [[first], sender] = [await hire(), await rig.connect()];
+      for (const body of ['gate', 'later']) await sender.send('worker', 'job', body, { sticky: 'one' });
+      const newcomer = await rig.receiver('worker', 'job');
+      await newcomer.services();
+      rig.gate('go').resolve();
+      assert.deepEqual([await first.got.take(2), newcomer.got.all], [['gate', 'later'], []]);
+    });
+
     it('the copy leaves before the next is asked about', async () => {
       await rig.serve({
         pick: `return { choose: ({ body }, all) => probe.gate('go ' + body).then(() => all.at(-1)) };`,
