@@ -15,12 +15,15 @@ interface Shape {
   size: number;
   keys: string[];
   uses: number;
-  build: ((decoder: Decoder) => object) | undefined;
+  build: ((decoder: Pick<Decoder, 'value'>) => object) | undefined;
+  /** One object that `build` has made, as V8 judges its literal only if one survives. */
+  sample: object | undefined;
 }
 
 const MAX_CACHED_BLOCK = 1024;
 /** High enough that ever-changing keys cannot keep the compiler busy. */
 const USES_BEFORE_COMPILING = 256;
+const THROWAWAYS = 500;
 /** An index so high that V8 keeps the object's other indexes in a table. Otherwise a key of "1000" takes 12 kB. */
 const FAR_INDEX = 2 ** 30;
 const strictUtf8 = new TextDecoder('utf-8', { fatal: true });
@@ -132,7 +135,7 @@ class Decoder extends Reader {
     const shape = this.shape(start);
     if (shape === undefined) return this.stranger(start);
     if (shape.build !== undefined) return shape.build(this);
-    if (++shape.uses === USES_BEFORE_COMPILING) shape.build = compile(shape.keys);
+    if (++shape.uses === USES_BEFORE_COMPILING) compile(shape);
     return this.fill({}, shape.keys);
   }
 
@@ -178,7 +181,7 @@ class Decoder extends Reader {
     const words = [];
     for (let at = start; at < last; at += 4) words.push(view.getInt32(at, true));
     words.push(view.getInt32(last, true));
-    return (shapes[slot] = { words, size, keys: this.keys(start), uses: 0, build: undefined });
+    return (shapes[slot] = { words, size, keys: this.keys(start), uses: 0, build: undefined, sample: undefined });
   }
 
   keys(start: number): string[] {
@@ -199,8 +202,11 @@ function table(): Record<string, unknown> {
 }
 
 /** An object literal is built in one step, where `fill` grows the object key by key. */
-function compile(keys: string[]): Shape['build'] {
+function compile(shape: Shape): void {
   // Keys are quoted as JSON, so they stay text. Only a computed `__proto__` is an ordinary property.
-  const fields = keys.map((key) => `${key === '__proto__' ? '["__proto__"]' : JSON.stringify(key)}: d.value()`);
-  return platform.compile?.('d', `return { ${fields.join(', ')} };`) as Shape['build'];
+  const fields = shape.keys.map((key) => `${key === '__proto__' ? '["__proto__"]' : JSON.stringify(key)}: d.value()`);
+  shape.build = platform.compile?.('d', `return { ${fields.join(', ')} };`) as Shape['build'];
+  // V8 decides once whether a literal's objects are long-lived, and beside a large heap it often decides wrongly.
+  const zeros = { value: () => 0 };
+  for (let n = 0; n < THROWAWAYS; n++) shape.sample = shape.build?.(zeros);
 }

@@ -23,6 +23,8 @@ export class RouteSlots<Route extends { readonly serial: number }> {
   #nextShort = 0;
   #newestDropped = 0;
   #last = 0;
+  /** Of the route in that slot. Among thousands of connections, a look into the array misses the processor's cache. */
+  #lastSerial = 0;
 
   constructor(
     readonly frames: Frames,
@@ -30,14 +32,16 @@ export class RouteSlots<Route extends { readonly serial: number }> {
   ) {}
 
   slotOf(route: Route): number {
-    if (this.#serials[this.#last] === route.serial) return this.#last;
-    return (this.#last = this.#slots.get(route.serial) ?? this.#define(route));
+    if (this.#lastSerial === route.serial) return this.#last;
+    this.#last = this.#slots.get(route.serial) ?? this.#define(route);
+    this.#lastSerial = route.serial;
+    return this.#last;
   }
 
   /** Has every route described anew. */
   forget(): void {
     this.#slots.clear();
-    this.#serials.length = this.#nextWide = this.#nextShort = this.#newestDropped = 0;
+    this.#serials.length = this.#nextWide = this.#nextShort = this.#newestDropped = this.#lastSerial = 0;
   }
 
   #define(route: Route): number {

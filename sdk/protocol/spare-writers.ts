@@ -7,7 +7,7 @@ const MAX_WEIGHT = 16 * 1024 * 1024;
 const spares: Writer[] = [];
 let weight = 0;
 
-const weightOf = ({ bytes }: Writer) => Math.max(bytes.length, 4096);
+const weightOf = ({ bytes }: Writer) => Math.max(bytes.length, 2048);
 
 /** Idle connections hold no buffer: they borrow one for each frame. */
 export function borrowWriter(): Writer {
