@@ -128,7 +128,9 @@ describe('balance', () => {
 
   it("spreads a header's values evenly over many workers, and gives further copies to the next in line", async () => {
     await rig.start({ strategy: 'hash', header: 'customer' });
-    const workers = await Promise.all(times(260, (n) => hire(n, { key: `worker-${n}` })));
+    const workers = [];
+    const hireNext = (offset) => hire(workers.length + offset, { key: `worker-${workers.length + offset}` });
+    while (workers.length < 260) workers.push(...(await Promise.all(times(20, hireNext))));
     const sender = await rig.connect();
     const homes = () =>
       Promise.all(times(13_000, (customer) => sender.request('worker', 'job', {}, { headers: { customer } })));
