@@ -1,8 +1,8 @@
 import { hash } from 'node:crypto';
-import { type Candidate, type Chooser, defineReflex, prepareChoice } from 'reflexmq/reflex';
+import { type Candidate, type Chooser, defineReflex, prepareChoice, type PreparedChoice } from 'reflexmq/reflex';
 
 /** Prepares to choose among some candidates, for as many messages as they stay the same. */
-type Strategy = (candidates: Candidate[], event: string) => Chooser;
+type Strategy = PreparedChoice['prepare'];
 
 /** A candidate's place in a line. Its turns come `1 / weight` apart, on a clock that each turn moves on. */
 interface Seat {
@@ -104,24 +104,12 @@ function scrambled(bits: number): number {
   return bits ^ (bits >>> 16);
 }
 
-/** Of more free ones than this, the least loaded is sought among so many, which take turns. */
-const SAMPLE = 16;
-
-const sameMachine: Strategy = (candidates) => {
-  const byMachine = new Map(candidates.map(({ machine }) => [machine, { near: [] as Candidate[], turn: 0 }]));
-  candidates.forEach((one) => byMachine.get(one.machine)!.near.push(one));
-  return ({ from }, mayHave) => {
-    const machine = from.machine === undefined ? undefined : byMachine.get(from.machine);
-    if (machine === undefined) return undefined;
-    const { near } = machine;
-    const start = machine.turn++;
-    const free: Candidate[] = [];
-    near.some((_, step) => {
-      const one = near[(start + step) % near.length]!;
-      return one.free && mayHave(one) && free.push(one) === SAMPLE;
-    });
-    return highest(free, ({ running, concurrency }) => -running / concurrency);
-  };
+const sameMachine: Strategy = (candidates, _, leastLoaded) => {
+  const near = new Map(candidates.map(({ machine }) => [machine, [] as Candidate[]]));
+  candidates.forEach((one) => near.get(one.machine)!.push(one));
+  near.delete(undefined);
+  const choosers = new Map([...near].map(([machine, some]) => [machine, leastLoaded(some)]));
+  return (message, mayHave) => choosers.get(message.from.machine)?.(message, mayHave);
 };
 
 /** The first with the highest score. */
@@ -140,11 +128,11 @@ function highest<T>(items: T[], scoreOf: (item: T) => number): T | undefined {
 /** Addressees that have the same candidates share one chooser, and so its turns and its memory. */
 function shared(strategy: Strategy): Strategy {
   const newest = new WeakMap<Candidate, { candidates: Candidate[]; chooser: Chooser }>();
-  return (candidates, event) => {
+  return (candidates, ...rest) => {
     const last = newest.get(candidates[0]!);
     if (last?.candidates.length === candidates.length && last.candidates.every((one, at) => one === candidates[at]))
       return last.chooser;
-    const chooser = strategy(candidates, event);
+    const chooser = strategy(candidates, ...rest);
     newest.set(candidates[0]!, { candidates, chooser });
     return chooser;
   };

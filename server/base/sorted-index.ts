@@ -38,8 +38,8 @@ export class SortedIndex<T> {
   }
 
   /** The index must not change while the result is read. */
-  *get(key: number): Generator<T, undefined> {
-    for (const [page, at] of this.#placesFrom(key, -Infinity)) yield this.#pages[page]!.items[at]!;
+  *get(key: number, fromOrder = -Infinity): Generator<T, undefined> {
+    for (const [page, at] of this.#placesFrom(key, fromOrder)) yield this.#pages[page]!.items[at]!;
   }
 
   *#placesFrom(key: number, order: number): Generator<[page: number, at: number]> {

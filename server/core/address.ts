@@ -2,7 +2,7 @@ import { Fifo } from '../../sdk/base/fifo.js';
 import type { ProfileFields } from '../../sdk/protocol/profile.js';
 import { BySchemas } from './by-schemas.js';
 import { Crew } from './crew.js';
-import type { Crowd } from './crowd.js';
+import { type Crowd, NO_CROWDS } from './crowd.js';
 import { Bulletin } from './lineup.js';
 import type { Copy, Held, Message } from './message.js';
 import type { Will } from './orphans.js';
@@ -38,8 +38,10 @@ export class Address {
   paced: Fifo<Message> | undefined = undefined;
   /** The last copy that was given beyond its holder's `concurrency`, for as long as that may not have started it. */
   prefetched: Held | undefined = undefined;
-  /** The copy that a reflex is thinking about, and those who get no mail meanwhile. */
-  halt: { copy: Copy; crowd: Crowd } | undefined = undefined;
+  /** Its consumers' services, once a reflex has halted them. */
+  crowd: Crowd | undefined = undefined;
+  /** One for each of its copies that a reflex is thinking about. A new consumer joins them. */
+  halts = NO_CROWDS;
   /** Left by the consumer that went last. */
   will: Will | undefined = undefined;
   /** Under which `Addresses` finds it for a service that may match. */
@@ -138,6 +140,7 @@ export class Address {
   setConsumers(consumers: Consumer[]): void {
     this.consumers = consumers.sort((a, b) => b.service.priority - a.service.priority || a.serial - b.serial);
     this.reads = consumers.some(({ validator }) => validator?.reads === 'peek') ? 'peek' : 'outline';
+    if (this.crowd !== undefined) this.crowd.isKept = false;
     if (consumers.length > 1) this.rivals ??= new Rivals(this);
     this.renewCrew();
     this.bulletin.renew();

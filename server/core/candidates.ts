@@ -46,12 +46,12 @@ export function findCandidates(message: Message, address: Address): Consumer[] |
     const { service, validator } = consumer;
     if (!service.active || route.excludes(service.id)) continue;
     if (wanted > 1 && (service.standby || (route.request && service.attachment === undefined))) continue;
-    if (validator !== undefined && validator !== message.acceptedBy) {
-      if (validator === refusedBy) continue;
-      const found = validator.check(body, 'body');
-      if (found === undefined) message.acceptedBy = validator;
-      else [refusedBy, problem] = [validator, found];
-      if (found !== undefined) continue;
+    if (needsCheck(message, validator)) {
+      const found = validator === refusedBy ? problem : problemWith(message, validator, body);
+      if (found !== undefined) {
+        [refusedBy, problem] = [validator, found];
+        continue;
+      }
     }
     if (candidates.push(consumer) === wanted) break;
   }
@@ -81,7 +81,7 @@ export function isAllowed({ route, details }: Message, { service }: Consumer): b
 }
 
 function accepts(message: Message, schema: Validator | undefined, body: Span): boolean {
-  return schema === undefined || schema === message.acceptedBy || passes(message, schema, decode(body, schema.reads));
+  return !needsCheck(message, schema) || problemWith(message, schema, decode(body, schema.reads)) === undefined;
 }
 
 /** Tells which of an address's schemas refuse the copy, and decodes its body once for them all. */
@@ -89,14 +89,17 @@ export function refusalTest({ message, queue }: Copy): (schema: Validator | unde
   const span = message.body!;
   const { reads } = queue.address;
   let body: unknown;
-  return (schema) => {
-    if (schema === undefined || schema === message.acceptedBy) return false;
-    return queue.excluded.has(schema) || !passes(message, schema, (body ??= decode(span, reads)));
-  };
+  return (schema) =>
+    needsCheck(message, schema) &&
+    (queue.excluded.has(schema) || problemWith(message, schema, (body ??= decode(span, reads))) !== undefined);
 }
 
-function passes(message: Message, schema: Validator, body: unknown): boolean {
-  if (schema.check(body, 'body') !== undefined) return false;
-  message.acceptedBy = schema;
-  return true;
+function needsCheck({ acceptedBy }: Message, schema: Validator | undefined): schema is Validator {
+  return schema !== undefined && schema !== acceptedBy;
+}
+
+function problemWith(message: Message, schema: Validator, body: unknown): string | undefined {
+  const problem = schema.check(body, 'body');
+  if (problem === undefined) message.acceptedBy = schema;
+  return problem;
 }

@@ -1,5 +1,5 @@
 import { SortedIndex } from '../base/sorted-index.js';
-import type { Clue } from './filters.js';
+import type { Clue } from './clues.js';
 import type { Copy } from './message.js';
 import { precedes, turnOf } from './queue.js';
 
@@ -30,12 +30,13 @@ export class Catalog {
     if (key !== undefined) this.#passed.delete(key, copy);
   }
 
-  /** The first copy with this key that matches. */
-  find(wanted: number, matches: (copy: Copy) => boolean): Copy | undefined {
-    for (const copy of this.#passed.get(wanted)) if (matches(copy)) return copy;
+  /** The first copy with this key that matches, of all or of those with a later turn than `after`. */
+  find(wanted: number, matches: (copy: Copy) => boolean, after: Copy | undefined): Copy | undefined {
+    const from = after === undefined ? -Infinity : turnOf(after) + 1;
+    for (const copy of this.#passed.get(wanted, from)) if (matches(copy)) return copy;
     for (let copy; (copy = this.#frontier) !== undefined; this.#frontier = copy.next) {
       const key = this.keyOf(copy);
-      if (key === wanted && matches(copy)) return copy;
+      if (key === wanted && turnOf(copy) >= from && matches(copy)) return copy;
       this.#add(copy, key);
     }
     return undefined;

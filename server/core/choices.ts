@@ -39,14 +39,14 @@ export class Choices {
     return isMeant && this.#refuses?.(consumer.validator) !== true;
   }
 
-  /** The ids of the services that are worth asking `has` about. It holds for the rest of the pool. */
-  get doubtful(): Set<string> {
+  /** The ids of the services that are worth asking `has` about, as it holds for the rest; or undefined if all are. */
+  get doubtful(): Set<string> | undefined {
+    if (this.#refuses !== undefined) return undefined;
     const { route, details } = this.copy.message;
     const { excluded, address } = this.#queue;
     const ids = new Set(details?.takenBy).add(route.from.id);
     for (const one of excluded) if (!isSchema(one)) ids.add(one.service.id);
-    const rest = this.#refuses !== undefined ? this.pool : address.opens ? this.#crew.capped : [];
-    for (const consumer of rest) if (!this.has(consumer)) ids.add(consumer.service.id);
+    if (address.opens) for (const { service } of this.#crew.capped) if (!service.takesSessions) ids.add(service.id);
     return ids;
   }
 }

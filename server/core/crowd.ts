@@ -1,12 +1,15 @@
 import { Waitlist } from '../base/waitlist.js';
-import { noteRoom } from './cohort.js';
-import type { Crew } from './crew.js';
+import type { Address } from './address.js';
 import type { Copy } from './message.js';
 import { type Queue, turnOf } from './queue.js';
-import type { Service } from './service.js';
+import type { Consumer, Service } from './service.js';
+import { noteRoom } from './standings.js';
 
-/** Of a service that has mail at more addresses than this, only the first queue is listed. */
-const FEW_ADDRESSES = 16;
+/** A service is asked about each of its crowds for each copy, so of more than this the smallest are not kept. */
+const MAX_KEPT = 16;
+
+export const NO_CROWDS: readonly Crowd[] = [];
+let lastSerial = 0;
 
 /** Lets services have mail again, and gives what the dispatcher is then to wake. */
 export type Resume = () => readonly (Service | Crowd)[];
@@ -17,82 +20,103 @@ export function stall(service: Service, copy: Copy): Resume {
   service.awaited = copy;
   return () => {
     service.awaited = undefined;
-    return unstall([service]);
+    service.stalls--;
+    noteRoom(service);
+    return [service];
   };
 }
 
-/** The same for all that the copy is addressed to. One has just been offered it, so their crowd is not halted yet. */
+/** Keeps later mail from all that the copy is addressed to, while a reflex thinks about it. */
 export function halt(copy: Copy): Resume {
   const { address } = copy.queue;
-  const { crew } = address;
-  const last = crew.all[0]!.service.crowd;
-  const crowd = last?.size === crew.all.length && last.covers(crew) ? last : new Crowd(crew);
-  crowd.isHalted = true;
-  address.halt = { copy, crowd };
-  return () => {
-    address.halt = undefined;
-    return crowd.resume();
-  };
+  const crowd = crowdOf(address);
+  crowd.halt(copy, address);
+  return () => crowd.resume(copy, address);
 }
 
-function unstall(services: readonly Service[]): readonly Service[] {
-  for (const service of services) service.stalls--;
-  services.forEach(noteRoom);
-  return services;
+/** Addresses with the same services share one, so that their mail waits in one line. */
+function crowdOf(address: Address): Crowd {
+  if (address.crowd?.isKept) return address.crowd;
+  const { consumers } = address;
+  const fits = (crowd: Crowd) =>
+    crowd.isKept && crowd.size === consumers.length && consumers.every(({ service }) => service.crowds.includes(crowd));
+  return (address.crowd = consumers[0]!.service.crowds.find(fits) ?? new Crowd(consumers));
 }
 
 /**
- * Services that can be halted without touching each. They still count as ready, and the dispatcher lists here the
- * queues that it would have served. A service is in one crowd at a time.
+ * Services that can be halted without touching each. Mail before the horizon still reaches them, or one that is in two
+ * crowds would have none until both were idle at once.
  */
 export class Crowd {
-  isHalted = false;
-  /** It shrinks as newer crowds take its members. */
-  size = 0;
-  /** They stay when it is halted again before their turn, which costs nothing. */
-  readonly queues = new Waitlist<Queue>();
-  /** The crews that are known to have only members, by its size at the time. */
-  readonly #covered = new WeakMap<Crew, number>();
-  readonly #stalled: Service[] = [];
+  readonly serial = ++lastSerial;
+  /** The copies that a reflex is thinking about, and the earliest of their turns. */
+  readonly copies: Copy[] = [];
+  horizon = Infinity;
+  /** Whether it is to serve for further halts. If not, its members drop it when they next join another. */
+  isKept = true;
+  readonly size: number;
+  /** What to look at when the horizon has passed it. A halt that follows another costs them nothing. */
+  readonly #queues = new Waitlist<Queue>();
+  readonly #sleepers = new Set<Service>();
 
-  constructor({ all }: Crew) {
-    for (const { service } of all) {
-      // Mail for one alone must not break up a large crowd, which would have to be gathered again.
-      if (service.isHalted || all.length === 1) {
-        this.stall(service);
-        continue;
-      }
-      if (service.crowd !== undefined) service.crowd.size--;
-      service.crowd = this;
-      this.size++;
-    }
+  constructor(members: readonly Consumer[]) {
+    this.size = members.length;
+    for (const { service } of members) this.admit(service);
   }
 
-  covers(crew: Crew): boolean {
-    if (this.#covered.get(crew) === this.size) return true;
-    if (crew.all.length > this.size || crew.all.some(({ service }) => service.crowd !== this)) return false;
-    this.#covered.set(crew, this.size);
+  get isHalted(): boolean {
+    return this.horizon < Infinity;
+  }
+
+  admit(service: Service): void {
+    if (service.crowds.includes(this)) return;
+    service.crowds = [...service.crowds.filter(({ isKept, isHalted }) => isKept || isHalted), this];
+    const kept = service.crowds.filter(({ isKept }) => isKept);
+    if (kept.length > MAX_KEPT) kept.reduce((a, b) => (b.size < a.size ? b : a)).isKept = false;
+  }
+
+  halt(copy: Copy, address: Address): void {
+    this.copies.push(copy);
+    this.horizon = Math.min(this.horizon, turnOf(copy));
+    address.halts = [...address.halts, this];
+  }
+
+  resume(copy: Copy, address: Address): ReturnType<Resume> {
+    this.copies.splice(this.copies.indexOf(copy), 1);
+    this.horizon = this.copies.reduce((earliest, other) => Math.min(earliest, turnOf(other)), Infinity);
+    address.halts = address.halts.toSpliced(address.halts.indexOf(this), 1);
+    const sleepers = [...this.#sleepers];
+    this.#sleepers.clear();
+    sleepers.forEach(noteRoom);
+    return [this, ...sleepers];
+  }
+
+  /** Whether its members may not have the copy yet. If so, `nextQueue` gives its queue when they may. */
+  holdsUp(copy: Copy): boolean {
+    if (turnOf(copy) < this.horizon) return false;
+    this.#list(copy);
     return true;
   }
 
-  resume(): ReturnType<Resume> {
-    this.isHalted = false;
-    return [this, ...unstall(this.#stalled.splice(0))];
+  nextQueue(): Queue | undefined {
+    return this.#queues.take(this.horizon - 1);
   }
 
-  /** Has a service count as not ready until the halt ends. */
-  stall(service: Service): void {
-    service.stalls++;
-    this.#stalled.push(service);
+  /** Has a member woken when the horizon next moves. */
+  wakeLater(service: Service): void {
+    this.#sleepers.add(service);
   }
 
-  /** Sees to it that the mail which waits for a member is looked at when the halt ends. */
+  /** Sees to it that all the mail of a member is looked at again: by its queues or by itself, whichever costs less. */
   defer(service: Service): void {
-    const hasMany = service.consumers.some(({ lineup }) => lineup.heap.entries.length > FEW_ADDRESSES);
-    for (const { lineup } of service.consumers) {
-      const heads = hasMany ? [lineup.first] : lineup.queues.map(({ head }) => head);
-      for (const head of heads) if (head !== undefined) this.queues.add(head.queue, turnOf(head));
-    }
-    if (hasMany) this.stall(service);
+    const hasMany = service.consumers.some(({ lineup }) => lineup.size > this.size);
+    if (hasMany) this.wakeLater(service);
+    for (const { lineup } of service.consumers)
+      for (const head of hasMany ? [lineup.first] : lineup.queues.map(({ head }) => head))
+        if (head !== undefined) this.#list(head);
+  }
+
+  #list(copy: Copy): void {
+    this.#queues.add(copy.queue, Math.max(turnOf(copy), this.horizon));
   }
 }

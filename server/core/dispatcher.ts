@@ -1,7 +1,6 @@
 import { Fifo } from '../../sdk/base/fifo.js';
 import { messageOf } from '../../sdk/protocol/errors.js';
 import { isAllowed } from './candidates.js';
-import { noteRoom } from './cohort.js';
 import type { Crowd } from './crowd.js';
 import { Copy } from './message.js';
 import { nextCopyFor } from './next-copy.js';
@@ -12,6 +11,7 @@ import { precedes, Queue, readAhead, turnOf } from './queue.js';
 import { enlist, isFull, Meter } from './quotas.js';
 import { isOneOfSeveral } from './records.js';
 import { type Consumer, Service } from './service.js';
+import { noteRoom } from './standings.js';
 
 const READ_RETRY_MS = 1000;
 
@@ -39,6 +39,7 @@ export class Dispatcher {
       consumer !== undefined &&
       !this.#busy &&
       consumer.lineup.first === undefined &&
+      !consumer.service.isHeldUp &&
       copy.message.body !== undefined &&
       this.#mayLeave(copy, consumer)
     ) {
@@ -57,13 +58,11 @@ export class Dispatcher {
    * for its service. If so, the caller is to hand it over.
    */
   admitsAtOnce(copy: Copy, consumer: Consumer): boolean {
-    const { service } = consumer;
     return (
       copy.message.body !== undefined &&
       this.core.dispatches(copy.queue) &&
       consumer.canTake(copy, this.core.limits.receiveWindowBytes) &&
-      !service.isHalted &&
-      service.consumers.every(({ lineup: { first } }) => first === undefined || precedes(copy, first)) &&
+      consumer.service.consumers.every(({ lineup: { first } }) => first === undefined || precedes(copy, first)) &&
       this.#mayLeave(copy, consumer)
     );
   }
@@ -89,7 +88,7 @@ export class Dispatcher {
   wakeLater(subject: Subject): void {
     if (subject instanceof Service) {
       noteRoom(subject);
-      for (const consumer of subject.consumers) if (consumer.reserved > 0) enlist(consumer);
+      for (const consumer of subject.consumers) enlist(consumer);
     }
     if (this.#agenda.at(this.#agenda.length - 1) !== subject) this.#agenda.push(subject);
   }
@@ -138,13 +137,11 @@ export class Dispatcher {
   }
 
   #resume(crowd: Crowd): void {
-    for (let queue; !crowd.isHalted && (queue = crowd.queues.take()) !== undefined;) {
+    for (let queue; (queue = crowd.nextQueue()) !== undefined;) {
       this.#drain(queue);
       if (queue.head === undefined) continue;
       if (queue.chosen !== undefined) enlist(queue.chosen);
-      if (crowd.isHalted) crowd.queues.add(queue, turnOf(queue.head));
-      // At once, or the next queue could halt them again.
-      else for (const service of gettersAt(queue)) while (this.#step(service));
+      if (!crowd.holdsUp(queue.head)) for (const service of gettersAt(queue)) while (this.#step(service));
     }
   }
 
@@ -186,23 +183,7 @@ export class Dispatcher {
     for (const service of gettersAt(queue)) this.wakeLater(service);
   }
 
-  /** If that one is halted, it sees to it that the copy is looked at again afterwards. */
   #bestFor(copy: Copy): Consumer | undefined {
-    const { queue } = copy;
-    let best;
-    while ((best = this.#bestOfReady(copy))?.service.isHalted) {
-      const crowd = best.service.crowd!;
-      if (queue.chosen !== undefined || crowd.covers(queue.address.crew)) {
-        crowd.queues.add(queue, turnOf(copy));
-        return undefined;
-      }
-      // One outside the crowd may be free.
-      crowd.stall(best.service);
-    }
-    return best;
-  }
-
-  #bestOfReady(copy: Copy): Consumer | undefined {
     const { queue } = copy;
     const { consumers, rivals } = queue.address;
     const windowBytes = this.core.limits.receiveWindowBytes;
@@ -215,10 +196,6 @@ export class Dispatcher {
   /** Offers a service the first copy that it has room for, over all its events. Returns whether there was one. */
   #step(service: Service): boolean {
     if (!service.ready) return false;
-    if (service.isHalted) {
-      service.crowd!.defer(service);
-      return false;
-    }
     let first: Copy | undefined;
     let taker: Consumer | undefined;
     for (const consumer of service.consumers) {
@@ -229,6 +206,11 @@ export class Dispatcher {
       }
     }
     if (first === undefined) return false;
+    const crowd = service.haltFor(first);
+    if (crowd !== undefined) {
+      crowd.defer(service);
+      return false;
+    }
     if (first.message.body === undefined) {
       void this.#stallForBodies(service, first);
     } else if (this.#mayLeave(first, taker!)) {

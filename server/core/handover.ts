@@ -50,15 +50,17 @@ export class Handover {
     const choice = this.core.policy.choose(choices);
     if (!(choice instanceof Promise)) return this.#follow(copy, choice, offered);
     // All of them wait, or a later copy could reach the chosen one first.
-    this.#await(copy, choice, halt(copy), (chosen = offered) => {
-      if (chosen === 'failed') this.core.holdback.hold(copy, offered.service);
-      else if (!choices.has(chosen)) this.core.dispatcher.place(copy);
+    this.#await(copy, choice, halt(copy), (answer = offered) => {
+      if (answer === 'failed') return this.#follow(copy, answer, offered);
+      // An earlier message of its session may have been chosen for meanwhile.
+      const chosen = chosenForSession(copy) ?? answer;
+      if (!choices.has(chosen)) this.core.dispatcher.place(copy);
       else if (choices.isCurrent) this.#sendTo(copy, chosen);
       else this.#queueFor(copy, chosen);
     });
   }
 
-  /** For a choice that was made at once, so that the one who was offered the copy still has room. */
+  /** The one who was offered the copy must still have room, if it is to get it. */
   #follow(copy: Copy, choice: Consumer | 'failed' | undefined, offered: Consumer): void {
     if (choice === undefined || choice === offered) this.#inspect(copy, offered);
     else if (choice === 'failed') this.core.holdback.hold(copy, offered.service);

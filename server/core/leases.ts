@@ -8,9 +8,9 @@ import { taskTime } from '../base/clock.js';
 import { type Copy, handedOf, type Held, Lease, LiveLease, sendIdOf } from './message.js';
 import type { Partition } from './partition.js';
 import { isOneOfSeveral } from './records.js';
-import { noteRoom } from './cohort.js';
 import type { Consumer, Service } from './service.js';
 import { sessionLost } from './sessions.js';
+import { noteRoom } from './standings.js';
 
 /** Below this, time spent waiting at the client would count for too much of a message's `timeoutMs`. */
 const MIN_TIMEOUT_FOR_PREFETCH_MS = 1000;

@@ -1,7 +1,7 @@
 import { Heap, type HeapEntry } from '../../sdk/base/heap.js';
 import type { Address } from './address.js';
 import type { Copy } from './message.js';
-import { precedes, type Queue, turnOf } from './queue.js';
+import { earlierOf, type Queue, turnOf } from './queue.js';
 
 /** Before every turn, so that the lineup looks at the address again without being told more. */
 const UNKNOWN = -Infinity;
@@ -71,7 +71,7 @@ export class Bulletin {
   #takePlaces(): Place[] {
     const { consumers } = this.address;
     const takers: Taker[] = [...consumers, ...new Set(consumers.flatMap(({ meters }) => meters))];
-    const places = takers.map(({ lineup }) => new Place(this, lineup.heap));
+    const places = takers.map(({ lineup }) => new Place(this, lineup.heapFor(this.address)));
     for (const place of places) this.listen(place);
     return places;
   }
@@ -79,38 +79,71 @@ export class Bulletin {
 
 /** The addresses that may have something for one taker, by whose turn it is. */
 export class Lineup {
-  readonly heap = new Heap<Place>();
+  readonly #plain = new Heap<Place>();
+  /** Those whose mail begins sessions are apart, since a taker with no room for one passes over them all. */
+  #opening: Heap<Place> | undefined = undefined;
 
   constructor(readonly taker: Taker) {}
 
+  /** No fewer than the addresses that have mail. */
+  get size(): number {
+    return this.#plain.entries.length + (this.#opening?.entries.length ?? 0);
+  }
+
   /** The head that comes before all the others. */
   get first(): Copy | undefined {
-    for (let place; (place = this.heap.first) !== undefined;) {
+    return earlierOf(this.#firstIn(this.#plain), this.firstOpener);
+  }
+
+  get firstOpener(): Copy | undefined {
+    return this.#opening && this.#firstIn(this.#opening);
+  }
+
+  /** Those that are not empty, in no order. */
+  get queues(): Queue[] {
+    return [...this.plainQueues, ...this.#queuesIn(this.#opening)];
+  }
+
+  /** Less those whose mail begins sessions. */
+  get plainQueues(): Queue[] {
+    return this.#queuesIn(this.#plain);
+  }
+
+  heapFor({ opens }: Address): Heap<Place> {
+    return opens ? (this.#opening ??= new Heap()) : this.#plain;
+  }
+
+  /** The earliest of the copies that `pick` finds in the queues. It is not shown those that begin after one it found. */
+  earliest(pick: (queue: Queue) => Copy | undefined, withOpeners = true): Copy | undefined {
+    const first = this.#earliestIn(this.#plain, pick, undefined);
+    return withOpeners && this.#opening !== undefined ? this.#earliestIn(this.#opening, pick, first) : first;
+  }
+
+  #firstIn(heap: Heap<Place>): Copy | undefined {
+    for (let place; (place = heap.first) !== undefined;) {
       const head = this.#look(place);
       if (head !== undefined && place.index === 0) return head;
     }
     return undefined;
   }
 
-  /** Those that are not empty, in no order. */
-  get queues(): Queue[] {
-    return this.heap.entries
+  #queuesIn(heap: Heap<Place> | undefined): Queue[] {
+    return (heap?.entries ?? [])
       .flatMap(({ bulletin }) => this.taker.queuesAt(bulletin.address))
       .filter((queue) => this.#hasMail(queue));
   }
 
-  /** The earliest of the copies that `pick` finds in the queues. It is not shown those that begin after one it found. */
-  earliest(pick: (queue: Queue) => Copy | undefined): Copy | undefined {
-    const { entries } = this.heap;
+  #earliestIn(
+    { entries }: Heap<Place>,
+    pick: (queue: Queue) => Copy | undefined,
+    first: Copy | undefined,
+  ): Copy | undefined {
     const seen: Place[] = [];
-    let first: Copy | undefined;
     for (let index, pending = [0]; (index = pending.pop()) !== undefined;) {
       const place = entries[index];
       if (place === undefined || (first !== undefined && place.at > turnOf(first))) continue;
-      for (const queue of this.taker.queuesAt(place.bulletin.address)) {
-        const copy = this.#hasMail(queue) ? pick(queue) : undefined;
-        if (copy !== undefined && (first === undefined || precedes(copy, first))) first = copy;
-      }
+      for (const queue of this.taker.queuesAt(place.bulletin.address))
+        if (this.#hasMail(queue)) first = earlierOf(first, pick(queue));
       seen.push(place);
       pending.push(2 * index + 2, 2 * index + 1);
     }
@@ -123,13 +156,13 @@ export class Lineup {
     const { bulletin } = place;
     let head: Copy | undefined;
     for (const queue of this.taker.queuesAt(bulletin.address))
-      if (this.#hasMail(queue) && (head === undefined || precedes(queue.head!, head))) head = queue.head;
+      if (this.#hasMail(queue)) head = earlierOf(head, queue.head);
     const at = head === undefined ? Infinity : turnOf(head);
     if (at === place.at) return head;
     if (place.at === UNKNOWN) bulletin.listen(place);
     bulletin.latestKnown = Math.max(bulletin.latestKnown, at);
-    if (head === undefined) this.heap.delete(place);
-    else this.heap.move(place, at);
+    if (head === undefined) place.heap.delete(place);
+    else place.heap.move(place, at);
     return head;
   }
 

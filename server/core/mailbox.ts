@@ -1,12 +1,12 @@
 import { MAX_TIMER_MS } from '../../sdk/base/time.js';
 import { ReflexError } from '../../sdk/protocol/errors.js';
 import type { Handed } from '../../sdk/protocol/operations.js';
-import { isPattern } from '../../sdk/protocol/profile.js';
+import { matchesText } from '../../sdk/protocol/profile.js';
 import type { MessageProfile, WaitingEnvelope } from '../../sdk/protocol/types.js';
 import type { Limits } from '../config/limits.js';
 import { suits } from './candidates.js';
-import { clueOf, filterOf } from './filters.js';
-import { type Copy, waitingEnvelopeOf } from './message.js';
+import { namedIn, searchFor } from './filters.js';
+import { waitingEnvelopeOf } from './message.js';
 import { nextCopyFor } from './next-copy.js';
 import type { Partition } from './partition.js';
 import { type Queue, readAhead } from './queue.js';
@@ -22,10 +22,7 @@ export function pull(
   return new Promise((resolve) => {
     let timer: NodeJS.Timeout | undefined;
     const puller: Puller = {
-      id: isPattern(match.id) ? undefined : match.id,
-      event: match.event ?? '*',
-      clue: clueOf(match),
-      matches: filterOf(match),
+      ...searchFor(match),
       take(message) {
         clearTimeout(timer);
         service.pullers = service.pullers.filter((other) => other !== puller);
@@ -44,10 +41,11 @@ export function pull(
 
 /** Mail that is being read from disk, or that a reflex holds up, was there in time for a `get`. */
 function mayBeOnItsWay(core: Partition, service: Service, { matches }: Puller): boolean {
-  const isWanted = (copy: Copy | undefined) => copy !== undefined && matches(copy);
+  if (!service.isHeldUp) return false;
+  const judged = [...service.crowds.flatMap(({ copies }) => copies), service.awaited ?? []].flat().filter(matches);
   const hasMail = (consumer: Consumer) =>
-    nextCopyFor(core, consumer) !== undefined || [...consumer.addresses].some(({ halt }) => isWanted(halt?.copy));
-  return service.isHeldUp && (isWanted(service.awaited) || service.consumers.some((one) => one.pull && hasMail(one)));
+    judged.some(({ queue }) => consumer.addresses.has(queue.address)) || nextCopyFor(core, consumer) !== undefined;
+  return service.consumers.some((one) => one.pull && hasMail(one));
 }
 
 export function listTooLarge({ listBytes }: Limits): ReflexError {
@@ -61,11 +59,11 @@ export async function listEnvelopes(
   match: MessageProfile,
   limit: number,
 ): Promise<WaitingEnvelope[]> {
-  const matches = filterOf(match);
-  const named =
-    match.id === undefined || isPattern(match.id) ? undefined : core.lanes.queuedCopies(match.id).filter(matches);
-  const oldestIn = (queue: Queue) => named?.filter((copy) => copy.queue === queue) ?? queue.oldest(matches, limit);
-  const found = service.consumers.flatMap((consumer) =>
+  const search = searchFor(match);
+  const oldestIn = (queue: Queue) =>
+    search.id === undefined ? queue.oldest(search, limit) : namedIn(queue, search, core.lanes);
+  const consumers = service.consumers.filter(({ event }) => matchesText(search.event, event));
+  const found = consumers.flatMap((consumer) =>
     consumer.lineup.queues.flatMap((queue) => oldestIn(queue).map((copy) => ({ copy, consumer }))),
   );
   found.sort((a, b) => a.copy.message.rank - b.copy.message.rank);

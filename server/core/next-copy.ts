@@ -1,6 +1,7 @@
+import { namedIn } from './filters.js';
 import type { Copy } from './message.js';
 import type { Partition } from './partition.js';
-import { precedes, type Queue } from './queue.js';
+import { earlierOf, type Queue } from './queue.js';
 import type { Consumer } from './service.js';
 
 /** The copy that the consumer is to get now, if there is one and it has room. */
@@ -21,22 +22,16 @@ function serves(core: Partition, { service }: Consumer, queue: Queue): boolean {
 
 /** For a consumer that is to pass over the copy whose turn it is. */
 function firstBehind(core: Partition, consumer: Consumer): Copy | undefined {
-  return consumer.lineup.earliest((queue) => {
-    if (!serves(core, consumer, queue)) return undefined;
-    return consumer.pull ? firstWanted(core, consumer, queue) : queue.head;
-  });
+  const { lineup, pull, service } = consumer;
+  const firstIn = (queue: Queue) => (pull ? firstWanted(core, consumer, queue) : queue.head);
+  return lineup.earliest((queue) => (core.dispatches(queue) ? firstIn(queue) : undefined), service.takesSessions);
 }
 
 /** The first copy in the queue that one of the consumer's waiting gets would take. */
 function firstWanted({ lanes }: Partition, consumer: Consumer, queue: Queue): Copy | undefined {
   let first: Copy | undefined;
-  for (const { id, clue, matches } of consumer.pullers) {
-    const copy =
-      id === undefined
-        ? queue.find(matches, clue)
-        : lanes.queuedCopies(id).find((one) => one.queue === queue && matches(one));
-    if (copy !== undefined && (first === undefined || precedes(copy, first))) first = copy;
-  }
+  for (const search of consumer.pullers)
+    first = earlierOf(first, search.id === undefined ? queue.find(search) : namedIn(queue, search, lanes)[0]);
   return first !== undefined && consumer.hasRoomFor(first, Infinity) ? first : undefined;
 }
 

@@ -20,7 +20,7 @@ export function bindMore(core: Partition, service: Service, queue: Queue): void 
     // A reflex would be asked about it before the mail that is ahead of it, and could hold that back.
     if (core.policy.steers(copy.message.route) || copy.message.body === undefined) return;
     if (!core.dispatches(copy.queue) || !willHaveHandler(consumer)) return;
-    if (!consumer.hasRoomFor(copy, core.limits.receiveWindowBytes)) return;
+    if (!consumer.hasRoomFor(copy, core.limits.receiveWindowBytes) || service.haltFor(copy)) return;
     copy.queue.remove(copy);
     core.handover.offer(copy, consumer);
   }
@@ -54,15 +54,14 @@ function shareOf(queue: Queue): number {
 
 function firstOpenerFor({ consumers }: Service): [Copy, Consumer] | undefined {
   let first: [Copy, Consumer] | undefined;
-  for (const consumer of consumers)
-    for (const { address, head } of consumer.lineup.queues)
-      if (address.opens && (first === undefined || precedes(head!, first[0]))) first = [head!, consumer];
+  for (const consumer of consumers) {
+    const head = consumer.lineup.firstOpener;
+    if (head !== undefined && (first === undefined || precedes(head, first[0]))) first = [head, consumer];
+  }
   return first;
 }
 
 /** Even if it takes all the other mail that waits for it. A session that is bound cannot go to a free instance. */
 function willHaveHandler({ pull, held, concurrency, lineup }: Consumer): boolean {
-  let taken = held;
-  for (const { address, length } of lineup.queues) if (!address.opens) taken += length;
-  return !pull && taken < concurrency;
+  return !pull && lineup.plainQueues.reduce((taken, { length }) => taken + length, held) < concurrency;
 }

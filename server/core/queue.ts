@@ -1,7 +1,8 @@
 import type { Deadline } from '../../sdk/base/deadlines.js';
 import type { Address } from './address.js';
 import { Catalog } from './catalog.js';
-import type { Clue } from './filters.js';
+import type { Clue } from './clues.js';
+import type { Search } from './filters.js';
 import type { Copy, Message } from './message.js';
 import type { Validator } from './schemas.js';
 import type { Consumer } from './service.js';
@@ -34,6 +35,10 @@ export function turnOf({ message }: Copy): number {
 
 export function precedes(a: Copy, b: Copy): boolean {
   return turnOf(a) < turnOf(b);
+}
+
+export function earlierOf(a: Copy | undefined, b: Copy | undefined): Copy | undefined {
+  return a === undefined || (b !== undefined && precedes(b, a)) ? b : a;
 }
 
 /** A queue up to this long is quicker to look through than to catalogue. */
@@ -149,22 +154,22 @@ export class Queue {
     if (--this.length === 0 && this !== this.address.main) this.address.emptied(this);
   }
 
-  /** The first copy that matches. */
-  find(matches: (copy: Copy) => boolean, clue: Clue | undefined): Copy | undefined {
-    if (clue !== undefined && this.length > SHORT) return this.#catalogFor(clue).find(clue.key, matches);
-    let copy = this.head;
+  /** The first copy that matches, of all or of those behind `after`. */
+  find({ matches, clue }: Search, after?: Copy): Copy | undefined {
+    if (clue !== undefined && this.length > SHORT) return this.#catalogFor(clue).find(clue.key, matches, after);
+    let copy = after === undefined ? this.head : after.next;
     while (copy !== undefined && !matches(copy)) copy = copy.next;
     return copy;
   }
 
   /** The first `limit` matches of each priority, which include the `limit` oldest of all. */
-  oldest(matches: (copy: Copy) => boolean, limit: number): Copy[] {
-    const found = [];
-    let count = 0;
-    for (let copy = this.head; copy !== undefined; copy = copy.next) {
-      const tail: Copy = this.#tails[copy.message.route.priority]!;
-      if (matches(copy) && found.push(copy) && ++count === limit) copy = tail;
-      if (copy === tail) count = 0;
+  oldest(search: Search, limit: number): Copy[] {
+    const found: Copy[] = [];
+    for (let copy = this.find(search); copy !== undefined;) {
+      const { priority } = copy.message.route;
+      const hasEnough = found[found.push(copy) - limit]?.message.route.priority === priority;
+      const after: Copy = hasEnough ? this.#tails[priority]! : copy;
+      copy = after.next && this.find(search, after);
     }
     return found;
   }

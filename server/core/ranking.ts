@@ -1,8 +1,9 @@
 import { groupsOf } from '../base/groups.js';
 import { sameItems } from '../base/same-items.js';
-import { Cohort, noteRoom } from './cohort.js';
+import { Cohort, cohortKeyOf } from './cohort.js';
 import type { Copy } from './message.js';
 import type { Consumer } from './service.js';
+import { noteRoom } from './standings.js';
 
 /** A cache of rankings, by their first member. Mail that opens sessions needs other room, so it is ranked apart. */
 const newest = { plain: new WeakMap<Consumer, Ranking>(), opening: new WeakMap<Consumer, Ranking>() };
@@ -10,8 +11,8 @@ const newest = { plain: new WeakMap<Consumer, Ranking>(), opening: new WeakMap<C
 /** Finds the best of thousands of consumers without looking at each. */
 export class Ranking {
   /** Cohort by cohort. */
-  readonly consumers: readonly Consumer[];
-  readonly #cohorts: Cohort[] = [];
+  consumers: readonly Consumer[] = [];
+  #cohorts: Cohort[] = [];
 
   /** Addresses with the same consumers share one, or each would have to learn of every message of the others. */
   static of(members: readonly Consumer[], opens: boolean): Ranking {
@@ -25,21 +26,13 @@ export class Ranking {
 
   /** Highest service priority first. */
   private constructor(readonly members: readonly Consumer[]) {
-    const tiers = new Map<number, number>();
-    for (const { service } of members) if (!tiers.has(service.priority)) tiers.set(service.priority, tiers.size);
-    const byQuotas = groupsOf(members, ({ meters }) => meters.map(({ position }) => position).join());
-    let offset = 0;
-    for (const consumers of byQuotas) {
-      this.#cohorts.push(new Cohort(consumers, tiers, offset));
-      offset += consumers.length;
-    }
-    this.consumers = this.#cohorts.flatMap(({ consumers }) => consumers);
+    this.#formCohorts();
   }
 
   /** The position of the first of the best from `start` on, or one past the last. */
   search(start: number, copy: Copy, windowBytes: number): number {
-    const { length } = this.consumers;
-    let found = length;
+    if (this.#cohorts.some(({ isOutdated }) => isOutdated)) this.#formCohorts();
+    let found = this.consumers.length;
     let best = Infinity;
     for (const cohort of this.#cohorts) {
       const standing = cohort.search(start, copy, windowBytes);
@@ -56,5 +49,18 @@ export class Ranking {
   release(): void {
     for (const known of Object.values(newest)) known.delete(this.members[0]!);
     for (const { service } of this.members) noteRoom(service);
+  }
+
+  #formCohorts(): void {
+    const { members } = this;
+    const tiers = new Map<number, number>();
+    for (const { service } of members) if (!tiers.has(service.priority)) tiers.set(service.priority, tiers.size);
+    let offset = 0;
+    this.#cohorts = [];
+    for (const consumers of groupsOf(members, cohortKeyOf)) {
+      this.#cohorts.push(new Cohort(consumers, tiers, offset));
+      offset += consumers.length;
+    }
+    this.consumers = this.#cohorts.flatMap(({ consumers }) => consumers);
   }
 }

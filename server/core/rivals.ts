@@ -1,11 +1,10 @@
 import type { Address } from './address.js';
+import { FEW } from './cohort.js';
 import type { Copy } from './message.js';
 import type { Queue } from './queue.js';
 import { Ranking } from './ranking.js';
 import type { Consumer } from './service.js';
 
-/** Up to this many are quicker to look through than to keep ranked. */
-const FEW = 16;
 /** A ranking costs as much as several searches, and consumers that have just changed may change again. */
 const SEARCHES_BEFORE_RANKING = 4;
 
@@ -28,7 +27,8 @@ export class Rivals {
     if (working.length <= FEW || prefetched !== undefined || ++this.#searches <= SEARCHES_BEFORE_RANKING)
       return working[(this.#found = search(working, start, copy, windowBytes))];
     const ranking = (this.#ranking ??= Ranking.of(working, opens));
-    return ranking.consumers[(this.#found = ranking.search(start, copy, windowBytes))];
+    this.#found = ranking.search(start, copy, windowBytes);
+    return ranking.consumers[this.#found];
   }
 
   /** Puts the one that `best` has just given behind its equals. */

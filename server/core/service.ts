@@ -9,16 +9,16 @@ import {
   type ServiceInfo,
 } from '../../sdk/protocol/types.js';
 import type { Address } from './address.js';
-import type { Crowd } from './crowd.js';
-import type { Clue } from './filters.js';
+import { type Crowd, NO_CROWDS } from './crowd.js';
+import type { Search } from './filters.js';
 import { Lineup, type Taker } from './lineup.js';
 import type { Attachment } from './link.js';
 import type { Copy, Held, Lease } from './message.js';
 import type { Queue } from './queue.js';
 import { NO_METERS } from './quotas.js';
-import type { Demotion } from './cohort.js';
 import { weightOf } from './registration-bytes.js';
 import type { Validator } from './schemas.js';
+import type { Demotion } from './standings.js';
 import { shareSchemas, type Terms } from './terms.js';
 
 export const KEYED_RECONNECT_MS = 3_600_000;
@@ -28,13 +28,7 @@ const MAX_BACKOFF_MS = 60_000;
 const PULL_WINDOW = 16_384;
 
 /** A `get` that has not been answered. */
-export interface Puller {
-  /** The one message that it wants, if it names one. */
-  readonly id: string | undefined;
-  /** A pattern for the events that it takes. */
-  readonly event: string;
-  readonly clue: Clue | undefined;
-  readonly matches: (copy: Copy) => boolean;
+export interface Puller extends Search {
   take(message: Handed | undefined): void;
 }
 
@@ -84,6 +78,11 @@ export class Consumer implements Taker {
     return this.held / this.concurrency;
   }
 
+  /** As reflexes are told: a handler has nothing to do, or a `get` waits. */
+  get isFree(): boolean {
+    return this.service.available && (this.pull ? this.service.pullers.length > 0 : this.held < this.concurrency);
+  }
+
   /** Those of its service's that would take its event. */
   get pullers(): Puller[] {
     return this.service.pullers.filter(({ event }) => matchesText(event, this.event));
@@ -109,7 +108,8 @@ export class Consumer implements Taker {
   }
 
   canTake(copy: Copy, windowBytes: number): boolean {
-    return this.service.ready && copy.queue.isFor(this) && this.hasRoomFor(copy, windowBytes);
+    const { service } = this;
+    return service.ready && copy.queue.isFor(this) && this.hasRoomFor(copy, windowBytes) && !service.haltFor(copy);
   }
 
   hasRoomFor(copy: Copy, windowBytes: number): boolean {
@@ -152,7 +152,7 @@ export class Service {
   stalls = 0;
   /** The copy for it that `onDeliver` is judging. */
   awaited: Copy | undefined = undefined;
-  crowd: Crowd | undefined = undefined;
+  crowds = NO_CROWDS;
   readonly leases = new Ring(tagOf);
   lastTag = 0;
   lastMailAt = 0;
@@ -195,13 +195,9 @@ export class Service {
     return this.available && this.stalls === 0;
   }
 
-  /** With its crowd. It is to be given nothing, though it may be `ready`. */
-  get isHalted(): boolean {
-    return this.crowd !== undefined && this.crowd.isHalted;
-  }
-
+  /** A `ready` one may be, if it is in a crowd. */
   get isHeldUp(): boolean {
-    return this.stalls > 0 || this.isHalted;
+    return this.stalls > 0 || (this.crowds !== NO_CROWDS && this.crowds.some(({ isHalted }) => isHalted));
   }
 
   get takesSessions(): boolean {
@@ -221,6 +217,11 @@ export class Service {
   get sender(): Sender {
     const { id, name, user, machine } = this.identity;
     return (this.#sender ??= Object.freeze(withoutUndefined({ id, name, user, machine })));
+  }
+
+  /** A crowd of its that holds the copy up. */
+  haltFor(copy: Copy): Crowd | undefined {
+    return this.crowds === NO_CROWDS ? undefined : this.crowds.find((crowd) => crowd.holdsUp(copy));
   }
 
   setDeclaration(declaration: Declaration, terms: Map<string, Terms>): void {

@@ -111,7 +111,7 @@ export class Sessions {
     }
     if (service.takesSessions) return;
     // New sessions that a reflex has chosen it for must not wait for a place that is now gone.
-    for (const queue of service.consumers.flatMap(({ lineup }) => lineup.queues))
+    for (const queue of service.consumers.flatMap(({ lineup, reserved }) => (reserved > 0 ? lineup.queues : [])))
       if (queue.address.opens && queue.chosen !== undefined) dispatcher.chooseAgain(queue);
   }
 

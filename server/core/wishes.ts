@@ -1,5 +1,5 @@
 import { SortedIndex } from '../base/sorted-index.js';
-import type { Clue } from './filters.js';
+import type { Clue } from './clues.js';
 import type { Copy } from './message.js';
 
 /** A seat in a ranking, whose consumer waits in `get` only for mail that has one of these clues. */

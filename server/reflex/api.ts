@@ -116,15 +116,24 @@ export interface ReflexDefinition<Schema extends object = object> {
 /** Chooses for one message. `mayHave` is false for those that it bars, such as one that has another copy of it. */
 export type Chooser = (message: UntypedMessage, mayHave: (candidate: Candidate) => boolean) => Verdict<Candidate>;
 
+/** Prepares to choose the free one with the least load among some of the candidates, however many are busy. */
+export type LeastLoaded = (some: readonly Candidate[]) => Chooser;
+
 export interface PreparedChoice {
   (message: UntypedMessage, candidates: Candidate[]): Verdict<Candidate>;
-  prepare: (candidates: Candidate[], event: string) => Chooser;
+  prepare: (candidates: Candidate[], event: string, leastLoaded: LeastLoaded) => Chooser;
 }
+
+/** For a hook that is called as a plain one, which prepares for each message anyway. */
+const lookingAtEach: LeastLoaded = (some) => (_, mayHave) =>
+  some
+    .filter((one) => one.free && mayHave(one))
+    .sort((a, b) => a.running / a.concurrency - b.running / b.concurrency)[0];
 
 /** Makes a `choose` hook for thousands of candidates: the server calls `prepare` only when they change. */
 export function prepareChoice(prepare: PreparedChoice['prepare']): PreparedChoice {
   const unprepared = (message: Message, candidates: Candidate[]) =>
-    prepare(candidates, message.event)(message, () => true);
+    prepare(candidates, message.event, lookingAtEach)(message, () => true);
   return Object.assign(unprepared, { prepare });
 }
 

@@ -65,6 +65,19 @@ describe('sticky sessions', () => {
     assert.equal((await shop.services('worker'))[0].sessions, 2);
   });
 
+  it('begin in the order in which they came, however they are addressed', async () => {
+    const [[worker], shop] = [await workers(1, { maxSessions: 1 }), await rig.connect()];
+    await ask(shop, 'first', 'first');
+    const addressees = ['w*', 'worker', '*r', 'w*'];
+    const replies = addressees.map((to, n) => shop.request(to, 'job', n, { sticky: `key ${n}` }));
+    await ask(shop, undefined, 'plain');
+    for (const [n, reply] of replies.entries()) {
+      await shop.endSession(n === 0 ? 'first' : `key ${n - 1}`);
+      await reply;
+    }
+    assert.deepEqual(bodies(worker.got.all), ['first', 'plain', 0, 1, 2, 3]);
+  });
+
   it('end when idle, are bounded, and leave nothing behind', async () => {
     const { journal } = await rig.server({ limits: { sessions: 1 } });
     const handler = held();

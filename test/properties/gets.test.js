@@ -5,12 +5,13 @@ import { Arrivals, range, useRig } from '../support/rig.js';
 const SEED = { seed: 7600, endOnFailure: true };
 const SENDERS = ['ann', 'bob'];
 const EVENTS = ['job', 'note'];
+const PATTERNS = ['r*d', 'r*e', 'r*r', '*se', 'r*e*', '*'];
 
 const maybe = (...values) => fc.constantFrom(undefined, ...values);
 const defined = (fields) => Object.fromEntries(Object.entries(fields).filter(([, value]) => value !== undefined));
 /** A number and its text are different values. */
 const headers = (...patterns) =>
-  fc.record({ size: maybe(1, '1', 2, null), colour: maybe('red', 'rose', ...patterns) }).map(defined);
+  fc.record({ size: maybe(1, '1', 2, null), colour: maybe('red', 'rose', 'r', 're*', ...patterns) }).map(defined);
 const letter = fc.record({
   from: fc.constantFrom(...SENDERS),
   event: fc.constantFrom('job', ...EVENTS),
@@ -18,19 +19,19 @@ const letter = fc.record({
   priority: fc.constantFrom(0, 0, 0, 5),
 });
 const filter = fc
-  .record({ from: maybe(undefined, 'ann', 'b*'), event: maybe(...EVENTS), headers: headers('r*d') })
+  .record({ from: maybe(undefined, 'ann', 'b*', '*n*'), event: maybe(...EVENTS), headers: headers(...PATTERNS) })
   .map(defined);
 
 const fits = (wanted, value) =>
   typeof wanted === 'string' && typeof value === 'string'
-    ? new RegExp(`^${wanted.replace('*', '.*')}$`).test(value)
+    ? new RegExp(`^${wanted.replaceAll('*', '.*')}$`).test(value)
     : wanted === value;
 const matches = ({ from = '*', event = '*', headers }, one) =>
   fits(from, one.from) &&
   fits(event, one.event) &&
   Object.entries(headers).every(([name, value]) => fits(value, one.headers[name]));
 
-describe('get() with a filter', () => {
+describe('get() and envelopes() with a filter', () => {
   const rig = useRig();
   const settings = { retry: { attempts: 1000, backoffMs: 0 } };
   const events = { job: settings, note: settings };
@@ -43,9 +44,14 @@ describe('get() with a filter', () => {
       senders[SENDERS.indexOf(from)].send(to, event, body, { headers, priority, delivery: 'transient' });
   }
 
-  it('takes from a long queue what a look along it would, while mail comes, goes and comes back', async () => {
+  it('finds in a long queue what a look along it would, while mail comes, goes and comes back', async () => {
     const post = await openPost();
-    const step = fc.record({ is: fc.constantFrom('send', 'send', 'get', 'get', 'peek'), letter, filter });
+    const step = fc.record({
+      is: fc.constantFrom('send', 'send', 'get', 'get', 'peek', 'list'),
+      letter,
+      filter,
+      limit: fc.constantFrom(1, 3, 1000),
+    });
     let handed = 0;
 
     const agrees = async (backlog, steps) => {
@@ -53,11 +59,17 @@ describe('get() with a filter', () => {
       const box = await rig.connect({ name, events });
       const model = [];
       let sent = 0;
-      const send = (one) => post(name, one, model[model.push({ ...one, n: sent++ }) - 1].n);
+      const send = async (one) => model.push({ ...one, n: sent, id: (await post(name, one, sent++)).id });
       for (const one of backlog) await send(one);
-      for (const { is, letter, filter } of steps) {
+      for (const { is, letter, filter, limit } of steps) {
         if (is === 'send') await send(letter);
-        const [expected] = model.filter((one) => matches(filter, one)).sort((a, b) => b.priority - a.priority);
+        const wanted = model.filter((one) => matches(filter, one));
+        if (is === 'list') {
+          const idsOf = (some) => some.map(({ id }) => id);
+          assert.deepEqual(idsOf(await box.envelopes(filter, { limit })), idsOf(wanted.slice(0, limit)));
+          continue;
+        }
+        const [expected] = wanted.sort((a, b) => b.priority - a.priority);
         const message = await box.get(filter);
         assert.equal(message?.body, expected?.n);
         if (expected === undefined) continue;
@@ -69,7 +81,7 @@ describe('get() with a filter', () => {
     };
     const backlog = fc.array(letter, { minLength: 20, maxLength: 120, size: 'max' });
     const steps = fc.array(step, { minLength: 60, maxLength: 120, size: 'max' });
-    await fc.assert(fc.asyncProperty(backlog, steps, agrees), { ...SEED, numRuns: 12 });
+    await fc.assert(fc.asyncProperty(backlog, steps, agrees), { ...SEED, numRuns: 18 });
     assert.ok(handed > 400, `only ${handed} messages were handed out`);
   });
 

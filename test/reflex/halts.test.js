@@ -3,6 +3,9 @@ import fc from 'fast-check';
 import { useReflexRig } from '../support/reflexes.js';
 import { Arrivals, errorsIn, range } from '../support/rig.js';
 
+/** More differing groups than a worker remembers. */
+const CLUBS = 35;
+
 // Many workers are ranked, and a few are looked through.
 for (const count of [4, 40]) {
   describe(`while a reflex thinks about a copy for one of ${count} workers`, () => {
@@ -16,7 +19,10 @@ for (const count of [4, 40]) {
         const got = new Arrivals();
         const handling = { concurrency: 1000, handler: got.push };
         const events = { job: handling, note: handling, parcel: {} };
-        const properties = { north: n < count / 2 };
+        const properties = {
+          north: n < count / 2,
+          clubs: range(CLUBS).filter((club) => n < 2 || (club + n) % 7 > club % 5),
+        };
         workers.push({ got, service: await rig.connect({ name: 'worker', properties, events, ...optionsOf(n) }) });
       }
       return workers;
@@ -99,6 +105,17 @@ for (const count of [4, 40]) {
       assert.deepEqual(workers[2].got.all, range(100));
     });
 
+    it('one that was passed over meanwhile has its priority again afterwards', async () => {
+      await rig.serve({ pick: WAIT_AT_GATE });
+      const [workers, sender] = [await hire((n) => ({ priority: Math.max(2 - n, 0) })), await rig.connect()];
+      await sender.send({ properties: { clubs: 4 } }, 'job', 'gate');
+      for (const n of range(8)) await sender.send('worker', 'job', n, { until: 'processed' });
+      rig.gate('go').resolve();
+      await workers[0].got.next();
+      await sender.send('worker', 'job', 'after', { copies: 2, until: 'processed' });
+      assert.deepEqual(workers[1].got.all, ['after']);
+    });
+
     it('the default shares a backlog among them', async () => {
       await rig.serve({ pick: `return { choose: () => probe.gate('go').then(() => undefined) };` });
       const [workers, sender] = [await hire(), await rig.connect()];
@@ -122,6 +139,63 @@ for (const count of [4, 40]) {
       rig.gate('go 0').resolve();
       assert.equal((await getting).body, 1);
       rig.gate('go 1').resolve();
+    });
+
+    const ONE_AT_A_TIME = `return { choose({ body }, all) {
+      if (typeof body !== 'string') return undefined;
+      probe.note(body);
+      return probe.gate(body).then(() => all[0]);
+    } };`;
+
+    it('one at two addresses gets earlier mail, though a reflex is always thinking about one of them', async () => {
+      await rig.serve({ pick: ONE_AT_A_TIME });
+      const [[{ service, got }], sender] = [await hire(), await rig.connect()];
+      const north = { properties: { north: true } };
+      for (const [to, body] of [
+        [north, 'a'],
+        ['worker', 'b'],
+        [{ id: service.id }, 0],
+        [north, 'c'],
+        ['worker', 'd'],
+      ])
+        await sender.send(to, 'job', body);
+      assert.deepEqual(await rig.notes.take(2), ['a', 'b']);
+      rig.gate('a').resolve();
+      assert.equal(await got.next(), 'a');
+      rig.gate('b').resolve();
+      assert.deepEqual(await got.take(2), ['b', 0]);
+      assert.deepEqual((await rig.notes.take(2)).sort(), ['c', 'd']);
+      rig.gate('d').resolve();
+      await service.services();
+      rig.gate('c').resolve();
+      assert.deepEqual(await got.take(2), ['c', 'd']);
+    });
+
+    it('more urgent mail goes on, and what is later than either waits for both', async () => {
+      await rig.serve({ pick: ONE_AT_A_TIME });
+      const [[{ service, got }], sender] = [await hire(), await rig.connect()];
+      await sender.send('worker', 'job', 'plain');
+      await sender.send('worker', 'job', 'urgent', { priority: 5 });
+      await sender.send({ id: service.id }, 'job', 5, { priority: 5 });
+      await sender.send({ id: service.id }, 'job', 9, { priority: 9 });
+      assert.deepEqual([await rig.notes.take(2), await got.next()], [['plain', 'urgent'], 9]);
+      rig.gate('plain').resolve();
+      await service.services();
+      rig.gate('urgent').resolve();
+      assert.deepEqual(await got.take(3), ['urgent', 5, 'plain']);
+    });
+
+    it("a session's two messages that are asked about together go to the one that is named first", async () => {
+      await rig.serve({
+        pick: `return { choose: ({ body }, all) => probe.gate('go ' + body).then(() => all[body] ?? all[0]) };`,
+      });
+      const [workers, sender] = [await hire(), await rig.connect()];
+      await sender.send('worker', 'job', 1, { sticky: 'one' });
+      await sender.send('worker', 'job', 2, { sticky: 'one', priority: 5 });
+      rig.gate('go 1').resolve();
+      await sender.services();
+      rig.gate('go 2').resolve();
+      assert.deepEqual(await workers[1].got.take(2), [2, 1]);
     });
 
     it('it stays with its session if that is bound meanwhile', async () => {
@@ -153,8 +227,9 @@ for (const count of [4, 40]) {
       });
       const [workers, sender] = [await hire(), await rig.connect()];
       const addresses = ['worker', 'work*', { properties: { north: true } }, { properties: { north: false } }];
+      const club = fc.nat(CLUBS - 1).map((clubs) => ({ properties: { clubs } }));
       const letter = fc.record({
-        to: fc.constantFrom(...addresses, { id: workers[1].service.id }),
+        to: fc.oneof(fc.constantFrom(...addresses, { id: workers[1].service.id }), club),
         event: fc.constantFrom('job', 'note'),
         copies: fc.constantFrom(1, 1, 1, 1, 1, 2, 'all'),
       });

@@ -146,6 +146,40 @@ describe('choose', () => {
     assert.deepEqual([await rig.notes.take(2), bodiesOf(b.got.all)], [['job among b', 'b'], [0]]);
   });
 
+  const AMONG_NEAR = `prepareChoice((all, _, leastLoaded) => leastLoaded(all.filter(({ type }) => type !== 'far')))`;
+
+  for (const [kind, hook] of Object.entries({ prepared: 'pick', plain: '(message, all) => pick(message, all)' }))
+    it(`finds the least loaded of some that may have the copy, in a ${kind} hook`, async () => {
+      await rig.serve({ pick: `const pick = ${AMONG_NEAR}; return { choose: ${hook} };` });
+      const started = new Arrivals();
+      const hire = (type, concurrency, priority = 0) => {
+        const handler = (body) => (started.push(type), rig.gate(`end ${body}`));
+        return rig.receiver('worker', 'job', { concurrency, handler }, { type, priority });
+      };
+      const [small, large] = [await hire('small', 1), await hire('large', 3), await hire('far', 9, 1)];
+      const ended = [];
+      const taker = async (sender, options) => {
+        ended.push(sender.send('worker', 'job', ended.length, { until: 'processed', ...options }));
+        return started.next();
+      };
+      assert.equal(await taker(small, { excludeSelf: true }), 'large');
+      assert.deepEqual(
+        [await taker(large), await taker(large), await taker(large), await taker(large)],
+        ['small', 'large', 'large', 'far'],
+      );
+      for (const n of [0, 1]) await Promise.all([rig.gate(`end ${n}`).resolve(), ended[n]]);
+      assert.deepEqual([await taker(large), await taker(large), await taker(large)], ['small', 'large', 'far']);
+      await Promise.all(ended.map((end, n) => (rig.gate(`end ${n}`).resolve(), end)));
+    });
+
+  it('says so if leastLoaded is given what is no candidate', async () => {
+    const server = await rig.serve({
+      pick: `return { choose: prepareChoice((all, _, leastLoaded) => leastLoaded([{ ...all[0] }])) };`,
+    });
+    await (await worker('a')).send('worker', 'job', 0);
+    await server.logs.find(({ reason }) => /leastLoaded takes only candidates/.test(reason));
+  });
+
   it('holds a copy back while a prepared hook names one that may not have it', async () => {
     const server = await rig.serve({ pick: `return { choose: prepareChoice((all) => () => all[0]) };` });
     const [a, b] = [await worker('a'), await worker('b')];

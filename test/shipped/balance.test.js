@@ -157,6 +157,16 @@ describe('balance', () => {
     assert.deepEqual(await ask(sender, 2), ['far', 'far']);
   });
 
+  it("lets the idle workers on the sender's machine take turns", async () => {
+    await rig.start({ strategy: 'same-machine' });
+    const sender = await rig.connect({ machine: 'here' });
+    for (const label of 'abc') await hire(label, { machine: 'here' });
+    await hire('far', { machine: 'there' });
+    let labels = '';
+    for (let n = 0; n < 6; n++) labels += await ask(sender, 1);
+    assert.equal(labels, 'abcabc');
+  });
+
   it("prefers the sender's machine also to services that its entry does not match", async () => {
     await rig.start({ strategy: 'same-machine' }, { match: { service: 'worker' } });
     await rig.receiver('wanderer', 'job', { handler: () => 'far' }, { machine: 'there', priority: 9 });

@@ -5,7 +5,7 @@ import type { Candidate, Message, PreparedChoice } from '../api.js';
 import type { Reflex } from '../reflex.js';
 import type { Generation } from './generation.js';
 import { causedBy } from './hops.js';
-import { Slate } from './slate.js';
+import { leastLoaded, Slate } from './slate.js';
 import { messageView } from './views.js';
 
 /** Runs the `choose` chain until a reflex names one of the candidates. Each is shown those that its entry matches. */
@@ -56,7 +56,7 @@ class Ballot {
       this.#barred = slate.barredBy(this.choices);
       return hooks.choose!(message, slate.without(this.#barred));
     }
-    const chooser = (slate.chooser ??= prepare(slate.candidates.slice(), message.event));
+    const chooser = (slate.chooser ??= prepare(slate.candidates.slice(), message.event, leastLoaded));
     return chooser(message, (candidate) => this.#mayHave(candidate) && this.#allowed.push(candidate) > 0);
   }
 

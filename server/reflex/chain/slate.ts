@@ -2,6 +2,7 @@ import type { Declaration } from '../../../sdk/protocol/types.js';
 import { merged } from '../../base/merged.js';
 import type { Choices } from '../../core/choices.js';
 import type { Consumer } from '../../core/service.js';
+import { Shortlist } from '../../core/shortlist.js';
 import type { Candidate, Chooser } from '../api.js';
 import type { Reflex } from '../reflex.js';
 import { serviceView } from './views.js';
@@ -38,7 +39,7 @@ export class Slate {
   /** The positions of those that may not have the copy, last first. */
   barredBy(choices: Choices): number[] {
     const isBarred = (at: number | undefined): at is number => at !== undefined && !choices.has(this.#consumers[at]!);
-    const positions = [...choices.doubtful].map((id) => this.#positions.get(id));
+    const positions = [...(choices.doubtful ?? this.#positions.keys())].map((id) => this.#positions.get(id));
     return positions.filter(isBarred).sort((a, b) => b - a);
   }
 
@@ -63,6 +64,14 @@ export class Slate {
 const shown = new WeakMap<Consumer, { declaration: Declaration; candidate: Candidate }>();
 const shownFor = new WeakMap<Candidate, Consumer>();
 
+export function leastLoaded(some: readonly Candidate[]): Chooser {
+  const candidates = [...some];
+  if (!candidates.every((one) => shownFor.has(one))) throw new Error('leastLoaded takes only candidates');
+  if (candidates.length === 0) return () => undefined;
+  const list = new Shortlist(candidates.map((one) => shownFor.get(one)!));
+  return (_, mayHave) => candidates[list.best((seat) => mayHave(candidates[seat]!)) ?? -1];
+}
+
 function candidateOf(consumer: Consumer): Candidate {
   const { service, concurrency } = consumer;
   const { identity, priority, declaration } = service;
@@ -78,10 +87,7 @@ function candidateOf(consumer: Consumer): Candidate {
 /** Shared by all candidates: getters of its own would make each a slow dictionary. */
 const LIVE_LOAD = {
   running: live(({ held }) => held),
-  free: live(
-    ({ service, pull, held, concurrency }) =>
-      service.available && (pull ? service.pullers.length > 0 : held < concurrency),
-  ),
+  free: live(({ isFree }) => isFree),
 };
 
 function live(read: (consumer: Consumer) => unknown): PropertyDescriptor {
