@@ -68,11 +68,13 @@ const groupNotes = {
     'The rivals compete for one queue. A quota allows 100,000 at once, and a full one 100. In rivals-copies three get each message.',
     'In rivals-balance the `balance` reflex takes them in turn, and in its busy row each has mail waiting.',
     'In rivals-hash it goes by a header that never repeats, and its quota lets half of them work at once. In rivals-warm one is connected, and the rest are away.',
-    'In rivals-get-header each gets only its own mail, by a header. In rivals-schemas each has a schema of its own.',
+    'In the header and pattern rows each gets only its own mail. In rivals-schemas each has a schema of its own.',
+    'In rivals-same-machine half are on the machine of the sender. In rivals-async-overlap two addresses share a third of them.',
     'In the async rows a prepared `choose`, or an `onDeliver` for requests that each begin a session, answers with a promise.',
+    'In queues mail waits at every address. In queues-sessions a worker at `maxSessions` serves its own, while a new one waits at each.',
   ],
   backlog: [
-    'A get is a send, a `get()` and an `ack()`: of the oldest, of one at priority 9, or of the newest by a header, its event or its id. envelopes lists 100.',
+    'A get is a send, a `get()` and an `ack()`: of the oldest, of one at priority 9, or of the newest by a header, its event or its id. envelopes lists 100, or by a header finds the newest, which is then got.',
     'In delay and order-key, mail with a delay of 1 ms or a key passes a backlog that is held back in the same way.',
   ],
 };

@@ -182,28 +182,33 @@ const scale = {
     const copies = { ...sends, copies: 3, stops: 3, inFlight: workers };
     const balance = (options) => ({ reflexes: [{ use: 'balance', options }] });
     const hashed = { ...rivals, ...balance({ strategy: 'hash', header: 'customer' }), call: 'customer' };
+    const chosenLater = { ...rivals, reflexes: [{ use: 'choose-later' }], inFlight: 100 };
     const busy = { concurrency: 1, inFlight: 4 * workers };
     return {
       rivals,
       'rivals-quota': { ...rivals, ...quota(100_000) },
       'rivals-full-quota': { ...rivals, ...quota(100) },
       'rivals-get': { ...sends, pulling: true, inFlight: workers },
-      'rivals-get-header': { ...sends, pulling: true, sorted: true, inFlight: workers },
+      'rivals-get-header': { ...sends, pulling: true, sorted: 'value', inFlight: workers },
+      'rivals-get-pattern': { ...sends, pulling: true, sorted: 'pattern', inFlight: workers },
       'rivals-copies': copies,
       'rivals-schemas': { ...rivals, ownSchemas: true },
-      'rivals-async-choose': { ...rivals, reflexes: [{ use: 'choose-later' }], inFlight: 100 },
+      'rivals-async-choose': chosenLater,
+      'rivals-async-overlap': { ...chosenLater, call: 'room', rooms: 2, overlapping: true },
       'rivals-async-sticky': { ...rivals, reflexes: [{ use: 'deliver-later' }], call: 'open', sessionIdleMs: 500 },
       'rivals-balance': { ...rivals, ...balance(), inFlight: 100 },
       'rivals-balance-copies': { ...copies, ...balance() },
       'rivals-balance-busy': { ...rivals, ...balance(), ...busy },
+      'rivals-same-machine': { ...rivals, ...balance({ strategy: 'same-machine' }), ...busy, machines: 2 },
       'rivals-hash': hashed,
       'rivals-hash-quota': { ...hashed, ...busy, reflexes: [...hashed.reflexes, ...quota(workers / 2).reflexes] },
       'rivals-warm': { ...rivals, workers: 1, warm: workers, inFlight: 100 },
     };
   }),
-  ...scaled(2000, (rooms) => ({
-    queues: { ...rpc, peers: [], call: 'room', rooms, workers: 2, concurrency: 32, inFlight: 2000 },
-  })),
+  ...scaled(2000, (rooms) => {
+    const queues = { ...rpc, peers: [], call: 'room', rooms, workers: 2, concurrency: 32, inFlight: 2000 };
+    return { queues, 'queues-sessions': { ...queues, call: 'sticky', workers: 1, maxSessions: 16, inFlight: 100 } };
+  }),
   ...scaled(5000, (receivers) => ({ broadcast: { ...fanout, receivers, inFlight: 10 } })),
   ...scaled(10_000, (crowd) => {
     // A warm-up comes round to every addressee, since a first message also pays for finding its receivers.
@@ -235,6 +240,7 @@ const backlog = scaled(1_000_000, (depth) => {
     'get-by-event': { ...mailbox, call: 'noted' },
     'get-by-id': { ...mailbox, call: 'newest', inFlight: 1 },
     envelopes: { ...mailbox, call: 'envelopes', inFlight: 1 },
+    'envelopes-by-header': { ...mailbox, call: 'listed', inFlight: 1 },
     delay: held('delay'),
     'order-key': held('orderKey'),
   };

@@ -9,31 +9,35 @@ const transient = { delivery: 'transient' };
 const connect = ({ url, workload, embedded }, options) =>
   embedded ? embedded.connect(options) : connectSdk({ servers: url, token: workload.token, ...options });
 
+function declarationOf({ workload, bodies }, number, handler) {
+  const { concurrency, direct, ownSchemas, rooms, overlapping, machines, maxSessions, sessionIdleMs } = workload;
+  // A schema would keep a body on its way through the server.
+  const common = direct ? undefined : bodies.schema;
+  const schema = ownSchemas ? { ...common, maxProperties: 100 + number } : common;
+  const isIn = (room) => !overlapping || room !== number % (rooms + 1);
+  return {
+    name: 'receiver',
+    machine: machines && `machine-${number % machines}`,
+    properties: rooms && { rooms: Array.from({ length: rooms }, (_, room) => room).filter(isIn) },
+    direct,
+    maxSessions,
+    sessionIdleMs,
+    events: { order: { schema, concurrency, handler }, ...(maxSessions && { visit: { handler() {} } }) },
+  };
+}
+
+/** The header that a worker asks for, and the one that its mail has. */
+const sortings = {
+  value: { wanted: (worker) => worker, sent: (worker) => worker },
+  pattern: { wanted: (worker) => `${worker}/*`, sent: (worker, id) => `${worker}/${id}` },
+};
+
 /** `receivers` each get a copy, and `workers` compete, perhaps beside `warm` ones that are away. */
 export async function connectReceivers(setup) {
   const { workload, driver, bodies } = setup;
-  const {
-    pattern,
-    receivers,
-    workers,
-    warm = 0,
-    pulling,
-    sorted,
-    ownSchemas,
-    copies,
-    concurrency,
-    direct,
-    rooms,
-    sessionIdleMs,
-  } = workload;
+  const { pattern, receivers, workers, warm = 0, pulling, sorted, copies } = workload;
   const { idOf } = bodies;
-  // A schema would keep a body on its way through the server.
-  const schema = direct ? undefined : bodies.schema;
-  const properties = rooms && { rooms: Array.from({ length: rooms }, (_, room) => room) };
-  const open = (number, handler, key) => {
-    const order = { schema: ownSchemas ? { ...schema, maxProperties: 100 + number } : schema, concurrency, handler };
-    return connect(setup, { name: 'receiver', key, properties, direct, sessionIdleMs, events: { order } });
-  };
+  const open = (number, handler, key) => connect(setup, { ...declarationOf(setup, number, handler), key });
   const copiesSeen = [];
   const receiveCopy = ({ id }) => void driver.arrived(id, (copiesSeen[id] = (copiesSeen[id] ?? 0) + 1) - 1);
   await openMany(warm, async (number) => (await open(number, () => {}, `away-${number}`)).close());
@@ -44,7 +48,7 @@ export async function connectReceivers(setup) {
       driver.arrived(idOf(body), stop);
       return body;
     };
-    const match = sorted ? { headers: { worker: number } } : {};
+    const match = sorted ? { headers: { worker: sortings[sorted].wanted(number) } } : {};
     if (pulling) return open(number).then((service) => void keepGetting(service, match, receive));
     return open(number, copies ? receiveCopy : pattern === 'rpc' ? echo : receive);
   });
@@ -61,12 +65,13 @@ async function keepGetting(service, match, receive) {
 /** Makes a pattern from `sending(service, setup, lane)`, which gives the function that sends one id. */
 const pattern = (sending) => async (setup) => {
   await connectReceivers(setup);
-  return async (lane) => sending(await connect(setup), setup, lane);
+  return async (lane) =>
+    sending(await connect(setup, { machine: setup.workload.machines && 'machine-0' }), setup, lane);
 };
 
 export const oneway = pattern((sender, { workload: { copies, sorted, workers }, bodies: { make } }) => {
-  if (sorted)
-    return (id) => sender.send('receiver', 'order', make(id), { ...transient, headers: { worker: id % workers } });
+  const headersOf = (id) => ({ worker: sortings[sorted].sent(id % workers, id) });
+  if (sorted) return (id) => sender.send('receiver', 'order', make(id), { ...transient, headers: headersOf(id) });
   const options = copies ? { ...transient, copies } : transient;
   return (id) => sender.send('receiver', 'order', make(id), options);
 });
@@ -85,7 +90,17 @@ const plainDurable = pattern(
       sender.send('receiver', 'order', make(id), keyed && { idempotencyKey: `order-${id}` }).then(confirmed),
 );
 
-export const rpc = pattern((sender, { workload, bodies: { make, idOf } }, lane) => {
+const roomOf = (rooms) => ({ properties: { rooms } });
+
+/** Takes every place for a session, and leaves a new session waiting in each room. */
+async function fillSessions(sender, { maxSessions, rooms }) {
+  const visit = (to, sticky) => sender.send(to, 'visit', null, { sticky });
+  await Promise.all(Array.from({ length: maxSessions }, (_, n) => visit('receiver', `session-${n}`)));
+  await Promise.all(Array.from({ length: rooms }, (_, n) => visit(roomOf(n), 'waiting')));
+}
+
+export const rpc = pattern(async (sender, { workload, bodies: { make, idOf } }, lane) => {
+  if (workload.maxSessions) await fillSessions(sender, workload);
   const { to = 'receiver', call = 'request' } = workload;
   const answered = (reply) => lane.answered(idOf(reply));
   const calls = {
@@ -93,7 +108,7 @@ export const rpc = pattern((sender, { workload, bodies: { make, idOf } }, lane) 
     sticky: (id) => sender.request(to, 'order', make(id), { sticky: `session-${id % 16}` }),
     open: (id) => sender.request(to, 'order', make(id), { sticky: `session-${id}` }),
     customer: (id) => sender.request(to, 'order', make(id), { headers: { customer: id } }),
-    room: (id) => sender.request({ properties: { rooms: id % workload.rooms } }, 'order', make(id)),
+    room: (id) => sender.request(roomOf(id % workload.rooms), 'order', make(id)),
     direct: (id) => sender.request(to, 'order', make(id), { direct: true }),
     submit: (id) => sender.submit(to, 'order', make(id), { keepMs: 10_000 }).then((job) => sender.result(job.id)),
   };
@@ -169,6 +184,10 @@ export async function mailbox(setup) {
     await message.ack();
     return message.body.id;
   }
+  async function look(match) {
+    const envelopes = await receiver.envelopes(match);
+    return envelopes.length === 1 ? take(match) : -1;
+  }
   const calls = {
     async oldest(id) {
       await file();
@@ -181,6 +200,7 @@ export async function mailbox(setup) {
     urgent: (id) => post(id, { priority: 9 }).then(() => take()),
     marked: (id) => post(id, { headers: { mark: id } }).then(() => take({ headers: { mark: id } })),
     noted: (id) => post(id, undefined, 'note').then(() => take({ event: 'note' })),
+    listed: (id) => post(id, { headers: { mark: id } }).then(() => look({ headers: { mark: id } })),
     newest: (id) => post(id).then((sent) => take({ id: sent.id })),
     envelopes: async (id) => ((await receiver.envelopes({ event: 'file' }, { limit: 100 })).length === 100 ? id : -1),
   };
