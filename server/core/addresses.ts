@@ -69,7 +69,7 @@ export class Addresses {
       this.quotas.enrol(consumer);
       for (const address of this.matching(service.namespace, service.identity, consumer.event)) {
         consumer.addresses.add(address);
-        for (const crowd of address.halts) crowd.admit(service);
+        for (const crowd of address.halts) if (!service.crowds.includes(crowd)) crowd.admit(service);
         joining.set(address, consumer);
         touched.add(address);
       }

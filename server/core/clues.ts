@@ -10,6 +10,8 @@ export interface Clue {
   readonly key: number;
   /** Undefined if no filter of the kind would match. */
   readonly keyOf: (copy: Copy) => number | undefined;
+  /** By its exact values alone, if it also has patterns. More filters share that kind. */
+  readonly broader?: Clue;
 }
 
 /** What a filter wants of one field. */
@@ -30,7 +32,9 @@ export function clueOf(match: MessageProfile, matches: (copy: Copy) => boolean):
   const terms = termsOf(match);
   if (terms.length === 0) return undefined;
   const keyed = terms.filter(({ wanted }) => isKeyed(wanted));
-  if (keyed.length === terms.length || keyed.some(({ wanted }) => !isPattern(wanted))) return clueOfTerms(keyed);
+  const exact = keyed.filter(({ wanted }) => !isPattern(wanted));
+  if (exact.length > 0 && exact.length < keyed.length) return { ...clueOfTerms(keyed), broader: clueOfTerms(exact) };
+  if (exact.length > 0 || keyed.length === terms.length) return clueOfTerms(keyed);
   // With no exact value to narrow the mail down, it is a kind of its own.
   const kind = JSON.stringify(match);
   const key = crc32(kind);

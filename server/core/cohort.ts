@@ -10,38 +10,32 @@ import { Wishes } from './wishes.js';
 /** Up to this many are quicker to look through than to keep ranked. */
 export const FEW = 16;
 
-/** The members of a smaller one are passed over one by one. */
-const isLarge = ({ isKept, size }: Crowd) => isKept && size > FEW;
-
-export function cohortKeyOf({ meters, service }: Consumer): string {
-  const crowds = service.crowds.filter(isLarge);
-  return `${meters.map(({ position }) => position).join()} ${crowds.map(({ serial }) => serial).join()}`;
-}
-
-/** The part of a ranking that has the same quotas and large crowds, so that each of those rules it out at once. */
+/** The part of a ranking that has the same quotas and crowds, so that each of those rules it out at once. */
 export class Cohort {
   /** By seat. Those with one schema sit together, so that a refusal rules them out at once too. */
   readonly consumers: readonly Consumer[];
   /** The position in the ranking at which the last search ended. */
   found = 0;
-  /** A large crowd has been gathered since it was made. */
-  isOutdated = false;
-  readonly #crowds: readonly Crowd[];
+  /** A crowd that has held up so many of them that they are worth a cohort of their own. */
+  crowding: Crowd | undefined = undefined;
   readonly #seatsBySchema = new Map<Validator | undefined, Run>();
-  /** Those among the wishes stand at Infinity. */
+  /** Those that are among the wishes or halted stand at Infinity. */
   readonly #standings: Standings;
   #wishes: Wishes | undefined = undefined;
+  /** The seats that were last found held up by each crowd. */
+  #halted: Map<Crowd, Set<number>> | undefined = undefined;
 
   constructor(
     members: readonly Consumer[],
     tiersByPriority: ReadonlyMap<number, number>,
     readonly offset: number,
+    /** Some that they are all in. */
+    readonly crowds: readonly Crowd[],
   ) {
     const groups = groupsOf(members, ({ validator }) => validator);
     let to = 0;
     for (const group of groups) this.#seatsBySchema.set(group[0]!.validator, { from: to, to: (to += group.length) });
     this.consumers = groups.flat();
-    this.#crowds = members[0]!.service.crowds.filter(isLarge);
     const tiers = this.consumers.map(({ service }) => tiersByPriority.get(service.priority)!);
     this.#standings = new Standings(this.consumers, tiers, (seat) => this.#wishes?.delete(seat));
   }
@@ -49,7 +43,8 @@ export class Cohort {
   /** The standing of its best, or Infinity. */
   search(start: number, copy: Copy, windowBytes: number): number {
     for (const meter of this.consumers[0]!.meters) if (!meter.admits(copy.queue.address)) return Infinity;
-    for (const crowd of this.#crowds) if (crowd.holdsUp(copy)) return Infinity;
+    for (const crowd of this.crowds) if (crowd.holdsUp(copy)) return Infinity;
+    if (this.#halted !== undefined) this.#recallHalted(copy);
     if (this.#wishes !== undefined) this.#recallWishers(copy, windowBytes);
     const standings = this.#standings;
     const firstSeat = start > this.offset && start < this.offset + this.consumers.length ? start - this.offset : 0;
@@ -60,7 +55,7 @@ export class Cohort {
       this.found = this.offset + seat;
       if (standing <= recorded) break;
       if (standing < Infinity) standings.demote(seat, standing);
-      else this.#passOver(seat, copy);
+      else this.#passOver(seat, copy, windowBytes);
     }
     standings.reveal();
     return recorded;
@@ -82,18 +77,35 @@ export class Cohort {
     });
   }
 
-  /** One that has refused only this copy is hidden for the search, and any other until it has room or its wish comes. */
-  #passOver(seat: number, copy: Copy): void {
+  /** Brings back those whose crowd lets the copy through. */
+  #recallHalted(copy: Copy): void {
+    for (const [crowd, seats] of this.#halted!) {
+      if (crowd.holdsUp(copy)) continue;
+      for (const seat of seats) this.#standings.set(seat, this.#standings.tiers[seat]!);
+      this.#halted!.delete(crowd);
+    }
+  }
+
+  /** One that has refused only this copy is hidden for the search, and any other until what it lacks has come. */
+  #passOver(seat: number, copy: Copy, windowBytes: number): void {
     const { queue } = copy;
     const consumer = this.consumers[seat]!;
     const { validator, pull, service } = consumer;
     if (queue.excluded.has(validator!)) return this.#standings.hide(this.#seatsBySchema.get(validator)!);
     if (!consumer.takesFrom(queue)) return this.#standings.hide({ from: seat, to: seat + 1 });
     const crowd = service.haltFor(copy);
-    crowd?.wakeLater(service);
-    this.isOutdated ||= crowd !== undefined && isLarge(crowd);
+    if (crowd !== undefined && service.ready && consumer.hasRoomFor(copy, windowBytes))
+      return this.#noteHalted(seat, crowd);
     const clues = pull && service.ready ? consumer.pullers.flatMap(({ clue }) => clue ?? []) : [];
     if (clues.length > 0) (this.#wishes ??= new Wishes()).add({ seat, standing: this.#standingOf(seat), clues });
     this.#standings.demote(seat, Infinity);
+  }
+
+  #noteHalted(seat: number, crowd: Crowd): void {
+    const halted = (this.#halted ??= new Map<Crowd, Set<number>>());
+    const seats = halted.get(crowd) ?? new Set<number>();
+    halted.set(crowd, seats.add(seat));
+    this.#standings.set(seat, Infinity);
+    if (seats.size > Math.max(FEW, this.consumers.length / FEW)) this.crowding = crowd;
   }
 }

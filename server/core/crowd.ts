@@ -5,11 +5,12 @@ import { type Queue, turnOf } from './queue.js';
 import type { Consumer, Service } from './service.js';
 import { noteRoom } from './standings.js';
 
-/** A service is asked about each of its crowds for each copy, so of more than this the smallest are not kept. */
-const MAX_KEPT = 16;
+/** A service is asked about each of its crowds for each copy, so at twice this many it keeps only the largest. */
+const MIN_KEPT = 32;
+/** Of a service that has mail at more addresses than this, only the first queue is listed. */
+const FEW_ADDRESSES = 16;
 
 export const NO_CROWDS: readonly Crowd[] = [];
-let lastSerial = 0;
 
 /** Lets services have mail again, and gives what the dispatcher is then to wake. */
 export type Resume = () => readonly (Service | Crowd)[];
@@ -43,20 +44,26 @@ function crowdOf(address: Address): Crowd {
   return (address.crowd = consumers[0]!.service.crowds.find(fits) ?? new Crowd(consumers));
 }
 
+function thinned(crowds: readonly Crowd[]): Crowd[] {
+  const kept = crowds.filter(({ isKept }) => isKept).sort((a, b) => b.size - a.size);
+  for (const crowd of kept.slice(MIN_KEPT)) crowd.isKept = false;
+  return crowds.filter(({ isKept, isHalted }) => isKept || isHalted);
+}
+
 /**
  * Services that can be halted without touching each. Mail before the horizon still reaches them, or one that is in two
  * crowds would have none until both were idle at once.
  */
 export class Crowd {
-  readonly serial = ++lastSerial;
   /** The copies that a reflex is thinking about, and the earliest of their turns. */
   readonly copies: Copy[] = [];
   horizon = Infinity;
-  /** Whether it is to serve for further halts. If not, its members drop it when they next join another. */
+  /** Whether it is to serve for further halts. If not, its members drop it when they have too many. */
   isKept = true;
   readonly size: number;
   /** What to look at when the horizon has passed it. A halt that follows another costs them nothing. */
   readonly #queues = new Waitlist<Queue>();
+  /** To be woken when it next moves. */
   readonly #sleepers = new Set<Service>();
 
   constructor(members: readonly Consumer[]) {
@@ -69,10 +76,8 @@ export class Crowd {
   }
 
   admit(service: Service): void {
-    if (service.crowds.includes(this)) return;
-    service.crowds = [...service.crowds.filter(({ isKept, isHalted }) => isKept || isHalted), this];
-    const kept = service.crowds.filter(({ isKept }) => isKept);
-    if (kept.length > MAX_KEPT) kept.reduce((a, b) => (b.size < a.size ? b : a)).isKept = false;
+    const { crowds } = service;
+    service.crowds = [...(crowds.length < 2 * MIN_KEPT ? crowds : thinned(crowds)), this];
   }
 
   halt(copy: Copy, address: Address): void {
@@ -87,7 +92,6 @@ export class Crowd {
     address.halts = address.halts.toSpliced(address.halts.indexOf(this), 1);
     const sleepers = [...this.#sleepers];
     this.#sleepers.clear();
-    sleepers.forEach(noteRoom);
     return [this, ...sleepers];
   }
 
@@ -102,15 +106,10 @@ export class Crowd {
     return this.#queues.take(this.horizon - 1);
   }
 
-  /** Has a member woken when the horizon next moves. */
-  wakeLater(service: Service): void {
-    this.#sleepers.add(service);
-  }
-
-  /** Sees to it that all the mail of a member is looked at again: by its queues or by itself, whichever costs less. */
+  /** Sees to it that all the mail of a member is looked at again. */
   defer(service: Service): void {
-    const hasMany = service.consumers.some(({ lineup }) => lineup.size > this.size);
-    if (hasMany) this.wakeLater(service);
+    const hasMany = service.consumers.some(({ lineup }) => lineup.size > FEW_ADDRESSES);
+    if (hasMany) this.#sleepers.add(service);
     for (const { lineup } of service.consumers)
       for (const head of hasMany ? [lineup.first] : lineup.queues.map(({ head }) => head))
         if (head !== undefined) this.#list(head);

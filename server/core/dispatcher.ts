@@ -39,7 +39,6 @@ export class Dispatcher {
       consumer !== undefined &&
       !this.#busy &&
       consumer.lineup.first === undefined &&
-      !consumer.service.isHeldUp &&
       copy.message.body !== undefined &&
       this.#mayLeave(copy, consumer)
     ) {
@@ -185,9 +184,9 @@ export class Dispatcher {
 
   #bestFor(copy: Copy): Consumer | undefined {
     const { queue } = copy;
-    const { consumers, rivals } = queue.address;
+    const { consumers, rivals, crowd } = queue.address;
     const windowBytes = this.core.limits.receiveWindowBytes;
-    if (!this.core.dispatches(queue) || queue.forsaken) return undefined;
+    if (!this.core.dispatches(queue) || queue.forsaken || crowd?.holdsUp(copy)) return undefined;
     const only = queue.chosen ?? (consumers.length === 1 ? consumers[0] : undefined);
     if (only === undefined) return rivals?.best(copy, windowBytes);
     return only.canTake(copy, windowBytes) ? only : undefined;

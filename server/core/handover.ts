@@ -13,6 +13,9 @@ import type { Consumer } from './service.js';
 
 /** The last step of a copy that the dispatcher has found room for: its receiver's schema, then the reflexes. */
 export class Handover {
+  /** Copies for which an async `choose` named nobody, and which have had to wait again. It is not asked twice. */
+  readonly #unchosen = new WeakSet<Copy>();
+
   constructor(readonly core: Partition) {}
 
   /** Gives a copy that is in no queue to the consumer, if it may have it. */
@@ -27,7 +30,8 @@ export class Handover {
       if (holdback.holdsBehind(copy, consumer.service)) return;
       if (message.route.copies === 'all' || copy.queue.chosen !== undefined) return this.#inspect(copy, consumer);
       const chosen = chosenForSession(copy);
-      if (chosen === undefined && policy.chooses(message.route)) this.#choose(copy, consumer);
+      if (chosen === undefined && policy.chooses(message.route) && !this.#unchosen.delete(copy))
+        this.#choose(copy, consumer);
       else this.#follow(copy, chosen, consumer);
     } catch (error) {
       this.#setAside(copy, error);
@@ -50,14 +54,24 @@ export class Handover {
     const choice = this.core.policy.choose(choices);
     if (!(choice instanceof Promise)) return this.#follow(copy, choice, offered);
     // All of them wait, or a later copy could reach the chosen one first.
-    this.#await(copy, choice, halt(copy), (answer = offered) => {
+    this.#await(copy, choice, halt(copy), (answer) => {
       if (answer === 'failed') return this.#follow(copy, answer, offered);
       // An earlier message of its session may have been chosen for meanwhile.
       const chosen = chosenForSession(copy) ?? answer;
-      if (!choices.has(chosen)) this.core.dispatcher.place(copy);
+      if (chosen === undefined) this.#leaveToDefault(choices, offered);
+      else if (!choices.has(chosen)) this.core.dispatcher.place(copy);
       else if (choices.isCurrent) this.#sendTo(copy, chosen);
       else this.#queueFor(copy, chosen);
     });
+  }
+
+  /** The one who was offered the copy has had its turn for it, but may have lost its room while the hook waited. */
+  #leaveToDefault(choices: Choices, offered: Consumer): void {
+    const { copy, isCurrent } = choices;
+    const { dispatcher } = this.core;
+    if (isCurrent && choices.has(offered) && dispatcher.admitsAtOnce(copy, offered)) return this.#sendTo(copy, offered);
+    this.#unchosen.add(copy);
+    dispatcher.place(copy);
   }
 
   /** The one who was offered the copy must still have room, if it is to get it. */
@@ -97,7 +111,10 @@ export class Handover {
     const vacate = this.core.quotas.reserve(consumer, address);
     const goOn = (result: DeliveryVerdict) => {
       const stillWanted =
-        service.attachment === attachment && service.available && consumer.addresses.has(copy.queue.address);
+        service.attachment === attachment &&
+        service.available &&
+        copy.queue.address === address &&
+        consumer.addresses.has(address);
       // What has been handed back meanwhile comes before it.
       const stillNext = consumer.recalls === recalls;
       if (stillWanted && stillNext && consumer.hasRoomFor(copy, Infinity) && suits(copy.message, consumer, body))

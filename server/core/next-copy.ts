@@ -40,6 +40,9 @@ function firstWithinQuota(core: Partition, consumer: Consumer, blocked: Copy): C
   const fits = (queue: Queue) =>
     serves(core, consumer, queue) && consumer.meters.every((meter) => meter.admits(queue.address));
   if (consumer.held >= consumer.concurrency || fits(blocked.queue)) return undefined;
-  const first = consumer.lineup.earliest((queue) => (fits(queue) ? queue.head : undefined));
+  const first = consumer.lineup.earliest(
+    (queue) => (fits(queue) ? queue.head : undefined),
+    consumer.service.takesSessions,
+  );
   return first !== undefined && consumer.hasRoomFor(first, core.limits.receiveWindowBytes) ? first : undefined;
 }

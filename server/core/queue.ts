@@ -154,11 +154,14 @@ export class Queue {
     if (--this.length === 0 && this !== this.address.main) this.address.emptied(this);
   }
 
-  /** The first copy that matches, of all or of those behind `after`. */
+  /** The first copy that matches, of all or of the messages behind `after`. */
   find({ matches, clue }: Search, after?: Copy): Copy | undefined {
-    if (clue !== undefined && this.length > SHORT) return this.#catalogFor(clue).find(clue.key, matches, after);
+    if (clue !== undefined && this.length > SHORT) {
+      const used = this.#hasPlaceFor(clue) ? clue : (clue.broader ?? clue);
+      return this.#catalogFor(used).find(used.key, matches, after);
+    }
     let copy = after === undefined ? this.head : after.next;
-    while (copy !== undefined && !matches(copy)) copy = copy.next;
+    while (copy !== undefined && (copy.message === after?.message || !matches(copy))) copy = copy.next;
     return copy;
   }
 
@@ -176,6 +179,11 @@ export class Queue {
 
   *[Symbol.iterator](): Iterator<Copy> {
     for (let copy = this.head; copy !== undefined; copy = copy.next) yield copy;
+  }
+
+  /** Kinds that can do with a broader one take only half of the places, or they would keep evicting each other. */
+  #hasPlaceFor({ kind }: Clue): boolean {
+    return this.#catalogs === undefined || this.#catalogs.size < MAX_CATALOGS / 2 || this.#catalogs.has(kind);
   }
 
   #catalogFor({ kind, keyOf }: Clue): Catalog {

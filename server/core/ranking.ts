@@ -1,9 +1,13 @@
 import { groupsOf } from '../base/groups.js';
 import { sameItems } from '../base/same-items.js';
-import { Cohort, cohortKeyOf } from './cohort.js';
+import { Cohort } from './cohort.js';
+import type { Crowd } from './crowd.js';
 import type { Copy } from './message.js';
 import type { Consumer } from './service.js';
 import { noteRoom } from './standings.js';
+
+/** Each may double the cohorts. The members of any further crowd are passed over one by one. */
+const MAX_DIVIDERS = 3;
 
 /** A cache of rankings, by their first member. Mail that opens sessions needs other room, so it is ranked apart. */
 const newest = { plain: new WeakMap<Consumer, Ranking>(), opening: new WeakMap<Consumer, Ranking>() };
@@ -13,6 +17,8 @@ export class Ranking {
   /** Cohort by cohort. */
   consumers: readonly Consumer[] = [];
   #cohorts: Cohort[] = [];
+  /** The crowds whose members are in other cohorts than the rest. */
+  #dividers: Crowd[] = [];
 
   /** Addresses with the same consumers share one, or each would have to learn of every message of the others. */
   static of(members: readonly Consumer[], opens: boolean): Ranking {
@@ -31,7 +37,7 @@ export class Ranking {
 
   /** The position of the first of the best from `start` on, or one past the last. */
   search(start: number, copy: Copy, windowBytes: number): number {
-    if (this.#cohorts.some(({ isOutdated }) => isOutdated)) this.#formCohorts();
+    for (const cohort of this.#cohorts) if (cohort.crowding !== undefined) this.#divide(cohort);
     let found = this.consumers.length;
     let best = Infinity;
     for (const cohort of this.#cohorts) {
@@ -51,14 +57,26 @@ export class Ranking {
     for (const { service } of this.members) noteRoom(service);
   }
 
+  #divide(cohort: Cohort): void {
+    const crowd = cohort.crowding!;
+    cohort.crowding = undefined;
+    const others = this.#dividers.filter((one) => one.isKept && one !== crowd);
+    if (!crowd.isKept || others.length === MAX_DIVIDERS) return;
+    this.#dividers = [...others, crowd];
+    this.#formCohorts();
+  }
+
   #formCohorts(): void {
     const { members } = this;
     const tiers = new Map<number, number>();
     for (const { service } of members) if (!tiers.has(service.priority)) tiers.set(service.priority, tiers.size);
+    const keyOf = ({ meters, service }: Consumer) =>
+      [...meters.map(({ position }) => position), ...this.#dividers.map((one) => service.crowds.includes(one))].join();
     let offset = 0;
     this.#cohorts = [];
-    for (const consumers of groupsOf(members, cohortKeyOf)) {
-      this.#cohorts.push(new Cohort(consumers, tiers, offset));
+    for (const consumers of groupsOf(members, keyOf)) {
+      const crowds = this.#dividers.filter((one) => consumers[0]!.service.crowds.includes(one));
+      this.#cohorts.push(new Cohort(consumers, tiers, offset, crowds));
       offset += consumers.length;
     }
     this.consumers = this.#cohorts.flatMap(({ consumers }) => consumers);

@@ -1,5 +1,5 @@
 import type { Consumer } from './service.js';
-import { noteRoom, Standings } from './standings.js';
+import { Standings } from './standings.js';
 
 /** Finds the least loaded of some consumers that a reflex has listed, without looking at the busy ones. */
 export class Shortlist {
@@ -7,9 +7,11 @@ export class Shortlist {
   #next = 0;
 
   /** At least one. */
-  constructor(readonly consumers: readonly Consumer[]) {
-    // Or one that stays busy would keep every earlier list from being collected.
-    for (const { service } of consumers) noteRoom(service);
+  constructor(
+    readonly consumers: readonly Consumer[],
+    /** Only those with room for a session count as free. */
+    readonly opens: boolean,
+  ) {
     this.#standings = new Standings(
       consumers,
       consumers.map(() => 0),
@@ -23,9 +25,10 @@ export class Shortlist {
     try {
       for (let recorded; (recorded = standings.lowest) < Infinity;) {
         const seat = standings.lowestFrom(this.#next);
-        const { isFree, load } = this.consumers[seat]!;
-        if (!isFree || load > recorded) {
-          standings.demote(seat, isFree ? load : Infinity);
+        const { isFree, service, load } = this.consumers[seat]!;
+        const standing = isFree && (!this.opens || service.takesSessions) ? load : Infinity;
+        if (standing > recorded) {
+          standings.demote(seat, standing);
         } else if (passes(seat)) {
           this.#next = (seat + 1) % this.consumers.length;
           return seat;

@@ -28,6 +28,8 @@ export class Standings extends MinTree {
     readonly onRestore?: (seat: number) => void,
   ) {
     super(tiers);
+    // Or one that stays busy would keep all earlier standings from being collected.
+    for (const { service } of consumers) noteRoom(service);
     this.#isDemoted = new Uint8Array(consumers.length);
   }
 

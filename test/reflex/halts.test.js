@@ -116,6 +116,74 @@ for (const count of [4, 40]) {
       assert.deepEqual(workers[1].got.all, ['after']);
     });
 
+    it('more urgent mail reaches one that later mail has passed over', async () => {
+      await rig.serve({ pick: WAIT_AT_GATE });
+      const [[first], sender] = [await hire((n) => ({ priority: n === 0 ? 1 : 0 })), await rig.connect()];
+      await sender.send({ properties: { north: true } }, 'job', 'gate');
+      await sender.send({ properties: { clubs: 4 } }, 'note', 'gate', { priority: 1 });
+      for (const n of range(8)) await sender.send('worker', 'job', n, { until: 'processed' });
+      await sender.send('worker', 'job', 'urgent', { priority: 9, until: 'processed' });
+      assert.deepEqual(first.got.all, ['urgent']);
+      rig.gate('go').resolve();
+    });
+
+    it('a copy for which it names nobody goes to whoever is free by then', async () => {
+      await rig.serve({
+        pick: `return { choose: ({ body }) => body === 'gate' ? (probe.note('asked'), probe.gate('go').then(() => undefined)) : undefined };`,
+      });
+      const [, sender] = [await hire(), await rig.connect()];
+      const best = await rig.receiver('worker', 'job', { handler: () => rig.gate('end') }, { priority: 1 });
+      const processed = sender.send('worker', 'job', 'gate', { until: 'processed' });
+      await sender.send('worker', 'job', 'urgent', { priority: 9, until: 'delivered' });
+      rig.gate('go').resolve();
+      await processed;
+      assert.deepEqual([best.got.all.map(({ body }) => body), rig.notes.all], [['urgent'], ['asked']]);
+      rig.gate('end').resolve();
+    });
+
+    it("a session's message that it has allowed still waits for the binding, and its turn", async () => {
+      await rig.serve({ judge: `return { onDeliver: () => probe.gate('go').then(() => undefined) };` });
+      const [[first], sender] = [await hire((n) => ({ priority: n === 0 ? 1 : 0 })), await rig.connect()];
+      for (const priority of [0, 5, 9]) await sender.send('worker', 'job', priority, { sticky: 'one', priority });
+      rig.gate('go').resolve();
+      assert.deepEqual(await first.got.take(3), [9, 5, 0]);
+    });
+
+    it('one stays held up through many changes at its other addresses', async () => {
+      await rig.serve({
+        pick: `return { choose: async ({ body }, all) => (body === 'gate' && await probe.gate('go'), all.at(-1)) };`,
+      });
+      const [[first, second], sender] = [await hire(), await rig.connect()];
+      await sender.send({ id: first.service.id }, 'job', 'gate');
+      for (const n of range(70)) {
+        await second.service.update({ type: `type ${n}` });
+        await sender.send('worker', 'job', n, { until: 'processed' });
+      }
+      await sender.send({ id: `${first.service.id}*` }, 'job', 'later');
+      rig.gate('go').resolve();
+      assert.deepEqual(await first.got.take(2), ['gate', 'later']);
+    });
+
+    it('one that gains room meanwhile goes on with its mail at many addresses, though another takes the first', async () => {
+      await rig.serve({ pick: WAIT_AT_GATE });
+      const [, sender] = [await hire((n) => ({ priority: n === 0 ? 1 : 0 })), await rig.connect()];
+      const handler = (body) => (body === 'busy' ? rig.gate('end') : undefined);
+      const late = await rig.receiver('worker', 'job', { handler }, { properties: { rooms: range(20) } });
+      const busy = sender.send({ id: late.id }, 'job', 'busy', { until: 'processed' });
+      for (const body of ['gate', 'shared']) await sender.send('worker', 'job', body);
+      const own = range(20).map((rooms) =>
+        sender.send({ properties: { rooms } }, 'job', rooms, { until: 'processed' }),
+      );
+      await sender.send('worker', 'parcel', 'after them');
+      await Promise.all([rig.gate('end').resolve(), busy]);
+      rig.gate('go').resolve();
+      await Promise.all(own);
+      assert.deepEqual(
+        late.got.all.map(({ body }) => body),
+        ['busy', ...range(20)],
+      );
+    });
+
     it('the default shares a backlog among them', async () => {
       await rig.serve({ pick: `return { choose: () => probe.gate('go').then(() => undefined) };` });
       const [workers, sender] = [await hire(), await rig.connect()];

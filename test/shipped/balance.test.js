@@ -167,6 +167,18 @@ describe('balance', () => {
     assert.equal(labels, 'abcabc');
   });
 
+  it("begins a session on the sender's machine while there is a place for one", async () => {
+    await rig.start({ strategy: 'same-machine' });
+    const sender = await rig.connect({ machine: 'here' });
+    for (const label of 'ab') await hire(label, { machine: 'here', maxSessions: 1 });
+    await hire('far', { machine: 'there', priority: 9 });
+    const askIn = (sticky) => sender.request('worker', 'job', {}, { sticky });
+    assert.deepEqual([await askIn('1'), await askIn('2'), await askIn('3'), await askIn('1')], ['a', 'b', 'far', 'a']);
+    assert.notDeepEqual(await ask(sender, 1), ['far']);
+    await sender.endSession('2');
+    assert.equal(await askIn('4'), 'b');
+  });
+
   it("prefers the sender's machine also to services that its entry does not match", async () => {
     await rig.start({ strategy: 'same-machine' }, { match: { service: 'worker' } });
     await rig.receiver('wanderer', 'job', { handler: () => 'far' }, { machine: 'there', priority: 9 });

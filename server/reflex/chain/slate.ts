@@ -68,8 +68,14 @@ export function leastLoaded(some: readonly Candidate[]): Chooser {
   const candidates = [...some];
   if (!candidates.every((one) => shownFor.has(one))) throw new Error('leastLoaded takes only candidates');
   if (candidates.length === 0) return () => undefined;
-  const list = new Shortlist(candidates.map((one) => shownFor.get(one)!));
-  return (_, mayHave) => candidates[list.best((seat) => mayHave(candidates[seat]!)) ?? -1];
+  const consumers = candidates.map((one) => shownFor.get(one)!);
+  const lists = new Map<boolean, Shortlist>();
+  return ({ sticky }, mayHave) => {
+    // A session that has begun has only one candidate.
+    const opens = sticky !== undefined && candidates.length > 1;
+    const list = lists.get(opens) ?? lists.set(opens, new Shortlist(consumers, opens)).get(opens)!;
+    return candidates[list.best((seat) => mayHave(candidates[seat]!)) ?? -1];
+  };
 }
 
 function candidateOf(consumer: Consumer): Candidate {
