@@ -19,7 +19,6 @@ export class Cohort {
   /** A crowd that has held up so many of them that they are worth a cohort of their own. */
   crowding: Crowd | undefined = undefined;
   readonly #seatsBySchema = new Map<Validator | undefined, Run>();
-  /** Those that are among the wishes or halted stand at Infinity. */
   readonly #standings: Standings;
   #wishes: Wishes | undefined = undefined;
   /** The seats that were last found held up by each crowd. */

@@ -102,6 +102,7 @@ export class Crowd {
     return true;
   }
 
+  /** Of those before the horizon. Turns are whole numbers. */
   nextQueue(): Queue | undefined {
     return this.#queues.take(this.horizon - 1);
   }

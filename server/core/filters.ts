@@ -41,6 +41,10 @@ export function searchFor(match: MessageProfile): Search {
   return { id: isPattern(id) ? undefined : id, event, clue: clueOf(match, matches), matches };
 }
 
+export function firstIn(queue: Queue, search: Search, lanes: Lanes): Copy | undefined {
+  return search.id === undefined ? queue.find(search) : namedIn(queue, search, lanes)[0];
+}
+
 /** For a search that has an id, which its sender's lane finds with no index. */
 export function namedIn(queue: Queue, { id, matches }: Search, lanes: Lanes): Copy[] {
   return lanes.queuedCopies(id!).filter((copy) => copy.queue === queue && matches(copy));

@@ -3,6 +3,7 @@ import { decode } from '../../sdk/protocol/decode.js';
 import { failure, messageOf } from '../../sdk/protocol/errors.js';
 import { suits } from './candidates.js';
 import { Choices } from './choices.js';
+import type { Crew } from './crew.js';
 import { halt, type Resume, stall } from './crowd.js';
 import { blankTicket, directRefusal, issueTicket } from './direct.js';
 import type { Copy } from './message.js';
@@ -13,8 +14,8 @@ import type { Consumer } from './service.js';
 
 /** The last step of a copy that the dispatcher has found room for: its receiver's schema, then the reflexes. */
 export class Handover {
-  /** Copies for which an async `choose` named nobody, and which have had to wait again. It is not asked twice. */
-  readonly #unchosen = new WeakSet<Copy>();
+  /** Copies that wait again after an async `choose` has named nobody, with the crew that it was asked about. */
+  #unchosen = new WeakMap<Copy, Crew>();
 
   constructor(readonly core: Partition) {}
 
@@ -30,12 +31,17 @@ export class Handover {
       if (holdback.holdsBehind(copy, consumer.service)) return;
       if (message.route.copies === 'all' || copy.queue.chosen !== undefined) return this.#inspect(copy, consumer);
       const chosen = chosenForSession(copy);
-      if (chosen === undefined && policy.chooses(message.route) && !this.#unchosen.delete(copy))
+      if (chosen === undefined && policy.chooses(message.route) && !this.#takeUnchosen(copy))
         this.#choose(copy, consumer);
       else this.#follow(copy, chosen, consumer);
     } catch (error) {
       this.#setAside(copy, error);
     }
+  }
+
+  /** The reflexes have changed. */
+  askAgain(): void {
+    this.#unchosen = new WeakMap();
   }
 
   #handTicket(copy: Copy, consumer: Consumer): void {
@@ -67,11 +73,18 @@ export class Handover {
 
   /** The one who was offered the copy has had its turn for it, but may have lost its room while the hook waited. */
   #leaveToDefault(choices: Choices, offered: Consumer): void {
-    const { copy, isCurrent } = choices;
+    const { copy } = choices;
+    const { address } = copy.queue;
     const { dispatcher } = this.core;
-    if (isCurrent && choices.has(offered) && dispatcher.admitsAtOnce(copy, offered)) return this.#sendTo(copy, offered);
-    this.#unchosen.add(copy);
+    if (offered.addresses.has(address) && choices.has(offered) && dispatcher.admitsAtOnce(copy, offered))
+      return this.#sendTo(copy, offered);
+    if (choices.isCurrent) this.#unchosen.set(copy, address.crew);
     dispatcher.place(copy);
+  }
+
+  #takeUnchosen(copy: Copy): boolean {
+    const crew = this.#unchosen.get(copy);
+    return crew !== undefined && this.#unchosen.delete(copy) && crew === copy.queue.address.crew;
   }
 
   /** The one who was offered the copy must still have room, if it is to get it. */

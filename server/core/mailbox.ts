@@ -5,7 +5,7 @@ import { matchesText } from '../../sdk/protocol/profile.js';
 import type { MessageProfile, WaitingEnvelope } from '../../sdk/protocol/types.js';
 import type { Limits } from '../config/limits.js';
 import { suits } from './candidates.js';
-import { namedIn, searchFor } from './filters.js';
+import { firstIn, namedIn, searchFor } from './filters.js';
 import { waitingEnvelopeOf } from './message.js';
 import { nextCopyFor } from './next-copy.js';
 import type { Partition } from './partition.js';
@@ -40,12 +40,18 @@ export function pull(
 }
 
 /** Mail that is being read from disk, or that a reflex holds up, was there in time for a `get`. */
-function mayBeOnItsWay(core: Partition, service: Service, { matches }: Puller): boolean {
+function mayBeOnItsWay(core: Partition, service: Service, puller: Puller): boolean {
   if (!service.isHeldUp) return false;
-  const judged = [...service.crowds.flatMap(({ copies }) => copies), service.awaited ?? []].flat().filter(matches);
-  const hasMail = (consumer: Consumer) =>
-    judged.some(({ queue }) => consumer.addresses.has(queue.address)) || nextCopyFor(core, consumer) !== undefined;
-  return service.consumers.some((one) => one.pull && hasMail(one));
+  const judged = [...service.crowds.flatMap(({ copies }) => copies), service.awaited ?? []]
+    .flat()
+    .filter(puller.matches);
+  const isJudged = ({ addresses }: Consumer) => judged.some(({ queue }) => addresses.has(queue.address));
+  const isQueued = (consumer: Consumer) =>
+    nextCopyFor(core, consumer) !== undefined &&
+    consumer.lineup.earliest((queue) => firstIn(queue, puller, core.lanes)) !== undefined;
+  return service.consumers.some(
+    (one) => one.pull && matchesText(puller.event, one.event) && (isJudged(one) || isQueued(one)),
+  );
 }
 
 export function listTooLarge({ listBytes }: Limits): ReflexError {

@@ -111,6 +111,7 @@ export class Partition {
   policyChanged(quotas: readonly Quota[]): void {
     this.dispatcher.together(() => {
       this.quotas.set(quotas);
+      this.handover.askAgain();
       this.holdback.retry();
     });
   }

@@ -78,7 +78,7 @@ export class Consumer implements Taker {
     return this.held / this.concurrency;
   }
 
-  /** As reflexes are told: a handler has nothing to do, or a `get` waits. */
+  /** As reflexes are told: it runs fewer than its `concurrency`, or a `get` waits. */
   get isFree(): boolean {
     return this.service.available && (this.pull ? this.service.pullers.length > 0 : this.held < this.concurrency);
   }

@@ -16,7 +16,9 @@ export class Wishes {
   /** Of the clues. Mostly there is one. */
   readonly #kinds = new Map<string, { keyOf: Clue['keyOf']; clues: number }>();
 
+  /** In place of any that its seat has. */
   add(wish: Wish): void {
+    this.delete(wish.seat);
     this.#bySeat.set(wish.seat, wish);
     for (const { kind, key, keyOf } of wish.clues) {
       this.#byKey.add(key, wish);

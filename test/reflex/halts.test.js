@@ -184,6 +184,38 @@ for (const count of [4, 40]) {
       );
     });
 
+    it('a get() ends in its time though another of the same service has mail coming', async () => {
+      await rig.serve({ pick: WAIT_AT_GATE });
+      const [[{ service }], sender] = [await hire(), await rig.connect()];
+      await sender.send('worker', 'job', 'gate');
+      await sender.send('worker', 'parcel', 1, { headers: { n: 1 } });
+      const getting = service.get({ headers: { n: 1 } });
+      assert.equal(await service.get({ headers: { n: 2 } }, { timeoutMs: 1 }), undefined);
+      rig.gate('go').resolve();
+      assert.equal((await getting).body, 1);
+    });
+
+    it('gets that begin meanwhile find their mail, among other mail that nobody wants', async () => {
+      await rig.serve({ pick: WAIT_AT_GATE });
+      const [[{ service }], sender] = [await hire(), await rig.connect()];
+      const post = (mark, priority) => sender.send('worker', 'parcel', mark, { headers: { mark }, priority });
+      const get = (mark) => service.get({ headers: { mark } }, { timeoutMs: 20_000 });
+      const getting = [get('a')];
+      for (const _ of range(6)) await post('unwanted');
+      await sender.send({ id: service.id }, 'job', 'gate');
+      await post('a');
+      getting.push(get('b'));
+      await service.services();
+      for (const priority of [0, 9]) await post('unwanted', priority);
+      rig.gate('go').resolve();
+      await getting[0];
+      for (const mark of ['a', 'b']) await post(mark);
+      assert.deepEqual(
+        (await Promise.all(getting)).map(({ body }) => body),
+        ['a', 'b'],
+      );
+    });
+
     it('the default shares a backlog among them', async () => {
       await rig.serve({ pick: `return { choose: () => probe.gate('go').then(() => undefined) };` });
       const [workers, sender] = [await hire(), await rig.connect()];

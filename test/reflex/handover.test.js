@@ -146,6 +146,24 @@ describe('choose', () => {
     assert.deepEqual([await rig.notes.take(2), bodiesOf(b.got.all)], [['job among b', 'b'], [0]]);
   });
 
+  for (const change of ['the candidates', 'the reflex'])
+    it(`is asked again about a copy that it has left waiting, after a change of ${change}`, async () => {
+      await rig.serve({
+        pick: `return { choose: ({ body }) => (probe.note(body), body === 'gate' ? probe.gate('go').then(() => undefined) : undefined) };`,
+      });
+      const busy = await worker('a', { handler: () => rig.gate('end') });
+      const delivered = busy.send('worker', 'job', 'gate', { until: 'delivered' });
+      await busy.send('worker', 'job', 'urgent', { priority: 9, until: 'delivered' });
+      rig.gate('go').resolve();
+      await busy.services();
+      if (change === 'the reflex')
+        await rig.change({ pick: `return { choose: ({ body }) => void probe.note(body) };` });
+      else await worker('b');
+      rig.gate('end').resolve();
+      await delivered;
+      assert.deepEqual(rig.notes.all, ['gate', 'urgent', 'gate']);
+    });
+
   const AMONG_NEAR = `prepareChoice((all, _, leastLoaded) => leastLoaded(all.filter(({ type }) => type !== 'far')))`;
 
   for (const [kind, hook] of Object.entries({ prepared: 'pick', plain: '(message, all) => pick(message, all)' }))
