@@ -76,7 +76,8 @@ const features = {
   'oneway-3-unmatched': beside('oneway', trivial(3, { service: 'another' })),
   'rpc-serial-1-reflex': beside('rpc-serial', trivial(1)),
   'durable-2ms-commit': beside('durable', { commitDelayMs: 2 }),
-  'durable-idempotent': varied('durable', { keyed: true }),
+  // Samples that are taken again would fill the default room for keys.
+  'durable-idempotent': varied('durable', { keyed: true, settings: { limits: { idempotencyBytes: 2 ** 30 } } }),
   'oneway-access-limit': varied('oneway', guarded),
   'rpc-access-limit': varied('rpc', guarded),
   'oneway-compress': varied('oneway', compress),
