@@ -93,8 +93,7 @@ export class Cohort {
     if (queue.excluded.has(validator!)) return this.#standings.hide(this.#seatsBySchema.get(validator)!);
     if (!consumer.takesFrom(queue)) return this.#standings.hide({ from: seat, to: seat + 1 });
     const crowd = service.haltFor(copy);
-    if (crowd !== undefined && service.ready && consumer.hasRoomFor(copy, windowBytes))
-      return this.#noteHalted(seat, crowd);
+    if (crowd !== undefined && consumer.isReadyFor(copy, windowBytes)) return this.#noteHalted(seat, crowd);
     const clues = pull && service.ready ? consumer.pullers.flatMap(({ clue }) => clue ?? []) : [];
     if (clues.length > 0) (this.#wishes ??= new Wishes()).add({ seat, standing: this.#standingOf(seat), clues });
     this.#standings.demote(seat, Infinity);

@@ -77,7 +77,7 @@ export class Handover {
     const { address } = copy.queue;
     const { dispatcher } = this.core;
     if (offered.addresses.has(address) && choices.has(offered) && dispatcher.admitsAtOnce(copy, offered))
-      return this.#sendTo(copy, offered);
+      return this.#sendAdmitted(copy, offered);
     if (choices.isCurrent) this.#unchosen.set(copy, address.crew);
     dispatcher.place(copy);
   }
@@ -95,8 +95,12 @@ export class Handover {
   }
 
   #sendTo(copy: Copy, chosen: Consumer): void {
-    if (!this.core.dispatcher.admitsAtOnce(copy, chosen)) this.#queueFor(copy, chosen);
-    else if (!this.core.holdback.holdsBehind(copy, chosen.service)) this.#inspect(copy, chosen);
+    if (this.core.dispatcher.admitsAtOnce(copy, chosen)) this.#sendAdmitted(copy, chosen);
+    else this.#queueFor(copy, chosen);
+  }
+
+  #sendAdmitted(copy: Copy, consumer: Consumer): void {
+    if (!this.core.holdback.holdsBehind(copy, consumer.service)) this.#inspect(copy, consumer);
   }
 
   #queueFor(copy: Copy, chosen: Consumer): void {

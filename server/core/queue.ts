@@ -170,7 +170,8 @@ export class Queue {
     const found: Copy[] = [];
     for (let copy = this.find(search); copy !== undefined;) {
       const { priority } = copy.message.route;
-      const hasEnough = found[found.push(copy) - limit]?.message.route.priority === priority;
+      found.push(copy);
+      const hasEnough = found.at(-limit)?.message.route.priority === priority;
       const after: Copy = hasEnough ? this.#tails[priority]! : copy;
       copy = after.next && this.find(search, after);
     }

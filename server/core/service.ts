@@ -108,8 +108,12 @@ export class Consumer implements Taker {
   }
 
   canTake(copy: Copy, windowBytes: number): boolean {
-    const { service } = this;
-    return service.ready && copy.queue.isFor(this) && this.hasRoomFor(copy, windowBytes) && !service.haltFor(copy);
+    return this.isReadyFor(copy, windowBytes) && !this.service.haltFor(copy);
+  }
+
+  /** Whether it could take the copy if no reflex were thinking about earlier mail. */
+  isReadyFor(copy: Copy, windowBytes: number): boolean {
+    return this.service.ready && copy.queue.isFor(this) && this.hasRoomFor(copy, windowBytes);
   }
 
   hasRoomFor(copy: Copy, windowBytes: number): boolean {
@@ -197,7 +201,7 @@ export class Service {
 
   /** A `ready` one may be, if it is in a crowd. */
   get isHeldUp(): boolean {
-    return this.stalls > 0 || (this.crowds !== NO_CROWDS && this.crowds.some(({ isHalted }) => isHalted));
+    return this.stalls > 0 || this.crowds.some(({ isHalted }) => isHalted);
   }
 
   get takesSessions(): boolean {
