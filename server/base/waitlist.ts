@@ -7,8 +7,8 @@ export class Waitlist<T> {
 
   /** One that is there already keeps the earlier of its turns. */
   add(item: T, turn: number): void {
-    const entry = this.#entries.get(item) ?? { item, at: Infinity, index: -1 };
-    this.#entries.set(item, entry);
+    let entry = this.#entries.get(item);
+    if (entry === undefined) this.#entries.set(item, (entry = { item, at: Infinity, index: -1 }));
     if (turn < entry.at) this.#heap.move(entry, turn);
   }
 

@@ -140,7 +140,7 @@ export class Address {
   setConsumers(consumers: Consumer[]): void {
     this.consumers = consumers.sort((a, b) => b.service.priority - a.service.priority || a.serial - b.serial);
     this.reads = consumers.some(({ validator }) => validator?.reads === 'peek') ? 'peek' : 'outline';
-    if (this.crowd !== undefined) this.crowd.isKept = false;
+    this.crowd?.disband();
     this.crowd = undefined;
     if (consumers.length > 1) this.rivals ??= new Rivals(this);
     this.renewCrew();

@@ -7,8 +7,8 @@ import { noteRoom } from './standings.js';
 
 /** A service is asked about each of its crowds for each copy, so at twice this many it keeps only the largest. */
 const MIN_KEPT = 32;
-/** Of a service that has mail at more addresses than this, only the first queue is listed. */
-const FEW_ADDRESSES = 16;
+/** Waking a service costs about as much as listing this many of its queues. */
+const QUEUES_PER_WAKE = 16;
 
 export const NO_CROWDS: readonly Crowd[] = [];
 
@@ -46,7 +46,7 @@ function crowdOf(address: Address): Crowd {
 
 function thinned(crowds: readonly Crowd[]): Crowd[] {
   const kept = crowds.filter(({ isKept }) => isKept).sort((a, b) => b.size - a.size);
-  for (const crowd of kept.slice(MIN_KEPT)) crowd.isKept = false;
+  for (const crowd of kept.slice(MIN_KEPT)) crowd.disband();
   return crowds.filter(({ isKept, isHalted }) => isKept || isHalted);
 }
 
@@ -58,8 +58,8 @@ export class Crowd {
   /** The copies that a reflex is thinking about, and the earliest of their turns. */
   readonly copies: Copy[] = [];
   horizon = Infinity;
-  /** Whether it is to serve for further halts. If not, its members drop it when they have too many. */
-  isKept = true;
+  /** One consumer of each of its services, for as long as it is kept. */
+  members: readonly Consumer[] | undefined;
   readonly size: number;
   /** What to look at when the horizon has passed it. A halt that follows another costs them nothing. */
   readonly #queues = new Waitlist<Queue>();
@@ -67,12 +67,22 @@ export class Crowd {
   readonly #sleepers = new Set<Service>();
 
   constructor(members: readonly Consumer[]) {
+    this.members = members;
     this.size = members.length;
     for (const { service } of members) this.admit(service);
   }
 
   get isHalted(): boolean {
     return this.horizon < Infinity;
+  }
+
+  /** Whether it is to serve for further halts. If not, its members drop it when they have too many. */
+  get isKept(): boolean {
+    return this.members !== undefined;
+  }
+
+  disband(): void {
+    this.members = undefined;
   }
 
   admit(service: Service): void {
@@ -109,7 +119,9 @@ export class Crowd {
 
   /** Sees to it that all the mail of a member is looked at again. */
   defer(service: Service): void {
-    const hasMany = service.consumers.some(({ lineup }) => lineup.size > FEW_ADDRESSES);
+    // A sleeper is woken again and again, so the more there are, the more queues are worth listing instead.
+    const worthListing = QUEUES_PER_WAKE * (1 + this.#sleepers.size);
+    const hasMany = service.consumers.some(({ lineup }) => lineup.size > worthListing);
     if (hasMany) this.#sleepers.add(service);
     for (const { lineup } of service.consumers)
       for (const head of hasMany ? [lineup.first] : lineup.queues.map(({ head }) => head))

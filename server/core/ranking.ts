@@ -1,12 +1,12 @@
 import { groupsOf } from '../base/groups.js';
 import { sameItems } from '../base/same-items.js';
-import { Cohort } from './cohort.js';
+import { Cohort, FEW, type Patience } from './cohort.js';
 import type { Crowd } from './crowd.js';
 import type { Copy } from './message.js';
 import type { Consumer } from './service.js';
 import { noteRoom } from './standings.js';
 
-/** Each may double the cohorts. The members of any further crowd are passed over one by one. */
+/** Each may double the cohorts. A search that meets many of any further crowd gives up. */
 const MAX_DIVIDERS = 3;
 
 /** A cache of rankings, by their first member. Mail that opens sessions needs other room, so it is ranked apart. */
@@ -19,6 +19,8 @@ export class Ranking {
   #cohorts: Cohort[] = [];
   /** The crowds whose members are in other cohorts than the rest. */
   #dividers: Crowd[] = [];
+  /** Fewer are passed over one by one. */
+  readonly #manyHalted: number;
 
   /** Addresses with the same consumers share one, or each would have to learn of every message of the others. */
   static of(members: readonly Consumer[], opens: boolean): Ranking {
@@ -32,16 +34,19 @@ export class Ranking {
 
   /** Highest service priority first. */
   private constructor(readonly members: readonly Consumer[]) {
+    this.#manyHalted = Math.max(FEW, Math.floor(members.length / FEW));
     this.#formCohorts();
   }
 
-  /** The position of the first of the best from `start` on, or one past the last. */
-  search(start: number, copy: Copy, windowBytes: number): number {
-    for (const cohort of this.#cohorts) if (cohort.crowding !== undefined) this.#divide(cohort);
+  /** The position of the first of the best from `start` on, or one past the last. Undefined if too many are halted. */
+  search(start: number, copy: Copy, windowBytes: number): number | undefined {
+    const patience: Patience = { left: this.#manyHalted, endedBy: undefined };
     let found = this.consumers.length;
     let best = Infinity;
     for (const cohort of this.#cohorts) {
-      const standing = cohort.search(start, copy, windowBytes);
+      const standing = cohort.search(start, copy, windowBytes, patience);
+      if (patience.endedBy !== undefined)
+        return this.#divideBy(patience.endedBy) ? this.search(start, copy, windowBytes) : undefined;
       // The cohorts are in order, so an equal one is nearer only if the turn has passed the one before.
       if (standing < best || (standing === best && found < start && cohort.found >= start && best < Infinity)) {
         best = standing;
@@ -57,13 +62,13 @@ export class Ranking {
     for (const { service } of this.members) noteRoom(service);
   }
 
-  #divide(cohort: Cohort): void {
-    const crowd = cohort.crowding!;
-    cohort.crowding = undefined;
-    const others = this.#dividers.filter((one) => one.isKept && one !== crowd);
-    if (!crowd.isKept || others.length === MAX_DIVIDERS) return;
+  /** Returns whether the crowd is worth cohorts of its own, and there was room for them. */
+  #divideBy(crowd: Crowd): boolean {
+    const others = this.#dividers.filter(({ isKept }) => isKept);
+    if (!crowd.isKept || crowd.size < this.#manyHalted || others.length === MAX_DIVIDERS) return false;
     this.#dividers = [...others, crowd];
     this.#formCohorts();
+    return true;
   }
 
   #formCohorts(): void {

@@ -4,6 +4,7 @@ import type { Copy } from './message.js';
 import type { Queue } from './queue.js';
 import { Ranking } from './ranking.js';
 import type { Consumer } from './service.js';
+import { Sieve } from './sieve.js';
 
 /** A ranking costs as much as several searches, and consumers that have just changed may change again. */
 const SEARCHES_BEFORE_RANKING = 4;
@@ -14,6 +15,9 @@ export class Rivals {
   #found = 0;
   #searches = 0;
   #ranking: Ranking | undefined = undefined;
+  /** For when more crowds halt them than the ranking can keep apart. */
+  #sieve: Sieve | undefined = undefined;
+  #areMostHalted = false;
 
   constructor(readonly address: Address) {}
 
@@ -26,9 +30,12 @@ export class Rivals {
     // Other addresses may share the ranking, and do not wait for this one's prefetcher.
     if (working.length <= FEW || prefetched !== undefined || ++this.#searches <= SEARCHES_BEFORE_RANKING)
       return working[(this.#found = search(working, start, copy, windowBytes))];
-    const ranking = (this.#ranking ??= Ranking.of(working, opens));
-    this.#found = ranking.search(start, copy, windowBytes);
-    return ranking.consumers[this.#found];
+    if (!this.#areMostHalted) {
+      const ranking = (this.#ranking ??= Ranking.of(working, opens));
+      const found = ranking.search(start, copy, windowBytes);
+      if (found !== undefined) return ranking.consumers[(this.#found = found)];
+    }
+    return working[(this.#found = this.#searchUnhalted(working, start, copy, windowBytes))];
   }
 
   /** Puts the one that `best` has just given behind its equals. */
@@ -39,8 +46,17 @@ export class Rivals {
   /** The address's consumers have changed. */
   renew(): void {
     this.#ranking?.release();
-    this.#ranking = undefined;
+    this.#ranking = this.#sieve = undefined;
+    this.#areMostHalted = false;
     this.#searches = 0;
+  }
+
+  #searchUnhalted(working: readonly Consumer[], start: number, copy: Copy, windowBytes: number): number {
+    const positions = (this.#sieve ??= new Sieve(working)).unhalted(copy);
+    this.#areMostHalted = positions.length < working.length / FEW;
+    const unhalted = positions.map((position) => working[position]!);
+    const firstInTurn = positions.findLastIndex((position) => position < start) + 1;
+    return positions[search(unhalted, firstInTurn, copy, windowBytes)] ?? working.length;
   }
 }
 

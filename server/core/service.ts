@@ -167,6 +167,7 @@ export class Service {
   suspended: Held[] = [];
   leaseTimer: Deadline<Service> | undefined = undefined;
   absenceTimer: Deadline<Service> | undefined = undefined;
+  #lastHalt: Crowd | undefined = undefined;
   #draining = false;
   #sender: Sender | undefined = undefined;
 
@@ -225,7 +226,9 @@ export class Service {
 
   /** A crowd of its that holds the copy up. */
   haltFor(copy: Copy): Crowd | undefined {
-    return this.crowds === NO_CROWDS ? undefined : this.crowds.find((crowd) => crowd.holdsUp(copy));
+    if (this.crowds === NO_CROWDS) return undefined;
+    if (this.#lastHalt?.holdsUp(copy)) return this.#lastHalt;
+    return (this.#lastHalt = this.crowds.find((crowd) => crowd.holdsUp(copy)));
   }
 
   setDeclaration(declaration: Declaration, terms: Map<string, Terms>): void {

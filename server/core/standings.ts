@@ -17,7 +17,7 @@ export function noteRoom(service: Service): void {
 
 /**
  * For each seat, its consumer's tier plus its load, or Infinity if it has no room. What is on record is never worse
- * than the truth: a search corrects it when it is the lowest, and `noteRoom` resets it.
+ * than the truth, but for a `get` that `Wishes` stands in for. A search corrects the lowest, and `noteRoom` resets it.
  */
 export class Standings extends MinTree {
   readonly #isDemoted: Uint8Array;

@@ -349,3 +349,46 @@ for (const count of [4, 40]) {
     });
   });
 }
+
+describe('while a reflex thinks about copies for many groups that overlap', () => {
+  const rig = useReflexRig();
+  const GROUPS = 7;
+  /** The bits of a worker's number are its groups. So 0 and 128 are in none, and 2 and 130 only in group 1. */
+  const groupsOf = (n) => range(GROUPS).filter((group) => n & (2 ** group));
+
+  async function haltAll(priorityOf) {
+    await rig.serve({
+      pick: `return { choose: ({ event, body }) => event === 'gate' ? probe.gate('go ' + body).then(() => undefined) : undefined };`,
+    });
+    const got = new Arrivals();
+    for (const n of range(132)) {
+      const events = { gate: { handler() {} }, job: { concurrency: 100, handler: () => got.push(n) } };
+      await rig.connect({
+        name: 'worker',
+        priority: priorityOf(n),
+        properties: { groups: groupsOf(n), grouped: n % 128 > 0 },
+        events,
+      });
+    }
+    const sender = await rig.connect();
+    for (const groups of range(GROUPS)) await sender.send({ properties: { groups } }, 'gate', groups);
+    return { got, sender };
+  }
+
+  afterEach(() => range(GROUPS).forEach((group) => rig.gate(`go ${group}`).resolve()));
+
+  it('the few who are in none take the rest in turn', async () => {
+    const { got, sender } = await haltAll((n) => (n % 128 > 0 ? 1 : 0));
+    for (const n of range(20)) await sender.send('worker', 'job', n, { until: 'processed' });
+    const takers = got.all.slice(10).sort((a, b) => a - b);
+    assert.deepEqual(takers, [0, 0, 0, 0, 0, 128, 128, 128, 128, 128]);
+  });
+
+  it('mail for the others waits, and then goes to the best of those whom one answer frees', async () => {
+    const { got, sender } = await haltAll((n) => (n === 130 ? 1 : 0));
+    for (const n of range(20)) await sender.send({ properties: { grouped: true } }, 'job', n);
+    assert.deepEqual(got.all, []);
+    rig.gate('go 1').resolve();
+    assert.deepEqual(await got.take(20), Array(20).fill(130));
+  });
+});
