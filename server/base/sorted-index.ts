@@ -37,9 +37,13 @@ export class SortedIndex<T> {
     }
   }
 
-  /** The index must not change while the result is read. */
-  *get(key: number, fromOrder = -Infinity): Generator<T, undefined> {
-    for (const [page, at] of this.#placesFrom(key, fromOrder)) yield this.#pages[page]!.items[at]!;
+  /** The first of the key's items that passes the test, from an order on. */
+  find(key: number, passes: (item: T) => boolean, fromOrder = -Infinity): T | undefined {
+    for (const [page, at] of this.#placesFrom(key, fromOrder)) {
+      const item = this.#pages[page]!.items[at]!;
+      if (passes(item)) return item;
+    }
+    return undefined;
   }
 
   *#placesFrom(key: number, order: number): Generator<[page: number, at: number]> {

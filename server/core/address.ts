@@ -1,6 +1,7 @@
 import { Fifo } from '../../sdk/base/fifo.js';
 import type { ProfileFields } from '../../sdk/protocol/profile.js';
 import { BySchemas } from './by-schemas.js';
+import type { Catalogs } from './catalogs.js';
 import { Crew } from './crew.js';
 import { type Crowd, NO_CROWDS } from './crowd.js';
 import { Bulletin } from './lineup.js';
@@ -42,6 +43,8 @@ export class Address {
   crowd: Crowd | undefined = undefined;
   /** One for each of its copies that a reflex is thinking about. A new consumer joins them. */
   halts = NO_CROWDS;
+  /** Shared with others of its event, once it has had a consumer that searches many. */
+  catalogs: Catalogs | undefined = undefined;
   /** Left by the consumer that went last. */
   will: Will | undefined = undefined;
   /** Under which `Addresses` finds it for a service that may match. */
@@ -140,6 +143,7 @@ export class Address {
   setConsumers(consumers: Consumer[]): void {
     this.consumers = consumers.sort((a, b) => b.service.priority - a.service.priority || a.serial - b.serial);
     this.reads = consumers.some(({ validator }) => validator?.reads === 'peek') ? 'peek' : 'outline';
+    this.share(consumers.find(({ catalogs }) => catalogs !== undefined)?.catalogs);
     this.crowd?.disband();
     this.crowd = undefined;
     if (consumers.length > 1) this.rivals ??= new Rivals(this);
@@ -151,6 +155,12 @@ export class Address {
   renewCrew(): void {
     this.crew = new Crew(this.consumers);
     this.rivals?.renew();
+  }
+
+  share(catalogs: Catalogs | undefined): void {
+    if (catalogs === undefined || this.catalogs !== undefined) return;
+    this.catalogs = catalogs;
+    for (const queue of this.waiting) if (queue.length > 0) catalogs.include(queue);
   }
 
   pace(message: Message): void {

@@ -1,6 +1,7 @@
 import { now } from '../../sdk/base/time.js';
 import { canonical, type Identity, matchesProfile, type ProfileFields } from '../../sdk/protocol/profile.js';
 import { Address } from './address.js';
+import { Catalogs } from './catalogs.js';
 import type { Quotas } from './quotas.js';
 import type { Registry } from './registry.js';
 import type { Route } from './route.js';
@@ -14,6 +15,8 @@ const DESERTED_SWEEP_MS = 30_000;
 export class Addresses {
   readonly #byKey = new Map<string, Address>();
   readonly #index = new TermsIndex<Address>();
+  /** By namespace and event. The addresses and consumers that use them keep them alive. */
+  readonly #catalogs = new Map<string, WeakRef<Catalogs>>();
   #sweepAt = MIN_SWEEP_SIZE;
   #desertedDueAt = now() + DESERTED_SWEEP_MS;
 
@@ -51,6 +54,16 @@ export class Addresses {
     address.term = this.registry.terms.ofProfile(namespace, profile)[0] + event;
     this.#index.add(address.term, address);
     return address;
+  }
+
+  /** Those that cover all the consumer's addresses from now on. */
+  catalogsFor(consumer: Consumer): Catalogs {
+    if (consumer.catalogs !== undefined) return consumer.catalogs;
+    const key = JSON.stringify([consumer.service.namespace, consumer.event]);
+    const catalogs = (consumer.catalogs = this.#catalogs.get(key)?.deref() ?? new Catalogs(true));
+    this.#catalogs.set(key, new WeakRef(catalogs));
+    for (const address of consumer.addresses) address.share(catalogs);
+    return catalogs;
   }
 
   matching(namespace: string, identity: Identity, event: string): Address[] {
@@ -105,5 +118,6 @@ export class Addresses {
       this.#byKey.delete(address.key);
       this.#index.delete(address.term, address);
     }
+    for (const [key, catalogs] of this.#catalogs) if (catalogs.deref() === undefined) this.#catalogs.delete(key);
   }
 }

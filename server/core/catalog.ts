@@ -1,48 +1,74 @@
+import { Heap, type HeapEntry } from '../../sdk/base/heap.js';
 import { SortedIndex } from '../base/sorted-index.js';
 import type { Clue } from './clues.js';
 import type { Copy } from './message.js';
-import { precedes, turnOf } from './queue.js';
+import { precedes, type Queue, turnOf } from './queue.js';
 
-/** The copies of one queue by their keys for one kind of clue. It fills as searches pass them, so each is passed once. */
+/** The first copy of a queue that no search has passed. */
+interface Frontier extends HeapEntry {
+  copy: Copy;
+}
+
+/** The copies of some queues by their keys for one kind of clue. It fills as searches pass them, so each is passed once. */
 export class Catalog {
   readonly #passed = new SortedIndex(turnOf);
-  /** The first copy that no search has passed. */
-  #frontier: Copy | undefined;
+  /** A queue that has been passed to its end has none. */
+  readonly #frontiers = new Map<Queue, Frontier>();
+  readonly #frontiersByTurn = new Heap<Frontier>();
 
   constructor(
-    head: Copy | undefined,
     readonly keyOf: Clue['keyOf'],
+    queues: Iterable<Queue>,
   ) {
-    this.#frontier = head;
+    for (const queue of queues) this.include(queue);
   }
 
-  /** The copy has just taken its place in the queue. */
+  include(queue: Queue): void {
+    this.#setFrontier(queue, queue.head);
+  }
+
+  /** The copy has just taken its place in its queue. */
   inserted(copy: Copy): void {
-    if (copy.next === this.#frontier) this.#frontier = copy;
-    else if (this.#frontier === undefined || precedes(copy, this.#frontier)) this.#add(copy, this.keyOf(copy));
+    const frontier = this.#frontiers.get(copy.queue)?.copy;
+    if (copy.next === frontier) this.#setFrontier(copy.queue, copy);
+    else if (frontier === undefined || precedes(copy, frontier)) this.#add(copy, this.keyOf(copy));
   }
 
-  /** The copy is about to leave the queue. */
+  /** The copy is about to leave its queue. */
   removing(copy: Copy): void {
-    if (copy === this.#frontier) return void (this.#frontier = copy.next);
-    if (this.#frontier !== undefined && precedes(this.#frontier, copy)) return;
+    const frontier = this.#frontiers.get(copy.queue)?.copy;
+    if (copy === frontier) return this.#setFrontier(copy.queue, copy.next);
+    if (frontier !== undefined && precedes(frontier, copy)) return;
     const key = this.keyOf(copy);
     if (key !== undefined) this.#passed.delete(key, copy);
   }
 
-  /** The first copy with this key that matches, of all or of those with a later turn than `after`. */
-  find(wanted: number, matches: (copy: Copy) => boolean, after: Copy | undefined): Copy | undefined {
-    const from = after === undefined ? -Infinity : turnOf(after) + 1;
-    for (const copy of this.#passed.get(wanted, from)) if (matches(copy)) return copy;
-    for (let copy; (copy = this.#frontier) !== undefined; this.#frontier = copy.next) {
+  /** The first copy with this key that matches, from a turn on. */
+  find(wanted: number, matches: (copy: Copy) => boolean, from: number): Copy | undefined {
+    const known = this.#passed.find(wanted, matches, from);
+    const latest = known === undefined ? Infinity : turnOf(known);
+    for (let frontier; (frontier = this.#frontiersByTurn.first) !== undefined && frontier.at < latest;) {
+      const { copy, at } = frontier;
       const key = this.keyOf(copy);
-      if (key === wanted && turnOf(copy) >= from && matches(copy)) return copy;
+      if (key === wanted && at >= from && matches(copy)) return copy;
       this.#add(copy, key);
+      this.#setFrontier(copy.queue, copy.next);
     }
-    return undefined;
+    return known;
   }
 
   #add(copy: Copy, key: number | undefined): void {
     if (key !== undefined) this.#passed.add(key, copy);
+  }
+
+  #setFrontier(queue: Queue, copy: Copy | undefined): void {
+    let frontier = this.#frontiers.get(queue);
+    if (copy === undefined) {
+      if (this.#frontiers.delete(queue)) this.#frontiersByTurn.delete(frontier!);
+      return;
+    }
+    if (frontier === undefined) this.#frontiers.set(queue, (frontier = { copy, at: Infinity, index: -1 }));
+    frontier.copy = copy;
+    this.#frontiersByTurn.move(frontier, turnOf(copy));
   }
 }

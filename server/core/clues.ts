@@ -12,6 +12,8 @@ export interface Clue {
   readonly keyOf: (copy: Copy) => number | undefined;
   /** By its exact values alone, if it also has patterns. More filters share that kind. */
   readonly broader?: Clue;
+  /** By the whole filter, if this key leaves a part of it out. No other filter shares that kind. */
+  readonly narrower?: Clue;
 }
 
 /** What a filter wants of one field. */
@@ -21,7 +23,7 @@ interface Term {
   readonly read: (message: Message, headers: Headers | undefined) => Scalar | undefined;
 }
 
-/** Of the text before and after a pattern's only `*`. */
+/** Of the text before a pattern's first `*`, and after its last. */
 type Lengths = readonly [head: number, tail: number];
 
 /** Undefined if it matches all the mail of an event. */
@@ -32,10 +34,17 @@ export function clueOf(match: MessageProfile, matches: (copy: Copy) => boolean):
   const terms = termsOf(match);
   if (terms.length === 0) return undefined;
   const keyed = terms.filter(({ wanted }) => isKeyed(wanted));
+  if (keyed.length === 0) return ownClueOf(match, matches);
   const exact = keyed.filter(({ wanted }) => !isPattern(wanted));
-  if (exact.length > 0 && exact.length < keyed.length) return { ...clueOfTerms(keyed), broader: clueOfTerms(exact) };
-  if (exact.length > 0 || keyed.length === terms.length) return clueOfTerms(keyed);
-  // With no exact value to narrow the mail down, it is a kind of its own.
+  const isWhole = keyed.length === terms.length && !keyed.some(({ wanted }) => hasMiddle(wanted));
+  return {
+    ...clueOfTerms(keyed),
+    broader: exact.length > 0 && exact.length < keyed.length ? clueOfTerms(exact) : undefined,
+    narrower: isWhole ? undefined : ownClueOf(match, matches),
+  };
+}
+
+function ownClueOf(match: MessageProfile, matches: (copy: Copy) => boolean): Clue {
   const kind = JSON.stringify(match);
   const key = crc32(kind);
   return { kind, key, keyOf: (copy) => (matches(copy) ? key : undefined) };
@@ -58,10 +67,14 @@ function termsOf({ id, from = {}, headers = {} }: MessageProfile): Term[] {
     .sort((a, b) => (a.field < b.field ? -1 : 1));
 }
 
-/** An exact value, or text with one `*`: what it matches is known by its two ends. */
+/** An exact value, or a pattern with some text at either end. */
 function isKeyed(wanted: Scalar): boolean {
   if (!isPattern(wanted)) return typeof wanted !== 'object' || wanted === null;
-  return wanted !== '*' && wanted.indexOf('*') === wanted.lastIndexOf('*');
+  return !wanted.startsWith('*') || !wanted.endsWith('*');
+}
+
+function hasMiddle(wanted: Scalar): boolean {
+  return isPattern(wanted) && wanted.indexOf('*') !== wanted.lastIndexOf('*');
 }
 
 function clueOfTerms(terms: Term[]): Clue {
@@ -83,7 +96,7 @@ function clueOfTerms(terms: Term[]): Clue {
 }
 
 function lengthsOf(wanted: Scalar): Lengths | undefined {
-  return isPattern(wanted) ? [wanted.indexOf('*'), wanted.length - wanted.indexOf('*') - 1] : undefined;
+  return isPattern(wanted) ? [wanted.indexOf('*'), wanted.length - wanted.lastIndexOf('*') - 1] : undefined;
 }
 
 function endsOf(value: Scalar | undefined, [head, tail]: Lengths): string | undefined {

@@ -1,9 +1,7 @@
 import { fieldsOf, isPattern, matchesProfile, matchesProperties, matchesText } from '../../sdk/protocol/profile.js';
 import type { DeadLetterProfile, MessageProfile } from '../../sdk/protocol/types.js';
 import { type Clue, clueOf } from './clues.js';
-import type { Lanes } from './lanes.js';
 import { type Copy, headersOf } from './message.js';
-import type { Queue } from './queue.js';
 import type { Route } from './route.js';
 
 /** A test for copies. Most of it depends on the route alone, and neighbours in a queue mostly share theirs. */
@@ -39,13 +37,4 @@ export function searchFor(match: MessageProfile): Search {
   const { id, event = '*' } = match;
   const matches = filterOf(match);
   return { id: isPattern(id) ? undefined : id, event, clue: clueOf(match, matches), matches };
-}
-
-export function firstIn(queue: Queue, search: Search, lanes: Lanes): Copy | undefined {
-  return search.id === undefined ? queue.find(search) : namedIn(queue, search, lanes)[0];
-}
-
-/** For a search that has an id, which its sender's lane finds with no index. */
-export function namedIn(queue: Queue, { id, matches }: Search, lanes: Lanes): Copy[] {
-  return lanes.queuedCopies(id!).filter((copy) => copy.queue === queue && matches(copy));
 }

@@ -5,11 +5,12 @@ import { matchesText } from '../../sdk/protocol/profile.js';
 import type { MessageProfile, WaitingEnvelope } from '../../sdk/protocol/types.js';
 import type { Limits } from '../config/limits.js';
 import { suits } from './candidates.js';
-import { firstIn, namedIn, searchFor } from './filters.js';
+import { searchFor } from './filters.js';
+import { firstMatch, oldestMatches } from './lookup.js';
 import { waitingEnvelopeOf } from './message.js';
 import { nextCopyFor } from './next-copy.js';
 import type { Partition } from './partition.js';
-import { type Queue, readAhead } from './queue.js';
+import { readAhead } from './queue.js';
 import type { Consumer, Puller, Service } from './service.js';
 
 /** Leases the first match among the service's events without a handler, waiting up to `timeoutMs` for one. */
@@ -47,8 +48,7 @@ function mayBeOnItsWay(core: Partition, service: Service, puller: Puller): boole
     .filter(puller.matches);
   const isJudged = ({ addresses }: Consumer) => judged.some(({ queue }) => addresses.has(queue.address));
   const isQueued = (consumer: Consumer) =>
-    nextCopyFor(core, consumer) !== undefined &&
-    consumer.lineup.earliest((queue) => firstIn(queue, puller, core.lanes)) !== undefined;
+    nextCopyFor(core, consumer) !== undefined && firstMatch(core, consumer, puller) !== undefined;
   return service.consumers.some(
     (one) => one.pull && matchesText(puller.event, one.event) && (isJudged(one) || isQueued(one)),
   );
@@ -66,11 +66,9 @@ export async function listEnvelopes(
   limit: number,
 ): Promise<WaitingEnvelope[]> {
   const search = searchFor(match);
-  const oldestIn = (queue: Queue) =>
-    search.id === undefined ? queue.oldest(search, limit) : namedIn(queue, search, core.lanes);
   const consumers = service.consumers.filter(({ event }) => matchesText(search.event, event));
   const found = consumers.flatMap((consumer) =>
-    consumer.lineup.queues.flatMap((queue) => oldestIn(queue).map((copy) => ({ copy, consumer }))),
+    oldestMatches(core, consumer, search, limit).map((copy) => ({ copy, consumer })),
   );
   found.sort((a, b) => a.copy.message.rank - b.copy.message.rank);
   const envelopes: WaitingEnvelope[] = [];

@@ -1,4 +1,4 @@
-import { firstIn } from './filters.js';
+import { firstMatch } from './lookup.js';
 import type { Copy } from './message.js';
 import type { Partition } from './partition.js';
 import { earlierOf, type Queue } from './queue.js';
@@ -23,15 +23,9 @@ function serves(core: Partition, { service }: Consumer, queue: Queue): boolean {
 /** For a consumer that is to pass over the copy whose turn it is. */
 function firstBehind(core: Partition, consumer: Consumer): Copy | undefined {
   const { lineup, pull, service } = consumer;
-  const nextIn = (queue: Queue) => (pull ? firstWanted(core, consumer, queue) : queue.head);
-  return lineup.earliest((queue) => (core.dispatches(queue) ? nextIn(queue) : undefined), service.takesSessions);
-}
-
-/** The first copy in the queue that one of the consumer's waiting gets would take. */
-function firstWanted({ lanes }: Partition, consumer: Consumer, queue: Queue): Copy | undefined {
-  let first: Copy | undefined;
-  for (const search of consumer.pullers) first = earlierOf(first, firstIn(queue, search, lanes));
-  return first !== undefined && consumer.hasRoomFor(first, Infinity) ? first : undefined;
+  if (!pull)
+    return lineup.earliest((queue) => (core.dispatches(queue) ? queue.head : undefined), service.takesSessions);
+  return consumer.pullers.map((search) => firstMatch(core, consumer, search)).reduce(earlierOf, undefined);
 }
 
 /** Shared mail that a full quota keeps out must not hold up the mail that fills it, or neither would ever move. */

@@ -1,7 +1,6 @@
 import type { Deadline } from '../../sdk/base/deadlines.js';
 import type { Address } from './address.js';
-import { Catalog } from './catalog.js';
-import type { Clue } from './clues.js';
+import { Catalogs, SHORT } from './catalogs.js';
 import type { Search } from './filters.js';
 import type { Copy, Message } from './message.js';
 import type { Validator } from './schemas.js';
@@ -33,6 +32,10 @@ export function turnOf({ message }: Copy): number {
   return message.rank - message.route.priority * PRIORITY_STEP;
 }
 
+export function firstTurnOf(priority: number): number {
+  return -priority * PRIORITY_STEP;
+}
+
 export function precedes(a: Copy, b: Copy): boolean {
   return turnOf(a) < turnOf(b);
 }
@@ -40,11 +43,6 @@ export function precedes(a: Copy, b: Copy): boolean {
 export function earlierOf(a: Copy | undefined, b: Copy | undefined): Copy | undefined {
   return a === undefined || (b !== undefined && precedes(b, a)) ? b : a;
 }
-
-/** A queue up to this long is quicker to look through than to catalogue. */
-const SHORT = 16;
-/** Each is kept up until its queue is empty, and clients may search by any number of kinds. */
-const MAX_CATALOGS = 8;
 
 const READ_AHEAD_MESSAGES = 512;
 const READ_AHEAD_BYTES = 1024 * 1024;
@@ -83,8 +81,7 @@ export class Queue {
   readonly #tails: (Copy | undefined)[] = [];
   /** The copy that last came back out of turn. The next one mostly belongs right behind it. */
   #returned: Copy | undefined = undefined;
-  /** By their kind of clue, the latest used last. */
-  #catalogs: Map<string, Catalog> | undefined = undefined;
+  #catalogs: Catalogs | undefined = undefined;
 
   constructor(
     readonly address: Address,
@@ -132,8 +129,9 @@ export class Queue {
     if (next !== undefined) next.previous = copy;
     if (next?.message.route.priority !== priority) this.#tails[priority] = copy;
     copy.state = 'queued';
-    if (this.#catalogs !== undefined) for (const catalog of this.#catalogs.values()) catalog.inserted(copy);
     if (this.length++ === 0 && this !== this.address.main) this.address.filled(this);
+    this.#catalogs?.inserted(copy);
+    this.address.catalogs?.inserted(copy);
     this.address.bulletin.announce(turnOf(copy));
   }
 
@@ -141,7 +139,8 @@ export class Queue {
     const { previous, next } = copy;
     const { priority } = copy.message.route;
     if (this.length === 1) this.#catalogs = undefined;
-    if (this.#catalogs !== undefined) for (const catalog of this.#catalogs.values()) catalog.removing(copy);
+    this.#catalogs?.removing(copy);
+    this.address.catalogs?.removing(copy);
     if (previous === undefined) this.head = next;
     else previous.next = next;
     if (next !== undefined) next.previous = previous;
@@ -154,46 +153,23 @@ export class Queue {
     if (--this.length === 0 && this !== this.address.main) this.address.emptied(this);
   }
 
-  /** The first copy that matches, of all or of the messages behind `after`. */
-  find({ matches, clue }: Search, after?: Copy): Copy | undefined {
-    if (clue !== undefined && this.length > SHORT) {
-      const used = this.#hasPlaceFor(clue) ? clue : (clue.broader ?? clue);
-      return this.#catalogFor(used).find(used.key, matches, after);
+  /** The first copy that matches, from a turn on. That turn comes right after `last`. */
+  find({ matches, clue }: Search, from = -Infinity, last?: Copy): Copy | undefined {
+    let copy = last === undefined ? this.head : last.next;
+    if (copy !== undefined && clue !== undefined && this.length > SHORT) {
+      if (this.#catalogs === undefined) (this.#catalogs = new Catalogs(false)).include(this);
+      return this.#catalogs.find(clue, matches, from);
     }
-    let copy = after === undefined ? this.head : after.next;
-    while (copy !== undefined && (copy.message === after?.message || !matches(copy))) copy = copy.next;
+    while (copy !== undefined && (turnOf(copy) < from || !matches(copy))) copy = copy.next;
     return copy;
   }
 
-  /** The first `limit` matches of each priority, which include the `limit` oldest of all. */
-  oldest(search: Search, limit: number): Copy[] {
-    const found: Copy[] = [];
-    for (let copy = this.find(search); copy !== undefined;) {
-      const { priority } = copy.message.route;
-      found.push(copy);
-      const hasEnough = found.at(-limit)?.message.route.priority === priority;
-      const after: Copy = hasEnough ? this.#tails[priority]! : copy;
-      copy = after.next && this.find(search, after);
-    }
-    return found;
+  lastOf(priority: number): Copy | undefined {
+    return this.#tails[priority];
   }
 
   *[Symbol.iterator](): Iterator<Copy> {
     for (let copy = this.head; copy !== undefined; copy = copy.next) yield copy;
-  }
-
-  /** Kinds that can do with a broader one take only half of the places, or they would keep evicting each other. */
-  #hasPlaceFor({ kind }: Clue): boolean {
-    return this.#catalogs === undefined || this.#catalogs.size < MAX_CATALOGS / 2 || this.#catalogs.has(kind);
-  }
-
-  #catalogFor({ kind, keyOf }: Clue): Catalog {
-    const catalogs = (this.#catalogs ??= new Map<string, Catalog>());
-    const catalog = catalogs.get(kind) ?? new Catalog(this.head, keyOf);
-    catalogs.delete(kind);
-    if (catalogs.size === MAX_CATALOGS) catalogs.delete(catalogs.keys().next().value!);
-    catalogs.set(kind, catalog);
-    return catalog;
   }
 
   #mayReturnFor(consumer: Consumer): boolean {

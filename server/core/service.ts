@@ -9,6 +9,7 @@ import {
   type ServiceInfo,
 } from '../../sdk/protocol/types.js';
 import type { Address } from './address.js';
+import type { Catalogs } from './catalogs.js';
 import { type Crowd, NO_CROWDS } from './crowd.js';
 import type { Search } from './filters.js';
 import { Lineup, type Taker } from './lineup.js';
@@ -57,6 +58,8 @@ export class Consumer implements Taker {
   newestLease: Lease | undefined = undefined;
   readonly addresses = new Set<Address>();
   readonly lineup: Lineup = new Lineup(this);
+  /** Of all its addresses, once it has searched many. */
+  catalogs: Catalogs | undefined = undefined;
   /** The address of the copies that are for this service alone. Kept by `Addresses`. */
   own: Address | undefined = undefined;
 

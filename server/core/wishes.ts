@@ -38,11 +38,12 @@ export class Wishes {
     }
   }
 
-  /** For each kind of clue, takes out the wishes with the copy's key, best and oldest first, until one suffices. */
+  /** For each kind of clue, takes out the wishes that the copy fits, best and oldest first, until one suffices. */
   takeFor(copy: Copy, suffices: (wish: Wish) => boolean): void {
     for (const { keyOf } of this.#kinds.values()) {
       const key = keyOf(copy);
-      for (let wish; key !== undefined && (wish = this.#byKey.get(key).next().value) !== undefined;) {
+      const fits = ({ key: own, narrower }: Clue) => own === key && narrower?.keyOf(copy) === narrower?.key;
+      for (let wish; key !== undefined && (wish = this.#byKey.find(key, ({ clues }) => clues.some(fits)));) {
         this.delete(wish.seat);
         if (suffices(wish)) break;
       }

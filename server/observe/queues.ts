@@ -4,6 +4,7 @@ import type { Params, Result } from '../../sdk/protocol/operations.js';
 import { canonical, fieldsOf, matchesProfile, matchesText } from '../../sdk/protocol/profile.js';
 import type { Address } from '../core/address.js';
 import { searchFor } from '../core/filters.js';
+import { oldestIn } from '../core/lookup.js';
 import type { Copy } from '../core/message.js';
 import type { Partition } from '../core/partition.js';
 import type { Consumer } from '../core/service.js';
@@ -56,7 +57,7 @@ export function mergeQueues(lists: readonly Result<'queues'>[], limit = DEFAULT_
 
 /** The age of the oldest copy that is ready to go. */
 export function oldestOf({ queues }: Address): number | undefined {
-  const heads = queues.flatMap((queue) => queue.oldest(searchFor({}), 1));
+  const heads = queues.flatMap((queue) => oldestIn(queue, searchFor({}), 1));
   return largest(heads.map(({ message }) => Math.floor(now() - message.acceptedAt)));
 }
 

@@ -5,7 +5,7 @@ import { Arrivals, range, useRig } from '../support/rig.js';
 const SEED = { seed: 7600, endOnFailure: true };
 const SENDERS = ['ann', 'bob'];
 const EVENTS = ['job', 'note'];
-const PATTERNS = ['r*d', 'r*e', 'r*r', '*se', 'r*e*', '*'];
+const PATTERNS = ['r*d', 'r*e', 'r*r', '*se', 'r*e*', '*', 'r*o*e', 'r*x*e', '*o*'];
 
 const maybe = (...values) => fc.constantFrom(undefined, ...values);
 const defined = (fields) => Object.fromEntries(Object.entries(fields).filter(([, value]) => value !== undefined));
@@ -44,45 +44,85 @@ describe('get() and envelopes() with a filter', () => {
       senders[SENDERS.indexOf(from)].send(to, event, body, { headers, priority, delivery: 'transient' });
   }
 
-  it('finds in a long queue what a look along it would, while mail comes, goes and comes back', async () => {
-    const post = await openPost();
-    const step = fc.record({
-      is: fc.constantFrom('send', 'send', 'get', 'get', 'peek', 'list'),
-      letter,
-      filter,
-      limit: fc.constantFrom(1, 3, 1000),
-    });
-    let handed = 0;
+  const ROOMS = 48;
+  /** A neighbour shares a third of its rooms, and has mail in a third of its own. */
+  const layouts = {
+    'a long queue': { rooms: 1, addressOf: (name) => name },
+    'many queues': { rooms: ROOMS, addressOf: (name, n) => ({ name: `${name}*`, properties: { rooms: n % ROOMS } }) },
+  };
 
-    const agrees = async (backlog, steps) => {
-      const name = `box${round++}`;
-      const box = await rig.connect({ name, events });
-      const model = [];
-      let sent = 0;
-      const send = async (one) => model.push({ ...one, n: sent, id: (await post(name, one, sent++)).id });
-      for (const one of backlog) await send(one);
-      for (const { is, letter, filter, limit } of steps) {
-        if (is === 'send') await send(letter);
-        const wanted = model.filter((one) => matches(filter, one));
-        if (is === 'list') {
-          const idsOf = (some) => some.map(({ id }) => id);
-          assert.deepEqual(idsOf(await box.envelopes(filter, { limit })), idsOf(wanted.slice(0, limit)));
-          continue;
+  for (const [layout, { rooms, addressOf }] of Object.entries(layouts))
+    it(`finds in ${layout} what a look at each message would, while mail comes, goes and comes back`, async () => {
+      const post = await openPost();
+      const step = fc.record({
+        is: fc.constantFrom('send', 'send', 'get', 'get', 'peek', 'list'),
+        letter,
+        filter,
+        limit: fc.constantFrom(1, 3, 1000),
+      });
+      let handed = 0;
+
+      const agrees = async (backlog, steps) => {
+        const name = `box${round++}`;
+        const own = range(Math.ceil((2 * rooms) / 3));
+        const box = await rig.connect({ name, events, properties: { rooms: own } });
+        const properties = { rooms: range(rooms).slice(rooms / 3) };
+        const neighbour = await rig.connect({ name: `${name}-neighbour`, events, properties });
+        const model = [];
+        let sent = 0;
+        const send = async (one, n = sent++) => {
+          const { id } = await post(addressOf(name, n), one, n);
+          if (own.includes(n % rooms)) model.push({ ...one, n, id });
+        };
+        for (const one of backlog) await send(one);
+        for (const { is, letter, filter, limit } of steps) {
+          if (is === 'send') await send(letter);
+          const wanted = model.filter((one) => matches(filter, one));
+          if (is === 'list') {
+            await neighbour.envelopes(filter, { limit });
+            const idsOf = (some) => some.map(({ id }) => id);
+            assert.deepEqual(idsOf(await box.envelopes(filter, { limit })), idsOf(wanted.slice(0, limit)));
+            continue;
+          }
+          const [expected] = wanted.sort((a, b) => b.priority - a.priority);
+          const message = await box.get(filter);
+          assert.equal(message?.body, expected?.n);
+          if (expected === undefined) continue;
+          await (is === 'get' ? message.ack() : message.nack('only looking'));
+          if (is === 'get') model.splice(model.indexOf(expected), 1);
+          handed++;
         }
-        const [expected] = wanted.sort((a, b) => b.priority - a.priority);
-        const message = await box.get(filter);
-        assert.equal(message?.body, expected?.n);
-        if (expected === undefined) continue;
-        await (is === 'get' ? message.ack() : message.nack('only looking'));
-        if (is === 'get') model.splice(model.indexOf(expected), 1);
-        handed++;
-      }
-      await box.close({ timeoutMs: 0, disconnect: 'success' });
-    };
-    const backlog = fc.array(letter, { minLength: 20, maxLength: 120, size: 'max' });
-    const steps = fc.array(step, { minLength: 60, maxLength: 120, size: 'max' });
-    await fc.assert(fc.asyncProperty(backlog, steps, agrees), { ...SEED, numRuns: 18 });
-    assert.ok(handed > 400, `only ${handed} messages were handed out`);
+        for (const one of [box, neighbour]) await one.close({ timeoutMs: 0, disconnect: 'success' });
+      };
+      const backlog = fc.array(letter, { minLength: 20, maxLength: 120 + 4 * rooms, size: 'max' });
+      const steps = fc.array(step, { minLength: 60, maxLength: 120, size: 'max' });
+      await fc.assert(fc.asyncProperty(backlog, steps, agrees), { ...SEED, numRuns: 18 });
+      assert.ok(handed > 400, `only ${handed} messages were handed out`);
+    });
+
+  it("finds its own mail behind much of a neighbour's that is like it", async () => {
+    const [box, neighbour] = await Promise.all(
+      ['box', 'neighbour'].map((name) => rig.connect({ name, events, properties: { rooms: range(20) } })),
+    );
+    const post = (name, n, kind) =>
+      box.send({ name, properties: { rooms: n % 20 } }, 'job', name, { headers: { kind } });
+    await Promise.all(range(100).flatMap((n) => [post('neighbour', n, 'wanted'), post('box', n, 'other')]));
+    const { id } = await post('box', 0, 'wanted');
+    const filter = { headers: { kind: 'wanted' } };
+    assert.equal((await neighbour.get(filter)).body, 'neighbour');
+    assert.deepEqual(
+      (await box.envelopes(filter)).map((one) => one.id),
+      [id],
+    );
+    assert.equal((await box.get(filter)).id, id);
+  });
+
+  it('tells apart patterns that differ only in the middle', async () => {
+    const box = await rig.connect({ name: 'box', events });
+    await Promise.all(range(300).map((n) => box.send('box', 'job', n, { headers: { path: `a/${n}/to-${n % 30}/z` } })));
+    for (const lap of range(10))
+      for (const place of [29, 28])
+        assert.equal((await box.get({ headers: { path: `a/*/to-${place}/*` } })).body, 30 * lap + place);
   });
 
   it('gives a message to the best of many that wait for its like', async () => {

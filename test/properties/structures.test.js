@@ -63,7 +63,8 @@ describe('a SortedIndex', () => {
         index.delete(0, { key: 0, order: 100 });
         for (const key of range(KEYS + 1)) {
           const expected = model.filter((one) => one.key === key).sort((a, b) => a.order - b.order);
-          const found = [...index.get(key)];
+          const found = [];
+          index.find(key, (one) => void found.push(one));
           assert.ok(found.length === expected.length && found.every((one, n) => one === expected[n]));
         }
       }
