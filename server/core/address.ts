@@ -4,6 +4,7 @@ import { BySchemas } from './by-schemas.js';
 import type { Catalogs } from './catalogs.js';
 import { Crew } from './crew.js';
 import { type Crowd, NO_CROWDS } from './crowd.js';
+import { rouse } from './dormancy.js';
 import { Bulletin } from './lineup.js';
 import type { Copy, Held, Message } from './message.js';
 import type { Will } from './orphans.js';
@@ -50,6 +51,8 @@ export class Address {
   /** Under which `Addresses` finds it for a service that may match. */
   term = '';
   retired = false;
+  /** None of its services would take its mail, so quotas do not look at it. */
+  isDormant = false;
   /** The main queue, then the others that are not empty and have no chosen consumer. */
   readonly shared = [this.main];
   /** Those that are not empty and have one. Under a backlog there may be one for each of thousands. */
@@ -141,6 +144,7 @@ export class Address {
   }
 
   setConsumers(consumers: Consumer[]): void {
+    rouse(this);
     this.consumers = consumers.sort((a, b) => b.service.priority - a.service.priority || a.serial - b.serial);
     this.reads = consumers.some(({ validator }) => validator?.reads === 'peek') ? 'peek' : 'outline';
     this.share(consumers.find(({ catalogs }) => catalogs !== undefined)?.catalogs);

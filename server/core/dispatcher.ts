@@ -2,6 +2,7 @@ import { Fifo } from '../../sdk/base/fifo.js';
 import { messageOf } from '../../sdk/protocol/errors.js';
 import { isAllowed } from './candidates.js';
 import type { Crowd } from './crowd.js';
+import { lullIfUnwanted, rouseFor } from './dormancy.js';
 import { Copy } from './message.js';
 import { nextCopyFor } from './next-copy.js';
 import { bindMore } from './openers.js';
@@ -87,7 +88,10 @@ export class Dispatcher {
   wakeLater(subject: Subject): void {
     if (subject instanceof Service) {
       noteRoom(subject);
-      for (const consumer of subject.consumers) enlist(consumer);
+      for (const consumer of subject.consumers) {
+        rouseFor(consumer);
+        enlist(consumer);
+      }
     }
     if (this.#agenda.at(this.#agenda.length - 1) !== subject) this.#agenda.push(subject);
   }
@@ -158,7 +162,11 @@ export class Dispatcher {
   /** A quota's room may go to any of its consumers, so their queues take turns, the oldest mail first. */
   #refill(meter: Meter): void {
     const stuck = new Set<Queue>();
-    const movableHead = (queue: Queue) => (!stuck.has(queue) && this.#bestFor(queue.head!) ? queue.head : undefined);
+    const movableHead = (queue: Queue) => {
+      if (!stuck.has(queue) && this.#bestFor(queue.head!)) return queue.head;
+      lullIfUnwanted(queue.address);
+      return undefined;
+    };
     // One that takes nothing is either busy, and is enlisted when it has room, or waits for the quotas that are full.
     const passed = new Map<Consumer, Meter[]>();
     while (meter.admits()) {

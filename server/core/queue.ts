@@ -1,6 +1,7 @@
 import type { Deadline } from '../../sdk/base/deadlines.js';
 import type { Address } from './address.js';
 import { Catalogs, SHORT } from './catalogs.js';
+import { rouse } from './dormancy.js';
 import type { Search } from './filters.js';
 import type { Copy, Message } from './message.js';
 import type { Validator } from './schemas.js';
@@ -132,6 +133,7 @@ export class Queue {
     if (this.length++ === 0 && this !== this.address.main) this.address.filled(this);
     this.#catalogs?.inserted(copy);
     this.address.catalogs?.inserted(copy);
+    rouse(this.address);
     this.address.bulletin.announce(turnOf(copy));
   }
 

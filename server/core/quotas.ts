@@ -52,7 +52,7 @@ export class Meter implements Taker {
   }
 
   takesFrom(queue: Queue): boolean {
-    return queue.connected;
+    return !queue.address.isDormant && queue.connected;
   }
 
   /** If not, the dispatcher is told when that may have changed. Without an address, whether it admits any mail. */

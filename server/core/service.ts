@@ -11,6 +11,7 @@ import {
 import type { Address } from './address.js';
 import type { Catalogs } from './catalogs.js';
 import { type Crowd, NO_CROWDS } from './crowd.js';
+import type { Dormant } from './dormancy.js';
 import type { Search } from './filters.js';
 import { Lineup, type Taker } from './lineup.js';
 import type { Attachment } from './link.js';
@@ -58,6 +59,7 @@ export class Consumer implements Taker {
   newestLease: Lease | undefined = undefined;
   readonly addresses = new Set<Address>();
   readonly lineup: Lineup = new Lineup(this);
+  dormant: Dormant | undefined = undefined;
   /** Of all its addresses, once it has searched many. */
   catalogs: Catalogs | undefined = undefined;
   /** The address of the copies that are for this service alone. Kept by `Addresses`. */

@@ -169,6 +169,10 @@ function scaled(size, rowsAt) {
 /** Of three samples, a round of heartbeats may fall in one and a full collection in another. */
 const longer = { warmUpMs: 1000, runMs: 1000, runs: 5 };
 
+const quota = (concurrency) => ({
+  reflexes: [{ use: 'limit', options: { quotas: [{ match: { service: 'receiver' }, concurrency }] } }],
+});
+
 const scale = {
   ...scaled(1000, (inFlight) => ({
     'senders-rpc': { ...rpc, inFlight, ownConnections: true },
@@ -176,9 +180,6 @@ const scale = {
   })),
   ...scaled(2000, (workers) => {
     const rivals = { ...rpc, peers: [], workers, concurrency: 4, inFlight: 2 * workers, ...longer };
-    const quota = (concurrency) => ({
-      reflexes: [{ use: 'limit', options: { quotas: [{ match: { service: 'receiver' }, concurrency }] } }],
-    });
     const sends = { ...rivals, pattern: 'oneway', unit: 'msg/s' };
     const copies = { ...sends, copies: 3, stops: 3, inFlight: workers };
     const balance = (options) => ({ reflexes: [{ use: 'balance', options }] });
@@ -192,10 +193,12 @@ const scale = {
       'rivals-get': { ...sends, pulling: true, inFlight: workers },
       'rivals-get-header': { ...sends, pulling: true, sorted: 'value', inFlight: workers },
       'rivals-get-pattern': { ...sends, pulling: true, sorted: 'pattern', inFlight: workers },
+      'rivals-get-patterns': { ...sends, pulling: true, sorted: 'patterns', inFlight: workers },
       'rivals-copies': copies,
       'rivals-schemas': { ...rivals, ownSchemas: true },
       'rivals-async-choose': chosenLater,
-      'rivals-async-overlap': { ...chosenLater, call: 'room', rooms: 2, overlapping: true },
+      'rivals-async-overlap': { ...chosenLater, call: 'room', rooms: 2, members: 'most' },
+      'rivals-async-rooms': { ...chosenLater, call: 'room', rooms: 100, members: 'half', inFlight: 1000 },
       'rivals-async-sticky': { ...rivals, reflexes: [{ use: 'deliver-later' }], call: 'open', sessionIdleMs: 500 },
       'rivals-balance': { ...rivals, ...balance(), inFlight: 100 },
       'rivals-balance-copies': { ...copies, ...balance() },
@@ -208,7 +211,17 @@ const scale = {
   }),
   ...scaled(2000, (rooms) => {
     const queues = { ...rpc, peers: [], call: 'room', rooms, workers: 2, concurrency: 32, inFlight: 2000 };
-    return { queues, 'queues-sessions': { ...queues, call: 'sticky', workers: 1, maxSessions: 16, inFlight: 100 } };
+    const sessions = { ...queues, call: 'sticky', workers: 1, maxSessions: 16, inFlight: 100 };
+    const mailbox = { pattern: 'mailbox', rooms, backlog: 10 * rooms, unit: 'calls/s', ...longer };
+    return {
+      queues,
+      'queues-sessions': sessions,
+      'queues-sessions-quota': { ...sessions, ...quota(8) },
+      'queues-idle-quota': { ...rpc, peers: [], workers: 1, mailboxes: rooms, ...quota(8), ...longer },
+      'queues-get-by-header': { ...mailbox, call: 'marked', inFlight: 16 },
+      'queues-get-by-id': { ...mailbox, call: 'newest', inFlight: 1 },
+      'queues-envelopes-by-header': { ...mailbox, call: 'listed', inFlight: 1 },
+    };
   }),
   ...scaled(5000, (receivers) => ({ broadcast: { ...fanout, receivers, inFlight: 10 } })),
   ...scaled(10_000, (crowd) => {

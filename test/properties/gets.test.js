@@ -101,6 +101,7 @@ describe('get() and envelopes() with a filter', () => {
     });
 
   it("finds its own mail behind much of a neighbour's that is like it", async () => {
+    await rig.server();
     const [box, neighbour] = await Promise.all(
       ['box', 'neighbour'].map((name) => rig.connect({ name, events, properties: { rooms: range(20) } })),
     );

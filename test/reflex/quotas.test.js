@@ -102,6 +102,70 @@ describe('quotas', () => {
     assert.equal((await asked)?.body, 2);
   });
 
+  describe('that have passed over mail which nobody wanted', () => {
+    /** Has the quota look at all that waits, and then holds its only place. */
+    async function fill() {
+      const holder = await rig.connect({ name: 'worker', events: { filler: {} } });
+      for (const n of upTo(2)) await holder.send('worker', 'filler', n);
+      const first = await holder.get();
+      const second = holder.get({}, { timeoutMs: 10_000 });
+      await holder.services();
+      await first.ack();
+      return second;
+    }
+
+    it('give it to a get() that begins later', async () => {
+      await rig.serve(quota('concurrency: 1'));
+      const box = await rig.connect({ name: 'worker', events: { job: {} } });
+      await box.send('worker', 'job', 'old');
+      const held = await fill();
+      const asked = box.get({}, { timeoutMs: 10_000 });
+      await box.services();
+      await held.ack();
+      assert.equal((await asked)?.body, 'old');
+    });
+
+    it('give a waiting get() the mail that comes behind it', async () => {
+      await rig.serve(quota('concurrency: 1'));
+      const box = await rig.connect({ name: 'worker', events: { job: {} } });
+      const asked = box.get({ headers: { wanted: true } }, { timeoutMs: 10_000 });
+      await box.send('worker', 'job', 'old');
+      const held = await fill();
+      await box.send('worker', 'job', 'new', { headers: { wanted: true } });
+      await held.ack();
+      assert.equal((await asked)?.body, 'new');
+    });
+
+    it('start it before newer mail once its service is resumed', async () => {
+      await rig.serve(quota('concurrency: 1'));
+      const [worker, shop] = [await rig.receiver('worker', 'job', {}, { type: 'late' }), await rig.connect()];
+      await shop.pause({ type: 'late' });
+      await shop.send('worker', 'job', 'old');
+      const held = await fill();
+      await shop.resume({ type: 'late' });
+      await shop.send({ id: worker.id }, 'job', 'new');
+      await held.ack();
+      assert.deepEqual(
+        (await worker.got.take(2)).map(({ body }) => body),
+        ['old', 'new'],
+      );
+    });
+
+    it('start it once its service has room for another session', async () => {
+      await rig.serve(quota('concurrency: 1'));
+      const worker = await rig.receiver('worker', 'job', {}, { maxSessions: 1 });
+      await worker.send('worker', 'job', 'first', { sticky: 'one', until: 'processed' });
+      await worker.send('worker', 'job', 'second', { sticky: 'two' });
+      const held = await fill();
+      await worker.endSession('one');
+      await held.ack();
+      assert.deepEqual(
+        (await worker.got.take(2)).map(({ body }) => body),
+        ['first', 'second'],
+      );
+    });
+  });
+
   it('start shared mail when the mail that filled them is cleared', async () => {
     await rig.serve(quota('capacity: 1'));
     const other = await rig.connect({ name: 'other', type: 'shared', events: { job: {} } });

@@ -9,12 +9,19 @@ const transient = { delivery: 'transient' };
 const connect = ({ url, workload, embedded }, options) =>
   embedded ? embedded.connect(options) : connectSdk({ servers: url, token: workload.token, ...options });
 
+/** Whether a worker is in a room. */
+const memberships = {
+  all: () => true,
+  most: (worker, room, rooms) => room !== worker % (rooms + 1),
+  half: (worker, room, rooms) => Math.sin((worker * rooms + room) ** 2) > 0,
+};
+
 function declarationOf({ workload, bodies }, number, handler) {
-  const { concurrency, direct, ownSchemas, rooms, overlapping, machines, maxSessions, sessionIdleMs } = workload;
+  const { concurrency, direct, ownSchemas, rooms, members = 'all', machines, maxSessions, sessionIdleMs } = workload;
   // A schema would keep a body on its way through the server.
   const common = direct ? undefined : bodies.schema;
   const schema = ownSchemas ? { ...common, maxProperties: 100 + number } : common;
-  const isIn = (room) => !overlapping || room !== number % (rooms + 1);
+  const isIn = (room) => memberships[members](number, room, rooms);
   return {
     name: 'receiver',
     machine: machines && `machine-${number % machines}`,
@@ -30,6 +37,7 @@ function declarationOf({ workload, bodies }, number, handler) {
 const sortings = {
   value: { wanted: (worker) => worker, sent: (worker) => worker },
   pattern: { wanted: (worker) => `${worker}/*`, sent: (worker, id) => `${worker}/${id}` },
+  patterns: { wanted: (worker) => `${worker}/*/eu/*`, sent: (worker, id) => `${worker}/${id}/eu/${id}` },
 };
 
 /** `receivers` each get a copy, and `workers` compete, perhaps beside `warm` ones that are away. */
@@ -99,8 +107,18 @@ async function fillSessions(sender, { maxSessions, rooms }) {
   await Promise.all(Array.from({ length: rooms }, (_, n) => visit(roomOf(n), 'waiting')));
 }
 
-export const rpc = pattern(async (sender, { workload, bodies: { make, idOf } }, lane) => {
+/** Services of the receiver's name, each with a message that it does not ask for. */
+const openMailboxes = (sender, setup) =>
+  openMany(setup.workload.mailboxes, async () => {
+    const { id } = await connect(setup, { name: 'receiver', events: { note: {} } });
+    await sender.send({ id }, 'note', null);
+  });
+
+export const rpc = pattern(async (sender, setup, lane) => {
+  const { workload } = setup;
+  const { make, idOf } = setup.bodies;
   if (workload.maxSessions) await fillSessions(sender, workload);
+  if (workload.mailboxes) await openMailboxes(sender, setup);
   const { to = 'receiver', call = 'request' } = workload;
   const answered = (reply) => lane.answered(idOf(reply));
   const calls = {
@@ -145,15 +163,20 @@ export const crowd = (setup) => async () => {
 /** A mailbox that is kept from one workload to the next. Its mail is numbered apart from the driver's ids. */
 const archive = { filed: 0, taken: new Set(), highestTaken: -1 };
 
+const archiveFor = ({ workload: { rooms } }, number) => (rooms ? roomOf(number % rooms) : 'archive');
+
 /** Adds to the archive until `backlog` messages wait, each sent with `optionsOf(number)`. */
 async function fillArchive(setup, optionsOf) {
   const { schema, make } = setup.bodies;
   archive.driver = setup.driver;
   const order = { schema, concurrency: 256, handler: ({ id }) => void archive.driver.arrived(id, 0) };
   const events = { file: { schema, concurrency: 256 }, note: { schema }, order };
-  const receiver = (archive.receiver ??= await connect(setup, { name: 'archive', events }));
+  const { rooms } = setup.workload;
+  const properties = rooms && { rooms: Array.from({ length: rooms }, (_, room) => room) };
+  const receiver = (archive.receiver ??= await connect(setup, { name: 'archive', properties, events }));
   const sender = (archive.sender ??= await connect(setup));
-  const file = (number = archive.filed++) => sender.send('archive', 'file', make(number), optionsOf?.(number));
+  const file = (number = archive.filed++) =>
+    sender.send(archiveFor(setup, number), 'file', make(number), optionsOf?.(number));
   const keepFiling = async () => {
     while (archive.filed - archive.taken.size < setup.workload.backlog) await file();
   };
@@ -178,7 +201,8 @@ async function pastHeldMail(setup) {
 /** Calls on a mailbox whose depth stays the same. */
 export async function mailbox(setup) {
   const { sender, receiver, file } = await fillArchive(setup);
-  const post = (id, options, event = 'file') => sender.send('archive', event, setup.bodies.make(id), options);
+  const post = (id, options, event = 'file') =>
+    sender.send(archiveFor(setup, id), event, setup.bodies.make(id), options);
   async function take(match) {
     const message = await receiver.get(match);
     await message.ack();
