@@ -44,15 +44,3 @@ export class Fifo<T> {
     this.#tail = items.length;
   }
 }
-
-/** Binary search in a list that is ordered by `seq`. */
-export function findBySeq<T extends { seq: number }>(list: Fifo<T> | T[], seq: number): T | undefined {
-  for (let low = 0, high = list.length - 1; low <= high;) {
-    const middle = (low + high) >>> 1;
-    const item = list.at(middle)!;
-    if (item.seq === seq) return item;
-    if (item.seq < seq) low = middle + 1;
-    else high = middle - 1;
-  }
-  return undefined;
-}

@@ -1,5 +1,6 @@
 import { Deadlines } from '../base/deadlines.js';
-import { Fifo, findBySeq } from '../base/fifo.js';
+import { Fifo } from '../base/fifo.js';
+import { findBySeq } from '../base/search.js';
 import { Ring, seqOf } from '../base/ring.js';
 import { type Conditions, now } from '../base/time.js';
 import { checkSignal } from '../options.js';

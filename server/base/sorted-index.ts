@@ -1,3 +1,5 @@
+import { countLeading } from '../../sdk/base/search.js';
+
 const MAX_PAGE_LENGTH = 256;
 
 interface Page<T> {
@@ -62,15 +64,4 @@ export class SortedIndex<T> {
     const page = countLeading(pages.length - 1, (one) => isBefore(pages[one]!, pages[one]!.keys.length - 1));
     return [page, countLeading(pages[page]!.keys.length, (at) => isBefore(pages[page]!, at))];
   }
-}
-
-/** Binary search among places of which only the first ones pass the test. */
-function countLeading(length: number, passes: (at: number) => boolean): number {
-  let low = 0;
-  for (let high = length; low < high;) {
-    const middle = (low + high) >>> 1;
-    if (passes(middle)) low = middle + 1;
-    else high = middle;
-  }
-  return low;
 }

@@ -1,4 +1,4 @@
-import { findBySeq } from '../../sdk/base/fifo.js';
+import { findBySeq } from '../../sdk/base/search.js';
 import { now } from '../../sdk/base/time.js';
 import { detach } from '../../sdk/protocol/bytes.js';
 import { failure, type Failure } from '../../sdk/protocol/errors.js';

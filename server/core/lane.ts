@@ -1,5 +1,6 @@
 import type { Deadline } from '../../sdk/base/deadlines.js';
-import { Fifo, findBySeq } from '../../sdk/base/fifo.js';
+import { Fifo } from '../../sdk/base/fifo.js';
+import { findBySeq } from '../../sdk/base/search.js';
 import { detach, Span } from '../../sdk/protocol/bytes.js';
 import { failure } from '../../sdk/protocol/errors.js';
 import { randomSecret } from '../../sdk/protocol/ids.js';
