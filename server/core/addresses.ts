@@ -56,11 +56,11 @@ export class Addresses {
     return address;
   }
 
-  /** Those that cover all the consumer's addresses from now on. */
+  /** The catalogs that its event shares, which from now on cover all the consumer's addresses. */
   catalogsFor(consumer: Consumer): Catalogs {
     if (consumer.catalogs !== undefined) return consumer.catalogs;
     const key = JSON.stringify([consumer.service.namespace, consumer.event]);
-    const catalogs = (consumer.catalogs = this.#catalogs.get(key)?.deref() ?? new Catalogs(true));
+    const catalogs = (consumer.catalogs = this.#catalogs.get(key)?.deref() ?? new Catalogs());
     this.#catalogs.set(key, new WeakRef(catalogs));
     for (const address of consumer.addresses) address.share(catalogs);
     return catalogs;

@@ -12,60 +12,72 @@ const MAX_KINDS = 8;
 export class Catalogs {
   /** Those that are not empty. */
   readonly #queues = new Set<Queue>();
-  /** The latest used last. */
+  /** The latest used last, in each. */
   readonly #byKind = new Map<string, Catalog>();
-
-  /** Shared ones do not make room, or one service's searches could pass another's backlog again and again. */
-  constructor(readonly areShared: boolean) {}
+  /** For single filters that their kind has served badly. Apart, or they and that kind would evict each other. */
+  readonly #narrow = new Map<string, Catalog>();
+  /** Those of both. */
+  #all: Catalog[] = [];
 
   include(queue: Queue): void {
     this.#queues.add(queue);
-    for (const catalog of this.#byKind.values()) catalog.include(queue);
+    for (const catalog of this.#all) catalog.include(queue);
   }
 
   /** The copy has just taken its place in its queue. */
   inserted(copy: Copy): void {
     if (copy.queue.length === 1) this.#queues.add(copy.queue);
-    for (const catalog of this.#byKind.values()) catalog.inserted(copy);
+    for (const catalog of this.#all) catalog.inserted(copy);
   }
 
   /** The copy is about to leave its queue. */
   removing(copy: Copy): void {
     if (copy.queue.length === 1) this.#queues.delete(copy.queue);
-    if (this.#queues.size === 0) this.#byKind.clear();
-    for (const catalog of this.#byKind.values()) catalog.removing(copy);
+    if (this.#queues.size === 0 && this.#all.length > 0) this.#forget();
+    for (const catalog of this.#all) catalog.removing(copy);
   }
 
-  serves({ kind, broader }: Clue): boolean {
-    return this.#mayAdd || this.#byKind.has(kind) || (broader !== undefined && this.#byKind.has(broader.kind));
+  /** Whether it can be searched by the clue without forgetting another kind. */
+  hasRoomFor(clue: Clue): boolean {
+    return this.#byKind.size < MAX_KINDS || this.#byKind.has(this.#formOf(clue).kind);
   }
 
   /** The first copy that matches, from a turn on. */
   find(clue: Clue, matches: (copy: Copy) => boolean, from: number): Copy | undefined {
-    const { kind, key, keyOf } = this.#bestFormOf(clue);
-    let tried = 0;
-    const found = this.#catalogFor(kind, keyOf).find(key, (copy) => ++tried > 0 && matches(copy), from);
+    const form = this.#formOf(clue);
+    return this.#catalogFor(form, this.#byKind).find(form.key, matches, from);
+  }
+
+  /** Like `find`, but a filter that is tried on much mail in vain gets a catalog of its own for the next time. */
+  findNarrowly(clue: Clue, matches: (copy: Copy) => boolean, from: number): Copy | undefined {
     const { narrower } = clue;
-    if (tried > SHORT && narrower !== undefined && this.#mayAdd) this.#catalogFor(narrower.kind, narrower.keyOf);
+    if (narrower === undefined) return this.find(clue, matches, from);
+    if (this.#narrow.has(narrower.kind))
+      return this.#catalogFor(narrower, this.#narrow).find(narrower.key, matches, from);
+    let tried = 0;
+    const found = this.find(clue, (copy) => ++tried > 0 && matches(copy), from);
+    if (tried > SHORT) this.#catalogFor(narrower, this.#narrow);
     return found;
   }
 
-  get #mayAdd(): boolean {
-    return !this.areShared || this.#byKind.size < MAX_KINDS;
-  }
-
   /** Kinds that can do with a broader one take only half of the places, or they would keep evicting each other. */
-  #bestFormOf(clue: Clue): Clue {
-    const { narrower, broader } = clue;
-    if (narrower !== undefined && this.#byKind.has(narrower.kind)) return narrower;
-    return this.#byKind.size < MAX_KINDS / 2 || this.#byKind.has(clue.kind) ? clue : (broader ?? clue);
+  #formOf(clue: Clue): Clue {
+    return this.#byKind.size < MAX_KINDS / 2 || this.#byKind.has(clue.kind) ? clue : (clue.broader ?? clue);
   }
 
-  #catalogFor(kind: string, keyOf: Clue['keyOf']): Catalog {
-    const catalog = this.#byKind.get(kind) ?? new Catalog(keyOf, this.#queues);
-    this.#byKind.delete(kind);
-    if (this.#byKind.size === MAX_KINDS) this.#byKind.delete(this.#byKind.keys().next().value!);
-    this.#byKind.set(kind, catalog);
+  #catalogFor({ kind, keyOf }: Clue, shelf: Map<string, Catalog>): Catalog {
+    const known = shelf.get(kind);
+    const catalog = known ?? new Catalog(keyOf, this.#queues);
+    shelf.delete(kind);
+    if (shelf.size === MAX_KINDS) shelf.delete(shelf.keys().next().value!);
+    shelf.set(kind, catalog);
+    if (known === undefined) this.#all = [...this.#byKind.values(), ...this.#narrow.values()];
     return catalog;
+  }
+
+  #forget(): void {
+    this.#byKind.clear();
+    this.#narrow.clear();
+    this.#all = [];
   }
 }

@@ -25,6 +25,8 @@ export class Cohort {
   readonly #seatsBySchema = new Map<Validator | undefined, Run>();
   readonly #standings: Standings;
   #wishes: Wishes | undefined = undefined;
+  /** The seats that were last found held up by each crowd. */
+  #halted: Map<Crowd, Set<number>> | undefined = undefined;
 
   constructor(
     members: readonly Consumer[],
@@ -45,6 +47,7 @@ export class Cohort {
   search(start: number, copy: Copy, windowBytes: number, patience: Patience): number {
     for (const meter of this.consumers[0]!.meters) if (!meter.admits(copy.queue.address)) return Infinity;
     for (const crowd of this.crowds) if (crowd.holdsUp(copy)) return Infinity;
+    if (this.#halted !== undefined) this.#recallHalted(copy);
     if (this.#wishes !== undefined) this.#recallWishers(copy, windowBytes);
     const standings = this.#standings;
     const firstSeat = start > this.offset && start < this.offset + this.consumers.length ? start - this.offset : 0;
@@ -77,17 +80,33 @@ export class Cohort {
     });
   }
 
-  /** One that may not have this copy is hidden for the search, and any other until what it lacks has come. */
+  /** Brings back those whose crowd lets the copy through. */
+  #recallHalted(copy: Copy): void {
+    for (const [crowd, seats] of this.#halted!) {
+      if (crowd.holdsUp(copy)) continue;
+      for (const seat of seats) this.#standings.set(seat, this.#standings.tiers[seat]!);
+      this.#halted!.delete(crowd);
+    }
+  }
+
+  /** One that has refused only this copy is hidden for the search, and any other until what it lacks has come. */
   #passOver(seat: number, copy: Copy, windowBytes: number, patience: Patience): void {
     const { queue } = copy;
     const consumer = this.consumers[seat]!;
     const { validator, pull, service } = consumer;
     if (queue.excluded.has(validator!)) return this.#standings.hide(this.#seatsBySchema.get(validator)!);
-    const crowd = consumer.isReadyFor(copy, windowBytes) ? service.haltFor(copy) : undefined;
-    if (crowd !== undefined && --patience.left === 0) patience.endedBy = crowd;
-    if (crowd !== undefined || !consumer.takesFrom(queue)) return this.#standings.hide({ from: seat, to: seat + 1 });
+    if (!consumer.takesFrom(queue)) return this.#standings.hide({ from: seat, to: seat + 1 });
+    const crowd = service.haltFor(copy);
+    if (crowd !== undefined && consumer.isReadyFor(copy, windowBytes)) return this.#noteHalted(seat, crowd, patience);
     const clues = pull && service.ready ? consumer.pullers.flatMap(({ clue }) => clue ?? []) : [];
     if (clues.length > 0) (this.#wishes ??= new Wishes()).add({ seat, standing: this.#standingOf(seat), clues });
     this.#standings.demote(seat, Infinity);
+  }
+
+  #noteHalted(seat: number, crowd: Crowd, patience: Patience): void {
+    const halted = (this.#halted ??= new Map<Crowd, Set<number>>());
+    halted.set(crowd, (halted.get(crowd) ?? new Set<number>()).add(seat));
+    this.#standings.set(seat, Infinity);
+    if (--patience.left === 0) patience.endedBy = crowd;
   }
 }

@@ -48,14 +48,15 @@ function named({ lanes }: Partition, consumer: Consumer, { id, matches }: Search
   return lanes.queuedCopies(id!).filter((copy) => waitsFor(copy, consumer) && matches(copy));
 }
 
-/** Searches many queues as one. Their catalogs also hold other services' mail, and it gives up on too much of that. */
+/** Searches many queues as one. It gives up once it has tried in vain as many copies as there are queues. */
 function findAcross(core: Partition, consumer: Consumer, { clue, matches }: Search, from: number): Finding {
   let patience = consumer.lineup.size;
   if (clue === undefined || patience <= SHORT) return 'unknown';
   const catalogs = core.addresses.catalogsFor(consumer);
-  if (!catalogs.serves(clue)) return 'unknown';
-  const found = catalogs.find(clue, (copy) => (waitsFor(copy, consumer) ? matches(copy) : --patience === 0), from);
-  return patience === 0 ? 'unknown' : found;
+  // They hold other services' backlogs too, which evicting a kind would have it pass again and again.
+  if (!catalogs.hasRoomFor(clue)) return 'unknown';
+  const found = catalogs.find(clue, (copy) => (waitsFor(copy, consumer) && matches(copy)) || --patience <= 0, from);
+  return patience > 0 ? found : 'unknown';
 }
 
 function waitsFor({ queue }: Copy, consumer: Consumer): boolean {

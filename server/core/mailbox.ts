@@ -7,11 +7,14 @@ import type { Limits } from '../config/limits.js';
 import { suits } from './candidates.js';
 import { searchFor } from './filters.js';
 import { firstMatch, oldestMatches } from './lookup.js';
-import { waitingEnvelopeOf } from './message.js';
+import { type Copy, waitingEnvelopeOf } from './message.js';
 import { nextCopyFor } from './next-copy.js';
 import type { Partition } from './partition.js';
 import { readAhead } from './queue.js';
 import type { Consumer, Puller, Service } from './service.js';
+
+/** How far a listing looks past mail that the service's schema refuses or a reflex hides. Each body must be read. */
+const MAX_DEPTH = 10_000;
 
 /** Leases the first match among the service's events without a handler, waiting up to `timeoutMs` for one. */
 export function pull(
@@ -67,22 +70,28 @@ export async function listEnvelopes(
 ): Promise<WaitingEnvelope[]> {
   const search = searchFor(match);
   const consumers = service.consumers.filter(({ event }) => matchesText(search.event, event));
-  const found = consumers.flatMap((consumer) =>
-    oldestMatches(core, consumer, search, limit).map((copy) => ({ copy, consumer })),
-  );
-  found.sort((a, b) => a.copy.message.rank - b.copy.message.rank);
+  const judged = new Set<Copy>();
   const envelopes: WaitingEnvelope[] = [];
   let headerBytes = 0;
-  for (const { copy, consumer } of found) {
-    if (envelopes.length === limit) break;
-    if (copy.message.body === undefined) await core.segments.load(readAhead(copy));
-    if (copy.state !== 'queued' || copy.message.body === undefined || !suits(copy.message, consumer)) continue;
-    const verdict = await core.policy.inspect(copy, service);
-    if (verdict !== undefined && verdict.is !== 'changed') continue;
-    const headers = verdict === undefined ? copy.message.details?.headers : verdict.headers;
-    // Before they are decoded, when they take many times as much.
-    if ((headerBytes += headers?.length ?? 0) > core.limits.listBytes) throw listTooLarge(core.limits);
-    envelopes.push(waitingEnvelopeOf(copy, headers));
+  // Mail that turns out to be hidden leaves room, so the search goes deeper.
+  for (let depth = limit; ; depth *= 2) {
+    const found = consumers.flatMap((consumer) =>
+      oldestMatches(core, consumer, search, depth).map((copy) => ({ copy, consumer })),
+    );
+    found.sort((a, b) => a.copy.message.rank - b.copy.message.rank);
+    const isLast = found.length < depth || depth >= MAX_DEPTH;
+    for (const { copy, consumer } of isLast ? found : found.slice(0, depth)) {
+      if (judged.has(copy)) continue;
+      judged.add(copy);
+      if (copy.message.body === undefined) await core.segments.load(readAhead(copy));
+      if (copy.state !== 'queued' || copy.message.body === undefined || !suits(copy.message, consumer)) continue;
+      const verdict = await core.policy.inspect(copy, service);
+      if (verdict !== undefined && verdict.is !== 'changed') continue;
+      const headers = verdict === undefined ? copy.message.details?.headers : verdict.headers;
+      // Before they are decoded, when they take many times as much.
+      if ((headerBytes += headers?.length ?? 0) > core.limits.listBytes) throw listTooLarge(core.limits);
+      if (envelopes.push(waitingEnvelopeOf(copy, headers)) === limit) return envelopes;
+    }
+    if (isLast) return envelopes;
   }
-  return envelopes;
 }

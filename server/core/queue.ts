@@ -159,8 +159,8 @@ export class Queue {
   find({ matches, clue }: Search, from = -Infinity, last?: Copy): Copy | undefined {
     let copy = last === undefined ? this.head : last.next;
     if (copy !== undefined && clue !== undefined && this.length > SHORT) {
-      if (this.#catalogs === undefined) (this.#catalogs = new Catalogs(false)).include(this);
-      return this.#catalogs.find(clue, matches, from);
+      if (this.#catalogs === undefined) (this.#catalogs = new Catalogs()).include(this);
+      return this.#catalogs.findNarrowly(clue, matches, from);
     }
     while (copy !== undefined && (turnOf(copy) < from || !matches(copy))) copy = copy.next;
     return copy;

@@ -16,8 +16,8 @@ export function noteRoom(service: Service): void {
 }
 
 /**
- * For each seat, its consumer's tier plus its load, or Infinity if it has no room. What is on record is never worse
- * than the truth, but for a `get` that `Wishes` stands in for. A search corrects the lowest, and `noteRoom` resets it.
+ * For each seat, its consumer's tier plus its load, or Infinity if it has no room. A record may be better than the
+ * truth: a search corrects the lowest, and `noteRoom` resets it. A `Cohort` also takes out seats that it recalls itself.
  */
 export class Standings extends MinTree {
   readonly #isDemoted: Uint8Array;

@@ -118,6 +118,31 @@ describe('get() and envelopes() with a filter', () => {
     assert.equal((await box.get(filter)).id, id);
   });
 
+  it("never takes a neighbour's mail for its own", async () => {
+    await rig.server();
+    const [box, neighbour] = await Promise.all(
+      ['box', 'neighbour'].map((name) => rig.connect({ name, events, properties: { rooms: range(21) } })),
+    );
+    const post = (name, rooms, kind, priority) =>
+      box.send({ name, properties: { rooms } }, 'job', name, { headers: { kind }, priority });
+    await Promise.all(range(40).flatMap((n) => [post('neighbour', n % 20, 'wanted'), post('box', n % 20, 'other')]));
+    const filter = { headers: { kind: 'wanted' } };
+    await neighbour.envelopes(filter);
+    await post('neighbour', 20, 'wanted', 1);
+    assert.deepEqual([await box.envelopes(filter, { limit: 1 }), await box.get(filter)], [[], undefined]);
+  });
+
+  for (const rooms of [1, 20])
+    it(`lists mail in ${rooms} queues behind more than the limit that its schema refuses`, async () => {
+      const join = (schema) =>
+        rig.connect({ name: 'box', events: { job: { schema } }, properties: { rooms: range(rooms) } });
+      const [box] = [await join({ type: 'number' }), await join({})];
+      const post = (body, n) => box.send({ properties: { rooms: n % rooms } }, 'job', body, { headers: { kind: 1 } });
+      const sent = await Promise.all([...Array(50).fill('text'), ...range(30)].map(post));
+      const idsOf = (some) => some.map(({ id }) => id);
+      assert.deepEqual(idsOf(await box.envelopes({ headers: { kind: 1 } }, { limit: 5 })), idsOf(sent.slice(50, 55)));
+    });
+
   it('tells apart patterns that differ only in the middle', async () => {
     const box = await rig.connect({ name: 'box', events });
     await Promise.all(range(300).map((n) => box.send('box', 'job', n, { headers: { path: `a/${n}/to-${n % 30}/z` } })));
