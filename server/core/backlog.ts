@@ -41,6 +41,11 @@ export class Backlog {
     if (session !== undefined && orderKey !== undefined)
       this.move(copy, this.core.addresses.of(copy.message.route).main);
     const delayed = dueAt !== 0 && dueAt > now();
+    if (!delayed && dueAt !== 0)
+      this.#endDelay(
+        copy.message,
+        copy.message.copies().some((one) => this.timed.has(one)),
+      );
     const hasTurn = !delayed && (orderKey === undefined || this.gates.enter(copy, orderKey));
     if (session !== undefined && !this.core.sessions.enter(copy, session)) return;
     if (delayed) this.#time(copy, this.delays, dueAt);
@@ -124,13 +129,16 @@ export class Backlog {
     this.plant(address, address.consumers, [seed]);
   }
 
-  /** A delayed message joins the end of its queue, as if it were sent now. */
   #due(copy: Copy): void {
     this.timed.delete(copy);
-    const { message } = copy;
-    if (message.details!.dueAt !== 0) message.rank = ++this.core.issuer.lastRank;
-    message.details!.dueAt = 0;
+    if (copy.message.details!.dueAt !== 0) this.#endDelay(copy.message, true);
     this.enter(copy);
+  }
+
+  /** One that has waited joins the end of its queues. That is settled before any copy is queued, as queues go by rank. */
+  #endDelay(message: Message, hasWaited: boolean): void {
+    if (hasWaited) message.rank = ++this.core.issuer.lastRank;
+    message.details!.dueAt = 0;
   }
 
   #backedOff(copy: Copy): void {

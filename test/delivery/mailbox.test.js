@@ -1,4 +1,5 @@
 import assert from 'node:assert/strict';
+import { mock } from 'node:test';
 import { bodies, gate, listen, range, refused } from '../support/rig.js';
 import { fatal, takeAll, useMailRig } from './support.js';
 
@@ -81,6 +82,28 @@ describe('a mailbox', () => {
     await rig.restart();
     assert.deepEqual(bodies(await worker.got.take(2)), ['now', 'late']);
     assert.ok(performance.now() - sentAt >= 799);
+  });
+
+  it('hands out all its mail though the delay of a broadcast ended while its copies were made', async () => {
+    const boxes = [];
+    for (const _ of range(60)) boxes.push(await rig.mailbox('box'));
+    const [first] = boxes;
+    const post = (body, mark, delayMs) =>
+      first.broadcast('box', 'job', body, { delivery: 'transient', headers: { mark }, delayMs });
+    await Promise.all(range(20).map((n) => first.send({ id: first.id }, 'job', n)));
+    const looking = first.get({ headers: { mark: 2 } }, { timeoutMs: 10_000 });
+    await first.services();
+    // Ten milliseconds pass each time that the clock is read.
+    const read = performance.now.bind(performance);
+    let gained = 0;
+    const clock = mock.method(performance, 'now', () => read() + (gained += 10));
+    const posting = Promise.all([post('delayed', 1, 300), post('plain', 1), post('behind them', 2), looking]);
+    const [{ id }] = await posting.finally(() => clock.mock.restore());
+    await boxes.at(-1).get({ id }, { timeoutMs: 10_000 });
+    const taken = [];
+    for (const _ of range(3)) taken.push((await first.get({ headers: { mark: 1 } }))?.body);
+    assert.deepEqual(taken, ['delayed', 'plain', undefined]);
+    assert.equal((await first.envelopes()).length, 20);
   });
 
   it('withdraws a waiting message when its signal is aborted', async () => {
