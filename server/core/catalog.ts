@@ -4,6 +4,8 @@ import type { Clue } from './clues.js';
 import type { Copy } from './message.js';
 import { precedes, type Queue, turnOf } from './queue.js';
 
+export type Test = (copy: Copy) => boolean;
+
 /** The first copy of a queue that no search has passed. */
 interface Frontier extends HeapEntry {
   copy: Copy;
@@ -43,8 +45,8 @@ export class Catalog {
     if (key !== undefined) this.#passed.delete(key, copy);
   }
 
-  /** The first copy with this key that matches, from a turn on. */
-  find(wanted: number, matches: (copy: Copy) => boolean, from: number): Copy | undefined {
+  /** The first copy with this key that matches, from a turn on. It finds none if `endsAt` holds for one that it passes. */
+  find(wanted: number, matches: Test, from: number, endsAt?: Test): Copy | undefined {
     const known = this.#passed.find(wanted, matches, from);
     const latest = known === undefined ? Infinity : turnOf(known);
     for (let frontier; (frontier = this.#frontiersByTurn.first) !== undefined && frontier.at < latest;) {
@@ -53,6 +55,7 @@ export class Catalog {
       if (key === wanted && at >= from && matches(copy)) return copy;
       this.#add(copy, key);
       this.#setFrontier(copy.queue, copy.next);
+      if (endsAt?.(copy)) return undefined;
     }
     return known;
   }

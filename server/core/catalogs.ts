@@ -1,4 +1,4 @@
-import { Catalog } from './catalog.js';
+import { Catalog, type Test } from './catalog.js';
 import type { Clue } from './clues.js';
 import type { Copy } from './message.js';
 import type { Queue } from './queue.js';
@@ -12,11 +12,11 @@ const MAX_KINDS = 8;
 export class Catalogs {
   /** Those that are not empty. */
   readonly #queues = new Set<Queue>();
-  /** The latest used last, in each. */
+  /** Like `#narrow`, it has the latest used last. */
   readonly #byKind = new Map<string, Catalog>();
   /** For single filters that their kind has served badly. Apart, or they and that kind would evict each other. */
   readonly #narrow = new Map<string, Catalog>();
-  /** Those of both. */
+  /** The catalogs of both maps, which each change of a queue must reach. */
   #all: Catalog[] = [];
 
   include(queue: Queue): void {
@@ -42,14 +42,13 @@ export class Catalogs {
     return this.#byKind.size < MAX_KINDS || this.#byKind.has(this.#formOf(clue).kind);
   }
 
-  /** The first copy that matches, from a turn on. */
-  find(clue: Clue, matches: (copy: Copy) => boolean, from: number): Copy | undefined {
+  find(clue: Clue, matches: Test, from: number, endsAt?: Test): Copy | undefined {
     const form = this.#formOf(clue);
-    return this.#catalogFor(form, this.#byKind).find(form.key, matches, from);
+    return this.#catalogFor(form, this.#byKind).find(form.key, matches, from, endsAt);
   }
 
   /** Like `find`, but a filter that is tried on much mail in vain gets a catalog of its own for the next time. */
-  findNarrowly(clue: Clue, matches: (copy: Copy) => boolean, from: number): Copy | undefined {
+  findNarrowly(clue: Clue, matches: Test, from: number): Copy | undefined {
     const { narrower } = clue;
     if (narrower === undefined) return this.find(clue, matches, from);
     if (this.#narrow.has(narrower.kind))

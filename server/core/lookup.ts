@@ -48,14 +48,15 @@ function named({ lanes }: Partition, consumer: Consumer, { id, matches }: Search
   return lanes.queuedCopies(id!).filter((copy) => waitsFor(copy, consumer) && matches(copy));
 }
 
-/** Searches many queues as one. It gives up once it has tried in vain as many copies as there are queues. */
+/** Searches many queues as one. It gives up after as many misses, or copies for others, as it has queues. */
 function findAcross(core: Partition, consumer: Consumer, { clue, matches }: Search, from: number): Finding {
   let patience = consumer.lineup.size;
   if (clue === undefined || patience <= SHORT) return 'unknown';
   const catalogs = core.addresses.catalogsFor(consumer);
-  // They hold other services' backlogs too, which evicting a kind would have it pass again and again.
+  // Evicting a kind would mean passing the backlogs of other services again.
   if (!catalogs.hasRoomFor(clue)) return 'unknown';
-  const found = catalogs.find(clue, (copy) => (waitsFor(copy, consumer) && matches(copy)) || --patience <= 0, from);
+  const endsSearch = (copy: Copy) => (waitsFor(copy, consumer) && matches(copy)) || --patience <= 0;
+  const found = catalogs.find(clue, endsSearch, from, (passed) => !waitsFor(passed, consumer) && --patience <= 0);
   return patience > 0 ? found : 'unknown';
 }
 

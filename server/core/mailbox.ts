@@ -7,14 +7,14 @@ import type { Limits } from '../config/limits.js';
 import { suits } from './candidates.js';
 import { searchFor } from './filters.js';
 import { firstMatch, oldestMatches } from './lookup.js';
-import { type Copy, waitingEnvelopeOf } from './message.js';
+import { type Message, waitingEnvelopeOf } from './message.js';
 import { nextCopyFor } from './next-copy.js';
 import type { Partition } from './partition.js';
 import { readAhead } from './queue.js';
 import type { Consumer, Puller, Service } from './service.js';
 
-/** How far a listing looks past mail that the service's schema refuses or a reflex hides. Each body must be read. */
-const MAX_DEPTH = 10_000;
+/** How much mail a listing passes that the service's schema refuses or a reflex hides. Each body must be read. */
+const MAX_HIDDEN = 10_000;
 
 /** Leases the first match among the service's events without a handler, waiting up to `timeoutMs` for one. */
 export function pull(
@@ -70,7 +70,7 @@ export async function listEnvelopes(
 ): Promise<WaitingEnvelope[]> {
   const search = searchFor(match);
   const consumers = service.consumers.filter(({ event }) => matchesText(search.event, event));
-  const judged = new Set<Copy>();
+  const judged = new Set<Message>();
   const envelopes: WaitingEnvelope[] = [];
   let headerBytes = 0;
   // Mail that turns out to be hidden leaves room, so the search goes deeper.
@@ -79,10 +79,10 @@ export async function listEnvelopes(
       oldestMatches(core, consumer, search, depth).map((copy) => ({ copy, consumer })),
     );
     found.sort((a, b) => a.copy.message.rank - b.copy.message.rank);
-    const isLast = found.length < depth || depth >= MAX_DEPTH;
-    for (const { copy, consumer } of isLast ? found : found.slice(0, depth)) {
-      if (judged.has(copy)) continue;
-      judged.add(copy);
+    for (const { copy, consumer } of found.slice(0, depth)) {
+      if (judged.has(copy.message)) continue;
+      if (judged.size - envelopes.length > MAX_HIDDEN) return envelopes;
+      judged.add(copy.message);
       if (copy.message.body === undefined) await core.segments.load(readAhead(copy));
       if (copy.state !== 'queued' || copy.message.body === undefined || !suits(copy.message, consumer)) continue;
       const verdict = await core.policy.inspect(copy, service);
@@ -92,6 +92,6 @@ export async function listEnvelopes(
       if ((headerBytes += headers?.length ?? 0) > core.limits.listBytes) throw listTooLarge(core.limits);
       if (envelopes.push(waitingEnvelopeOf(copy, headers)) === limit) return envelopes;
     }
-    if (isLast) return envelopes;
+    if (found.length < depth) return envelopes;
   }
 }

@@ -143,6 +143,14 @@ describe('get() and envelopes() with a filter', () => {
       assert.deepEqual(idsOf(await box.envelopes({ headers: { kind: 1 } }, { limit: 5 })), idsOf(sent.slice(50, 55)));
     });
 
+  it('lists a message once, though two of its copies wait', async () => {
+    const boxes = [];
+    for (const _ of range(3)) boxes.push(await rig.connect({ name: 'box', events }));
+    const { id } = await boxes[0].send('box', 'job', 0, { copies: 2 });
+    for (const message of [await boxes[0].get(), await boxes[1].get()]) await message.nack('not now');
+    assert.equal((await boxes[2].envelopes({ id })).length, 1);
+  });
+
   it('tells apart patterns that differ only in the middle', async () => {
     const box = await rig.connect({ name: 'box', events });
     await Promise.all(range(300).map((n) => box.send('box', 'job', n, { headers: { path: `a/${n}/to-${n % 30}/z` } })));
