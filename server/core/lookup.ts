@@ -7,9 +7,9 @@ import type { Consumer } from './service.js';
 
 type Finding = Copy | undefined | 'unknown';
 
-/** The first match that the consumer has room for, in all its queues. */
+/** The first match in all the queues that the consumer may take from now. */
 export function firstMatch(core: Partition, consumer: Consumer, search: Search): Copy | undefined {
-  const isOpen = (copy: Copy) => core.dispatches(copy.queue) && consumer.hasRoomFor(copy, Infinity);
+  const isOpen = ({ queue }: Copy) => core.dispatches(queue) && consumer.isOpenTo(queue.address);
   if (search.id !== undefined) return named(core, consumer, search).filter(isOpen).reduce(earlierOf, undefined);
   const found = findAcross(core, consumer, search, -Infinity);
   if (found === undefined || (found !== 'unknown' && isOpen(found))) return found;

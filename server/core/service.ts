@@ -121,10 +121,15 @@ export class Consumer implements Taker {
     return this.service.ready && copy.queue.isFor(this) && this.hasRoomFor(copy, windowBytes);
   }
 
+  /** Whether its quotas, its sessions and the order of mail let it take from the address now. */
+  isOpenTo(address: Address): boolean {
+    if (this.meters.length > 0 && !this.meters.every((meter) => meter.admits(address))) return false;
+    if (address.opens && !this.service.takesSessions) return false;
+    return address.prefetched === undefined || !address.awaitsPrefetcher(this);
+  }
+
   hasRoomFor(copy: Copy, windowBytes: number): boolean {
-    if (this.meters.length > 0 && !this.meters.every((meter) => meter.admits(copy.queue.address))) return false;
-    if (copy.queue.address.opens && !this.service.takesSessions) return false;
-    if (copy.queue.address.prefetched !== undefined && copy.queue.address.awaitsPrefetcher(this)) return false;
+    if (!this.isOpenTo(copy.queue.address)) return false;
     if (this.pull) return this.held < this.concurrency && this.service.pullers.some((one) => one.matches(copy));
     if (this.heldBytes >= windowBytes) return false;
     if (this.held < this.concurrency) return true;
