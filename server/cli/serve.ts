@@ -1,5 +1,4 @@
-import { availableParallelism } from 'node:os';
-import { setFlagsFromString } from 'node:v8';
+import { tuneCollector } from './collector.js';
 import { defineCommand } from './command.js';
 import { configFolder, integerFlag, storeFlags } from './flags.js';
 
@@ -32,12 +31,7 @@ export const serve = defineCommand({
       import('../reflex/strays.js'),
     ]);
     ownProcess();
-    // On busy cores the background sweep of dead frames falls behind, and V8 answers with a full collection.
-    setFlagsFromString('--no-concurrent-array-buffer-sweeping');
-    // After many clients have connected, V8 would take what the same code makes for a message to be as long-lived.
-    setFlagsFromString('--no-allocation-site-pretenuring');
-    // With so few cores, a collector's helper thread waits for one, and the server waits for it.
-    if (availableParallelism() <= 2) setFlagsFromString('--no-parallel-scavenge');
+    tuneCollector();
     // The listeners stay, since `npm start` passes on a Ctrl-C that the terminal has already sent.
     const stop = new Promise((resolve) => process.on('SIGTERM', resolve).on('SIGINT', resolve));
     const server = await createServer({ config: configFolder(config), ...settings });
