@@ -371,7 +371,7 @@ describe('while a reflex thinks about copies for many groups that overlap', () =
       });
     }
     const sender = await rig.connect();
-    for (const groups of range(GROUPS)) await sender.send({ properties: { groups } }, 'gate', groups);
+    for (const groups of range(GROUPS)) await sender.send({ name: 'worker', properties: { groups } }, 'gate', groups);
     return { got, sender };
   }
 
@@ -386,7 +386,7 @@ describe('while a reflex thinks about copies for many groups that overlap', () =
 
   it('mail for the others waits, and then goes to the best of those whom one answer frees', async () => {
     const { got, sender } = await haltAll((n) => (n === 130 ? 1 : 0));
-    for (const n of range(20)) await sender.send({ properties: { grouped: true } }, 'job', n);
+    for (const n of range(20)) await sender.send({ name: 'worker', properties: { grouped: true } }, 'job', n);
     assert.deepEqual(got.all, []);
     rig.gate('go 1').resolve();
     assert.deepEqual(await got.take(20), Array(20).fill(130));
