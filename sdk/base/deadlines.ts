@@ -1,5 +1,8 @@
 import { Heap, type HeapEntry } from './heap.js';
-import { MAX_TIMER_MS, now } from './time.js';
+import { now } from './time.js';
+
+/** Timers stop while the machine sleeps, so the clock is read at least this often. */
+const MAX_WAIT_MS = 1000;
 
 export interface Deadline<T> extends HeapEntry {
   readonly at: number;
@@ -10,12 +13,14 @@ export interface Deadline<T> extends HeapEntry {
 export class Deadlines<T> {
   readonly #heap = new Heap<Deadline<T>>();
   readonly #onDue: (item: T) => void;
+  readonly #now: () => number;
   #timer: ReturnType<typeof setTimeout> | undefined;
   #timerAt = Infinity;
   #stopped = false;
 
-  constructor(onDue: (item: T) => void) {
+  constructor(onDue: (item: T) => void, clock = now) {
     this.#onDue = onDue;
+    this.#now = clock;
   }
 
   add(at: number, item: T): Deadline<T> {
@@ -38,11 +43,11 @@ export class Deadlines<T> {
     if (this.#stopped) return;
     clearTimeout(this.#timer);
     this.#timerAt = at;
-    this.#timer = setTimeout(() => this.#fire(), Math.min(Math.max(0, Math.ceil(at - now())), MAX_TIMER_MS));
+    this.#timer = setTimeout(() => this.#fire(), Math.min(Math.max(0, Math.ceil(at - this.#now())), MAX_WAIT_MS));
   }
 
   #fire(): void {
-    const time = now();
+    const time = this.#now();
     // A bounded batch, so that a million deadlines at one instant leave the sockets their turn.
     for (let left = 4096; left > 0 && !this.#stopped; left--) {
       const { first } = this.#heap;

@@ -1,8 +1,32 @@
-const startedAt = performance.timeOrigin;
+/** The two clocks are read one after the other, so a smaller difference between them means nothing. */
+const CLOCK_NOISE_MS = 250;
 
-/** Milliseconds since 1970 that never jump when the system clock is set. */
+let origin = performance.timeOrigin;
+
+/**
+ * Milliseconds since 1970 that never go back. The steady clock stops while the machine sleeps, so this catches up with
+ * the system clock. A system clock that is set forward looks the same.
+ */
 export function now(): number {
-  return startedAt + performance.now();
+  const system = Date.now();
+  const steady = performance.now();
+  if (system - steady > origin + CLOCK_NOISE_MS) origin = system - steady;
+  return origin + steady;
+}
+
+/** How far `now()` is ahead of a system clock that has been set back. Other processes know only the system clock. */
+export function clockLead(): number {
+  const leadMs = now() - Date.now();
+  return leadMs > CLOCK_NOISE_MS ? leadMs : 0;
+}
+
+/** For a time by `now()` that is to be stored or shown. 0 stays 0, since it stands for no time. */
+export function toSystemTime(time: number): number {
+  return time && time - clockLead();
+}
+
+export function fromSystemTime(time: number): number {
+  return time && time + clockLead();
 }
 
 /** A timer fires at once when asked for more than this. */

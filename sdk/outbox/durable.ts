@@ -1,5 +1,5 @@
 import { platform } from '#platform';
-import { now } from '../base/time.js';
+import { fromSystemTime, toSystemTime } from '../base/time.js';
 import type { Disk } from '../platform/disk.js';
 import { Span } from '../protocol/bytes.js';
 import { messageOf, ReflexError } from '../protocol/errors.js';
@@ -11,6 +11,10 @@ import { Pending } from './pending.js';
 import { Route } from './routes.js';
 
 const FORMAT = 1;
+/** Transient sends leave no record here, so each process reserves numbers before it uses them. */
+const RESERVED_NUMBERS = 2 ** 28;
+/** Above all the numbers of an outbox whose label reserves none, which were microseconds since 1970. */
+const ABOVE_UNRESERVED = 2 ** 51;
 
 /** Whose it is. Mail written for one user or one set of servers must never be sent as or to another. */
 export interface Owner {
@@ -22,6 +26,8 @@ export interface Owner {
 interface Label extends Owner {
   format: number;
   secret: string;
+  /** No process has used a higher number. */
+  reserved?: number;
 }
 
 interface StoredSend {
@@ -36,8 +42,9 @@ const sendKey = (seq: number) => `send/${`${seq}`.padStart(16, '0')}`;
 /** What a client keeps across its own restart: its numbering, its unconfirmed sends and what it has handled. */
 export class DurableArea {
   secret = randomSecret();
-  /** Above every number that an earlier process used, even for transient sends, which leave no record here. */
-  lastSeq = Date.now() * 1000;
+  /** No earlier process has used a higher number. */
+  lastSeq = 0;
+  #reserved = RESERVED_NUMBERS;
   #disk: Disk | undefined;
   #label: Label | undefined;
   #labelSaved = false;
@@ -63,20 +70,30 @@ export class DurableArea {
       else if (kind === 'handled') handled.push([name, value]);
       else sends.push(this.#revive(Number(name), value, onFailure));
     }
+    if (this.#label !== undefined) {
+      this.#reserve(this.lastSeq);
+      await this.saved();
+    }
     return { sends, handled };
+  }
+
+  /** A send has been given this number. */
+  numbered(seq: number): void {
+    if (seq > this.#reserved - RESERVED_NUMBERS / 2) this.#reserve(seq);
   }
 
   /** Only a server can say who a token belongs to, so this is known last. */
   checkUser(user: string | undefined): void {
     if (this.#label !== undefined && this.#label.user !== user) throw this.#foreign('another user');
     this.#label = { ...this.owner, user, format: FORMAT, secret: this.secret };
+    this.#labelSaved = false;
   }
 
   keep(pending: Pending): void {
     this.#unconfirmed.add(pending);
     this.#change(sendKey(pending.seq), () => {
       const { route, body, extras } = pending;
-      const expiresAt = pending.expiresAt && pending.expiresAt - now() + Date.now();
+      const expiresAt = toSystemTime(pending.expiresAt);
       const stored: StoredSend = { route: route.params, body: body.toBytes(), extras: extras?.toBytes(), expiresAt };
       return pack(stored).toBytes();
     });
@@ -112,7 +129,15 @@ export class DurableArea {
     }
     this.#label = label;
     this.secret = label.secret;
+    this.lastSeq = Math.max(this.lastSeq, label.reserved ?? ABOVE_UNRESERVED);
   }
+
+  #reserve(after: number): void {
+    this.#reserved = after + RESERVED_NUMBERS;
+    this.#change('label', this.#encodeLabel);
+  }
+
+  readonly #encodeLabel = (): Uint8Array => pack({ ...this.#label, reserved: this.#reserved }).toBytes();
 
   #revive(seq: number, value: Uint8Array, onFailure: (pending: Pending, error: ReflexError) => void): Pending {
     const { route, body, extras, expiresAt } = unpack(Span.of(value)) as StoredSend;
@@ -124,7 +149,7 @@ export class DurableArea {
       (error) => onFailure(pending, error),
     );
     pending.extras = extras && Span.of(extras);
-    pending.expiresAt = expiresAt && expiresAt - Date.now() + now();
+    pending.expiresAt = fromSystemTime(expiresAt);
     this.#unconfirmed.add(pending);
     this.lastSeq = Math.max(this.lastSeq, seq);
     return pending;
@@ -171,7 +196,7 @@ export class DurableArea {
     const batch = this.#dirty;
     this.#dirty = new Map();
     const changes = new Map([...batch].map(([key, value]) => [key, value?.().slice()]));
-    if (!this.#labelSaved) changes.set('label', pack(this.#label).toBytes().slice());
+    if (!this.#labelSaved) changes.set('label', this.#encodeLabel().slice());
     try {
       await disk.write(changes);
       this.#labelSaved = true;

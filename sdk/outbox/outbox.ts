@@ -108,6 +108,7 @@ export class Outbox {
       if (options?.signal !== undefined) checkSignal(options.signal);
       const pending = new Pending(++this.#lastSeq, route, encoded, resolve, reject);
       pending.extras = extras;
+      this.durable?.numbered(pending.seq);
       if (lifetime !== Infinity) pending.expiresAt = now() + lifetime;
       if (options?.signal !== undefined) this.#listen(pending, options.signal);
       if ((options?.onProgress ?? onTicket) !== undefined)

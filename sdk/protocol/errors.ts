@@ -4,6 +4,7 @@ export const errorCodes = {
   CAPACITY_EXCEEDED: true,
   CLEARED: false,
   CLOSED: false,
+  DAMAGED: false,
   DISCONNECTED: true,
   FORBIDDEN: false,
   HANDLER_FAILED: false,

@@ -21,7 +21,9 @@ export class PeerClock {
       this.#earlierOffset = this.#offset;
       this.#offset = Infinity;
     }
-    this.#offset = Math.min(this.#offset, now() - peerTime);
-    this.writtenAt = peerTime + Math.min(this.#offset, this.#earlierOffset);
+    // By the steady clock, or a step of this end's clock would look like a delay.
+    const offset = performance.now() - peerTime;
+    this.#offset = Math.min(this.#offset, offset);
+    this.writtenAt = now() - (offset - Math.min(this.#offset, this.#earlierOffset));
   }
 }

@@ -2,6 +2,7 @@ import { now } from '../../sdk/base/time.js';
 
 const resolved = Promise.resolve();
 let time = 0;
+let steadyTime = 0;
 let doubted = true;
 let endNoted = false;
 
@@ -12,9 +13,17 @@ export function taskTime(): number {
   if (!endNoted) void resolved.then(endTask);
   // Within a task it moves by a millisecond or not at all, since copies granted at the same time share one `Lease`.
   const fresh = now();
-  if (!endNoted || fresh - time >= 1) time = fresh;
+  if (!endNoted || fresh - time >= 1) [time, steadyTime] = [fresh, steadyNow()];
   endNoted = true;
   return time;
+}
+
+/** The clock that handlers are timed by. It stands still while the machine sleeps, when no answer could be heard. */
+export const steadyNow = (): number => performance.now();
+
+export function steadyTaskTime(): number {
+  taskTime();
+  return steadyTime;
 }
 
 /** For after running code that may have taken long. */

@@ -2,7 +2,7 @@ import type { Span } from '../../sdk/protocol/bytes.js';
 import { Kind, unpack } from '../../sdk/protocol/frames.js';
 import type { Welcome } from '../../sdk/protocol/operations.js';
 import type { Declaration, RouteParams } from '../../sdk/protocol/types.js';
-import { taskTime } from '../base/clock.js';
+import { steadyTaskTime } from '../base/clock.js';
 import { Lease, Message } from '../core/message.js';
 import { Route } from '../core/route.js';
 import type { TakenRecord } from '../core/taken.js';
@@ -86,7 +86,7 @@ export class TunnelEncoding extends BinaryEncoding {
 
   #restartClock(tag: number): void {
     const copy = this.connection.service.leases.get(tag);
-    if (copy !== undefined) copy.state = new Lease(copy.state.consumer, taskTime());
+    if (copy !== undefined) copy.state = new Lease(copy.state.consumer, steadyTaskTime());
   }
 
   readonly #forkRoute = (params: RouteParams, branch: number): Route => {

@@ -1,4 +1,4 @@
-import { now } from '../../sdk/base/time.js';
+import { fromSystemTime, now, toSystemTime } from '../../sdk/base/time.js';
 import { Span } from '../../sdk/protocol/bytes.js';
 import type { Failure } from '../../sdk/protocol/errors.js';
 import { pack, unpack } from '../../sdk/protocol/frames.js';
@@ -101,7 +101,7 @@ export class Idempotency {
     const records: Remembered[] = [];
     await this.core.committer.journal.load('idempotency', (row, value) => {
       const { sent, expiresAt, end } = unpack(Span.of(value)) as IdempotencyRecord;
-      records.push({ sent, expiresAt, end, key: nameIn(row), row, uncommitted: false });
+      records.push({ sent, expiresAt: fromSystemTime(expiresAt), end, key: nameIn(row), row, uncommitted: false });
     });
     for (const record of records.sort((a, b) => a.expiresAt - b.expiresAt)) this.#add(record);
   }
@@ -134,7 +134,7 @@ export class Idempotency {
   }
 
   #save({ row, sent, expiresAt, end }: Remembered): void {
-    const record: IdempotencyRecord = { sent, expiresAt, end };
+    const record: IdempotencyRecord = { sent, expiresAt: toSystemTime(expiresAt), end };
     if (row !== undefined)
       this.core.committer.put('idempotency', row, pack(record).toBytes(), end instanceof Uint8Array);
   }

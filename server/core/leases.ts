@@ -1,10 +1,9 @@
-import { now } from '../../sdk/base/time.js';
 import { detach, type Span } from '../../sdk/protocol/bytes.js';
 import { decode } from '../../sdk/protocol/decode.js';
 import { failure, type Failure, messageOf } from '../../sdk/protocol/errors.js';
 import { MISSED_HEARTBEATS } from '../../sdk/protocol/operations.js';
 import { handlerTimeoutMs } from '../../sdk/protocol/types.js';
-import { taskTime } from '../base/clock.js';
+import { steadyNow, steadyTaskTime, taskTime } from '../base/clock.js';
 import { type Copy, handedOf, type Held, Lease, LiveLease, sendIdOf } from './message.js';
 import type { Partition } from './partition.js';
 import { isOneOfSeveral } from './records.js';
@@ -17,14 +16,14 @@ const MIN_TIMEOUT_FOR_PREFETCH_MS = 1000;
 
 /** Copies in the hands of receivers: granted, then acknowledged, failed, timed out or taken back. */
 export class Leases {
-  readonly timers = this.core.deadlines<Service>((service) => this.#timeOut(service));
+  readonly timers = this.core.deadlines<Service>((service) => this.#timeOut(service), steadyNow);
 
   constructor(readonly core: Partition) {}
 
   grant(copy: Copy, consumer: Consumer, body: Span, headers: Span | undefined): void {
     const { service } = consumer;
     const { message } = copy;
-    const time = taskTime();
+    const time = steadyTaskTime();
     copy.state = consumer.newestLease?.since === time ? consumer.newestLease : this.#newLease(consumer, time);
     copy.tag = ++service.lastTag;
     service.leases.add(copy as Held);
@@ -59,7 +58,7 @@ export class Leases {
     if (copy === undefined) return;
     const { message, state } = copy;
     const lease = (copy.state = state instanceof LiveLease ? state : new LiveLease(state.consumer, state.since));
-    lease.heardAt = taskTime();
+    lease.heardAt = steadyTaskTime();
     if (value === undefined) return;
     lease.progress = detach(value);
     const link = message.route.lane.attachment?.link;
@@ -133,7 +132,7 @@ export class Leases {
 
   #newLease(consumer: Consumer, time: number): Lease {
     const { service } = consumer;
-    service.lastMailAt = time;
+    service.lastMailAt = taskTime();
     this.#armBy(service, time + consumer.timeoutMs);
     return (consumer.newestLease = new Lease(consumer, time));
   }
@@ -203,7 +202,7 @@ export class Leases {
   }
 
   #timeOut(service: Service): void {
-    const time = now();
+    const time = steadyNow();
     let next = Infinity;
     this.core.dispatcher.together(() => {
       for (const { copy, started } of holdings(service)) {

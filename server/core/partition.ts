@@ -90,8 +90,8 @@ export class Partition {
   }
 
   /** Deadlines that stop when the partition closes. */
-  deadlines<T>(onDue: (item: T) => void): Deadlines<T> {
-    const deadlines = new Deadlines(onDue);
+  deadlines<T>(onDue: (item: T) => void, clock?: () => number): Deadlines<T> {
+    const deadlines = new Deadlines(onDue, clock);
     this.#deadlines.push(deadlines);
     return deadlines;
   }

@@ -1,3 +1,4 @@
+import { clockLead, toSystemTime } from '../../sdk/base/time.js';
 import { Span } from '../../sdk/protocol/bytes.js';
 import type { Failure } from '../../sdk/protocol/errors.js';
 import { pack, unpack } from '../../sdk/protocol/frames.js';
@@ -8,6 +9,7 @@ import type { Route } from './route.js';
 import type { Segment } from './segments.js';
 
 // These shapes are disk format 1. Changing what a field means needs a new format number and a migration.
+// Their times are by the system clock.
 
 export interface RouteRecord {
   origin: string;
@@ -66,8 +68,10 @@ export function decodeEnvelopes(value: Uint8Array): EnvelopesRecord {
 
 export function encodeEnvelopes(segment: Segment): Uint8Array {
   const routes: Route[] = [];
+  const lead = clockLead();
   const messages = segment.messages.map((message) => {
-    const { route, seq, rank, acceptedAt, offset, size } = message;
+    const { route, seq, rank, offset, size } = message;
+    const acceptedAt = message.acceptedAt - lead;
     const index = routes.lastIndexOf(route);
     const record: MessageRecord = [index >= 0 ? index : routes.push(route) - 1, seq, rank, acceptedAt, offset, size];
     if (!isPlain(message)) record.push(detailsRecord(message));
@@ -95,8 +99,8 @@ function detailsRecord(message: Message): DetailsRecord {
   return {
     copies: copies.map(copyRecord),
     headers: details?.headers?.toBytes(),
-    expiresAt: details?.expiresAt || undefined,
-    dueAt: details?.dueAt || undefined,
+    expiresAt: toSystemTime(details?.expiresAt ?? 0) || undefined,
+    dueAt: toSystemTime(details?.dueAt ?? 0) || undefined,
     orderKey: details?.orderKey,
     idempotencyKey: details?.idempotencyKey,
     takenBy: details?.takenBy && [...details.takenBy].filter((id) => !holders.has(id)),
@@ -117,7 +121,7 @@ function copyRecord(copy: Copy): CopyRecord {
 }
 
 function deathRecord({ reason, diedAt, noticed, holder }: Death): CopyRecord[2] {
-  return { reason, diedAt, noticed, holder };
+  return { reason, diedAt: toSystemTime(diedAt), noticed, holder };
 }
 
 /** Whether it stands for the copies of a persistent message to all that are yet to be made. It is always the first. */

@@ -1,3 +1,4 @@
+import { clockLead, fromSystemTime } from '../../sdk/base/time.js';
 import { Span } from '../../sdk/protocol/bytes.js';
 import { messageOf, ReflexError } from '../../sdk/protocol/errors.js';
 import { Forward } from './forward.js';
@@ -42,11 +43,12 @@ async function loadMessages(core: Partition): Promise<Message[]> {
   await core.committer.journal.load('envelopes', (key, value) => {
     const record = decodeEnvelopes(value);
     const routes = record.routes.map(routeOf);
+    const lead = clockLead();
     const segment = Object.assign(core.segments.restore(key), { bytes: record.bytes });
     for (const [route, seq, rank, acceptedAt, offset, size, details] of record.messages) {
       const message = new Message(routes[route]!, unboxed(seq), undefined);
       message.rank = unboxed(rank);
-      message.acceptedAt = acceptedAt;
+      message.acceptedAt = acceptedAt + lead;
       message.size = unboxed(size);
       core.segments.adopt(segment, message, unboxed(offset));
       if (details === undefined) core.capacity.count(new Copy(message, core.addresses.of(message.route).main), 1);
@@ -72,6 +74,8 @@ function restoreDetails(
   if (headers !== undefined || takenBy !== undefined || Object.keys(plain).length > 0 || route.until !== 'accepted') {
     const remembered = plain.idempotencyKey === undefined ? undefined : core.idempotency.find(plain.idempotencyKey);
     Object.assign(message.more, plain, { headers: headers && Span.of(headers), takenBy: takenBy && new Set(takenBy) });
+    message.more.expiresAt = fromSystemTime(message.more.expiresAt);
+    message.more.dueAt = fromSystemTime(message.more.dueAt);
     if (remembered?.sent.id === sendIdOf(message)) message.more.remembered = remembered;
   }
   if (forwarded) {
@@ -89,7 +93,8 @@ function restoreDetails(
         : core.addresses.get(route.lane.namespace, { id: service }, route.event);
     const copy = new Copy(message, address.main);
     copy.attempts = attempts;
-    if (typeof state === 'object') copy.state = new Death(state.reason, state.diedAt, state.noticed, state.holder);
+    if (typeof state === 'object')
+      copy.state = new Death(state.reason, fromSystemTime(state.diedAt), state.noticed, state.holder);
     else core.capacity.count(copy, 1);
     if (session !== undefined && !copy.settled) core.sessions.join(copy, session);
   }

@@ -1,4 +1,5 @@
 import type { Deadline, Deadlines } from '../../sdk/base/deadlines.js';
+import { fromSystemTime, toSystemTime } from '../../sdk/base/time.js';
 import { Span } from '../../sdk/protocol/bytes.js';
 import { decode } from '../../sdk/protocol/decode.js';
 import { failure, type Failure, ReflexError } from '../../sdk/protocol/errors.js';
@@ -94,7 +95,7 @@ export class Results implements Contributor {
     const entry = this.#byId.get(id);
     if (entry !== undefined && entry.expiresAt !== HELD && isOwn(entry, caller)) {
       if (!entry.saved) return { state: 'running' };
-      const expiresAt = Math.floor(entry.expiresAt);
+      const expiresAt = Math.floor(toSystemTime(entry.expiresAt));
       return entry.error ? { state: 'failed', error: entry.error, expiresAt } : { state: 'done', expiresAt };
     }
     const open = this.#openCopyOf(id);
@@ -137,6 +138,7 @@ export class Results implements Contributor {
   restore(id: string, value: Uint8Array): void {
     const entry = this.#add(id, unpack(Span.of(value)) as ResultRecord);
     entry.saved = true;
+    entry.expiresAt = fromSystemTime(entry.expiresAt);
     if (entry.expiresAt !== HELD) entry.expiry = this.#expiries.add(entry.expiresAt, entry);
   }
 
@@ -165,7 +167,7 @@ export class Results implements Contributor {
 
   #write(entry: Entry, expiresAt: number): void {
     const { namespace, user, size, error } = entry;
-    const record: ResultRecord = { namespace, user, expiresAt, size, error };
+    const record: ResultRecord = { namespace, user, expiresAt: toSystemTime(expiresAt), size, error };
     this.core.committer.put('results', entry.id, pack(record).toBytes());
     entry.expiresAt = expiresAt;
     entry.saved = false;

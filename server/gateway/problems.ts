@@ -29,6 +29,7 @@ const statuses: Record<keyof typeof errorCodes, number> = {
   REJECTED: 422,
   CAPACITY_EXCEEDED: 429,
   ABORTED: 500,
+  DAMAGED: 500,
   HANDLER_FAILED: 500,
   INTERNAL: 500,
   INVALID_CONFIG: 500,

@@ -1,4 +1,4 @@
-import { now } from '../../sdk/base/time.js';
+import { toSystemTime } from '../../sdk/base/time.js';
 import type { CopyLocation, ServiceName } from '../../sdk/protocol/admin.js';
 import { parseId } from '../../sdk/protocol/ids.js';
 import { groupOf } from '../core/forward.js';
@@ -44,6 +44,6 @@ function stateOf(copy: Copy, { backlog }: Partition): Pick<CopyLocation, 'state'
   if (state instanceof Lease) return { state: 'running' };
   if (state instanceof Death) return { state: 'dead', reason: state.reason };
   const [, deadline] = backlog.timed.get(copy) ?? [];
-  if (deadline !== undefined) return { state: 'delayed', dueAt: Math.floor(deadline.at - now() + Date.now()) };
+  if (deadline !== undefined) return { state: 'delayed', dueAt: Math.floor(toSystemTime(deadline.at)) };
   return { state: state === 'seed' ? 'seed' : state === 'aside' ? 'held' : 'waiting' };
 }

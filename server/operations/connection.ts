@@ -1,5 +1,5 @@
 import type { Deadline } from '../../sdk/base/deadlines.js';
-import { now } from '../../sdk/base/time.js';
+import { fromSystemTime } from '../../sdk/base/time.js';
 import type { Span } from '../../sdk/protocol/bytes.js';
 import { failure, type Failure, ReflexError, toFailure } from '../../sdk/protocol/errors.js';
 import type { Method } from '../../sdk/protocol/operations.js';
@@ -145,7 +145,7 @@ export class Connection implements Attachment {
     if (this.lane !== undefined) this.lane.peer = peer;
     deadlines.cancel(this.deadline);
     const expires = peer.expiresAt !== undefined && this.state !== 'closed';
-    this.deadline = expires ? deadlines.add(now() + peer.expiresAt! - Date.now(), this) : undefined;
+    this.deadline = expires ? deadlines.add(fromSystemTime(peer.expiresAt!), this) : undefined;
   }
 
   /** Asks the reflexes again who this is. Its mail belongs to the user it was, so it cannot become another. */

@@ -1,4 +1,4 @@
-import { now } from '../../sdk/base/time.js';
+import { now, toSystemTime } from '../../sdk/base/time.js';
 import { failure, ReflexError } from '../../sdk/protocol/errors.js';
 import { randomSecret } from '../../sdk/protocol/ids.js';
 import { changeablePartOf, type Method, type Params } from '../../sdk/protocol/operations.js';
@@ -108,7 +108,11 @@ export class Worker {
 
   info(): InstanceInfo {
     const { id, state, seen } = this;
-    const place = { pid: this.process?.pid, machine: seen?.machine, startedAt: Math.round(this.startedAt) };
+    const place = {
+      pid: this.process?.pid,
+      machine: seen?.machine,
+      startedAt: Math.round(toSystemTime(this.startedAt)),
+    };
     return { id, state, ...place, running: runningAt(seen), sessions: seen?.sessions ?? 0 };
   }
 

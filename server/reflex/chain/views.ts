@@ -1,4 +1,4 @@
-import { now } from '../../../sdk/base/time.js';
+import { toSystemTime } from '../../../sdk/base/time.js';
 import type { Span } from '../../../sdk/protocol/bytes.js';
 import { decode } from '../../../sdk/protocol/decode.js';
 import { pack } from '../../../sdk/protocol/frames.js';
@@ -43,7 +43,7 @@ export function messageView(
     priority: route.priority,
     request: route.request,
     submitted: route.submit,
-    expiresAt: details?.expiresAt ? Math.floor(details.expiresAt - now() + Date.now()) : undefined,
+    expiresAt: details?.expiresAt ? Math.floor(toSystemTime(details.expiresAt)) : undefined,
     orderKey: details?.orderKey,
     sticky: details?.sticky,
     aliveMs: route.params.aliveMs,
