@@ -88,7 +88,7 @@ class EdgeLeases extends Leases {
 /** It lists only those who are connected here. The partitions keep them warm. */
 class EdgePresence extends Presence {
   override depart(service: Service): void {
-    this.remove(service, successorWill(0));
+    this.remove(service, successorWill(service));
   }
 }
 

@@ -27,7 +27,9 @@ export class Backlog {
 
   /** Counts one more copy, open or dead, as a reason to keep the message. */
   keep(message: Message): void {
-    if (message.kept++ === 0) message.route.lane.list(message);
+    if (message.kept++ > 0) return;
+    message.route.lane.list(message);
+    this.core.capacity.countKept(message, 1);
   }
 
   /** Starts a new copy on its way. */

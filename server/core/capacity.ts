@@ -9,7 +9,9 @@ import { OVERHEAD_BYTES } from './segments.js';
 
 /** Counts what the server holds against its limits, and slows senders down before they reach one. */
 export class Capacity {
+  /** Those that are unsettled, and those that are dead letters. */
   copies = 0;
+  dead = 0;
   memoryBytes = 0;
   storeBytes = 0;
   /** What the journal last said it had room for, less what has been accepted since. */
@@ -22,10 +24,11 @@ export class Capacity {
 
   refusalFor(message: Message): Failure | undefined {
     const { limits } = this;
-    if (this.copies >= limits.messages) return this.full('the server', 'messages');
-    if (this.memoryBytes + memoryOf(message) > limits.memoryBytes) return this.full('the server', 'memoryBytes');
+    if (this.copies + this.dead >= limits.messages) return this.#fullOfMail('the server', 'messages');
+    const bytes = headerBytesOf(message) + (message.route.stored ? 0 : message.size);
+    if (this.memoryBytes + bytes > limits.memoryBytes) return this.#fullOfMail('the server', 'memoryBytes');
     if (!message.route.stored) return undefined;
-    if (this.storeBytes + message.size > limits.storeBytes) return this.full('the store', 'storeBytes');
+    if (this.storeBytes + message.size > limits.storeBytes) return this.#fullOfMail('the store', 'storeBytes');
     if (message.size <= this.diskRoom) return undefined;
     return failure('STORE_FAILED', "the server's disk is nearly full, and what is left is kept for acknowledgements");
   }
@@ -42,7 +45,7 @@ export class Capacity {
     return undefined;
   }
 
-  /** Counts a copy in (1) or out (-1), and its message with the first or last one. */
+  /** Counts a copy in (1) or out (-1), and a transient body with its first or last one. */
   count({ message, queue }: Copy, step: 1 | -1): void {
     const { address } = queue;
     const { route } = message;
@@ -57,9 +60,13 @@ export class Capacity {
       if (step < 0 && address.paced !== undefined) this.unpace(address, address.transient === 0 ? Infinity : 1);
     }
     message.open += step;
-    if (message.open !== (step > 0 ? 1 : 0)) return;
-    this.memoryBytes += step * memoryOf(message);
-    if (!route.stored) return;
+    if (!route.stored && message.open === (step > 0 ? 1 : 0)) this.memoryBytes += step * message.size;
+  }
+
+  /** Counts what a message holds for as long as it has any copy, open or dead. */
+  countKept(message: Message, step: 1 | -1): void {
+    this.memoryBytes += step * headerBytesOf(message);
+    if (!message.route.stored) return;
     this.storeBytes += step * (message.size + OVERHEAD_BYTES);
     if (step > 0) this.diskRoom -= message.size + OVERHEAD_BYTES;
   }
@@ -103,8 +110,14 @@ export class Capacity {
       typeof what === 'string' ? what : `the queue of "${what.event}" for the service ${describeProfile(what.profile)}`;
     return failure('CAPACITY_EXCEEDED', `${subject} is full: limits.${limit} is ${this.limits[limit]}`);
   }
+
+  #fullOfMail(what: string, limit: keyof Limits): Failure {
+    const full = this.full(what, limit);
+    if (this.dead > 0) full.message += `. It holds ${this.dead} dead letters, which redrive() or purge() would free`;
+    return full;
+  }
 }
 
-function memoryOf({ route, size, details }: Message): number {
-  return (route.stored ? 0 : size) + (details?.headers?.length ?? 0);
+function headerBytesOf({ details }: Message): number {
+  return details?.headers?.length ?? 0;
 }

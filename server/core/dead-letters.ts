@@ -1,4 +1,4 @@
-import { now } from '../../sdk/base/time.js';
+import { now, toSystemTime } from '../../sdk/base/time.js';
 import type { Span } from '../../sdk/protocol/bytes.js';
 import { decode } from '../../sdk/protocol/decode.js';
 import type { Failure } from '../../sdk/protocol/errors.js';
@@ -20,7 +20,8 @@ export class DeadLetters {
   readonly #copies = new Set<Copy>();
   /** By the id of a sender that has not heard of them yet. */
   readonly #unnoticed = new Map<string, Set<Copy>>();
-  #bytes = 0;
+  /** Those of transient mail, oldest first. By namespace, so that one's failures discard none of another's. */
+  readonly #transient = new Map<string, { copies: Set<Copy>; bytes: number }>();
   /** Since the last sweep, which logs them: a line for each would cost more than the failure. */
   #added = 0;
   #discarded = 0;
@@ -37,16 +38,19 @@ export class DeadLetters {
     this.#added++;
     this.#latest = deathOf(copy).reason;
     if (!deathOf(copy).noticed) this.#notify(copy);
-    const { deadLetters, deadLetterBytes } = this.core.limits;
-    if (this.size <= deadLetters && this.#bytes <= deadLetterBytes) return;
-    // A little more than needed, since finding the oldest of a churning Set is slow.
-    this.#discardWhile(() => this.size > deadLetters - Math.floor(deadLetters / 1000) || this.#bytes > deadLetterBytes);
+    if (!copy.message.route.stored) this.#trim(copy.message.route.lane.namespace);
   }
 
   restore(copy: Copy): void {
     const { route, size } = copy.message;
     this.#copies.add(copy);
-    this.#bytes += size + OVERHEAD_BYTES;
+    this.core.capacity.dead++;
+    if (!route.stored) {
+      const own = this.#transient.get(route.lane.namespace) ?? { copies: new Set<Copy>(), bytes: 0 };
+      own.copies.add(copy);
+      own.bytes += size + OVERHEAD_BYTES;
+      this.#transient.set(route.lane.namespace, own);
+    }
     if (!deathOf(copy).noticed)
       this.#unnoticed.set(route.from.id, (this.#unnoticed.get(route.from.id) ?? new Set<Copy>()).add(copy));
   }
@@ -69,7 +73,13 @@ export class DeadLetters {
     const letters = copies.map((copy): DeadLetter => {
       const { attempt: _attempt, ...envelope } = waitingEnvelopeOf(copy, copy.message.details?.headers);
       const { reason, diedAt } = deathOf(copy);
-      return { ...envelope, reason, attempts: copy.attempts, diedAt: Math.floor(diedAt), service: boundTo(copy) };
+      return {
+        ...envelope,
+        reason,
+        attempts: copy.attempts,
+        diedAt: Math.floor(toSystemTime(diedAt)),
+        service: boundTo(copy),
+      };
     });
     const bodies = withBodies ? await this.core.segments.read(copies.map(({ message }) => message)) : [];
     // Decoded, a body can take thirty times its bytes. The first is always listed.
@@ -98,7 +108,11 @@ export class DeadLetters {
         Object.assign(copy, { state: 'new', attempts: 0, history: 'delivered' });
         outcomes.expiries.cancel(message.details?.expiry);
         if (message.details !== undefined) message.details.expiresAt = 0;
-        if (message.details?.sticky !== undefined) unstick(message.details);
+        if (message.details?.sticky !== undefined) {
+          capacity.countKept(message, -1);
+          unstick(message.details);
+          capacity.countKept(message, 1);
+        }
         if (message.route.submit && !message.details?.part?.optional) this.core.results.forget(message);
         capacity.count(copy, 1);
         segments.touch(message);
@@ -117,7 +131,7 @@ export class DeadLetters {
   sweep(): void {
     const { limits, log } = this.core;
     const oldestKept = now() - limits.deadLetterMs;
-    this.#discardWhile((copy) => deathOf(copy).diedAt < oldestKept);
+    this.#discardWhile(this.#copies, (copy) => deathOf(copy).diedAt < oldestKept);
     if (this.#added > 0)
       log.warn({ count: this.#added, code: this.#latest!.code, latest: this.#latest!.message }, 'dead letters');
     if (this.#discarded > 0)
@@ -146,8 +160,17 @@ export class DeadLetters {
     if (copies?.delete(copy) && copies.size === 0) this.#unnoticed.delete(id);
   }
 
-  #discardWhile(test: (copy: Copy) => boolean): void {
-    for (const copy of this.#copies) {
+  #trim(namespace: string): void {
+    const { deadLetters, deadLetterBytes } = this.core.limits;
+    const own = this.#transient.get(namespace)!;
+    if (own.copies.size <= deadLetters && own.bytes <= deadLetterBytes) return;
+    // A little more than needed, since finding the oldest of a churning Set is slow.
+    const most = deadLetters - Math.floor(deadLetters / 1000);
+    this.#discardWhile(own.copies, () => own.copies.size > most || own.bytes > deadLetterBytes);
+  }
+
+  #discardWhile(copies: Set<Copy>, test: (copy: Copy) => boolean): void {
+    for (const copy of copies) {
       if (!test(copy)) return;
       this.#discard(copy);
       this.#discarded++;
@@ -160,9 +183,14 @@ export class DeadLetters {
   }
 
   #delete(copy: Copy): void {
+    const { route, size } = copy.message;
+    const own = this.#transient.get(route.lane.namespace);
     this.#copies.delete(copy);
-    this.#bytes -= copy.message.size + OVERHEAD_BYTES;
+    this.core.capacity.dead--;
     this.#noticed(copy);
+    if (!own?.copies.delete(copy)) return;
+    own.bytes -= size + OVERHEAD_BYTES;
+    if (own.copies.size === 0) this.#transient.delete(route.lane.namespace);
   }
 }
 

@@ -36,6 +36,12 @@ export class Gates {
     return gate.message === copy.message;
   }
 
+  /** The message whose end the copy waits for, if it is not the copy's turn. */
+  blockerOf(copy: Copy): Message | undefined {
+    const gate = this.#byCopy.get(copy);
+    return gate?.waiting.has(copy) ? gate.message : undefined;
+  }
+
   /** Takes a settled copy out, and returns those whose turn it now is. */
   leave(copy: Copy): Copy[] {
     const gate = this.#byCopy.get(copy);

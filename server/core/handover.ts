@@ -30,7 +30,7 @@ export class Handover {
       if (!suits(message, consumer)) return outcomes.passOver(copy, consumer, undefined);
       if (holdback.holdsBehind(copy, consumer.service)) return;
       if (message.route.copies === 'all' || copy.queue.chosen !== undefined) return this.#inspect(copy, consumer);
-      const chosen = chosenForSession(copy);
+      const chosen = chosenForSession(copy, message.body!);
       if (chosen === undefined && policy.chooses(message.route) && !this.#takeUnchosen(copy))
         this.#choose(copy, consumer);
       else this.#follow(copy, chosen, consumer);
@@ -56,6 +56,8 @@ export class Handover {
   }
 
   #choose(copy: Copy, offered: Consumer): void {
+    // Held here, since the cache may let go of it while the hook waits.
+    const body = copy.message.body!;
     const choices = new Choices(copy);
     const choice = this.core.policy.choose(choices);
     if (!(choice instanceof Promise)) return this.#follow(copy, choice, offered);
@@ -63,7 +65,7 @@ export class Handover {
     this.#await(copy, choice, halt(copy), (answer) => {
       if (answer === 'failed') return this.#follow(copy, answer, offered);
       // An earlier message of its session may have been chosen for meanwhile.
-      const chosen = chosenForSession(copy) ?? answer;
+      const chosen = chosenForSession(copy, body) ?? answer;
       if (chosen === undefined) this.#leaveToDefault(choices, offered);
       else if (!choices.has(chosen)) this.core.dispatcher.place(copy);
       else if (choices.isCurrent) this.#sendTo(copy, chosen);

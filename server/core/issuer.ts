@@ -72,9 +72,10 @@ export class Issuer {
     if (candidates.length === 0 && !persistent && (copies !== 'all' || route.replies))
       return noAddressee(route, this.core.registry);
     const count = copies === 'all' ? 1 : persistent ? copies : candidates.length;
+    const isBroadcast = copies === 'all' && !persistent;
     const refusal =
       capacity.refusalFor(message) ??
-      (copies === 'all' && !persistent ? undefined : capacity.refusalAt(place, message, count)) ??
+      (isBroadcast ? this.#refusalAtAll(message, candidates) : capacity.refusalAt(place, message, count)) ??
       (route.submit ? this.core.results.refusal() : undefined);
     if (refusal !== undefined) return refusal;
 
@@ -83,6 +84,14 @@ export class Issuer {
       copies === 'all' ? this.#copyForAll(message, address, candidates) : this.#copyForSome(message, place, count);
     if (message.kept > 0 && route.stored) this.core.segments.add(message);
     return note;
+  }
+
+  /** A sender that waits for a broadcast's end must not hear of success when no mailbox had room. */
+  #refusalAtAll(message: Message, candidates: Consumer[]): Failure | undefined {
+    const { addresses, capacity } = this.core;
+    const refusalAt = (consumer: Consumer) => capacity.refusalAt(addresses.ownOf(consumer), message);
+    if (message.route.until === 'accepted' || candidates.length === 0) return undefined;
+    return candidates.every(refusalAt) ? refusalAt(candidates[0]!) : undefined;
   }
 
   #placeInSession(message: Message): Address | Failure {

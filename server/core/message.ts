@@ -1,4 +1,5 @@
 import type { Deadline } from '../../sdk/base/deadlines.js';
+import { toSystemTime } from '../../sdk/base/time.js';
 import type { Span } from '../../sdk/protocol/bytes.js';
 import { decode, type DecodeMode } from '../../sdk/protocol/decode.js';
 import { encode } from '../../sdk/protocol/encode.js';
@@ -34,6 +35,8 @@ export class Details {
   unissued = 0;
   /** For `until: 'delivered'`. */
   undelivered = 0;
+  /** Copies of a broadcast that `onDeliver` has rejected. */
+  skipped = 0;
   sticky: string | undefined = undefined;
   session: StickySession | undefined = undefined;
   forward: Forward | undefined = undefined;
@@ -197,7 +200,7 @@ export function waitingEnvelopeOf(copy: Copy, headers: Span | undefined): Waitin
   return {
     ...envelopeOf(route.heading, copy, headers),
     priority: route.priority,
-    acceptedAt: Math.floor(acceptedAt),
+    acceptedAt: Math.floor(toSystemTime(acceptedAt)),
     size,
   };
 }

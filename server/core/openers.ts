@@ -1,3 +1,4 @@
+import type { Span } from '../../sdk/protocol/bytes.js';
 import { suits } from './candidates.js';
 import type { Copy } from './message.js';
 import type { Partition } from './partition.js';
@@ -30,12 +31,14 @@ export function bindMore(core: Partition, service: Service, queue: Queue): void 
  * The consumer for a copy whose session already has mail that waits for a chosen service. If the session were bound
  * elsewhere, that mail would start after what the other service has had meanwhile.
  */
-export function chosenForSession({ message, queue }: Copy): Consumer | undefined {
+export function chosenForSession({ message, queue }: Copy, body: Span): Consumer | undefined {
   if (!queue.address.opens) return undefined;
   for (const earlier of message.details!.session!.copies) {
     const service = earlier.queue.chosen?.service;
     if (!service?.available || !service.takesSessions) continue;
-    return service.consumers.find((one) => one.addresses.has(queue.address) && queue.isFor(one) && suits(message, one));
+    return service.consumers.find(
+      (one) => one.addresses.has(queue.address) && queue.isFor(one) && suits(message, one, body),
+    );
   }
   return undefined;
 }

@@ -5,7 +5,7 @@ import type { Copy } from './message.js';
 import type { Partition } from './partition.js';
 import type { Queue } from './queue.js';
 import { boundTo } from './records.js';
-import { KEYED_RECONNECT_MS } from './service.js';
+import { KEYED_RECONNECT_MS, type Service } from './service.js';
 
 /** What a service that stops being a candidate leaves for the mail that nobody else can take. */
 export interface Will {
@@ -14,14 +14,20 @@ export interface Will {
   waitMs: number;
   /** Whether its copies of broadcasts are simply cleared, as for a closed tab. */
   clearsBroadcasts: boolean;
+  /** It chose no mode or time, so stored mail to a name waits `limits.absentMs`. */
+  isDefault: boolean;
 }
 
-/** All of its mail waits this long for another candidate. */
-export function successorWill(waitMs: number): Will {
-  return { mail: 'successor', waitMs, clearsBroadcasts: false };
+/** All of its mail waits for another candidate. */
+export function successorWill({ reconnectTimeoutMs, leavesByDefault }: Service): Will {
+  return { mail: 'successor', waitMs: reconnectTimeoutMs, clearsBroadcasts: false, isDefault: leavesByDefault };
 }
 
-const PATIENT = successorWill(KEYED_RECONNECT_MS);
+const PATIENT: Will = { mail: 'successor', waitMs: KEYED_RECONNECT_MS, clearsBroadcasts: false, isDefault: true };
+
+const UNCLAIMED = failure('CLEARED', 'a receiver with no key went away before it had processed its copy', {
+  outcome: 'unknown',
+});
 
 /** Sees to it that mail which nobody is there to take still ends. */
 export class Orphans {
@@ -63,7 +69,7 @@ export class Orphans {
           const fate = copy.state === 'queued' ? this.#fateOf(copy, queue.orphanedSince) : Infinity;
           if (typeof fate === 'number' && fate > time) this.#reviewAt(queue, fate);
           else if (fate === 'success') outcomes.succeed(copy, undefined);
-          else if (fate === 'clear') outcomes.drop(copy);
+          else if (fate === 'clear') outcomes.drop(copy, UNCLAIMED);
           else outcomes.fail(copy, copy.history === 'fresh' ? reason : { ...reason, outcome: 'unknown' });
           settled ||= copy.state !== 'queued' && copy.message.details?.orderKey !== undefined;
         }
@@ -81,13 +87,15 @@ export class Orphans {
     if (message.details?.session?.instance !== undefined && queue.hasConsumers) return Infinity;
     if (route.request) return Math.max(message.acceptedAt, queue.unattendedSince) + this.core.limits.requestGraceMs;
     if (queue.hasConsumers) return Infinity;
-    const { mail, waitMs, clearsBroadcasts } = queue.address.will ?? PATIENT;
+    const { mail, waitMs, clearsBroadcasts, isDefault } = queue.address.will ?? PATIENT;
     // A job that has not run has no true result but a failure.
     if (bound && clearsBroadcasts && !route.submit) return 'clear';
     if (mail === 'success' && !route.submit) return 'success';
     const { name, names } = queue.address.profile;
-    const waits = mail === 'successor' || (mail === 'named successor' && (name ?? names) !== undefined);
-    return waits ? Math.max(orphanedSince, message.acceptedAt) + waitMs : 0;
+    const isNamed = (name ?? names) !== undefined;
+    const since = Math.max(orphanedSince, message.acceptedAt);
+    if (isDefault && isNamed && route.stored) return since + this.core.limits.absentMs;
+    return mail === 'successor' || (mail === 'named successor' && isNamed) ? since + waitMs : 0;
   }
 
   #reviewAt(queue: Queue, at: number): void {

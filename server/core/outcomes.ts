@@ -34,9 +34,10 @@ export class Outcomes {
     if (message.open === 0 || forward !== undefined) this.answer(message, reply);
   }
 
-  /** Ends a copy that nobody is to hear of: it is no longer wanted. */
-  drop(copy: Copy): void {
+  /** Ends a copy that is no longer wanted. A sender that waits for it is given `reason`, if there is one. */
+  drop(copy: Copy, reason?: Failure): void {
     const { message } = copy;
+    if (reason !== undefined) this.answer(message, reason);
     this.#count(copy, 'cleared');
     if (copy.history === 'fresh') this.#countDelivery(message);
     this.#settle(copy, 'ended');
@@ -90,7 +91,7 @@ export class Outcomes {
     const { route, details } = copy.message;
     if (boundTo(copy) !== undefined && (reason !== undefined || route.persistent)) {
       details?.takenBy?.delete(consumer.service.id);
-      return this.drop(copy);
+      return this.drop(copy, isLastToBeSkipped(copy) ? reason : undefined);
     }
     // Or it would wait for ever for more instances of the same.
     const standIns = copy.queue.address.crew.standbys.filter(
@@ -245,6 +246,8 @@ export class Outcomes {
     const { backlog, capacity, segments } = this.core;
     const { message } = copy;
     const { details } = message;
+    // The next of several copies is made when the newest finds a receiver, which this one now never will.
+    if (details !== undefined && copy === message.copy) capacity.reserve(message, 0);
     backlog.leave(copy);
     copy.state = state;
     capacity.count(copy, -1);
@@ -259,11 +262,20 @@ export class Outcomes {
   #unkeep(message: Message): void {
     if (--message.kept > 0) return this.core.segments.touch(message);
     const { lane } = message.route;
+    this.core.capacity.countKept(message, -1);
     this.core.segments.remove(message);
     message.body = undefined;
     lane.unlist();
     if (lane.forgotten) this.core.lanes.dropIfUnused(lane);
   }
+}
+
+/** Counts a broadcast's copy that a reflex keeps from its receiver, if the sender waits to hear that somebody had one. */
+function isLastToBeSkipped({ message }: Copy): boolean {
+  if (message.route.until === 'accepted') return false;
+  let copies = 0;
+  if (message.open === 1) for (let copy = message.copy; copy !== undefined; copy = copy.sibling) copies++;
+  return ++message.more.skipped === copies;
 }
 
 /** For a copy that the consumer's schema has just refused. */

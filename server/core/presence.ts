@@ -117,7 +117,7 @@ export class Presence {
         return this.#startAbsence(service);
       }
       const mail = explicit === undefined || mode === 'warm' ? 'named successor' : mode;
-      this.remove(service, { mail, waitMs: service.reconnectTimeoutMs, clearsBroadcasts: explicit === undefined });
+      this.remove(service, { ...successorWill(service), mail, clearsBroadcasts: explicit === undefined });
     });
   }
 
@@ -189,7 +189,7 @@ export class Presence {
     const { backlog, capacity, dispatcher, orphans } = this.core;
     address.renewCrew();
     address.pruneQueues();
-    address.will = will ?? successorWill(service.reconnectTimeoutMs);
+    address.will = will ?? successorWill(service);
     if (address.open === 0) return void (address.main.orphanedSince = address.main.unattendedSince = 0);
     if (address.seeds !== undefined)
       backlog.plant(
@@ -219,6 +219,6 @@ export class Presence {
     this.core.dispatcher.together(() => this.core.leases.abandon(service));
     if (expiresAt > now()) return void (service.absenceTimer = this.absences.add(expiresAt, service));
     const mail = disconnect === 'success' ? 'success' : 'failure';
-    this.remove(service, { mail, waitMs: 0, clearsBroadcasts: disconnect === undefined && key === undefined });
+    this.remove(service, { ...successorWill(service), mail, clearsBroadcasts: (disconnect ?? key) === undefined });
   }
 }

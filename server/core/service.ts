@@ -224,6 +224,10 @@ export class Service {
     return reconnectTimeoutMs ?? (key === undefined ? KEYLESS_RECONNECT_MS : KEYED_RECONNECT_MS);
   }
 
+  get leavesByDefault(): boolean {
+    return (this.declaration.disconnect ?? this.declaration.reconnectTimeoutMs) === undefined;
+  }
+
   /** A pure sender with no name is of no interest to anybody. */
   get listed(): boolean {
     return this.identity.name !== undefined || this.consumers.length > 0;

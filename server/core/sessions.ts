@@ -45,7 +45,7 @@ const STORE_RETRY_MS = 250;
 
 /** Binds the messages that share a `sticky` key to the instance that takes the first of them. */
 export class Sessions {
-  readonly idling = this.core.deadlines<StickySession>((session) => this.#close(session));
+  readonly idling = this.core.deadlines<StickySession>((session) => this.#idled(session));
   readonly absences = this.core.deadlines<Service>((service) => this.lose(service));
   readonly #byId = new Map<string, StickySession>();
   /** By user and key, then by addressee. */
@@ -84,9 +84,9 @@ export class Sessions {
     const key = more.sticky!;
     const known = id === undefined ? this.#find(route, key) : this.#byId.get(id);
     const session = known ?? this.#add(id ?? datedKey(randomUUID()), { namespace, user, key, to: route.profile });
-    this.idling.cancel(session.idle);
     more.session = session;
     session.copies.add(copy);
+    this.#startIdling(session);
   }
 
   /** Moves a copy that is starting on its way to where its session is now. Returns whether it may go on. */
@@ -116,8 +116,8 @@ export class Sessions {
   }
 
   settled(copy: Copy, session: StickySession): void {
-    if (!session.copies.delete(copy) || session.copies.size > 0) return;
-    if (session.ended || session.instance === undefined) this.#close(session);
+    if (!session.copies.delete(copy)) return;
+    if (session.copies.size === 0 && (session.ended || session.instance === undefined)) this.#close(session);
     else this.#startIdling(session);
   }
 
@@ -262,8 +262,36 @@ export class Sessions {
   #startIdling(session: StickySession): void {
     const declared = this.core.registry.services.get(session.instance!)?.declaration.sessionIdleMs;
     this.idling.cancel(session.idle);
-    if (session.copies.size > 0) return;
+    if (session.instance === undefined && session.copies.size > 0) return;
     session.idle = this.idling.add(now() + (declared ?? this.core.limits.sessionIdleMs), session);
+  }
+
+  #idled(session: StickySession): void {
+    if (session.copies.size === 0) this.#close(session);
+    else if (this.#blocksItself(session)) this.core.dispatcher.together(() => this.#unbind(session));
+    else this.#startIdling(session);
+  }
+
+  /** Whether all its mail waits, by `orderKey`, behind sessions that in turn wait for a place such as its own. */
+  #blocksItself({ copies, instance, lost }: StickySession): boolean {
+    const { backlog, registry } = this.core;
+    const waitsForPlace = (copy: Copy) => {
+      const other = backlog.gates.blockerOf(copy)?.details!.session;
+      return other !== undefined && other.instance === undefined;
+    };
+    return !lost && !registry.services.get(instance!)!.takesSessions && [...copies].every(waitsForPlace);
+  }
+
+  /** Ends the session at its instance. Its mail begins it anew. */
+  #unbind(session: StickySession): void {
+    const service = this.#discharge(session)!;
+    this.#noteEnd(service, { ...session });
+    session.instance = session.process = undefined;
+    if (session.ended) this.#store(session);
+    else this.core.committer.put('sessions', session.id, undefined);
+    for (const copy of session.copies) this.core.backlog.move(copy, this.#addressOf(copy.message.route, session).main);
+    this.tellEnded(service);
+    this.core.dispatcher.wake(service);
   }
 
   #freeKey(session: StickySession): void {

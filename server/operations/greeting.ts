@@ -127,7 +127,7 @@ export async function leave(
       [...addresses].some((address) => holdsMail(address, identity)),
     );
     if (waiting || now() - service.lastMailAt < ifQuietMs) return { left: false };
-    connection.depart(() => core.presence.remove(service, successorWill(service.reconnectTimeoutMs)));
+    connection.depart(() => core.presence.remove(service, successorWill(service)));
   }
   await core.committer.flush();
   return { left: true };

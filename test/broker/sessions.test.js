@@ -19,6 +19,32 @@ describe('sticky sessions', () => {
   const sessionCommits = () =>
     rig.main.journal.commits.filter((keys) => keys.some((key) => key.startsWith('sessions/'))).length;
 
+  it('take turns under maxSessions though they share an orderKey, and keep its order', async () => {
+    const worker = await rig.worker(undefined, {}, { maxSessions: 1, sessionIdleMs: 200 });
+    const ended = listen(worker, 'sessionEnded');
+    await worker.send('worker', 'job', 'a1', { sticky: 'a', until: 'processed' });
+    await Promise.all([
+      worker.send('worker', 'job', 'b1', { sticky: 'b', orderKey: 'k' }),
+      worker.send('worker', 'job', 'a2', { sticky: 'a', orderKey: 'k' }),
+      worker.send('worker', 'job', 'c1', { sticky: 'c' }),
+    ]);
+    assert.deepEqual(bodies(await worker.got.take(4)), ['a1', 'b1', 'a2', 'c1']);
+    assert.deepEqual(
+      (await ended.take(4)).map(({ sticky }) => sticky),
+      ['a', 'b', 'a', 'c'],
+    );
+    await rig.assertEmpty();
+  });
+
+  it('do not end while their mail waits behind a long run under the same orderKey', async () => {
+    const worker = await rig.worker((ms) => sleep(ms), {}, { maxSessions: 2, sessionIdleMs: 300 });
+    const ended = listen(worker, 'sessionEnded');
+    await worker.send('worker', 'job', 0, { sticky: 'a', until: 'processed' });
+    void worker.send('worker', 'job', 1000, { sticky: 'b', orderKey: 'k' });
+    await worker.send('worker', 'job', 0, { sticky: 'a', orderKey: 'k', until: 'processed' });
+    assert.deepEqual(ended.all, []);
+  });
+
   it('keep all messages of a key on one instance, across events and connections, and spread the keys', async () => {
     const all = await workers(3);
     await Promise.all(all.map((worker, n) => worker.addEvent('other', { handler: () => n })));

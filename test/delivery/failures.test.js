@@ -107,10 +107,10 @@ describe('dead letters', () => {
     await rig.assertEmpty();
   });
 
-  it('lose the oldest at their quota, and all at their retention, and the log says so', async () => {
+  it('of transient mail lose the oldest at their quota, and all at their retention, and the log says so', async () => {
     await rig.server({ limits: { deadLetters: 2, deadLetterMs: 1500 } });
     const worker = await rig.worker(throwing(fatal()));
-    for (const n of range(3)) await kill(worker, n);
+    for (const n of range(3)) await kill(worker, n, { delivery: 'transient' });
     assert.deepEqual(bodies(await worker.deadLetters({ bodies: true })), [1, 2]);
     await rig.main.logs.find(({ msg }) => /discarded/.test(msg));
     await eventually(async () => (await worker.deadLetters()).length === 0);
