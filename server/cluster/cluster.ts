@@ -70,7 +70,8 @@ export class Cluster implements Answerer {
 
   /** Changes whenever any partition has changed hands, and so may have forgotten transient mail. */
   get memory(): string {
-    return digest(...this.membership.census.owners.map(({ epoch }) => `${epoch}`)).slice(0, 16);
+    // An epoch alone may come twice, from a database that has gone back in time.
+    return digest(...this.membership.census.owners.map(({ member, epoch }) => `${member} ${epoch}`)).slice(0, 16);
   }
 
   get partitions(): number[] {

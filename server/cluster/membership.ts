@@ -86,7 +86,7 @@ export class Membership {
   async #renew(self: Identity): Promise<void> {
     if (this.#hasRunOut) this.#lapse();
     await this.#lapsing;
-    const member = (this.member ??= await this.database.join(self, this.leaseMs));
+    const member = (this.member ??= await this.#join(self));
     const askedAt = now();
     const census = await member.renew(this.draining);
     if (member !== this.member) return;
@@ -101,6 +101,15 @@ export class Membership {
     clearTimeout(this.#expiry);
     this.#expiry = setTimeout(() => this.#lapse(), this.#validUntil - now());
     this.events.onCensus(member);
+  }
+
+  async #join(self: Identity): Promise<Member> {
+    const member = await this.database.join(self, this.leaseMs, (reason) => {
+      if (member !== this.member) return;
+      this.problem = reason;
+      this.#lapse();
+    });
+    return member;
   }
 
   #lapse(): void {

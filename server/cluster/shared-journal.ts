@@ -1,10 +1,10 @@
 import type { Storages } from '../reflex/context/storage.js';
 import type { Change, Journal, Ownership, Table } from '../store/journal.js';
-import type { Database } from '../store/postgres/index.js';
+import type { Database, SharedVersion } from '../store/postgres/index.js';
 
 /** An edge's journal. Only the reflexes' storage is kept, in rows that all servers share; its mail is the partitions'. */
 export class SharedJournal implements Journal {
-  #version = 0;
+  #version: SharedVersion = 0;
   #polling = false;
 
   constructor(readonly database: Database) {}

@@ -53,7 +53,8 @@ describe('a PostgreSQL journal in trouble', () => {
     await onWrite(`if new.value = '1' then raise 'no room'; end if`);
     a.proxy.heal();
     assert.equal(await a.outcome, 'refused');
-    await rig.sql(`call reflexmq.write_batch(0, $1, 2, '{lanes}', '{a}', '{4}', 'late')`, [a.epoch]);
+    const [{ lost }] = await rig.sql('select written + 1 as lost from reflexmq.partitions where number = 0');
+    await rig.sql(`call reflexmq.write_batch(0, $1, $2, '{lanes}', '{a}', '{4}', 'late')`, [a.epoch, lost]);
     assert.equal(await stored(), 0);
   });
 
@@ -76,7 +77,10 @@ describe('a PostgreSQL journal in trouble', () => {
   });
 
   it('refuses commits while the database is read-only', async () => {
-    const a = await rig.owner('a');
+    const proxy = await rig.proxy();
+    const a = await rig.owner('a', { url: proxy.url });
+    // Only new connections get the setting.
+    proxy.cut();
     const admin = await rig.client();
     const alter = (how) => admin.query(`alter database ${admin.database} ${how}`);
     await alter('set default_transaction_read_only = on');

@@ -81,8 +81,8 @@ describe('members of a PostgreSQL store', () => {
 
   it('take over from an owner that stopped in the middle of a commit', async () => {
     const a = await rig.owner('a');
-    const commit = `call reflexmq.write_batch(0, $1, 1, '{lanes}', '{half}', '{1}', 'x')`;
-    await rig.stall(commit, [a.epoch]);
+    const commit = `call reflexmq.write_batch(0, $1, $2, '{lanes}', '{half}', '{1}', 'x')`;
+    await rig.stall(commit, [a.epoch, Number.MAX_SAFE_INTEGER]);
     await rig.expire(a.member);
     assert.deepEqual(await rowsOf((await rig.owner('b')).journal, 'lanes'), []);
   });

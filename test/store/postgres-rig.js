@@ -10,6 +10,23 @@ export const LONG_LEASE_MS = 60_000;
 
 export const withPort = (url, port) => Object.assign(new URL(url), { port }).href;
 
+/** Resolves to a function that takes the store back to now, as promoting a replica that lags does. Leases go on. */
+export async function restorePoint(url) {
+  const tables = ['store', 'partitions', 'past_epochs', 'entries', 'shared'];
+  const forEach = (statement) => tables.map(statement).join(';');
+  await sql(
+    url,
+    `set transaction isolation level repeatable read;
+    ${forEach((table) => `create table reflexmq.saved_${table} as table reflexmq.${table}`)}`,
+  );
+  return () =>
+    sql(
+      url,
+      `lock table reflexmq.partitions in exclusive mode;
+      ${forEach((table) => `delete from reflexmq.${table}; insert into reflexmq.${table} table reflexmq.saved_${table}`)}`,
+    );
+}
+
 export function useDatabase() {
   const cleanups = [];
   const rig = {

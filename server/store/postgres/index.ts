@@ -4,10 +4,10 @@ import { addressOf } from './address.js';
 import { SqlConnections } from './connections.js';
 import { type Census, type Identity, join, type LivingMember, type Member, takeCensus } from './members.js';
 import { migrate } from './migrations.js';
-import { PostgresSharedRows, type SharedRows } from './shared.js';
+import { PostgresSharedRows, type SharedRows, type SharedVersion } from './shared.js';
 import { Vacuum } from './vacuum.js';
 
-export type { Census, Identity, LivingMember, Member, SharedRows };
+export type { Census, Identity, LivingMember, Member, SharedRows, SharedVersion };
 
 export interface DatabaseOptions {
   /** 12 by default. Used only when the store is created. */
@@ -24,8 +24,8 @@ export interface Database {
   /** Random, and minted with the store. Servers prove themselves to each other with it. */
   readonly secret: string;
   readonly shared: SharedRows;
-  /** A new membership, with a new id each time. */
-  join(self: Identity, leaseMs: number): Promise<Member>;
+  /** A new membership, with a new id each time. `onLoss` is told at once when it finds that it has lost a partition. */
+  join(self: Identity, leaseMs: number, onLoss?: (reason: string) => void): Promise<Member>;
   census(): Promise<Census>;
   /** Ends the connections, and with them whatever is under way. It does not leave for its members. */
   close(): Promise<void>;
@@ -64,7 +64,7 @@ export async function databaseOn(
   return {
     ...facts,
     shared: new PostgresSharedRows(connections, vacuum),
-    join: (self, leaseMs) => join(store, self, leaseMs),
+    join: (self, leaseMs, onLoss) => join(store, self, leaseMs, onLoss),
     census: () => takeCensus(connections),
     close: () => connections.close(),
   };

@@ -1,11 +1,11 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { messageOf, ReflexError, toFailure } from '../../../sdk/protocol/errors.js';
-import { unlimitedAbort } from '../../base/abort.js';
 import type { Logger } from '../../base/log.js';
 import type { Change, Journal, Ownership, Table } from '../journal.js';
 import { type SqlConnections, ignore, isInDoubt, TIMEOUT_MS } from './connections.js';
 import { bodiesPage, PAGE_ROWS, type PageRow, tablePage } from './reads.js';
 import { withJoined } from './spare-buffer.js';
+import { type Claims, Tenure } from './tenure.js';
 import type { Vacuum } from './vacuum.js';
 
 /** What all the members and journals of one `Database` use. */
@@ -17,24 +17,11 @@ export interface Store {
   log: Logger;
 }
 
-/** One member's attempts to acquire partitions, numbered so that a late one cannot undo a newer. */
-export interface Claims {
-  readonly member: string;
-  last: number;
-  /** By partition: those under way, and those that succeeded and are not closed. */
-  readonly held: Map<number, number>;
-}
-
-interface Tenure {
-  claim: number;
-  /** Missing until the partition is acquired. */
-  epoch?: number;
-  closing: AbortController;
-}
-
 type Acquisition = { is: 'acquired'; epoch: number } | { is: 'held'; by: string } | { is: 'lapsed' };
 
-const WRITE_BATCH = 'call reflexmq.write_batch($1, $2, $3, $4, $5, $6, $7)';
+/** Commit $4 has its epoch, and so is accepted, only if $3 is the last that was written. */
+const WRITE_BATCH =
+  'call reflexmq.write_batch($1, case when reflexmq.settle($1, $2, $3) then $2 end, $4, $5, $6, $7, $8)';
 
 const RELEASE_MS = 1000;
 const SETTLE_RETRY_MS = 100;
@@ -46,7 +33,6 @@ const NOMINAL_ROOM = 2 ** 40;
 
 export class PostgresJournal implements Journal {
   #tenure: Tenure | undefined;
-  #commits = 0;
 
   constructor(
     readonly store: Store,
@@ -62,13 +48,15 @@ export class PostgresJournal implements Journal {
       throw refusal(`it has partitions 0 to ${store.partitions - 1}`);
     }
     if (claims.held.has(partition)) throw refusal('this server holds it already');
-    const tenure: Tenure = (this.#tenure = { claim: ++claims.last, closing: unlimitedAbort() });
-    claims.held.set(partition, tenure.claim);
+    const tenure = (this.#tenure = new Tenure(++claims.last));
+    claims.held.set(partition, tenure);
     try {
       const values = [partition, claims.member, tenure.claim];
       const result = await store.connections.call<Acquisition>('acquire', values, { verb });
       if (result.is === 'lapsed') throw refusal("this server's lease has lapsed");
       if (result.is === 'held') throw refusal(`the server ${JSON.stringify(result.by)} holds it`);
+      // An empty commit tells this owner from any other that is given the same epoch.
+      if (this.#tenure === tenure) await this.#write(tenure, result.epoch, [], Buffer.alloc(0));
       if (this.#tenure !== tenure) throw refusal('it was closed');
       tenure.epoch = result.epoch;
       return { epoch: result.epoch, storeId: store.storeId };
@@ -96,16 +84,16 @@ export class PostgresJournal implements Journal {
     return bodies;
   }
 
-  commit(batch: readonly Change[], epoch: number): Promise<void> {
+  async commit(batch: readonly Change[], epoch: number): Promise<void> {
+    const tenure = this.#open('write to');
+    if (epoch !== tenure.epoch) throw this.#notOwned('write to');
     const values = batch.flatMap(({ value }) => value ?? []);
-    return withJoined(values, (bytes) => this.#write(batch, bytes, epoch));
+    return withJoined(values, (bytes) => this.#write(tenure, epoch, batch, bytes));
   }
 
-  async #write(batch: readonly Change[], bytes: Buffer, epoch: number): Promise<void> {
+  async #write(tenure: Tenure, epoch: number, batch: readonly Change[], bytes: Buffer): Promise<void> {
     const { connections, vacuum } = this.store;
     const verb = 'write to';
-    const tenure = this.#open(verb);
-    if (epoch !== tenure.epoch) throw this.#fenced(verb);
     const changes = [
       batch.map(({ table }) => table),
       batch.map(({ key }) => Buffer.from(key)),
@@ -115,19 +103,20 @@ export class PostgresJournal implements Journal {
     const { signal } = tenure.closing;
     const timeoutMs = TIMEOUT_MS + batch.length + Math.ceil(bytes.length / BYTES_PER_MS);
     for (let sends = 1; ; sends++) {
-      const commit = [this.partition, epoch, ++this.#commits];
+      const commit = ++tenure.sent;
       try {
-        const values = [...commit, ...changes];
+        const values = [this.partition, epoch, tenure.written, commit, ...changes];
         const statement = { verb, text: WRITE_BATCH, values, pool: 'commits', timeoutMs, signal } as const;
         const [row] = await connections.run<{ accepted: boolean }>(statement);
         if (row!.accepted) break;
-        throw this.#fenced(verb);
+        throw this.#fenced(verb, tenure);
       } catch (error) {
         if (!isInDoubt(error)) throw error;
-        if (await this.#wasWritten(commit, signal, messageOf(error))) break;
+        if (await this.#wasWritten([this.partition, epoch, commit], signal, messageOf(error))) break;
         if (sends === SENDS_PER_COMMIT) throw ReflexError.from({ ...toFailure(error), outcome: 'refused' });
       }
     }
+    tenure.written = tenure.sent;
     vacuum.wrote(batch.length, bytes.length);
   }
 
@@ -154,7 +143,7 @@ export class PostgresJournal implements Journal {
     while (!signal.aborted && !connections.closed) {
       const options = { verb, pool: 'commits', signal } as const;
       const written = await connections.call<boolean | null>('settle', commit, options).catch(ignore);
-      if (written === null) throw connections.failed(verb, 'the partition has had too many owners since', 'unknown');
+      if (written === null) throw connections.failed(verb, 'it has no record of that owner', 'unknown');
       if (written !== undefined) return written;
       await sleep(SETTLE_RETRY_MS, undefined, { signal }).catch(ignore);
     }
@@ -163,10 +152,12 @@ export class PostgresJournal implements Journal {
 
   async #read(text: string, values: unknown[]): Promise<PageRow[]> {
     const verb = 'read';
-    const { epoch, closing } = this.#open(verb);
+    const tenure = this.#open(verb);
+    const { epoch, closing } = tenure;
+    const isCurrent = tenure.expect();
     const statement = { verb, text, values: [this.partition, epoch, ...values], signal: closing.signal };
     const rows = await this.store.connections.run<PageRow>(statement);
-    if (rows.length === 0) throw this.#fenced(verb);
+    if (!isCurrent(rows[0]?.written)) throw this.#fenced(verb, tenure);
     return rows.filter(({ place }) => place !== null);
   }
 
@@ -175,7 +166,12 @@ export class PostgresJournal implements Journal {
     throw this.store.connections.failed(verb, `partition ${this.partition} is not open`);
   }
 
-  #fenced(verb: string): Error {
+  #fenced(verb: string, tenure: Tenure): Error {
+    if (tenure === this.#tenure && tenure.epoch !== undefined) this.claims.lose(this.partition);
+    return this.#notOwned(verb);
+  }
+
+  #notOwned(verb: string): Error {
     return this.store.connections.failed(verb, `this server no longer owns partition ${this.partition}`);
   }
 

@@ -1,7 +1,8 @@
 import { randomUUID } from 'node:crypto';
 import type { Journal } from '../journal.js';
 import { type SqlConnections, ignore } from './connections.js';
-import { type Claims, PostgresJournal, type Store } from './journal.js';
+import { PostgresJournal, type Store } from './journal.js';
+import type { Claims } from './tenure.js';
 
 export interface Identity {
   name: string;
@@ -27,6 +28,7 @@ export interface Member {
   /**
    * Renews the lease, which covers all its partitions, in one round trip. It then lasts at least `leaseMs` from this
    * call. A lapsed membership never comes back. Rejects within `leaseMs` if the database is unreachable or hangs.
+   * It also lapses once the database is found to lack a partition or a commit of this member, as a replica may.
    */
   renew(draining: boolean): Promise<Census | 'lapsed'>;
 
@@ -46,12 +48,35 @@ interface StoredCensus {
   owners: { member: string | null; epoch: number }[];
 }
 
+interface Renewal {
+  census: StoredCensus | null;
+  /** The last commit of each of the member's partitions. */
+  written: Record<number, string> | null;
+}
+
+const RENEW = `select reflexmq.renew($1, $2, $3, $4) as census,
+  (select json_object_agg(number, written::text) from reflexmq.partitions where member = $1) as written`;
+
 const LEAVE_MS = 1000;
 
-export async function join(store: Store, { name, role, url }: Identity, leaseMs: number): Promise<Member> {
+export async function join(
+  store: Store,
+  { name, role, url }: Identity,
+  leaseMs: number,
+  onLoss: (reason: string) => void = ignore,
+): Promise<Member> {
   const { connections } = store;
   const id = randomUUID();
-  const claims: Claims = { member: id, last: 0, held: new Map() };
+  let lost = false;
+  const claims: Claims = {
+    member: id,
+    last: 0,
+    held: new Map(),
+    lose(partition) {
+      lost = true;
+      onLoss(`the database has gone back in time, or has given partition ${partition} to another server`);
+    },
+  };
   await connections.call('add_member', [id, name, role, url, `${leaseMs} ms`], { verb: 'join', pool: 'leases' });
 
   return {
@@ -59,19 +84,28 @@ export async function join(store: Store, { name, role, url }: Identity, leaseMs:
 
     async renew(draining) {
       const deadline = performance.now() + leaseMs;
+      const owned = [...claims.held]
+        .filter(([, { epoch }]) => epoch !== undefined)
+        .map(([partition, tenure]) => ({ partition, tenure, isCurrent: tenure.expect() }));
       const attempt = (timeoutMs: number) =>
-        connections.call<StoredCensus | null>('renew', [id, draining, claims.last, [...claims.held.values()]], {
+        connections.run<Renewal>({
           verb: 'renew the lease in',
+          text: RENEW,
+          values: [id, draining, claims.last, [...claims.held.values()].map(({ claim }) => claim)],
           pool: 'leases',
           timeoutMs: Math.ceil(timeoutMs),
         });
       // Twice, so that one dead connection does not cost the lease.
-      const census = await attempt(leaseMs / 3).catch((error: unknown) => {
+      const [renewal] = await attempt(leaseMs / 3).catch((error: unknown) => {
         const leftMs = deadline - performance.now();
         if (leftMs <= 0) throw error;
         return attempt(leftMs);
       });
-      return census === null ? 'lapsed' : toCensus(census);
+      const { census, written } = renewal!;
+      if (census === null) return 'lapsed';
+      for (const { partition, tenure, isCurrent } of owned)
+        if (claims.held.get(partition) === tenure && !isCurrent(written?.[partition])) claims.lose(partition);
+      return lost ? 'lapsed' : toCensus(census);
     },
 
     journal: (partition) => new PostgresJournal(store, claims, partition),

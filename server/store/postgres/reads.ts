@@ -7,6 +7,8 @@ export interface PageRow {
   value: Buffer | null;
   /** Its position among the rows that were asked for, from 1. */
   place: number | null;
+  /** The partition's last commit. */
+  written: string;
 }
 
 /**
@@ -14,7 +16,7 @@ export interface PageRow {
  * anything, and one without a `place` if `rows` is empty.
  */
 const page = (rows: string) => `
-  select key, value, place::int from reflexmq.partitions left join (
+  select key, value, place::int, written from reflexmq.partitions left join (
     select *, sum(coalesce(octet_length(value), 0)) over (order by place) - coalesce(octet_length(value), 0) as before
     from (${rows}) as wanted
   ) as page on before < ${PAGE_BYTES}

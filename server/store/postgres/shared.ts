@@ -5,9 +5,12 @@ import type { Vacuum } from './vacuum.js';
 /** No value deletes the key. */
 export type SharedRow = [key: string, value: Uint8Array | undefined];
 
+/** A number holds only for the run of PostgreSQL that gave it: a promoted replica may give the same ones again. */
+export type SharedVersion = 0 | { number: string; run: string };
+
 export interface SharedChanges {
   /** What to ask with next time. */
-  version: number;
+  version: SharedVersion;
   /** Whether `rows` is the whole set, so that any other key is deleted. */
   complete: boolean;
   rows: SharedRow[];
@@ -18,12 +21,13 @@ export interface SharedRows {
   /** Durable when it resolves. One caller's writes apply in order. One that rejects as `'unknown'` may have applied. */
   write(rows: readonly SharedRow[]): Promise<void>;
 
-  /** What has changed since `version`, deletions too. For 0, or one whose deletions are forgotten, the whole set. */
-  changes(version: number): Promise<SharedChanges>;
+  /** What has changed since `version`, deletions too. For 0, or one that is too old for that, the whole set. */
+  changes(version: SharedVersion): Promise<SharedChanges>;
 }
 
 interface ChangeRow {
   newest: string;
+  run: string;
   complete: boolean;
   key: Buffer | null;
   value: Buffer | null;
@@ -31,9 +35,10 @@ interface ChangeRow {
 
 /** One statement, so that the version and the rows come from one snapshot. */
 const changesSince = `
-  select newest, complete, key, value from (
-    select shared_version as newest, $1::bigint not between shared_horizon and shared_version as complete
-    from reflexmq.store where single
+  select newest, run, complete, key, value from (
+    select shared_version as newest, run,
+      run <> $2 or $1::bigint not between shared_horizon and shared_version as complete
+    from reflexmq.store, cast(extract(epoch from pg_postmaster_start_time()) as text) as run where single
   ) as state left join lateral (
     select * from reflexmq.shared where complete and value is not null
     union all
@@ -59,11 +64,12 @@ export class PostgresSharedRows implements SharedRows {
     this.vacuum.wrote(rows.size, bytes);
   }
 
-  async changes(version: number): Promise<SharedChanges> {
-    const found = await this.connections.run<ChangeRow>({ verb: 'read', text: changesSince, values: [version] });
-    const { newest, complete } = found[0]!;
+  async changes(version: SharedVersion): Promise<SharedChanges> {
+    const values = version === 0 ? [0, ''] : [version.number, version.run];
+    const found = await this.connections.run<ChangeRow>({ verb: 'read', text: changesSince, values });
+    const { newest, run, complete } = found[0]!;
     const rows: SharedRow[] = [];
     for (const { key, value } of found) if (key !== null) rows.push([key.toString(), value ?? undefined]);
-    return { version: Number(newest), complete, rows };
+    return { version: { number: newest, run }, complete, rows };
   }
 }
