@@ -40,7 +40,7 @@ describe('the PostgreSQL store', () => {
       rig.later(() => pg.types.setTypeParser(type, usual));
       pg.types.setTypeParser(type, () => 'changed');
     }
-    await assertExact(urlWith({ search: 'binary=true' }));
+    await assert.rejects(rig.open(urlWith({ search: 'binary=true' })), storeFailed(/"binary" is not supported/));
     await assertExact(urlWith({ search: 'options=-c%20bytea_output=escape' }));
   });
 

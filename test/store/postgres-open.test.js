@@ -1,13 +1,9 @@
 import assert from 'node:assert/strict';
-import { execFileSync } from 'node:child_process';
-import { readFileSync } from 'node:fs';
-import { join } from 'node:path';
 import { inspect } from 'node:util';
-import { daemonFolder, freePort, startDaemon, startPostgres } from '../support/postgres.js';
-import { temporaryFolder } from '../support/processes.js';
+import { daemonFolder, freePort, startDaemon } from '../support/postgres.js';
 import { needProgram, refused } from '../support/rig.js';
 import { put, rowsOf, storeFailed } from './journal-contract.js';
-import { useDatabase, withPort } from './postgres-rig.js';
+import { startWithTls, useDatabase, withPort } from './postgres-rig.js';
 
 describe('opening a PostgreSQL store', () => {
   const rig = useDatabase();
@@ -93,17 +89,8 @@ describe('opening a PostgreSQL store', () => {
   });
 
   it('uses TLS when the URL asks, and checks the certificate', async function () {
-    const openssl = needProgram(this, 'openssl');
-    const cwd = temporaryFolder();
-    const request = 'req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout key -out cert';
-    const names = '-subj /CN=localhost -addext subjectAltName=IP:127.0.0.1,DNS:localhost';
-    execFileSync(openssl, `${request} ${names}`.split(' '), { cwd, stdio: 'pipe' });
-    const folder = daemonFolder({ key: readFileSync(join(cwd, 'key')), cert: readFileSync(join(cwd, 'cert')) });
-    const settings = { ssl: 'on', ssl_key_file: join(folder, 'key'), ssl_cert_file: join(folder, 'cert') };
-    const postgres = await startPostgres({ settings });
-    rig.later(() => postgres.stop({ immediate: true }));
-    const url = `${postgres.url}?sslmode=verify-full`;
-    await assert.rejects(rig.open(url), storeFailed(/self.signed certificate/));
-    await assertWorks(`${url}&sslrootcert=${join(cwd, 'cert')}`);
+    const { postgres, url } = await startWithTls(this, rig);
+    await assert.rejects(rig.open(`${postgres.url}?sslmode=verify-full`), storeFailed(/self.signed certificate/));
+    await assertWorks(url);
   });
 });

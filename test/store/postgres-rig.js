@@ -1,10 +1,14 @@
 // Databases, members and faults for one test at a time.
+import { execFileSync } from 'node:child_process';
+import { readFileSync } from 'node:fs';
+import { join } from 'node:path';
 import pg from 'pg';
 import { pino } from 'pino';
 import { openDatabase } from '../../dist/server/store/postgres/index.js';
-import { sql, usePostgres } from '../support/postgres.js';
+import { daemonFolder, sql, startPostgres, usePostgres } from '../support/postgres.js';
+import { temporaryFolder } from '../support/processes.js';
 import { startProxy } from '../support/proxy.js';
-import { Arrivals } from '../support/rig.js';
+import { Arrivals, needProgram } from '../support/rig.js';
 
 export const LONG_LEASE_MS = 60_000;
 
@@ -25,6 +29,20 @@ export async function restorePoint(url) {
       `lock table reflexmq.partitions in exclusive mode;
       ${forEach((table) => `delete from reflexmq.${table}; insert into reflexmq.${table} table reflexmq.saved_${table}`)}`,
     );
+}
+
+/** An instance for one test. `url` verifies its certificate, which is in `folder` as `cert`, beside its `key`. */
+export async function startWithTls(test, rig) {
+  const openssl = needProgram(test, 'openssl');
+  const cwd = temporaryFolder();
+  const request = 'req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout key -out cert';
+  const names = '-subj /CN=localhost -addext subjectAltName=IP:127.0.0.1,DNS:localhost';
+  execFileSync(openssl, `${request} ${names}`.split(' '), { cwd, stdio: 'pipe' });
+  const folder = daemonFolder({ key: readFileSync(join(cwd, 'key')), cert: readFileSync(join(cwd, 'cert')) });
+  const settings = { ssl: 'on', ssl_key_file: join(folder, 'key'), ssl_cert_file: join(folder, 'cert') };
+  const postgres = await startPostgres({ settings });
+  rig.later(() => postgres.stop({ immediate: true }));
+  return { postgres, folder, url: `${postgres.url}?sslmode=verify-full&sslrootcert=${join(cwd, 'cert')}` };
 }
 
 export function useDatabase() {

@@ -1,9 +1,13 @@
 import pg from 'pg';
 import { messageOf, ReflexError } from '../../../sdk/protocol/errors.js';
+import type { ClientConfig } from './client.js';
+import { parametersOf } from './parameters.js';
 import { types } from './types.js';
 
+const CONNECT_SECONDS = 5;
+
 export interface Address {
-  config: pg.ClientConfig;
+  config: ClientConfig & { connectionTimeoutMillis: number };
   /** Host, port and database, for messages. */
   label: string;
 }
@@ -28,20 +32,28 @@ export function addressOf(given: string): Address {
   }
 }
 
-function configOf(connectionString: string, { pathname, searchParams }: URL): pg.ClientConfig {
+function configOf(connectionString: string, url: URL): Address['config'] {
+  const parameters = parametersOf(url);
+  const { dbname, channel_binding: binding = 'disable', connect_timeout: seconds = CONNECT_SECONDS } = parameters;
   const client = new pg.Client({ connectionString, fallback_application_name: 'reflexmq' });
   const { connectionParameters } = client as unknown as { connectionParameters: pg.ClientConfig };
   // `pg` finds out about these two as it connects, and then throws past its own error handling.
   if (!(client.port >= 1 && client.port <= 65_535)) throw new Error('its port, or PGPORT, must be from 1 to 65535');
   if (typeof connectionParameters.ssl === 'string')
     throw new Error('in place of "ssl", write sslmode=verify-full or sslmode=disable');
+  if (client.host.includes(',')) throw new Error('it must name one host. Use a name that follows the primary');
+  if (binding === 'require' && !client.ssl)
+    throw new Error('channel_binding=require needs TLS. Add sslmode=verify-full');
   const config = {
     ...connectionParameters,
     // The password is not enumerable there.
     password: client.password,
-    // `pg` ignores `dbname` and `channel_binding`, and leaves some escapes in the path.
-    database: searchParams.get('dbname') || decodeURIComponent(pathname.slice(1)) || client.database,
-    enableChannelBinding: Boolean(client.ssl) && /^(prefer|require)$/.test(searchParams.get('channel_binding') ?? ''),
+    // `pg` ignores these parameters, and leaves some escapes in the path.
+    database: dbname || decodeURIComponent(url.pathname.slice(1)) || client.database,
+    enableChannelBinding: Boolean(client.ssl) && binding !== 'disable',
+    requireChannelBinding: binding === 'require',
+    target: parameters.target_session_attrs,
+    connectionTimeoutMillis: Number(seconds) * 1000,
     // With this, `pg` reads bytes as UTF-8.
     binary: false,
     types,

@@ -3,13 +3,13 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import pg from 'pg';
 import { messageOf, ReflexError } from '../../../sdk/protocol/errors.js';
 import type { Address } from './address.js';
+import { CheckedClient } from './client.js';
 
 /** The most connections for each kind of work. They are kept apart so that no kind queues behind another. */
 const poolSizes = { commits: 8, general: 4, leases: 2, vacuum: 1 };
 type Pool = keyof typeof poolSizes;
 
 export const TIMEOUT_MS = 10_000;
-export const CONNECT_MS = 5000;
 const GOODBYE_MS = 500;
 
 /** Lock timeout, serialization failure and deadlock: the statement did nothing, and may succeed if run again. */
@@ -41,7 +41,8 @@ export class SqlConnections {
 
   /** Rejects with `STORE_FAILED`, whose `outcome` is `'refused'` only if the statement certainly did nothing. */
   async run<Row>(statement: Statement): Promise<Row[]> {
-    const { verb, timeoutMs = TIMEOUT_MS, signal } = statement;
+    const defaultMs = Math.max(TIMEOUT_MS, this.address.config.connectionTimeoutMillis + TIMEOUT_MS / 2);
+    const { verb, timeoutMs = defaultMs, signal } = statement;
     const { promise: expired, reject: expire } = rejectable();
     const timer = setTimeout(() => expire(new Error(`it did not answer within ${timeoutMs} ms`)), timeoutMs);
     const abort = () => expire(new Error('it was closed'));
@@ -118,12 +119,12 @@ export class SqlConnections {
       pool = new pg.Pool({
         ...this.address.config,
         max: poolSizes[name],
-        connectionTimeoutMillis: CONNECT_MS,
+        Client: CheckedClient,
         idleTimeoutMillis: 30_000,
         stream: () => this.#socket(),
       });
-      // A broken connection also fails its statement, if it has one, and leaves the pool.
-      pool.on('error', ignore).on('connect', (client) => client.on('error', ignore));
+      // A broken connection leaves the pool by itself.
+      pool.on('error', ignore);
       this.#pools.set(name, pool);
     }
     return pool;

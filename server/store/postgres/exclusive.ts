@@ -1,7 +1,7 @@
 // A whole store for one user, in one transaction: what it writes appears all at once or never.
-import pg from 'pg';
 import { addressOf } from './address.js';
-import { CONNECT_MS, SqlConnections, ignore, reasonOf, type Statement, TIMEOUT_MS } from './connections.js';
+import { CheckedClient } from './client.js';
+import { SqlConnections, ignore, reasonOf, type Statement, TIMEOUT_MS } from './connections.js';
 import { type Database, databaseOn, type DatabaseOptions } from './index.js';
 import { formatOf, migrate } from './migrations.js';
 
@@ -14,13 +14,12 @@ export interface ExclusiveDatabase extends Database {
 
 /** Runs every statement on one connection, for as long as it takes. */
 class OneConnection extends SqlConnections {
-  readonly #client = new pg.Client({
+  readonly #client = new CheckedClient({
     ...this.address.config,
-    connectionTimeoutMillis: CONNECT_MS,
     keepAlive: true,
     // Nothing else notices a dead link here, and the system's own delay is two hours.
     keepAliveInitialDelayMillis: TIMEOUT_MS,
-  }).on('error', ignore);
+  });
   #connected: Promise<unknown> | undefined;
 
   override async run<Row>({ verb, text, values }: Statement): Promise<Row[]> {
