@@ -66,10 +66,28 @@ function declareEvent([event, options]: [string, EventOptions | undefined]): [st
   if (typeof options !== 'object' || (handler !== undefined && typeof handler !== 'function')) {
     throw invalid(`the event "${event}" must be declared as { handler: function } or {}`);
   }
+  for (const key of ['schema', 'reply'] as const) checkJsonSchema(settings[key], `events.${event}.${key}`);
   const stray = Object.entries(settings as object).find(([, value]) => typeof value === 'function');
   if (stray !== undefined)
     throw invalid(`"${stray[0]}" in the event "${event}" is a function. Did you mean "handler"?`);
   return [event, handler === undefined ? { ...settings, pull: true } : settings];
+}
+
+/** A library's own schema object would pass for a JSON Schema of unknown keywords, which checks nothing. */
+export function checkJsonSchema(schema: unknown, name: string): void {
+  const paths = new Map([[schema, name]]);
+  for (const [value, path] of paths) {
+    if (!isJsonNode(value))
+      throw invalid(`"${path}" is not plain JSON. Use a JSON Schema, such as z.toJSONSchema(schema).`);
+    if (typeof value === 'object') for (const key in value) paths.set(value[key as never], `${path}.${key}`);
+  }
+}
+
+/** `undefined` passes as left out. A plain object may be another realm's, as it is under Jest. */
+function isJsonNode(value: unknown): boolean {
+  if (typeof (value as { toJSON?: unknown })?.toJSON === 'function') return false;
+  if (isObject(value)) return Object.getPrototypeOf(Object.getPrototypeOf(value) ?? value) === null;
+  return ['object', 'string', 'boolean', 'undefined'].includes(typeof value) || Number.isFinite(value);
 }
 
 export const invalid = (message: string) => new ReflexError('INVALID_ARGUMENT', message);

@@ -1,5 +1,5 @@
 import { within } from '../../sdk/base/time.js';
-import { declarationOf } from '../../sdk/options.js';
+import { checkJsonSchema, declarationOf } from '../../sdk/options.js';
 import { messageOf, ReflexError } from '../../sdk/protocol/errors.js';
 import type { Declaration } from '../../sdk/protocol/types.js';
 import { checkOptions } from '../config/check.js';
@@ -42,6 +42,7 @@ export async function setUp(
   const run = async () => {
     const definition = (await bundle.evaluate(reflex.sandbox.surroundings())) as Partial<ReflexDefinition> | null;
     if (typeof definition?.setup !== 'function') throw new Error('its default export must be defineReflex({ setup })');
+    checkJsonSchema(definition.options, 'options');
     const options = checkOptions(definition.options, entry.options ?? {}, locate);
     const hooks: unknown = await definition.setup({ ...context, options });
     if (typeof hooks !== 'object' || hooks === null) throw new Error('setup must return an object of hooks');
