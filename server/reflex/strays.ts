@@ -4,6 +4,9 @@ import type { Logger } from '../base/log.js';
 import type { Reflex } from './reflex.js';
 
 const OWN_CODE = new URL('../../', import.meta.url).href;
+const SERVER_CODE = new URL('../', import.meta.url).href;
+/** A line of a stack whose place is in a file, and so not in Node itself. */
+const FILE_FRAME = /^\s+at (?!.*\bnode:).*:\d+:\d+\)?$/m;
 
 /** Versions that have been retired stay for a while: what they started may still fail. */
 const AFTERLIFE_MS = 60_000;
@@ -13,13 +16,14 @@ class ExitCall extends Error {}
 
 const watched = new Set<Reflex>();
 let retired: { reflex: Reflex; until: number }[] = [];
+const handedTo = new WeakMap<object, Reflex>();
 let unguard: (() => void) | undefined;
 let serverLog: Logger | undefined;
 let ownsProcess = false;
 
 /**
- * For a process that runs nothing but the server. There an uncaught error with no frame of the server's own in its
- * stack, such as that of a `fetch` nobody awaited, can only come from a reflex, and so can a `process.exit`.
+ * For a process that runs nothing but the server. There only a reflex calls `process.exit`, and an uncaught error whose
+ * stack names nobody, such as that of a `fetch` nobody awaited, may be a reflex's too.
  */
 export function ownProcess(): void {
   ownsProcess = true;
@@ -31,9 +35,16 @@ export function watchForStrays(reflex: Reflex, log: Logger): void {
   watched.add(reflex);
   unguard ??= guardProcess();
   reflex.abort.signal.addEventListener('abort', () => {
+    handTo(reflex, reflex.abort.signal.reason);
     watched.delete(reflex);
     retired = [...retired.slice(1 - RETIRED_KEPT), { reflex, until: Date.now() + AFTERLIFE_MS }];
   });
+}
+
+/** Says that an error which the server made is this reflex's to handle, whatever its stack says. */
+export function handTo(reflex: Reflex, error: unknown): unknown {
+  if (error instanceof Error) handedTo.set(error, reflex);
+  return error;
 }
 
 /** Gives the process back as it was, once no server in it runs a reflex. */
@@ -44,13 +55,35 @@ export function stopWatchingIfIdle(): void {
   retired = [];
 }
 
-function culpritOf(error: unknown): Reflex | undefined {
+function recentReflexes(): Reflex[] {
   retired = retired.filter(({ until }) => until > Date.now());
-  return [...watched, ...retired.map(({ reflex }) => reflex)].find(({ bundle }) => bundle.locate(error) !== undefined);
+  return [...watched, ...retired.map(({ reflex }) => reflex)];
 }
 
-function reportUnclaimed(error: unknown): void {
-  const suspects = watched.size > 0 ? [...watched] : retired.map(({ reflex }) => reflex);
+function culpritOf(error: unknown): Reflex | undefined {
+  // Node's `AbortError` has its signal's reason as its cause.
+  const handed = handedTo.get(error as object) ?? handedTo.get((error as Error | undefined)?.cause as object);
+  return handed ?? recentReflexes().find(({ bundle }) => bundle.locate(error) !== undefined);
+}
+
+/** The reflexes that could have caused an error whose stack names none. With no suspect, it is the server's own. */
+function suspectsOf(error: unknown, origin: NodeJS.UncaughtExceptionOrigin): Reflex[] {
+  const stack = String((error as Error | undefined)?.stack);
+  const couldCause = ({ bundle: { uses } }: Reflex) => {
+    if (!(error instanceof Error) || error instanceof ExitCall) return true;
+    // A reflex may use the SDK, whose refusals are no faults of the server.
+    if (error instanceof ReflexError) return !stack.includes(SERVER_CODE);
+    if (stack.includes(OWN_CODE)) return false;
+    if (FILE_FRAME.test(stack)) return uses.packages;
+    // A global such as `fetch` rejects, but it takes a module to make a socket or a stream that throws.
+    return origin === 'unhandledRejection' || uses.builtins || uses.packages;
+  };
+  const suspects = recentReflexes().filter(couldCause);
+  const running = suspects.filter((reflex) => watched.has(reflex));
+  return running.length > 0 ? running : suspects;
+}
+
+function reportUnclaimed(error: unknown, suspects: Reflex[]): void {
   if (suspects.length === 1) return suspects[0]!.strayed(error);
   const fields = { reason: messageOf(error), suspects: suspects.map(({ name }) => name) };
   serverLog?.error(fields, 'a reflex left an error unhandled, and its stack does not say which');
@@ -58,12 +91,11 @@ function reportUnclaimed(error: unknown): void {
 
 function guardProcess(): () => void {
   const exit = Reflect.get(process, 'exit');
-  const onUncaught = (error: unknown) => {
+  const onUncaught = (error: unknown, origin: NodeJS.UncaughtExceptionOrigin) => {
     const culprit = culpritOf(error);
-    const stack = String((error as Error | undefined)?.stack);
+    const suspects = ownsProcess ? suspectsOf(error, origin) : [];
     if (culprit !== undefined) culprit.strayed(error);
-    else if (ownsProcess && (!stack.includes(OWN_CODE) || error instanceof ReflexError || error instanceof ExitCall))
-      reportUnclaimed(error);
+    else if (suspects.length > 0) reportUnclaimed(error, suspects);
     else if (process.listenerCount('uncaughtException') === 1) {
       // Not a reflex's, and nobody else listens: the process ends as it would have without this listener.
       console.error(error);

@@ -28,12 +28,15 @@ describe('a faulty reflex in reflexmq serve', () => {
   };
   const unplaced = {
     'rejects with no Error': [`void Promise.reject('text');`, /text/],
+    'leaves a failed fetch unhandled': [`void fetch('nonsense').then();`, /Failed to parse URL/],
+    'passes send as a callback': [`void Promise.resolve('nobody').then(send);`, /event/],
+    'does not listen for the error of a stream': [`createReadStream(import.meta.filename + '.missing');`, /ENOENT/],
     'passes process.exit as a callback': [`void Promise.resolve(3).then(process.exit);`, /process\.exit/],
   };
   const faults = { ...refusing, ...stray, ...unplaced };
   const FIRST_LINE = 5;
   const source = `import { exit } from 'node:process';
-    import { stat } from 'node:fs';
+    import { createReadStream, stat } from 'node:fs';
     export default { setup: ({ send }) => ({
       onMessage({ body }) { if (body === 'hangs') return new Promise(() => {});
       ${Object.entries(faults)
@@ -67,6 +70,21 @@ describe('a faulty reflex in reflexmq serve', () => {
     assert.deepEqual(await server.stop(), { code: 0, signal: null });
   });
 
+  it('may leave the abort of a signal or a wait unhandled', async () => {
+    const waiting = `const { setTimeout: sleep } = await import('node:timers/promises');
+      const untilAborted = (signal) => new Promise((_, reject) => signal.addEventListener('abort', () => reject(signal.reason)));
+      void untilAborted(signal);
+      void sleep(60_000);
+      const handler = (_, message) => void untilAborted(message.signal) ?? new Promise(() => {});
+      return { service: { name: 'slow', events: { wait: { timeoutMs: 50, handler } } } };`;
+    const server = await rig.serveApart({ waiting });
+    const shop = await rig.receiver('shop', 'pay', { handler: () => 'paid' });
+    await assert.rejects(shop.request('slow', 'wait', {}, { timeoutMs: 200 }));
+    await server.logged(({ msg, reflex }) => msg === 'a reflex failed' && reflex === 'waiting');
+    assert.equal(await shop.request('shop', 'pay'), 'paid');
+    assert.deepEqual(await server.stop(), { code: 0, signal: null });
+  });
+
   it('that hangs is logged with the line of its hook', async () => {
     const [server, shop] = await start();
     await refused(shop.request('shop', 'pay', 'hangs'), 'REFLEX_FAILED');
@@ -80,6 +98,27 @@ describe('a faulty reflex in reflexmq serve', () => {
     await server.logged(({ reason }) => /it rests/.test(reason));
     assert.ok(server.logs.length < 20);
   });
+});
+
+describe("the server's own uncaught fault in reflexmq serve", () => {
+  const rig = useReflexRig();
+  const faults = [
+    ['a ReflexError', `await import('reflexmq');`, /store URL is malformed/],
+    ['a throw in a package', `await import('node:crypto');`, /TypeError/],
+    ['a rejection in a package', `await import('node:crypto');`, /TypeError/],
+    ["a stream's error", '', /ENOENT/],
+  ];
+
+  for (const [fault, imports, reason] of faults) {
+    it(`ends the process, and is not put down to a reflex: ${fault}`, async () => {
+      const nodeArgs = ['--import', new URL(`own-fault.js?${new URLSearchParams({ fault })}`, import.meta.url).href];
+      const server = await rig.serveApart({ innocent: `${imports} return {};` }, undefined, { nodeArgs });
+      server.child.kill('SIGUSR2');
+      const entry = await server.logged(({ msg }) => msg === 'a reflex failed' || reason.test(msg));
+      assert.equal(entry.reflex, undefined);
+      assert.deepEqual(await server.exited, { code: 1, signal: null });
+    });
+  }
 });
 
 describe('a faulty reflex in an embedded server', () => {

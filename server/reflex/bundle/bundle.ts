@@ -1,4 +1,4 @@
-import { createRequire, SourceMap, type SourceMapPayload } from 'node:module';
+import { createRequire, isBuiltin, SourceMap, type SourceMapPayload } from 'node:module';
 import { dirname } from 'node:path';
 import { fileURLToPath, pathToFileURL } from 'node:url';
 import { compileFunction, constants } from 'node:vm';
@@ -15,12 +15,16 @@ export interface Surroundings {
   modules?: Record<string, object>;
 }
 
+const REFLEX_API = new URL('../api.js', import.meta.url).href;
+
 /** One version of a reflex's code. It runs as a function, which unlike an imported module can be collected. */
 export class Bundle {
   /** The local files that it is built from. */
   readonly inputs: string[];
   /** Changes when the text of an input does. */
   readonly digest: string;
+  /** What it has loaded, beside its own files and the reflex API. */
+  readonly uses = { builtins: false, packages: false };
   readonly #entry: string;
   readonly #compiled: Compiled;
   /** Stands for the bundle in stack traces. */
@@ -43,16 +47,24 @@ export class Bundle {
 
   /** Runs it afresh and gives its default export. */
   async evaluate({ globals, modules = {} }: Surroundings = {}): Promise<unknown> {
-    const runtime = createRuntime(modules);
-    const scope = { require: createRequire(this.#entry), [LOOP_GUARD]: () => {}, ...globals, [RUNTIME]: runtime };
+    const runtime = createRuntime(modules, (id) => this.#noteImport(id));
+    const require = new Proxy(createRequire(this.#entry), {
+      apply: (load, _, [id]: [string]): unknown => {
+        this.#noteImport(id);
+        return load(id);
+      },
+    });
+    const scope = { require, [LOOP_GUARD]: () => {}, ...globals, [RUNTIME]: runtime };
     // The code starts on the second line, which the offset makes the first, so that the source map holds as it is.
     const body = `'use strict'; return (async () => {\n${this.#compiled.code}\n})();`;
+    const importsAnything = /\bimport\(/.test(body);
+    this.uses.packages ||= importsAnything;
     try {
       const run = compileFunction(body, Object.keys(scope), {
         filename: this.#script,
         lineOffset: -1,
         // Only for an import() that the build could not resolve, because Node prints a warning for this option.
-        importModuleDynamically: /\bimport\(/.test(body) ? constants.USE_MAIN_CONTEXT_DEFAULT_LOADER : undefined,
+        importModuleDynamically: importsAnything ? constants.USE_MAIN_CONTEXT_DEFAULT_LOADER : undefined,
       });
       await Reflect.apply(run, undefined, Object.values(scope));
     } catch (cause) {
@@ -89,6 +101,12 @@ export class Bundle {
     return at < 0 ? undefined : this.#original(code.slice(0, at).split('\n').length - 1, Infinity);
   }
 
+  #noteImport(id: string): void {
+    // With `module` it can load any package.
+    if (isBuiltin(id) && !/^(node:)?module$/.test(id)) this.uses.builtins = true;
+    else if (id !== REFLEX_API) this.uses.packages = true;
+  }
+
   #original(line: number, column: number): string | undefined {
     this.#map ??= new SourceMap(JSON.parse(this.#compiled.map) as SourceMapPayload);
     const found = this.#map.findEntry(line, column);
@@ -100,10 +118,13 @@ export class Bundle {
   }
 }
 
-function createRuntime(substitutes: Record<string, object>): Runtime {
+function createRuntime(substitutes: Record<string, object>, onImport: (url: string) => void): Runtime {
   const modules = new Map<string, unknown>();
   return {
-    load: async (url) => void modules.set(url, substitutes[url.replace(/^node:/, '')] ?? (await import(url))),
+    async load(url) {
+      onImport(url);
+      modules.set(url, substitutes[url.replace(/^node:/, '')] ?? (await import(url)));
+    },
     loaded: (url) => modules.get(url),
     meta: (file) => ({ url: pathToFileURL(file).href, filename: file, dirname: dirname(file) }),
   };

@@ -5,13 +5,18 @@ import type { Context } from '../api.js';
 import type { Host } from '../host.js';
 import type { Reflex } from '../reflex.js';
 import { checkLocalService } from '../setup.js';
+import { handTo } from '../strays.js';
 
 /** All that `setup` is given, but for its options. */
 export function contextOf(reflex: Reflex, host: Host): Omit<Context<unknown>, 'options'> {
   const { core, config, senders, source } = host;
   const { name, log, abort, ledger } = reflex;
   const storage = host.storages.of(name, () => (reflex.isLive ? undefined : reflex.live));
-  const traced = reflex.bundle.trusted ? <T>(pending: Promise<T>) => pending : withCallSite;
+  const traced = <T>(pending: Promise<T>) => (reflex.bundle.trusted ? pending : withCallSite(reflex, pending));
+  const tracing =
+    <Args extends unknown[], T>(call: (...args: Args) => Promise<T>) =>
+    (...args: Args) =>
+      traced(call(...args));
   return {
     log,
     state: ledger.state,
@@ -37,30 +42,33 @@ export function contextOf(reflex: Reflex, host: Host): Omit<Context<unknown>, 'o
     send: (...args) => traced(senders.send(reflex, 'send', ...args)) as Promise<Sent>,
     broadcast: (...args) => traced(senders.send(reflex, 'broadcast', ...args)) as Promise<Sent & { copies: number }>,
     request: (...args) => traced(senders.send(reflex, 'request', ...args)),
-    services: async (profile = {}, { namespace = '' } = {}) => host.directory.services(namespace, fieldsOf(profile)),
+    services: tracing(async (profile = {}, { namespace = '' } = {}) =>
+      host.directory.services(namespace, fieldsOf(profile)),
+    ),
 
-    async disconnect(profile, reason, { namespace = '' } = {}) {
+    disconnect: tracing(async (profile, reason, { namespace = '' } = {}) => {
       // Later, since a hook may be running in the middle of a delivery to that very service.
       await reflex.live;
       return host.directory.disconnect(namespace, fieldsOf(profile), `${reason}`.slice(0, 2000));
-    },
+    }),
 
     granted: ({ from, event }, permission) => host.directory.granted(from.id, event, permission),
 
-    async declare(service) {
+    declare: tracing(async (service) => {
       checkLocalService(service, core.limits);
       await reflex.live;
       reflex.service = service;
       await host.services.update(host.generation.reflexes);
-    },
+    }),
   };
 }
 
-/** A refusal is made far from the call. With the caller's stack, one that nobody handles is put down to its reflex. */
-function withCallSite<T>(pending: Promise<T>): Promise<T> {
+/** A refusal is made far from the call. One that nobody handles is put down to its reflex, at the caller's line. */
+function withCallSite<T>(reflex: Reflex, pending: Promise<T>): Promise<T> {
   const site = new Error();
   return pending.catch((error: unknown) => {
-    if (!(error instanceof ReflexError)) throw error;
-    throw Object.assign(ReflexError.from(error), { stack: site.stack?.replace('Error', () => String(error)) });
+    if (!(error instanceof ReflexError)) throw handTo(reflex, error);
+    const stack = site.stack?.replace('Error', () => String(error));
+    throw handTo(reflex, Object.assign(ReflexError.from(error), { stack }));
   });
 }

@@ -9,6 +9,7 @@ import { IN_PROCESS } from '../../transport/in-process.js';
 import type { LocalService } from '../api.js';
 import { causedBy } from '../chain/hops.js';
 import type { Reflex } from '../reflex.js';
+import { handTo } from '../strays.js';
 
 interface Running {
   reflex: Reflex;
@@ -84,6 +85,10 @@ function optionsOf(reflex: Reflex, { events, ...service }: LocalService): Untype
   const contain = (event: string, { handler, ...settings }: EventOptions): EventOptions => ({
     ...settings,
     async handler(body, message) {
+      if (!reflex.bundle.trusted) {
+        const { signal } = message;
+        signal.addEventListener('abort', () => handTo(reflex, signal.reason));
+      }
       reflex.hold();
       try {
         reflex.enter();
