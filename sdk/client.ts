@@ -4,6 +4,7 @@ import { Emitter } from './base/emitter.js';
 import { Conditions, MAX_TIMER_MS, now, within } from './base/time.js';
 import { fetchToken, keepRenewing } from './credentials.js';
 import { Inbox } from './inbox/inbox.js';
+import { reclaim } from './inbox/pull.js';
 import { declarationOf, locationOf, type UntypedOptions } from './options.js';
 import { DurableArea } from './outbox/durable.js';
 import { Outbox } from './outbox/outbox.js';
@@ -13,7 +14,12 @@ import { pack, unpack } from './protocol/frames.js';
 import { randomSecret } from './protocol/ids.js';
 import type { Hello, Notices } from './protocol/operations.js';
 import { withoutSecrets } from './protocol/servers-list.js';
-import type { Declaration, DisconnectMode, Undeliverable } from './protocol/types.js';
+import {
+  type Declaration,
+  DEFAULT_HANDLER_TIMEOUT_MS,
+  type DisconnectMode,
+  type Undeliverable,
+} from './protocol/types.js';
 import type { ServerInfo, Session, SessionListener } from './session.js';
 import { Connector, type ConnectorOwner } from './transport/connector.js';
 import { listOf, readServers } from './transport/servers.js';
@@ -37,7 +43,7 @@ export interface ServiceEvents {
 }
 
 export interface CloseOptions {
-  /** How long running handlers, requests and unconfirmed sends get to finish. Default 10 s. */
+  /** How long running handlers, requests and unconfirmed sends get to finish. Default 30 s. */
   timeoutMs?: number;
   disconnect?: DisconnectMode;
 }
@@ -70,9 +76,15 @@ export class Client implements ConnectorOwner {
     const { maxMessages = 1_000_000, maxBytes = 256 * 1024 * 1024 } = options.outbox ?? {};
     this.outbox = new Outbox({ maxMessages, maxBytes }, this.conditions);
     this.inbox = new Inbox(this.conditions, (job, cause) => {
-      if (!this.events.has('error')) return;
-      const message = `the handler of "${job.source.heading.event}" failed on ${job.id}: ${messageOf(cause)}`;
-      this.events.emit('error', new ReflexError('HANDLER_FAILED', message, { cause }));
+      const failed = `the handler of "${job.source.heading.event}" failed on ${job.id}`;
+      const error = new ReflexError('HANDLER_FAILED', `${failed}: ${messageOf(cause)}`, { cause });
+      if (this.events.has('error')) return this.events.emit('error', error);
+      try {
+        console.error('%s, attempt %d:', failed, job.attempt, cause);
+      } catch {
+        // Printing it has run a getter that throws.
+        console.error(error.message);
+      }
     });
     this.connector = new Connector(dial, options, this);
     this.declaration = this.declare(options);
@@ -166,6 +178,8 @@ export class Client implements ConnectorOwner {
     const feed = inbox.attach(session);
     const stopRenewing = keepRenewing(session, this.options.token, this.#report);
     outbox.greet(session);
+    // A failure leaves them to the next `get()`, or to the next session.
+    reclaim(inbox, feed).catch(() => {});
     if (this.#closing !== undefined) session.tell('drain', {});
     return {
       onDelivery: (kind, reader) => {
@@ -275,7 +289,7 @@ export class Client implements ConnectorOwner {
     this.#setState({ is: 'idle' });
   }
 
-  async #close({ timeoutMs = 10_000, disconnect }: CloseOptions): Promise<void> {
+  async #close({ timeoutMs = DEFAULT_HANDLER_TIMEOUT_MS, disconnect }: CloseOptions): Promise<void> {
     const { inbox, outbox, connector } = this;
     const deadline = now() + timeoutMs;
     const callAll = (call: (session: Session) => Promise<unknown>) => Promise.allSettled(connector.sessions.map(call));

@@ -34,7 +34,7 @@ export interface Message<Body = unknown> extends Envelope {
 }
 
 export interface RunningMessage<Body = unknown> extends Message<Body> {
-  /** Aborts when the handler's time is up, the caller gives up, or the service closes without waiting. */
+  /** Aborts when the handler's time is up, the server has taken the message back, the caller gives up, or the service closes without waiting. */
   readonly signal: AbortSignal;
   /** Tells a sender that waits, or `status()`, how far it has got. It counts as a sign of life. */
   readonly progress: (value?: unknown) => void;

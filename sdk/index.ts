@@ -24,6 +24,7 @@ export type {
   Delivery,
   DisconnectMode,
   Envelope,
+  HandlerError,
   Headers,
   JobStatus,
   JsonSchema,

@@ -5,7 +5,7 @@ import { pull } from './inbox/pull.js';
 import { checkCallOptions, checkListener, invalid, isObject, refuseUndefined, type UntypedOptions } from './options.js';
 import type { AnySendOptions } from './outbox/send-options.js';
 import type { AdminOperations } from './protocol/admin.js';
-import { changeablePartOf, type Method, type Params, type Result } from './protocol/operations.js';
+import { changeablePartOf, clearedByAny, type Method, type Params, type Result } from './protocol/operations.js';
 import type { WorkerInfo } from './protocol/pools.js';
 import { fieldsOf, type Profile, type ProfileFields } from './protocol/profile.js';
 import type * as T from './protocol/types.js';
@@ -145,7 +145,8 @@ export class Service<Contract = C.AnyContract, Own = Contract[keyof Contract]> {
 
   /** Withdraws the copies of a message that still wait. Resolves to whether there were any. */
   async clear(id: string): Promise<boolean> {
-    return (await this.#callAll('clear', { id })).some(({ cleared }) => cleared);
+    await this.#client.session();
+    return clearedByAny(this.#client.connector.sessions.map((session) => session.call('clear', { id })));
   }
 
   /** What waits for this service, oldest first and without bodies. At most `limit`, by default 1,000. */

@@ -55,6 +55,6 @@ export const isSealed = (headers: Headers): boolean => SEAL_HEADER in headers;
 export function readOrders(all: Headers, secret: string): Orders & { headers: Headers } {
   const { [ORDERS_HEADER]: orders, [SEAL_HEADER]: seal, ...headers } = all;
   if (typeof orders !== 'string' || seal !== sealOf(orders, secret))
-    throw new ReflexError('FORBIDDEN', 'no route has sent this message here');
+    throw new ReflexError('FORBIDDEN', 'no route has sent this message here', { expose: true });
   return { ...(JSON.parse(orders) as Orders), headers };
 }

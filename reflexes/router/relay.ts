@@ -16,7 +16,7 @@ export function relayTo(link: () => Link, secret: string): LocalService['events'
       const pass = async (service: Service) => {
         const ttlMs = expiresAt === undefined ? undefined : expiresAt - Date.now();
         if (ttlMs !== undefined && ttlMs <= 0)
-          throw new ReflexError('TIMEOUT', 'its time ran out while the other server was away');
+          throw new ReflexError('TIMEOUT', 'its time ran out while the other server was away', { expose: true });
         try {
           if (request)
             return await service.request(to, event, body, {
@@ -34,9 +34,10 @@ export function relayTo(link: () => Link, secret: string): LocalService['events'
         } catch (error) {
           const refusal = error as ReflexError;
           throw new ReflexError(
-            refusal.code,
+            refusal.handlerCode ?? refusal.code,
             `server ${service.server.name} said ${refusal.code}: ${refusal.message}`,
-            refusal,
+            // The other server may show a handler's error to anybody, though this one does not.
+            { ...refusal, expose: refusal.expose || refusal.code !== 'HANDLER_FAILED' },
           );
         }
       };

@@ -16,6 +16,7 @@ export function serviceOf(table: Table): LocalService {
   const { shared, context } = table;
   const control = (run: (body: unknown) => unknown): LocalService['events'][string] => ({
     retry: { attempts: 1 },
+    exposeErrors: true,
     handler: (body, message) =>
       shared.inTurn(async () => {
         if (await context.granted(message, 'route')) return run(body);

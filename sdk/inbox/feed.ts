@@ -78,7 +78,7 @@ export class Feed {
   /** Answers a delivery whose id has succeeded here before. */
   settleHandled(job: Job): void {
     if (!job.source.heading.request) this.acknowledge(job.tag);
-    else this.answer(job, { reason: 'it was handled earlier, and that reply is gone', retryable: false });
+    else this.answer(job, { unrun: 'handled', retryable: false });
   }
 
   /** Drops the answers that have arrived. */

@@ -21,6 +21,8 @@ const LOST_FAILURE_MS = 30_000;
 export class Inbox {
   readonly handled = new Handled();
   readonly feeds = new Set<Feed>();
+  /** By id: what `get()` has taken and no server is known to have settled. */
+  readonly pulled = new Map<string, Job>();
   direct: DirectPort | undefined;
   readonly #runners = new Map<string, Runner>();
   /** By id: answers that went down with their link, to give when the message comes again. */
@@ -118,7 +120,7 @@ export class Inbox {
   }
 
   expire(job: Job): void {
-    job.source.feed.answer(job, { reason: 'its time ran out before it could start', retryable: true });
+    job.source.feed.answer(job, { unrun: 'expired' });
   }
 
   close(reason: Failure): void {
@@ -152,7 +154,8 @@ export class Inbox {
     if (lost === undefined) return false;
     const { attempt, answer, at } = lost;
     // A later attempt means that the server has counted the failure, but not that it knows the failure is final.
-    const stands = answer instanceof Span || attempt === job.attempt || (!answer.retryable && attempt < job.attempt);
+    const stands =
+      answer instanceof Span || attempt === job.attempt || (answer.retryable === false && attempt < job.attempt);
     if (!stands || (!(answer instanceof Span) && now() - at > LOST_FAILURE_MS)) return false;
     job.source.feed.answer(job, answer);
     return true;

@@ -41,6 +41,17 @@ export async function pull(
   return undefined;
 }
 
+/** Asks a new session for what `get()` took over one that has ended, so that it goes to no other service meanwhile. */
+export async function reclaim(inbox: Inbox, feed: Feed): Promise<void> {
+  for (const [id, job] of inbox.pulled) {
+    if ((job.repeats?.at(-1) ?? job).source.feed.open) continue;
+    const handed = await feed.session.call('get', { match: { id } });
+    if (job.release === undefined) inbox.pulled.delete(id);
+    // One that is new here has been refused meanwhile, with no link to say so.
+    if (handed !== null) await takePulled(inbox, feed, handed)?.nack();
+  }
+}
+
 /** What `get()` returns, or nothing if this process has already handled the message or still holds it. */
 function takePulled(inbox: Inbox, feed: Feed, handed: Handed): PulledMessage | undefined {
   const { tag, request, aliveMs, body, ...envelope } = handed;
@@ -54,7 +65,11 @@ function takePulled(inbox: Inbox, feed: Feed, handed: Handed): PulledMessage | u
   if (holder !== undefined) origin.end(holder);
   origin.start(job);
   // Its caller may never settle it.
-  job.release = () => origin.end(job);
+  job.release = () => {
+    origin.end(job);
+    inbox.pulled.delete(handed.id);
+  };
+  inbox.pulled.set(handed.id, job);
 
   if (aliveMs !== undefined) job.keepAlive(aliveMs);
   let settled: Promise<void> | undefined;
@@ -73,6 +88,7 @@ function takePulled(inbox: Inbox, feed: Feed, handed: Handed): PulledMessage | u
         const { session } = current.source.feed;
         origin.add(seq, !request);
         return session.call('ack', { tag: current.tag, reply }).catch((error: unknown) => {
+          if (session.ended !== undefined) inbox.pulled.set(handed.id, job);
           if (request) inbox.keepLost(job, encodeReply(reply, session.welcome.limits.bodyBytes));
           throw error;
         });

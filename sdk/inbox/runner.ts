@@ -70,6 +70,7 @@ export class Runner {
     if (job.expiresAt !== 0 && job.expiresAt <= time) return this.inbox.expire(job);
     const startedAt = timed ? time : 0;
     let result: unknown;
+    let isPending: boolean;
     this.#running++;
     try {
       const body = decode(job.body!);
@@ -81,12 +82,13 @@ export class Runner {
         heading.direct === true
           ? this.#serveDirectly(job, headers, body as Ticket)
           : handler(body, new HandlerMessage(job, headers, body));
+      isPending = typeof (result as PromiseLike<unknown> | undefined)?.then === 'function';
     } catch (error) {
       this.#running--;
       this.inbox.fail(job, error);
       return this.#observe(startedAt);
     }
-    if (typeof (result as PromiseLike<unknown> | undefined)?.then !== 'function') {
+    if (!isPending) {
       this.#running--;
       this.inbox.succeed(job, heading.request ? result : undefined);
       return this.#observe(startedAt);

@@ -40,15 +40,21 @@ export interface Failure {
   /** `'refused'`: it did not take effect. `'unknown'`: it may have. */
   outcome: 'refused' | 'unknown';
   retryAfterMs?: number;
+  /** With HANDLER_FAILED: the `code` of what the handler threw, if that is exposed. */
+  handlerCode?: string;
+  /** Any sender may see its text, also when a handler throws it on. */
+  expose?: boolean;
 }
 
-export type FailureDetails = Partial<Pick<Failure, 'retryable' | 'outcome' | 'retryAfterMs'>>;
+export type FailureDetails = Partial<Omit<Failure, 'code' | 'message'>>;
 
 /** Refusals can come once per message, where capturing a stack would cost more than all of the routing. */
 export function failure(code: ErrorCode, message: string, details?: FailureDetails): Failure {
   const retryable = details?.retryable ?? (errorCodes as Record<string, boolean>)[code] === true;
   const result: Failure = { code, message, retryable, outcome: details?.outcome ?? 'refused' };
   if (details?.retryAfterMs !== undefined) result.retryAfterMs = details.retryAfterMs;
+  if (details?.handlerCode !== undefined) result.handlerCode = details.handlerCode;
+  if (details?.expose) result.expose = true;
   return result;
 }
 
@@ -58,6 +64,8 @@ export class ReflexError extends Error implements Failure {
   declare readonly retryable: boolean;
   declare readonly outcome: Failure['outcome'];
   declare readonly retryAfterMs?: number;
+  declare readonly handlerCode?: string;
+  declare readonly expose?: boolean;
 
   constructor(code: ErrorCode, message: string, details?: FailureDetails & ErrorOptions) {
     super(message, details);
@@ -72,8 +80,13 @@ export class ReflexError extends Error implements Failure {
 /** The text of whatever was thrown. */
 export function messageOf(thrown: unknown): string {
   if (typeof thrown === 'string') return thrown;
-  const message = (thrown as { message?: unknown } | null | undefined)?.message;
-  return typeof message === 'string' ? message : `a thrown ${typeof thrown} that is not an Error`;
+  try {
+    const { message } = thrown as { message?: unknown };
+    if (typeof message === 'string') return message;
+  } catch {
+    // It is null, or its getter throws.
+  }
+  return `a thrown ${typeof thrown} that is not an Error`;
 }
 
 /** A `ReflexError` keeps its code; anything else becomes `otherwise`. */

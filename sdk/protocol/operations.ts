@@ -74,6 +74,17 @@ export interface Outcome extends Partial<T.Sent> {
   paced?: true;
 }
 
+/** Why a worker fails an attempt. `reason` is the error's message. */
+export interface Refusal extends Omit<T.HandlerError, 'message'> {
+  reason?: string;
+  /** False makes it the last attempt. */
+  retryable?: boolean;
+  /** Whether any sender may see `reason` and `code`. */
+  expose?: boolean;
+  /** No handler has failed: the message came too late, or was handled earlier and that reply is gone. */
+  unrun?: 'expired' | 'handled';
+}
+
 export type Operation<Params, Result = null> = { params: Params; result: Result };
 
 /** What a client may ask of a server, in any encoding. */
@@ -94,7 +105,7 @@ export interface Operations extends AdminOperations {
   endSession: Operation<{ sticky: string }, { count: number }>;
   clear: Operation<{ id: string }, { cleared: boolean }>;
   ack: Operation<{ tag: number; reply?: unknown }>;
-  nack: Operation<{ tag: number; reason?: string; retryable?: boolean }>;
+  nack: Operation<{ tag: number } & Refusal>;
   progress: Operation<{ tag: number; value?: unknown }>;
   flush: Operation<object>;
   prefetch: Operation<{ event: string; count: number; recallFrom?: number }>;
@@ -146,6 +157,18 @@ export function changeablePartOf(declaration: T.Declaration): Params<'declare'> 
   return { type, properties, status, priority, maxSessions, events };
 }
 
+/** A message is in one place, so one yes is enough. A no needs every answer. */
+export async function clearedByAny(answers: Promise<Result<'clear'>>[]): Promise<boolean> {
+  const settled = await Promise.allSettled(answers);
+  if (settled.some((answer) => answer.status === 'fulfilled' && answer.value.cleared)) return true;
+  await Promise.all(answers);
+  return false;
+}
+
+/** In a `cancel`, for a message that came over an earlier connection. */
+export const NO_TAG = 0;
+export const MAX_ERROR_TEXT = 4096;
+export const MAX_CAUSES = 4;
 export const MAX_ROUTE_BYTES = 16 * 1024;
 /** Either end gives a connection up after this many heartbeats of silence. */
 export const MISSED_HEARTBEATS = 3;

@@ -22,6 +22,8 @@ export interface EventSettings {
   retry?: { attempts?: number; backoffMs?: number };
   /** How long a handler, or the caller of `get()`, has to acknowledge. Default 30 s. */
   timeoutMs?: number;
+  /** Whether any sender is shown what the handler throws, as if each error had `expose: true`. */
+  exposeErrors?: boolean;
 }
 
 export interface EventDeclaration extends EventSettings {
@@ -168,8 +170,22 @@ export interface Undeliverable {
   reason: Failure;
 }
 
+export interface ErrorInfo {
+  message: string;
+  code?: string;
+  stack?: string;
+}
+
+/** What a handler threw. */
+export interface HandlerError extends ErrorInfo {
+  /** Its `cause`, the cause of that, and so on. */
+  causes?: ErrorInfo[];
+}
+
 export interface DeadLetter extends Omit<WaitingEnvelope, 'attempt'> {
   reason: Failure;
+  /** If its last attempt failed in a handler. */
+  error?: HandlerError;
   attempts: number;
   diedAt: number;
   /** The id of the service that a broadcast's copy was for. */

@@ -47,7 +47,7 @@ const list = defineCommand({
 });
 
 function describe(letter: DeadLetter): string[] {
-  const { id, to, service, from, event, headers, acceptedAt, diedAt, attempts, reason, body } = letter;
+  const { id, to, service, from, event, headers, acceptedAt, diedAt, attempts, reason, error, body } = letter;
   const envelope = facts({
     Id: id,
     To: profileText(to),
@@ -61,7 +61,10 @@ function describe(letter: DeadLetter): string[] {
     Attempts: attempts,
     Reason: reasonText(reason),
   });
-  return paragraphs(envelope, body === undefined ? [] : indentedJson(body));
+  const stacks = (error === undefined ? [] : [error, ...(error.causes ?? [])]).flatMap(({ stack, message }, depth) =>
+    depth === 0 ? (stack?.split('\n') ?? []) : `Caused by ${stack ?? message}`.split('\n'),
+  );
+  return paragraphs(envelope, stacks, body === undefined ? [] : indentedJson(body));
 }
 
 const showOne = defineCommand({

@@ -8,7 +8,13 @@ import type { LivingMember } from '../store/postgres/index.js';
 import { type Answerer, MOVED, type Neighbour, type TunnelEnd, type TunnelEvents } from './link.js';
 import { Links } from './links.js';
 import { Membership, TICKS_PER_LEASE } from './membership.js';
-import type { CallParams, CallResult, PartitionMethod } from './partition-calls.js';
+import {
+  answerLost,
+  type CallParams,
+  type CallResult,
+  type PartitionMethod,
+  tellsWhatItChanged,
+} from './partition-calls.js';
 import { Placement } from './placement.js';
 import type { Shard } from './shard.js';
 import { Shards } from './shards.js';
@@ -126,6 +132,7 @@ export class Cluster implements Answerer {
         if (owner !== undefined) return (await owner.call(request)) as CallResult<M>;
       } catch (error) {
         if ((error as Failure).code !== MOVED) throw error;
+        if ((error as Failure).outcome === 'unknown' && tellsWhatItChanged(method)) throw answerLost(method);
         reason = messageOf(error);
       }
       deadline = Math.min(deadline, now() + PATIENCE_MS);

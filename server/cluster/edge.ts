@@ -2,6 +2,7 @@
 // does, and hands all else to each connection's relay.
 import type { Span } from '../../sdk/protocol/bytes.js';
 import type { Failure } from '../../sdk/protocol/errors.js';
+import type { Refusal } from '../../sdk/protocol/operations.js';
 import type { Sender } from '../../sdk/protocol/types.js';
 import { Intake } from '../core/intake.js';
 import { Lane } from '../core/lane.js';
@@ -79,9 +80,16 @@ class EdgeLeases extends Leases {
     relayed?.from!.acknowledge(relayed, reply);
   }
 
-  override refuse(service: Service, tag: number, reason: string, retryable: boolean): void {
+  override refuse(service: Service, tag: number, refusal: Refusal): void {
     const relayed = relayOf(service)!.hands.take(tag);
-    relayed?.from!.upstream.session!.tell('nack', { tag: relayed.upstreamTag, reason, retryable });
+    relayed?.from!.upstream.session!.tell('nack', { tag: relayed.upstreamTag, ...refusal });
+  }
+
+  override processEnded({ id, namespace }: Service): void {
+    // If a partition is not told, what it keeps returns when its time is up.
+    void Promise.allSettled(
+      (this.core as Edge).cluster.callAll({ address: 'in-process', namespace }, 'abandon', { id }),
+    );
   }
 }
 

@@ -4,7 +4,7 @@ import { MAX_TIMER_MS } from '../../sdk/base/time.js';
 import type { Span } from '../../sdk/protocol/bytes.js';
 import { failure } from '../../sdk/protocol/errors.js';
 import { formatId } from '../../sdk/protocol/ids.js';
-import type { Notices } from '../../sdk/protocol/operations.js';
+import { NO_TAG, type Notices } from '../../sdk/protocol/operations.js';
 import { handlerTimeoutMs } from '../../sdk/protocol/types.js';
 import type { Connection } from '../operations/connection.js';
 import type { Relayed, UpstreamMail } from './upstream-mail.js';
@@ -60,6 +60,7 @@ export class Hands {
   }
 
   cancel(mail: UpstreamMail, notice: Notices['cancel']): void {
+    if (notice.tag === NO_TAG) return this.#cancelEarlier(notice);
     const relayed = mail.held.get(notice.tag);
     if (relayed === undefined) return;
     if (relayed.tag !== 0) this.connection.link.notify('cancel', { ...notice, tag: relayed.tag });
@@ -87,6 +88,15 @@ export class Hands {
 
   close(): void {
     for (const timer of this.#timers) clearTimeout(timer);
+  }
+
+  /** It came through an earlier tunnel, of this connection or of another. */
+  #cancelEarlier(notice: Notices['cancel']): void {
+    const isIt = ({ from, route, seq }: Relayed) =>
+      from === undefined && formatId(route.heading.origin, seq) === notice.id;
+    const tag = this.held.all().find(isIt)?.tag ?? NO_TAG;
+    this.connection.link.notify('cancel', { ...notice, tag });
+    this.take(tag);
   }
 
   #revoke(orphans: Relayed[], timeoutMs: number): void {

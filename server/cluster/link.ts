@@ -97,8 +97,9 @@ export class ServerLink implements Neighbour, SocketEvents {
     if (this.ended !== undefined) return;
     this.ended = reason;
     this.socket.close();
+    const outcome = this.#early === undefined ? 'unknown' : 'refused';
     for (const tunnel of this.#tunnels.values()) tunnel.onClose(reason);
-    for (const call of this.#calls.values()) call.reject(unreachable(reason));
+    for (const call of this.#calls.values()) call.reject(unreachable(reason, outcome));
     this.#tunnels.clear();
     this.#calls.clear();
   }
@@ -149,6 +150,6 @@ export class ServerLink implements Neighbour, SocketEvents {
 /** The code of a failure that is to be tried again wherever its partition is next. No client sees it. */
 export const MOVED = 'MOVED';
 
-function unreachable(reason: string): ReflexError {
-  return new ReflexError(MOVED, `the link to its server is down: ${reason}`);
+function unreachable(reason: string, outcome?: Failure['outcome']): ReflexError {
+  return new ReflexError(MOVED, `the link to its server is down: ${reason}`, { outcome });
 }

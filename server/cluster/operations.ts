@@ -2,7 +2,7 @@
 import { now } from '../../sdk/base/time.js';
 import { failure, type ReflexError } from '../../sdk/protocol/errors.js';
 import { parseId } from '../../sdk/protocol/ids.js';
-import type { Method } from '../../sdk/protocol/operations.js';
+import { clearedByAny, type Method } from '../../sdk/protocol/operations.js';
 import { fieldsOf } from '../../sdk/protocol/profile.js';
 import type { Connection } from '../operations/connection.js';
 import { leave, redeclare } from '../operations/greeting.js';
@@ -90,7 +90,7 @@ export function edgeOperations(cluster: Cluster): typeof operations {
       const answers = own
         ? upstreams.map((upstream) => upstream.call('clear', params))
         : everywhere(connection, 'clear', params);
-      return { cleared: (await Promise.all(answers)).some(({ cleared }) => cleared) };
+      return { cleared: await clearedByAny(answers) };
     },
 
     services: ({ peer }, { match = {} }) => listServices(cluster, peer.namespace, fieldsOf(match)),

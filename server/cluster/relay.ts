@@ -195,6 +195,7 @@ export class Relay {
 
   #close(): void {
     this.ended ??= failure('DISCONNECTED', 'the connection has ended');
+    if (this.connection.graceMs === Infinity && this.resumable) this.parting = Parting.Silent;
     if (this.connection.service.attachment !== this.connection) this.parting = Parting.Expected;
     for (const upstream of this.upstreams.values()) upstream.close();
     this.hands.close();

@@ -136,7 +136,8 @@ export class Shard {
     const run = async () => partitionCalls[method].run(caller, params);
     const [outcome] = await Promise.allSettled([run()]);
     // What it says may no longer be so, and its successor is to be asked.
-    if (!this.serving || !this.isLeased()) throw new ReflexError(MOVED, 'its partition is moving');
+    if (!this.serving || !this.isLeased())
+      throw new ReflexError(MOVED, 'its partition is moving', { outcome: 'unknown' });
     if (outcome.status === 'rejected') throw outcome.reason;
     return outcome.value;
   }
@@ -165,16 +166,19 @@ export class Shard {
   /** A service that has not gone gets one lease to be back, before a `disconnect` mode settles its mail. */
   #tunnelClosed(connection: Connection, reason: string): void {
     const { lane, service, state } = connection;
-    const gone = reason === Parting.Gone || reason === Parting.GoneForGood;
+    const gone = reason === Parting.Gone || reason === Parting.GoneForGood || reason === Parting.Silent;
+    const { leaseMs } = this.host.config.cluster;
     if (!gone && state === 'open' && (service.declaration.disconnect ?? 'warm') !== 'warm') {
       service.draining = true;
       // Its edge may have replaced it already, so it must not keep its key from any other process.
       connection.process.startedAt = -Infinity;
       for (const puller of service.pullers) puller.take(undefined);
-      connection.deadline = this.#connections.deadlines.add(now() + this.host.config.cluster.leaseMs, connection);
+      connection.deadline = this.#connections.deadlines.add(now() + leaseMs, connection);
       return;
     }
     if (reason === Parting.GoneForGood && lane?.attachment === connection) lane.retentionMs = 0;
-    connection.close(failure('DISCONNECTED', reason));
+    // A client whose edge has died can say hello at another only once that edge's partitions have a new owner.
+    const graceMs = this.core.limits.requestGraceMs + (gone ? 0 : leaseMs);
+    connection.close(failure('DISCONNECTED', reason), reason === Parting.Silent ? Infinity : graceMs);
   }
 }

@@ -48,6 +48,8 @@ export type TunnelRoute = RouteParams & { unscreened?: true };
 /** Why an edge closes a tunnel. Any other reason is the cluster's doing, and says nothing of the client. */
 export const Parting = {
   Gone: 'its client has gone',
+  /** It may be running a handler that blocks its event loop. */
+  Silent: 'its client has fallen silent',
   /** It cannot resume, so its lane need not be kept. */
   GoneForGood: 'its client has gone for good',
   /** It has been sent to another server, or a newer connection has its place. */

@@ -5,6 +5,7 @@ import { Session, type SessionListener } from '../../sdk/session.js';
 import type { Dial } from '../../sdk/transport/socket.js';
 import type { BodiesAside } from '../transport/channel.js';
 import { MOVED } from './link.js';
+import { answerLost, tellsWhatItChanged } from './partition-calls.js';
 import { COMMON } from './placement.js';
 import type { Relay } from './relay.js';
 import { SUPERSEDED, type TunnelWelcome } from './tunnel.js';
@@ -105,13 +106,14 @@ export class Upstream {
     return this.session ?? this.reached();
   }
 
-  /** For a call that may be made twice, as it is if the tunnel ends before its answer. */
+  /** Makes the call again if the tunnel ends before its answer, unless that would change the answer. */
   async call<M extends Method>(method: M, params: Params<M>): Promise<Result<M>> {
     for (;;) {
       const session = this.session ?? (await this.reached());
       try {
         return await session.call(method, params);
       } catch (error) {
+        if (session.ended !== undefined && tellsWhatItChanged(method)) throw answerLost(method);
         if (session.ended !== undefined) continue;
         if ((error as Failure).code !== SUPERSEDED) throw error;
         session.close(error as Failure);

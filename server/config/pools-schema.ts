@@ -18,6 +18,7 @@ const eventKeys: Record<keyof EventSettings, Schema> = {
   concurrency: { ...count(1), maximum: 16_384 },
   retry: record({ attempts: count(1), backoffMs: count(0) }),
   timeoutMs: duration,
+  exposeErrors: { type: 'boolean' },
 };
 
 export const poolKeys: Record<keyof PoolConfig, Schema> = {

@@ -5,6 +5,7 @@ import type { Failure } from '../../sdk/protocol/errors.js';
 import type { DeadLetter, DeadLetterProfile } from '../../sdk/protocol/types.js';
 import { countValues } from '../base/values.js';
 import { filterOf } from './filters.js';
+import type { Thrown } from './handler-errors.js';
 import { type Copy, type Death, waitingEnvelopeOf } from './message.js';
 import type { Partition } from './partition.js';
 import { boundTo } from './records.js';
@@ -13,6 +14,8 @@ import type { Service } from './service.js';
 import { unstick } from './sessions.js';
 
 const MAX_LISTED_BYTES = 32 * 1024 * 1024;
+/** Stacks are bounded by this part of `limits.memoryBytes`, since any number of waiting messages may fail. */
+const STACKS_SHARE = 4;
 
 /** Copies that have failed. Each stays in its message's segment, so dying and being redriven move no body. */
 export class DeadLetters {
@@ -22,6 +25,7 @@ export class DeadLetters {
   readonly #unnoticed = new Map<string, Set<Copy>>();
   /** Those of transient mail, oldest first. By namespace, so that one's failures discard none of another's. */
   readonly #transient = new Map<string, { copies: Set<Copy>; bytes: number }>();
+  #stackBytes = 0;
   /** Since the last sweep, which logs them: a line for each would cost more than the failure. */
   #added = 0;
   #discarded = 0;
@@ -31,6 +35,12 @@ export class DeadLetters {
 
   get size(): number {
     return this.#copies.size;
+  }
+
+  /** Leaves the stack and causes out once those that are kept fill their share of the memory. */
+  affordable(thrown: Thrown | undefined): Thrown | undefined {
+    if (thrown?.error === undefined || this.#stackBytes < this.core.limits.memoryBytes / STACKS_SHARE) return thrown;
+    return { shown: thrown.shown, error: { message: thrown.error.message, code: thrown.error.code } };
   }
 
   add(copy: Copy): void {
@@ -45,6 +55,7 @@ export class DeadLetters {
     const { route, size } = copy.message;
     this.#copies.add(copy);
     this.core.capacity.dead++;
+    this.#stackBytes += stackBytesOf(copy);
     if (!route.stored) {
       const own = this.#transient.get(route.lane.namespace) ?? { copies: new Set<Copy>(), bytes: 0 };
       own.copies.add(copy);
@@ -72,10 +83,11 @@ export class DeadLetters {
     const copies = this.#find(namespace, match).slice(0, limit).filter(fits);
     const letters = copies.map((copy): DeadLetter => {
       const { attempt: _attempt, ...envelope } = waitingEnvelopeOf(copy, copy.message.details?.headers);
-      const { reason, diedAt } = deathOf(copy);
+      const { reason, diedAt, thrown } = deathOf(copy);
       return {
         ...envelope,
         reason,
+        error: thrown?.error,
         attempts: copy.attempts,
         diedAt: Math.floor(toSystemTime(diedAt)),
         service: boundTo(copy),
@@ -146,7 +158,7 @@ export class DeadLetters {
 
   #notify(copy: Copy): void {
     const death = deathOf(copy);
-    this.notifyNow(copy, death.reason, () => {
+    this.notifyNow(copy, death.shown, () => {
       if (copy.state !== death) return;
       death.noticed = true;
       this.#noticed(copy);
@@ -187,6 +199,7 @@ export class DeadLetters {
     const own = this.#transient.get(route.lane.namespace);
     this.#copies.delete(copy);
     this.core.capacity.dead--;
+    this.#stackBytes -= stackBytesOf(copy);
     this.#noticed(copy);
     if (!own?.copies.delete(copy)) return;
     own.bytes -= size + OVERHEAD_BYTES;
@@ -201,6 +214,11 @@ function readable(body: Span | undefined): unknown {
   } catch {
     return undefined;
   }
+}
+
+function stackBytesOf(copy: Copy): number {
+  const { stack = '', causes = [] } = deathOf(copy).thrown?.error ?? {};
+  return causes.reduce((bytes, cause) => bytes + cause.message.length + (cause.stack?.length ?? 0), stack.length);
 }
 
 function deathOf(copy: Copy): Death {

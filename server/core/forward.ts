@@ -61,7 +61,7 @@ export class Forward {
     if (open.some((part) => !part.optional)) return 'open';
     if (!message.route.replies) return undefined;
     const death = message.route.submit ? this.#requiredDeath() : undefined;
-    if (death !== undefined) return death.reason;
+    if (death !== undefined) return death.shown;
     if (this.#reply !== undefined || held) return this.#reply ?? NO_REPLY;
     if (open.some((part) => part.answers)) return 'open';
     return this.#failure ?? (this.expectsReply ? REPLY_LOST : NO_REPLY);

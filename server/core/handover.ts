@@ -20,7 +20,7 @@ export class Handover {
   constructor(readonly core: Partition) {}
 
   /** Gives a copy that is in no queue to the consumer, if it may have it. */
-  offer(copy: Copy, consumer: Consumer): void {
+  offer(copy: Copy, consumer: Consumer, isChosen = copy.queue.chosen !== undefined): void {
     const { outcomes, policy, holdback } = this.core;
     const { message } = copy;
     copy.state = 'aside';
@@ -29,7 +29,7 @@ export class Handover {
       if (message.route.direct) return this.#handTicket(copy, consumer);
       if (!suits(message, consumer)) return outcomes.passOver(copy, consumer, undefined);
       if (holdback.holdsBehind(copy, consumer.service)) return;
-      if (message.route.copies === 'all' || copy.queue.chosen !== undefined) return this.#inspect(copy, consumer);
+      if (message.route.copies === 'all' || isChosen) return this.#inspect(copy, consumer);
       const chosen = chosenForSession(copy, message.body!);
       if (chosen === undefined && policy.chooses(message.route) && !this.#takeUnchosen(copy))
         this.#choose(copy, consumer);

@@ -1,15 +1,16 @@
 import { detach, type Span } from '../../sdk/protocol/bytes.js';
 import { decode } from '../../sdk/protocol/decode.js';
 import { failure, type Failure, messageOf } from '../../sdk/protocol/errors.js';
-import { MISSED_HEARTBEATS } from '../../sdk/protocol/operations.js';
+import { MISSED_HEARTBEATS, type Refusal } from '../../sdk/protocol/operations.js';
 import { handlerTimeoutMs } from '../../sdk/protocol/types.js';
 import { steadyNow, steadyTaskTime, taskTime } from '../base/clock.js';
+import { failureOf, type Thrown } from './handler-errors.js';
 import { type Copy, handedOf, type Held, Lease, LiveLease, sendIdOf } from './message.js';
 import type { Partition } from './partition.js';
 import { isOneOfSeveral } from './records.js';
 import type { Consumer, Service } from './service.js';
-import { sessionLost } from './sessions.js';
 import { noteRoom } from './standings.js';
+import { Suspensions } from './suspensions.js';
 
 /** Below this, time spent waiting at the client would count for too much of a message's `timeoutMs`. */
 const MIN_TIMEOUT_FOR_PREFETCH_MS = 1000;
@@ -17,6 +18,7 @@ const MIN_TIMEOUT_FOR_PREFETCH_MS = 1000;
 /** Copies in the hands of receivers: granted, then acknowledged, failed, timed out or taken back. */
 export class Leases {
   readonly timers = this.core.deadlines<Service>((service) => this.#timeOut(service), steadyNow);
+  readonly suspensions = new Suspensions(this.core);
 
   constructor(readonly core: Partition) {}
 
@@ -44,12 +46,13 @@ export class Leases {
     const consumer = this.#end(copy);
     const problem = copy.message.route.replies ? checkReply(consumer, reply) : undefined;
     if (problem === undefined) this.core.outcomes.succeed(copy, reply);
-    else this.core.outcomes.fail(copy, handlerFailure(consumer, problem, false));
+    else this.core.outcomes.fail(copy, ...failureOf(consumer, { reason: problem, retryable: false }, false));
   }
 
-  refuse(service: Service, tag: number, reason: string, retryable: boolean): void {
+  refuse(service: Service, tag: number, refusal: Refusal): void {
     const copy = service.leases.get(tag);
-    if (copy !== undefined) this.#failAttempt(copy, handlerFailure(copy.state.consumer, reason, retryable));
+    if (copy !== undefined)
+      this.#failAttempt(copy, ...failureOf(copy.state.consumer, refusal, this.core.policy.hidesErrors));
   }
 
   /** A sign of life from a handler, perhaps with a value for the sender. */
@@ -79,55 +82,45 @@ export class Leases {
       for (const copy of service.leases.all()) {
         if (copy.tag < recallFrom || !isIt(copy.state.consumer)) continue;
         this.#end(copy);
-        this.#giveBack(copy);
+        this.giveBack(copy);
       }
     });
   }
 
-  /** The service's link is gone. Only what it can have been running counts as an attempt, not what it prefetched. */
-  interrupt(service: Service): void {
+  /**
+   * The service's link is gone. What it can be running stays with it for `graceMs`, or until its own time is up if that
+   * is Infinity. What it has only prefetched returns at once, at no cost in attempts.
+   */
+  interrupt(service: Service, graceMs = this.core.limits.requestGraceMs): void {
+    const graceEnd = steadyNow() + (graceMs === Infinity ? this.core.limits.requestGraceMs : graceMs);
     this.#arm(service, Infinity);
     for (const consumer of service.consumers) Object.assign(consumer, { prefetch: 0, newestLease: undefined });
-    for (const { copy, started } of holdings(service).reverse()) {
+    for (const { copy, started } of holdings(service)) {
+      const until = started && graceMs === Infinity ? Math.max(graceEnd, dueAtOf(copy)) : graceEnd;
       this.#end(copy);
-      copy.history = 'suspect';
-      if (copy.message.route.request || (started && isLastAttempt(copy))) {
-        service.suspended.push(copy);
-        continue;
-      }
-      if (started) this.#countAttempt(copy);
-      this.#giveBack(copy);
+      this.suspensions.add(copy, started || copy.message.route.request ? until : undefined, timeoutOf(copy));
     }
+    this.suspensions.wait(service);
   }
 
-  /** The same process is back, so it did not crash: it gets its last attempts again, and knows what became of them. */
-  resume(service: Service): void {
-    const { addresses, backlog } = this.core;
-    for (const copy of service.suspended.splice(0)) {
-      const { address } = copy.queue;
-      const others = address.consumers.filter((other) => other.service !== service);
-      backlog.move(
-        copy,
-        copy.message.route.request ? addresses.ownOf(copy.state.consumer).main : address.excluding(others),
-      );
-      this.#giveBack(copy);
-    }
+  /** The process of a service that has lost its link has ended, so nothing need be kept for it. */
+  processEnded({ id }: Service): void {
+    this.suspensions.abandon(id);
   }
 
-  /** The process that held the last attempts is not coming back. */
-  abandon(service: Service, asSuccess = false): void {
-    for (const copy of service.suspended.splice(0).reverse()) {
-      const { replies, event } = copy.message.route;
-      const session = copy.message.details?.session;
-      this.#countAttempt(copy);
-      if (session !== undefined) this.core.outcomes.fail(copy, sessionLost(session, 'unknown'));
-      else if (asSuccess && !replies) this.core.outcomes.succeed(copy, undefined);
-      else
-        this.core.outcomes.fail(
-          copy,
-          failure('DISCONNECTED', `the service that was handling "${event}" went away`, { outcome: 'unknown' }),
-        );
-    }
+  /** Returns whether it was the last. */
+  countAttempt(copy: Held): boolean {
+    this.core.segments.touch(copy.message);
+    return ++copy.attempts >= copy.state.consumer.maxAttempts || copy.message.route.request;
+  }
+
+  giveBack(copy: Held): void {
+    this.untake(copy);
+    this.core.backlog.requeue(copy);
+  }
+
+  untake(copy: Held): void {
+    if (isOneOfSeveral(copy)) this.core.siblings.untaken(copy.message, copy.state.consumer.service.id);
   }
 
   #newLease(consumer: Consumer, time: number): Lease {
@@ -167,29 +160,13 @@ export class Leases {
     }
   }
 
-  #countAttempt(copy: Copy): void {
-    copy.attempts++;
-    this.core.segments.touch(copy.message);
-  }
-
-  #failAttempt(copy: Held, reason: Failure): void {
-    const last = !reason.retryable || isLastAttempt(copy);
+  #failAttempt(copy: Held, reason: Failure, thrown?: Thrown): void {
     const consumer = this.#end(copy);
     // The client may have turned it down for being late, which is no attempt.
     if (this.core.outcomes.expireIfDue(copy)) return;
-    this.#countAttempt(copy);
-    if (last) return this.core.outcomes.fail(copy, reason);
-    this.#untake(copy);
+    if (this.countAttempt(copy) || !reason.retryable) return this.core.outcomes.fail(copy, reason, thrown);
+    this.untake(copy);
     this.core.backlog.retryLater(copy, consumer.backoffMs(copy.attempts));
-  }
-
-  #giveBack(copy: Held): void {
-    this.#untake(copy);
-    this.core.backlog.requeue(copy);
-  }
-
-  #untake(copy: Held): void {
-    if (isOneOfSeveral(copy)) this.core.siblings.untaken(copy.message, copy.state.consumer.service.id);
   }
 
   #armBy(service: Service, at: number): void {
@@ -247,16 +224,6 @@ function dueAtOf(copy: Held): number {
   const { state, message } = copy;
   const heardAt = state instanceof LiveLease ? state.heardAt : state.since;
   return Math.min(state.since + timeoutOf(copy), heardAt + MISSED_HEARTBEATS * (message.route.aliveMs || Infinity));
-}
-
-function isLastAttempt({ message, attempts, state }: Held): boolean {
-  return message.route.request || attempts + 1 >= state.consumer.maxAttempts;
-}
-
-function handlerFailure({ service, event }: Consumer, reason: string, retryable: boolean): Failure {
-  const { name, id } = service.identity;
-  const message = `the "${event}" handler of ${name === undefined ? id : `"${name}"`} failed: ${reason}`;
-  return failure('HANDLER_FAILED', message, { outcome: 'unknown', retryable });
 }
 
 function checkReply({ terms }: Consumer, reply: Span | undefined): string | undefined {

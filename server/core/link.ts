@@ -37,5 +37,7 @@ export interface Attachment {
   readonly address: string;
   /** The process at the other end, and when it started by this server's clock. */
   readonly process: { id: string; startedAt: number };
+  /** Set as it ends, if its process is to have longer than usual to return for what it runs. */
+  readonly graceMs?: number | undefined;
   close(reason: Failure): void;
 }

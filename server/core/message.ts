@@ -8,6 +8,7 @@ import { formatId } from '../../sdk/protocol/ids.js';
 import type { Handed, Heading } from '../../sdk/protocol/operations.js';
 import type { Envelope, Headers, WaitingEnvelope } from '../../sdk/protocol/types.js';
 import type { Forward, Part } from './forward.js';
+import type { Thrown } from './handler-errors.js';
 import type { Remembered } from './idempotency.js';
 import type { Delivery } from './link.js';
 import type { Queue } from './queue.js';
@@ -163,7 +164,13 @@ export class Death {
     public noticed: boolean,
     /** For one of several limited copies: the id of the service that it failed at, which gets no other. */
     readonly holder?: string,
+    readonly thrown?: Thrown,
   ) {}
+
+  /** The reason as its sender may see it. */
+  get shown(): Failure {
+    return this.thrown?.shown ?? this.reason;
+  }
 }
 
 /** The id that its sender knows it by, also if a reflex has forwarded it as one of several. */

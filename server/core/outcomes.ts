@@ -5,6 +5,7 @@ import { taskTime } from '../base/clock.js';
 import type { Address } from './address.js';
 import { isAllowed, refusalTest } from './candidates.js';
 import { groupOf } from './forward.js';
+import type { Thrown } from './handler-errors.js';
 import { Copy, Death, Lease, type Message, NO_REPLY } from './message.js';
 import type { Partition } from './partition.js';
 import type { Settlement } from './policy.js';
@@ -45,22 +46,23 @@ export class Outcomes {
   }
 
   /** Dead-letters a copy. Transient mail gets a dead letter only when a handler has failed on it. */
-  fail(copy: Copy, reason: Failure): void {
-    this.#fail(copy, reason);
+  fail(copy: Copy, reason: Failure, thrown?: Thrown): void {
+    this.#fail(copy, reason, thrown);
     // The failure was not the send's, but may have been the last thing that it waited for.
     if (copy.message.details?.part?.optional) this.answer(copy.message, undefined);
   }
 
-  #fail(copy: Copy, reason: Failure): void {
+  #fail(copy: Copy, reason: Failure, thrown: Thrown | undefined): void {
     const { message } = copy;
     const { route } = message;
     const { deadLetters, segments } = this.core;
     const awaited = route.until !== 'accepted' && message.details?.answered !== true;
     this.#count(copy, 'failed', reason);
     if (copy.history === 'fresh') this.core.capacity.reserve(message, 0);
-    this.answer(message, reason);
+    const shown = thrown?.shown ?? reason;
+    this.answer(message, shown);
     if (!route.stored && (route.request || copy.attempts === 0)) {
-      if (!awaited && !route.request) deadLetters.notifyNow(copy, reason);
+      if (!awaited && !route.request) deadLetters.notifyNow(copy, shown);
       return this.#settle(copy, 'ended');
     }
     if (message.segment === undefined) {
@@ -68,7 +70,7 @@ export class Outcomes {
       this.core.lanes.touch(route.lane);
     }
     const holder = copy.state instanceof Lease && isOneOfSeveral(copy) ? copy.state.consumer.service.id : undefined;
-    this.#settle(copy, new Death(reason, now(), route.request, holder));
+    this.#settle(copy, new Death(reason, now(), route.request, holder, deadLetters.affordable(thrown)));
     // Its body is on disk, or on its way there.
     if (message.open === 0) message.body = undefined;
     deadLetters.add(copy);

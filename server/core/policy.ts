@@ -35,6 +35,8 @@ export interface Policy {
   /** Whether any reflex has a say in where or whether the copies of this route are delivered. */
   steers(route: Route): boolean;
   allowsDirect(service: string | undefined, event: string): boolean;
+  /** Whether a sender may be a stranger, who is not to see a handler's error. */
+  readonly hidesErrors: boolean;
   readonly observers: {
     accepted(message: Message): void;
     refusedMessage(message: Message, reason: Failure): void;

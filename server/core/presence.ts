@@ -57,7 +57,7 @@ export class Presence {
     registry.bytes.require(weightOf(declaration) - service.weight, limits);
     const sameProcess = service.processId === attachment.process.id;
     dispatcher.together(() => {
-      if (current !== undefined) this.#detach(service);
+      this.#detach(service, false);
       this.absences.cancel(service.absenceTimer);
       service.draining = true;
       this.#change(service, undefined, () => {
@@ -66,8 +66,7 @@ export class Presence {
         this.#declare(service, declaration, terms);
       });
       this.core.sessions.returned(service);
-      if (sameProcess) leases.resume(service);
-      else leases.abandon(service);
+      leases.suspensions.joined(service);
     });
     current?.close(sameProcess ? failure('DISCONNECTED', 'the client has connected again') : replaced);
     return service;
@@ -89,6 +88,7 @@ export class Presence {
     service.draining = false;
     service.lastMailAt = now();
     this.core.sessions.tellEnded(service);
+    this.core.leases.suspensions.resume(service);
     this.core.dispatcher.wake(service);
     this.core.deadLetters.notifyAll(service);
   }
@@ -110,22 +110,20 @@ export class Presence {
     if (chosen === 'warm' && this.#stored.has(service.id)) this.#store(service);
     this.core.dispatcher.together(() => {
       if (mode === 'warm' && service.listed) {
-        this.#change(service, undefined, () => this.#detach(service));
-        if (clean) this.core.leases.abandon(service);
+        this.#change(service, undefined, () => this.#detach(service, clean));
         if (clean) this.core.sessions.lose(service);
         else this.core.sessions.away(service, this.core.limits.requestGraceMs);
         return this.#startAbsence(service);
       }
       const mail = explicit === undefined || mode === 'warm' ? 'named successor' : mode;
-      this.remove(service, { ...successorWill(service), mail, clearsBroadcasts: explicit === undefined });
+      this.remove(service, { ...successorWill(service), mail, clearsBroadcasts: explicit === undefined }, clean);
     });
   }
 
-  remove(service: Service, will: Will): void {
+  remove(service: Service, will: Will, clean = false): void {
     this.absences.cancel(service.absenceTimer);
     this.#change(service, will, () => {
-      this.#detach(service);
-      this.core.leases.abandon(service, will.mail === 'success');
+      this.#detach(service, clean);
       this.core.sessions.lose(service);
       this.core.registry.delete(service);
     });
@@ -162,10 +160,14 @@ export class Presence {
     this.core.committer.put('services', id, pack(record).toBytes());
   }
 
-  #detach(service: Service): void {
+  /** After a `clean` end its process runs nothing more. */
+  #detach(service: Service, clean: boolean): void {
+    const { attachment } = service;
+    if (attachment === undefined) return;
     service.attachment = undefined;
     for (const puller of service.pullers) puller.take(undefined);
-    this.core.leases.interrupt(service);
+    this.core.leases.interrupt(service, attachment.graceMs);
+    if (clean) this.core.leases.suspensions.abandon(service.id);
   }
 
   /** Makes a change to a service, then brings its addresses, their mail and the watchers up to date. */
@@ -206,18 +208,11 @@ export class Presence {
   }
 
   #startAbsence(service: Service): void {
-    const { reconnectTimeoutMs, suspended } = service;
-    service.absentSince = now();
-    const waitMs =
-      suspended.length > 0 ? Math.min(reconnectTimeoutMs, this.core.limits.requestGraceMs) : reconnectTimeoutMs;
-    service.absenceTimer = this.absences.add(service.absentSince + waitMs, service);
+    service.absenceTimer = this.absences.add(now() + service.reconnectTimeoutMs, service);
   }
 
   #absenceIsUp(service: Service): void {
     const { disconnect, key } = service.declaration;
-    const expiresAt = service.absentSince + service.reconnectTimeoutMs;
-    this.core.dispatcher.together(() => this.core.leases.abandon(service));
-    if (expiresAt > now()) return void (service.absenceTimer = this.absences.add(expiresAt, service));
     const mail = disconnect === 'success' ? 'success' : 'failure';
     this.remove(service, { ...successorWill(service), mail, clearsBroadcasts: (disconnect ?? key) === undefined });
   }

@@ -4,6 +4,7 @@ import type { Failure } from '../../sdk/protocol/errors.js';
 import { pack, unpack } from '../../sdk/protocol/frames.js';
 import type { RouteParams, Sender } from '../../sdk/protocol/types.js';
 import type { Part } from './forward.js';
+import type { Thrown } from './handler-errors.js';
 import { type Copy, Death, Lease, type Message } from './message.js';
 import type { Route } from './route.js';
 import type { Segment } from './segments.js';
@@ -24,7 +25,7 @@ export interface RouteRecord {
 export type CopyRecord = [
   service: string | null,
   attempts: number,
-  state?: 'seed' | { reason: Failure; diedAt: number; noticed: boolean; holder?: string },
+  state?: 'seed' | { reason: Failure; diedAt: number; noticed: boolean; holder?: string; thrown?: Thrown },
 ];
 
 /** Left out for a message with no options and one untried copy. */
@@ -120,8 +121,8 @@ function copyRecord(copy: Copy): CopyRecord {
   return state instanceof Death ? [service, attempts, deathRecord(state)] : [service, attempts];
 }
 
-function deathRecord({ reason, diedAt, noticed, holder }: Death): CopyRecord[2] {
-  return { reason, diedAt: toSystemTime(diedAt), noticed, holder };
+function deathRecord({ reason, diedAt, noticed, holder, thrown }: Death): CopyRecord[2] {
+  return { reason, diedAt: toSystemTime(diedAt), noticed, holder, thrown };
 }
 
 /** Whether it stands for the copies of a persistent message to all that are yet to be made. It is always the first. */

@@ -94,7 +94,7 @@ function restoreDetails(
     const copy = new Copy(message, address.main);
     copy.attempts = attempts;
     if (typeof state === 'object')
-      copy.state = new Death(state.reason, fromSystemTime(state.diedAt), state.noticed, state.holder);
+      copy.state = new Death(state.reason, fromSystemTime(state.diedAt), state.noticed, state.holder, state.thrown);
     else core.capacity.count(copy, 1);
     if (session !== undefined && !copy.settled) core.sessions.join(copy, session);
   }

@@ -170,11 +170,8 @@ export class Service {
   readonly leases = new Ring(tagOf);
   lastTag = 0;
   lastMailAt = 0;
-  absentSince = 0;
   pullers: Puller[] = [];
   demotion: Demotion | undefined = undefined;
-  /** Copies on their last attempt when its link broke. They wait briefly for the same process to come back. */
-  suspended: Held[] = [];
   leaseTimer: Deadline<Service> | undefined = undefined;
   absenceTimer: Deadline<Service> | undefined = undefined;
   #lastHalt: Crowd | undefined = undefined;

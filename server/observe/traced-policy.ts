@@ -53,6 +53,10 @@ export class TracedPolicy implements Policy {
     this.usual.core.policy = this.usual;
   }
 
+  get hidesErrors(): boolean {
+    return this.usual.hidesErrors;
+  }
+
   chooses(route: Route): boolean {
     return this.usual.chooses(route);
   }

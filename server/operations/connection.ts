@@ -62,6 +62,7 @@ export class Connection implements Attachment {
   state: 'new' | 'greeting' | 'open' | 'left' | 'closed' = 'new';
   watchers: Map<number, () => void> | undefined = undefined;
   silentBeats = 0;
+  graceMs: number | undefined = undefined;
   /** Until hello, the time it has to say it; after that, the expiry of its credentials. */
   deadline: Deadline<Connection> | undefined = undefined;
   /** Calls that wait for the welcome. */
@@ -175,8 +176,9 @@ export class Connection implements Attachment {
     if (this.service?.attachment === this) leave();
   }
 
-  close(reason: Failure): void {
+  close(reason: Failure, graceMs?: number): void {
     if (this.state === 'closed') return;
+    this.graceMs = graceMs;
     this.context.remove(this, reason);
     this.state = 'closed';
     this.link.end(reason);

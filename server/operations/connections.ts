@@ -119,7 +119,8 @@ export class Connections {
     for (const connection of this.#open) {
       connection.silentBeats = connection.link.beat() ? 0 : connection.silentBeats + 1;
       if (connection.silentBeats < MISSED_HEARTBEATS) continue;
-      connection.close(failure('DISCONNECTED', `the client missed ${MISSED_HEARTBEATS} heartbeats`));
+      // A handler that blocks its event loop is silent too, and has until its `timeoutMs`.
+      connection.close(failure('DISCONNECTED', `the client missed ${MISSED_HEARTBEATS} heartbeats`), Infinity);
     }
   }
 }

@@ -1,5 +1,6 @@
 import { Ajv, type ErrorObject, type ValidateFunction } from 'ajv';
 import { ReflexError } from '../../sdk/protocol/errors.js';
+import { MAX_CAUSES, MAX_ERROR_TEXT } from '../../sdk/protocol/operations.js';
 import { MAX_NAME_LENGTH } from '../config/limits.js';
 import { closest } from '../config/problems.js';
 
@@ -63,6 +64,7 @@ const event = record({
   concurrency: integer(1, 16_384),
   retry: record({ attempts: integer(1), backoffMs: duration() }),
   timeoutMs: duration(1),
+  exposeErrors: flag,
   pull: flag,
 });
 export const traits = {
@@ -85,6 +87,17 @@ export const declaration = record({
   standby: flag,
   directPort: integer(1, 65_535),
 });
+
+const errorText = text(MAX_ERROR_TEXT);
+const errorFields = { code: errorText, stack: errorText };
+export const refusalFields = {
+  reason: errorText,
+  ...errorFields,
+  causes: { type: 'array', items: record({ message: errorText, ...errorFields }, ['message']), maxItems: MAX_CAUSES },
+  retryable: flag,
+  expose: flag,
+  unrun: { enum: ['expired', 'handled'] },
+};
 
 export const routeFields = {
   to: profile,

@@ -182,11 +182,11 @@ export const operations: { [M in Method]: Operation<M, M extends CallerMethod ? 
     },
   },
   nack: {
-    params: is.record({ tag, reason: is.text(4096), retryable: is.flag }, ['tag']),
+    params: is.record({ tag, ...is.refusalFields }, ['tag']),
     permission: 'own',
     room: 'none',
-    run: (connection, { tag, reason = 'no reason was given', retryable = true }) =>
-      settling(connection, tag, () => connection.core.leases.refuse(connection.service, tag, reason, retryable)),
+    run: (connection, { tag, ...refusal }) =>
+      settling(connection, tag, () => connection.core.leases.refuse(connection.service, tag, refusal)),
   },
   progress: {
     params: is.record({ tag, value: true }, ['tag']),

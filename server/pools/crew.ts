@@ -6,7 +6,7 @@ import { Backoff } from './backoff.js';
 import type { Guardian } from './guardian.js';
 import type { Plan } from './plans.js';
 import { WorkerProcess } from './process.js';
-import { RECONNECT_MS, Worker } from './worker.js';
+import { Worker } from './worker.js';
 
 /** A worker that lasts this long ends the backoff. */
 const HEALTHY_MS = 10_000;
@@ -92,12 +92,12 @@ export class Crew {
     const { startTimeoutMs } = this.plan;
     const age = now() - worker.since;
     if (worker.process === undefined) {
-      if (worker.connection === undefined && age > RECONNECT_MS) this.#workers.delete(worker.id);
+      if (worker.connection === undefined && age > worker.awayMs) this.#workers.delete(worker.id);
     } else if (worker.state === 'starting' && age > startTimeoutMs) {
       const advice = 'It must call connect() with no "servers", and declare its events.';
       this.#fail(worker, `it was not ready within "startTimeoutMs" of ${startTimeoutMs}. ${advice}`);
-    } else if (worker.state === 'away' && age > RECONNECT_MS) {
-      this.#fail(worker, `it had no connection for ${RECONNECT_MS} ms`);
+    } else if (worker.state === 'away' && age > worker.awayMs) {
+      this.#fail(worker, `it had no connection for ${worker.awayMs} ms`);
     } else if (worker.state === 'ready' && age > HEALTHY_MS) {
       if (worker.round === this.backoff.round) this.backoff.reset();
       if (this.backoff.round === 0) worker.round = 0;

@@ -3,7 +3,7 @@ import { ReflexError } from '../../sdk/protocol/errors.js';
 import type { Crew } from './crew.js';
 import { runningAt, waitingAt } from './demand.js';
 import type { Lookout } from './lookout.js';
-import { RECONNECT_MS, type Worker } from './worker.js';
+import type { Worker } from './worker.js';
 
 /** How long a retiring worker goes on taking mail that is for it alone. */
 const OWN_MAIL_MS = 10_000;
@@ -33,7 +33,7 @@ export class Turnover {
 
   async retire(worker: Worker, reason: string): Promise<void> {
     this.crew.log.info({ worker: worker.id, reason }, 'a worker is retiring');
-    const isOver = () => worker.state === 'stopping' || (!worker.connection && now() - lastSeenAt > RECONNECT_MS);
+    const isOver = () => worker.state === 'stopping' || (!worker.connection && now() - lastSeenAt > worker.awayMs);
     const hasOwnMail = () =>
       waitingAt(worker.seen) > waitingAt(this.lookout.sighting.standIn) && now() - worker.since < OWN_MAIL_MS;
     let lastSeenAt = now();

@@ -11,7 +11,7 @@ import { type Plan, settingsOf } from './plans.js';
 import type { WorkerProcess } from './process.js';
 
 /** How long a worker may be without its connection. */
-export const RECONNECT_MS = 10_000;
+const RECONNECT_MS = 10_000;
 /** How long a new worker has to add its events, and to show that it does not crash at once. */
 const SETTLE_MS = 500;
 
@@ -37,6 +37,8 @@ export class Worker {
   readonly #connections = new Map<string, Connection>();
   /** The tag of the client that has declared events. */
   #serving: string | undefined;
+  /** The last connection of that client, once it has ended. */
+  #lost: Connection | undefined;
 
   constructor(
     readonly id: string,
@@ -50,6 +52,12 @@ export class Worker {
 
   get leaving(): boolean {
     return this.state === 'retiring' || this.state === 'stopping';
+  }
+
+  /** Longer than `RECONNECT_MS` for one that has fallen silent, which may be in a handler that blocks. */
+  get awayMs(): number {
+    const consumers = this.#lost?.graceMs === Infinity ? this.#lost.service.consumers : [];
+    return Math.max(RECONNECT_MS, ...consumers.map(({ timeoutMs }) => timeoutMs));
   }
 
   get settled(): boolean {
@@ -76,7 +84,11 @@ export class Worker {
       worker: { id: this.id, pool, params, links, logLevel: this.logLevel },
       adapt: (declaration) => this.#adapt(declaration, tag),
       onOpen: (connection) => this.#connections.set(tag, connection),
-      onClose: (connection) => this.#connections.get(tag) === connection && this.#connections.delete(tag),
+      onClose: (connection) => {
+        if (this.#connections.get(tag) !== connection) return;
+        this.#connections.delete(tag);
+        if (tag === this.#serving) this.#lost = connection;
+      },
     };
   }
 
@@ -104,6 +116,7 @@ export class Worker {
   /** Its process is gone, which over `ssh` its sockets may be slow to show. */
   disconnect(): void {
     for (const connection of this.#connections.values()) connection.close(failure('KICKED', 'this worker has ended'));
+    this.#lost?.core.leases.processEnded(this.#lost.service);
   }
 
   info(): InstanceInfo {

@@ -134,7 +134,7 @@ export class BinaryEncoding implements Encoding {
     const { core, service } = this.connection;
     const excess = this.connection.excessOf(reply);
     if (excess === undefined) core.leases.acknowledge(service, tag, reply);
-    else core.leases.refuse(service, tag, excess.message, false);
+    else core.leases.refuse(service, tag, { reason: excess.message, retryable: false, expose: true });
   }
 
   #readAcks(firstTag: number, count: number): void {

@@ -27,6 +27,7 @@ describe('limited copies', () => {
     for (const n of range(3)) await sender.send('worker', 'job', n);
     await first.got.next();
     await first.vanish();
+    await rig.queued(3);
     const got = await (await rig.worker()).got.take(3);
     assert.deepEqual(
       got.map(({ body, attempt }) => [body, attempt]),

@@ -90,6 +90,7 @@ describe('flow', () => {
     const sender = await rig.connect();
     await Promise.all(range(3).map((n) => sender.send('worker', 'job', n)));
     await first.vanish();
+    await rig.queued(3);
     assert.deepEqual(
       (await (await rig.worker()).got.take(3)).map(({ attempt }) => attempt),
       [2, 1, 1],

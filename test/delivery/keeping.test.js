@@ -43,7 +43,6 @@ describe('dead letters of stored mail', () => {
     it(`are never discarded for room, and fill limits.${limit} also after a restart`, async () => {
       await rig.server({ limits: { deadLetters: 1, deadLetterBytes: 1, [limit]: value } });
       const worker = await rig.worker(throwing(fatal()));
-      worker.on('error', () => {});
       const send = () => worker.send('worker', 'job', 'x'.repeat(1000), { until: 'processed' });
       for (const _ of range(3)) await refused(send(), 'HANDLER_FAILED');
       await refused(send(), 'CAPACITY_EXCEEDED', new RegExp(`limits.${limit}.*3 dead letters`));
@@ -66,7 +65,6 @@ describe('what the reflexes bound', () => {
     await rig.serve({}, [{ use: 'access', options: { users, rules } }], { limits: { deadLetters: 3 } });
     const fail = async (user, count) => {
       const app = await rig.receiver('app', 'job', { handler: throwing(fatal()) }, { token: tokenOf(user) });
-      app.on('error', () => {});
       for (const n of range(count))
         await refused(app.send('app', 'job', n, { delivery: 'transient', until: 'processed' }), 'HANDLER_FAILED');
       return app;

@@ -112,6 +112,12 @@ export function useMailRig() {
       });
     },
 
+    /** Resolves once so many messages wait for `worker`, as a running one does after the grace of a vanished worker. */
+    async queued(count) {
+      const observer = await connect();
+      await eventually(async () => (await observer.processing('worker', 'job')).waiting === count);
+    },
+
     /** Resolves once no copy is open. */
     settled: () => eventually(() => rig.main.core.capacity.copies === 0),
 

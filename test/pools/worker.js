@@ -26,6 +26,11 @@ const handlers = {
   },
   connectAgain: () => connect({ events: { other: {} } }).catch(({ message }) => message),
   runChild: () => execFileSync(process.execPath, ['-p', 'process.env.REFLEXMQ_WORKER'], { encoding: 'utf8' }).trim(),
+  block(ms) {
+    console.log(`blocking ${process.pid}`);
+    Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, ms);
+    return process.pid;
+  },
   hang() {
     setImmediate(() => {
       console.log(`hanging ${process.pid}`);
@@ -36,5 +41,6 @@ const handlers = {
 };
 const events = Object.fromEntries(Object.entries(handlers).map(([event, handler]) => [event, { handler }]));
 events.work.schema = { type: 'object' };
+events.work.exposeErrors = true;
 events.work.retry = { attempts: 20, backoffMs: 10 };
 const service = await connect({ events });

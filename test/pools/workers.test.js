@@ -58,6 +58,26 @@ describe('a worker of a pool', () => {
     assert.ok(!logs.all.some(({ msg }) => msg === 'chatter' || msg === 'detail'));
   });
 
+  it('may block for its timeoutMs, and loses its message at once if it is killed meanwhile', async function () {
+    this.timeout(40_000);
+    const pool = poolOf({ service: 'billing', sendTimeoutMs: 600_000, restartDelayMs: 1 });
+    const { logs } = await rig.server({ heartbeatMs: 100, pools: [pool] });
+    const caller = await rig.connect();
+    await caller.request('billing', 'work', {});
+    const blocked = async (ms) => {
+      const before = logs.all.length;
+      const { id } = await caller.submit('billing', 'block', ms);
+      const { msg } = await logs.find(({ msg }, at) => at >= before && msg.startsWith('blocking'));
+      await poolWhen(caller, ({ instances }) => instances[0].state === 'away');
+      return { id, pid: Number(msg.split(' ')[1]) };
+    };
+    const long = await blocked(11_500);
+    assert.equal(await caller.result(long.id), long.pid);
+    const killed = await blocked(1500);
+    process.kill(killed.pid, 'SIGKILL');
+    assert.notEqual(await caller.result(killed.id), killed.pid);
+  });
+
   it("needs no token, has its pool's settings, and meets authorize when it sends", async () => {
     scratch.write({
       'guard.js': `export default { setup: () => ({

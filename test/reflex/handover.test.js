@@ -117,6 +117,30 @@ describe('choose', () => {
     assert.deepEqual(bodiesOf(b.got.all), ['reverse']);
   });
 
+  it("keeps a session's mail whose body leaves the memory while an async hook thinks", async () => {
+    await rig.serve({
+      pick: `return { async choose({ body, event }, all) {
+        if (body === 'second') probe.note(body), await probe.gate('answer');
+        if (event === 'job') return all.find(({ type }) => type === 'a');
+      } };`,
+    });
+    const finish = gate();
+    const schema = { type: 'string' };
+    const a = await worker('a', { schema, handler: () => finish });
+    await worker('b', { schema: { ...schema, maxLength: 10 } });
+    const shop = await rig.connect({ name: 'shop', events: { large: {} } });
+    await shop.send('worker', 'job', 'busy');
+    await shop.send('worker', 'job', 'second', { sticky: 's' });
+    await rig.notes.next();
+    await shop.send('worker', 'job', 'first', { sticky: 's', priority: 1 });
+    for (const _ of upTo(5)) await shop.send('shop', 'large', new Uint8Array(10 * 2 ** 20));
+    rig.gate('answer').resolve();
+    await shop.services();
+    finish.resolve();
+    assert.deepEqual(await shop.deadLetters(), []);
+    assert.deepEqual(bodiesOf(await a.got.take(3)), ['busy', 'first', 'second']);
+  });
+
   const PREPARED = `prepareChoice((all, event) => {
     const typesOf = (some) => some.map(({ type }) => type).join('');
     probe.note(event + ' among ' + typesOf(all));

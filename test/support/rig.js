@@ -136,6 +136,8 @@ export function useRig() {
     async connect(options = {}) {
       const service = await connect({ ...options, servers: options.servers ?? (rig.main ?? (await rig.server())).url });
       rig.later(() => service.close({ timeoutMs: 0 }));
+      // Or each handler that a test makes throw would be printed.
+      service.on('error', () => {});
       return service;
     },
 

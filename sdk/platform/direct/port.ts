@@ -46,7 +46,7 @@ export class DirectPort {
       const read = await Promise.race([reading.catch(() => undefined), aborted]);
       if (read === undefined || signal.aborted) return false;
       const reply = encodeReply(await run(read[0]), maxBytes);
-      if (!(reply instanceof Span)) throw new Error(reply.reason);
+      if (!(reply instanceof Span)) throw Object.assign(new Error(reply.reason), { expose: reply.expose });
       // Its place is free only once the reply has left, or closing could cut it short.
       if (!signal.aborted) await Promise.race([link.send(ticket, reply), aborted]);
       return true;

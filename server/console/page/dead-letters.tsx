@@ -70,7 +70,10 @@ export function DeadLetters() {
   );
 }
 
-function Content({ id, from, headers }: DeadLetter) {
+function Content({ id, from, headers, error: thrown }: DeadLetter) {
   const { value, error } = usePoll((client) => client.deadLetters({ id, limit: 1, bodies: true }), [id], Infinity);
-  return value === undefined ? <Problem error={error} /> : <Json value={{ from, headers, body: value[0]?.body }} />;
+  if (value === undefined) return <Problem error={error} />;
+  const linesOf = (one: NonNullable<typeof thrown>) => ({ ...one, stack: one.stack?.split('\n') });
+  const failure = thrown && { ...linesOf(thrown), causes: thrown.causes?.map(linesOf) };
+  return <Json value={{ from, headers, body: value[0]?.body, error: failure }} />;
 }

@@ -30,6 +30,10 @@ export class ChainPolicy implements Policy {
     this.observers = new Observers(host, core);
   }
 
+  get hidesErrors(): boolean {
+    return this.access.authenticates || this.access.exposure.exposed;
+  }
+
   chooses(route: Route): boolean {
     return this.host.generation.with.choose.length > 0 && this.#meets(route, ['choose']);
   }

@@ -59,7 +59,7 @@ export class LocalServices {
     const service = reflex.service!;
     if (before?.service === service && before.reflex === reflex) return;
     const options = { ...optionsOf(reflex, service), key: service.name + this.keySuffix };
-    const client = before?.client ?? openClient(options, this.dialAs(reflex.name));
+    const client = before?.client ?? this.#open(options, reflex);
     const running: Running = { reflex, service, client, open: before?.open };
     reflex.hold();
     this.#running.set(key, running);
@@ -76,6 +76,13 @@ export class LocalServices {
       // Until the server has the new declaration, an event that is gone may still reach its old handler.
       before?.reflex.release();
     }
+  }
+
+  async #open(options: UntypedOptions, { name }: Reflex): Promise<Client> {
+    const client = await openClient(options, this.dialAs(name));
+    // A handler's fault goes to the server's log, and need not be printed as well.
+    client.events.on('error', ignore);
+    return client;
   }
 }
 
