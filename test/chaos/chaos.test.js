@@ -12,6 +12,17 @@ function assertClean(report, messages) {
   assert.equal(report.confirmed, messages);
 }
 
+function assertAccountedFor({ error, violations, features, endings }) {
+  assert.ifError(error);
+  assert.deepEqual(
+    Object.entries(violations).filter(([, found]) => found.length > 0),
+    [],
+  );
+  for (const feature of ['copies', 'ttlMs', 'delayMs', 'orderKey', 'sticky', 'quota', 'get', 'until', 'submit'])
+    assert.ok(features[feature] > 0, `no message had ${feature}`);
+  for (const [ending, count] of Object.entries(endings)) assert.ok(count > 0, `no message was ${ending}`);
+}
+
 /** Kills the server while 200 confirmed messages wait for receivers that are away. */
 function killWithMailWaiting(script) {
   const rig = new Rig({ seed: 1, serverCount: 1, script });
@@ -40,6 +51,10 @@ describe('chaos', function () {
     const report = await runChaos({ seed: 2, messages: 10_000, faults: 6, serverCount: 2 });
     assertClean(report, 10_000);
     assert.deepEqual(report.failoversMs.map(Number.isFinite), [true]);
+  });
+
+  it('accounts for every message when features are mixed', async () => {
+    assertAccountedFor(await runChaos({ seed: 1, messages: 4000, faults: 6, serverCount: 1, mixed: true }));
   });
 
   it('keeps waiting mail through a kill -9', async () => {

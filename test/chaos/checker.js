@@ -10,7 +10,9 @@ function labelOf({ kind, side, part }) {
   if (kind === 'restart') return `${side} database restart`;
   return part === undefined ? kind : `${part} ${kind}`;
 }
-const tally = (words) => words.reduce((counts, word) => ({ ...counts, [word]: (counts[word] ?? 0) + 1 }), {});
+export const tally = (words) => words.reduce((counts, word) => ({ ...counts, [word]: (counts[word] ?? 0) + 1 }), {});
+
+export const countFaults = (records) => tally(records.filter(({ type }) => type === 'fault').map(labelOf));
 
 /** Joins the records of each message into `{ sent, confirmed, starts }`. */
 function gather(records) {
@@ -95,7 +97,7 @@ export function check(records, layout) {
     confirmed: messages.filter(({ confirmed }) => confirmed).length,
     handled: starts.length,
     refused: tally(records.filter(({ type }) => type === 'refused').map(({ code }) => code)),
-    faults: tally(faults.map(labelOf)),
+    faults: countFaults(records),
     violations,
     repeats,
     reorderings,

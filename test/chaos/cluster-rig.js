@@ -1,7 +1,4 @@
 // The rig on three servers and PostgreSQL. Each server also has a proxy before its links, and one before its database.
-import { writeFileSync } from 'node:fs';
-import { join } from 'node:path';
-import { fileURLToPath } from 'node:url';
 import { startPostgres } from '../support/postgres.js';
 import { startProxy } from '../support/proxy.js';
 import * as cast from './cast.js';
@@ -39,16 +36,18 @@ export class ClusterRig extends Rig {
     if (this.ownsPostgres) await this.postgres?.stop();
   }
 
-  configure(config) {
+  settings() {
+    return { ...super.settings(), cluster: { leaseMs: cluster.leaseMs } };
+  }
+
+  reflexes() {
+    if (this.mixed) return super.reflexes();
     const quotas = Object.values(cluster.quotas).map((one) => ({ ...one, concurrency: one.concurrency + this.excess }));
     const witnessed = { event: ['vote', ...Object.keys(cluster.quotas)] };
-    const reflexes = [
+    return [
       { use: 'limit', options: { quotas } },
       { use: 'witness', match: witnessed, options: { folder: this.folder } },
     ];
-    const write = (file, content) => writeFileSync(join(config, file), JSON.stringify(content));
-    write('server.json', { heartbeatMs: cast.HEARTBEAT_MS, cluster: { leaseMs: cluster.leaseMs } });
-    write('reflexes.json', { directory: fileURLToPath(new URL('.', import.meta.url)), reflexes });
   }
 
   serverOptions(name, process) {

@@ -18,12 +18,20 @@
 //   lapse         { until }                       a lease ran out
 //   handover      { until }                       a partition moved, or a link between servers broke
 //
+// The mixed workload has its own records of mail, which mixed/gather.js lists.
+//
 // Every record also has `type` and `at`, and once it is read, `process` and `party`.
 import { closeSync, openSync, readSync, writeSync } from 'node:fs';
 import { join } from 'node:path';
 
 /** Milliseconds on the monotonic clock, which all processes of a machine share. */
 export const now = () => Number(process.hrtime.bigint()) / 1e6;
+
+/** What a record keeps of an error. Any but a `ReflexError` is a fault of the program, and is thrown again. */
+export function failureOf(error) {
+  if (error.name !== 'ReflexError') throw error;
+  return { code: error.code, outcome: error.outcome, message: error.message };
+}
 
 const fileOf = (folder, process) => join(folder, `${process}.jsonl`);
 

@@ -3,7 +3,7 @@
 // server still counts on, and `overruns` counts what handlers saw besides.
 import { cluster } from './cast.js';
 
-function groupBy(items, keyOf) {
+export function groupBy(items, keyOf) {
   const groups = new Map();
   for (const item of items) if (!groups.get(keyOf(item))?.push(item)) groups.set(keyOf(item), [item]);
   return groups;

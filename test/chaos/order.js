@@ -7,10 +7,10 @@ const SHARED_EVENTS = new Set(['job', 'report', 'vote']);
 const workers = new Set(receivers.filter(({ event }) => SHARED_EVENTS.has(event)).map(({ party }) => party));
 const serverNames = new Set(servers.map(({ name }) => name));
 // How far apart the two ends of a link may be in learning that it has gone.
-const SLACK_MS = 2 * SILENCE_LIMIT_MS;
+export const SLACK_MS = 2 * SILENCE_LIMIT_MS;
 
 /** The spans of time in which a worker may have lost its session, and its mail have gone back to the queue. */
-function findUpsets(records, rivals) {
+export function findUpsets(records, rivals) {
   const upsets = [];
   const connected = new Set();
   for (const { type, at, until, target, party, part } of records) {

@@ -15,7 +15,7 @@ export function seeded(seed) {
   };
 }
 
-function diceOf(seed) {
+export function diceOf(seed) {
   const random = seeded(seed);
   const between = (low, high) => low + random() * (high - low);
   const pick = (choices) => choices[Math.floor(random() * choices.length)];

@@ -5,14 +5,14 @@ export const FAILOVER_LIMIT_MS = 1000;
 const EXAMPLES = 5;
 const LAYOUTS = { 1: 'one server', 2: 'two servers', 3: 'three servers on PostgreSQL' };
 
-const whole = (number) => Math.round(number).toLocaleString('en');
+export const whole = (number) => Math.round(number).toLocaleString('en');
 
-function breakdown(counts) {
+export function breakdown(counts) {
   const parts = Object.entries(counts).map(([name, count]) => `${whole(count)} ${name}`);
   return parts.join(', ') || '0';
 }
 
-function found(ids) {
+export function found(ids) {
   return ids.length === 0 ? '0' : `**${whole(ids.length)}**, such as ${ids.slice(0, EXAMPLES).join('; ')}`;
 }
 
@@ -43,16 +43,20 @@ function clusterRows({ violations, overruns, lapses }) {
   ];
 }
 
-export function formatReport(report, { seed, serverCount, seconds }) {
+export function table({ seed, serverCount, mixed, seconds }, rows) {
+  const title = `Seed ${seed}, ${mixed ? 'mixed features, ' : ''}${LAYOUTS[serverCount]}, ${whole(seconds)} s`;
+  return [[title, 'Result'], ['---', '---'], ...rows].map((cells) => `| ${cells.join(' | ')} |`).join('\n');
+}
+
+export function formatReport(report, run) {
+  const { serverCount } = run;
   const { violations, repeats, reorderings } = report;
   const acrossServers = [
     ['Allowed: repeats across servers', whole(repeats.acrossServers)],
     ['Allowed: reorderings across servers', whole(reorderings.acrossServers)],
     ['From killing main to new mail handled through the spare', failovers(report.failoversMs)],
   ];
-  const rows = [
-    [`Seed ${seed}, ${LAYOUTS[serverCount]}, ${whole(seconds)} s`, 'Result'],
-    ['---', '---'],
+  return table(run, [
     ['Faults', breakdown(report.faults)],
     ['Messages', breakdown({ sent: report.sent, confirmed: report.confirmed, 'handler runs': report.handled })],
     ['Sends that failed', breakdown(report.refused)],
@@ -71,6 +75,5 @@ export function formatReport(report, { seed, serverCount, seconds }) {
       `Dead letter ${id} on ${server}`,
       JSON.stringify(reason),
     ]),
-  ];
-  return rows.map((cells) => `| ${cells.join(' | ')} |`).join('\n');
+  ]);
 }

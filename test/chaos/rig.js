@@ -2,10 +2,12 @@
 import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
+import { fileURLToPath } from 'node:url';
 import { removeFolder, startNode, startServer, temporaryFolder } from '../support/processes.js';
 import { startProxy } from '../support/proxy.js';
 import * as cast from './cast.js';
 import { History, now, openRecorder } from './history.js';
+import { quota } from './mixed/cast.js';
 import { Party } from './party.js';
 
 const POLL_MS = 5;
@@ -23,9 +25,12 @@ export class Rig {
   /** For each sender, what its dead processes had confirmed. */
   #inherited = new Map();
 
-  /** `folder` receives the history and the logs. `script` stands in for `reflexmq serve`. */
-  constructor({ seed, serverCount, script, folder = temporaryFolder() }) {
-    Object.assign(this, { seed, serverCount, script, folder });
+  /**
+   * `folder` receives the history and the logs. `script` stands in for `reflexmq serve`. `mixed` takes the
+   * clients and the quota in mixed/.
+   */
+  constructor({ seed, serverCount, script, mixed = false, folder = temporaryFolder() }) {
+    Object.assign(this, { seed, serverCount, script, mixed, folder });
     this.cast = { servers: cast.servers.slice(0, serverCount), receivers: cast.receivers };
     this.history = new History(folder);
     this.history.follow('rig');
@@ -34,7 +39,7 @@ export class Rig {
 
   async start() {
     const config = this.#scratchFolder();
-    this.configure(config);
+    this.#configure(config);
     for (const entry of this.cast.servers) this.servers.push(this.#addServer(entry, config));
     for (const entry of this.cast.receivers) this.receivers.push(await this.#addClient('receiver.js', entry));
     for (const entry of cast.senders) this.senders.push(await this.#addClient('sender.js', entry));
@@ -44,8 +49,12 @@ export class Rig {
       throw new Error('The clients did not connect.');
   }
 
-  configure(config) {
-    writeFileSync(join(config, 'server.json'), JSON.stringify({ heartbeatMs: cast.HEARTBEAT_MS }));
+  settings() {
+    return { heartbeatMs: cast.HEARTBEAT_MS };
+  }
+
+  reflexes() {
+    return this.mixed ? [{ use: 'limit', options: { quotas: [quota] } }] : [];
   }
 
   serverOptions(_name, _process) {
@@ -95,6 +104,12 @@ export class Rig {
     await Promise.all(this.servers.flatMap(({ proxies }) => proxies).map((proxy) => proxy.close()));
     this.history.close();
     for (const folder of this.#scratch) removeFolder(folder);
+  }
+
+  #configure(config) {
+    const write = (file, content) => writeFileSync(join(config, file), JSON.stringify(content));
+    write('server.json', this.settings());
+    write('reflexes.json', { directory: fileURLToPath(new URL('.', import.meta.url)), reflexes: this.reflexes() });
   }
 
   #scratchFolder() {
@@ -147,7 +162,7 @@ export class Rig {
         folder,
         clustered,
       });
-      return startNode(new URL(script, import.meta.url), [setup], { ipc: true });
+      return startNode(new URL(this.mixed ? `mixed/${script}` : script, import.meta.url), [setup], { ipc: true });
     };
     const ended = (process) => {
       this.history.finish(process);

@@ -5,6 +5,8 @@ import { check, findLost } from './checker.js';
 import { ClusterRig } from './cluster-rig.js';
 import { inject } from './faults.js';
 import { now } from './history.js';
+import { audit } from './mixed/audit.js';
+import { checkMixed } from './mixed/checker.js';
 import { planClusterFaults, planFaults } from './plan.js';
 import { Rig } from './rig.js';
 
@@ -20,8 +22,8 @@ const QUIET_MS = 300;
 const BURST = 0.6;
 
 /** Resolves to the checker's report, with `error` if the run could not be finished. */
-export async function runChaos({ seed, messages, faults, serverCount, folder, onFault }) {
-  const rig = new (serverCount === 3 ? ClusterRig : Rig)({ seed, serverCount, folder });
+export async function runChaos({ seed, messages, faults, serverCount, mixed, folder, onFault }) {
+  const rig = new (serverCount === 3 ? ClusterRig : Rig)({ seed, serverCount, mixed, folder });
   const plan = (rig.clustered ? planClusterFaults : planFaults)({ seed, faults, serverCount });
   const step = messages / (faults + 1);
   return judge(rig, async () => {
@@ -30,7 +32,7 @@ export async function runChaos({ seed, messages, faults, serverCount, folder, on
       await strike(rig, fault, index * step, step);
     }
     await sendUpTo(rig, messages);
-    return collect(rig);
+    return mixed ? audit(rig) : collect(rig);
   });
 }
 
@@ -45,7 +47,7 @@ export async function judge(rig, scenario) {
   } finally {
     await rig.close();
   }
-  return { ...check(rig.history.records, rig), ...outcome };
+  return { ...(rig.mixed ? checkMixed : check)(rig.history.records, rig), ...outcome };
 }
 
 /** Resolves once `confirmed` messages are confirmed, with up to `total` allowed. */

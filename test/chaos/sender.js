@@ -1,19 +1,15 @@
 // Sends guaranteed mail until as many messages are confirmed as its parent allows.
-import { setTimeout as sleep } from 'node:timers/promises';
+import { failureOf } from './history.js';
 import { join, record, setup } from './member.js';
+import { pace } from './pace.js';
 import { seeded } from './plan.js';
 
-const IN_FLIGHT = 256;
 const ORDER_KEYS = 16;
 const LIMITED_SHARE = 0.3;
-const REFUSAL_PAUSE_MS = 50;
 
 const random = seeded(setup.seed);
-const service = await join(setup.outbox ? { outbox: { directory: setup.outbox } } : {});
-let quota = 0;
+const service = await join();
 let sent = 0;
-let confirmed = 0;
-let inFlight = 0;
 
 /** Mail under a quota or `copies`. */
 function nextLimitedMail() {
@@ -32,33 +28,19 @@ function nextMail() {
   return { event: 'notice' };
 }
 
-async function sendOne() {
+pace(async () => {
   const { to, event, ...options } = nextMail();
   const n = sent++;
   const body = { sender: setup.process, n };
-  inFlight++;
   record('sent', { n, event, orderKey: options.orderKey });
   try {
     const { copies } = await (to
       ? service.send(to, event, body, options)
       : service.broadcast({ type: 'receiver' }, event, body));
     record('confirmed', to ? { n } : { n, copies });
-    confirmed++;
+    return true;
   } catch (error) {
-    if (error.name !== 'ReflexError') throw error;
-    // A new message takes its place: sending this one again would be our duplicate, and not the client's.
-    record('refused', { n, code: error.code });
-    await sleep(REFUSAL_PAUSE_MS);
+    record('refused', { n, code: failureOf(error).code });
+    return false;
   }
-  inFlight--;
-  fill();
-}
-
-function fill() {
-  while (inFlight < IN_FLIGHT && confirmed + inFlight < quota) void sendOne();
-}
-
-process.on('message', (message) => {
-  quota = message.quota;
-  fill();
 });
