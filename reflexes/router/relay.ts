@@ -37,7 +37,7 @@ export function relayTo(link: () => Link, secret: string): LocalService['events'
             refusal.handlerCode ?? refusal.code,
             `server ${service.server.name} said ${refusal.code}: ${refusal.message}`,
             // The other server may show a handler's error to anybody, though this one does not.
-            { ...refusal, expose: refusal.expose || refusal.code !== 'HANDLER_FAILED' },
+            { retryable: refusal.retryable, expose: refusal.expose || refusal.code !== 'HANDLER_FAILED' },
           );
         }
       };

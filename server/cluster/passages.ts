@@ -15,6 +15,10 @@ export class Passage {
     readonly message: Message,
     readonly unscreened: boolean,
   ) {}
+
+  get seq(): number {
+    return this.message.seq;
+  }
 }
 
 /** One client's sends, each passed to its partition and confirmed to the client in the order that they came. */

@@ -1,4 +1,5 @@
 import { Fifo } from '../../sdk/base/fifo.js';
+import { findBySeq } from '../../sdk/base/search.js';
 import { now } from '../../sdk/base/time.js';
 import { Span } from '../../sdk/protocol/bytes.js';
 import { failure, type Failure } from '../../sdk/protocol/errors.js';
@@ -111,6 +112,9 @@ export class UpstreamSends {
     } else if (outcome.paced && !this.#awaited.has(seq)) {
       this.#paced.add(seq);
     }
+    // Its sender takes a refusal as final, so a new owner must not be given the message again.
+    const refused = outcome instanceof Span || !outcome.error ? undefined : findBySeq(this.#unconfirmed, seq);
+    if (refused !== undefined) refused.state = 'confirmed';
     this.upstream.owesReceipt = true;
     this.upstream.relay.lane.report(seq, outcome, false);
   }

@@ -36,7 +36,7 @@ export class Leases {
     if (consumer.pull) service.pullers.find((puller) => puller.matches(copy))!.take(handedOf(copy, body, headers));
     else service.attachment!.link.deliver(copy, body, headers);
     if (message.details !== undefined) this.core.outcomes.delivered(copy, consumer);
-    if (copy.history === 'fresh') copy.history = 'delivered';
+    if (copy.isUndelivered) copy.history = 'delivered';
   }
 
   /** A tag that the service no longer holds is a late answer, which changes nothing. */

@@ -118,8 +118,11 @@ export class Copy {
   tag = 0;
   /** Failed so far. */
   attempts = 0;
-  /** `suspect`: a receiver went away with it, so it is not prefetched again and a second crash is plainly its own. */
-  history: 'fresh' | 'delivered' | 'suspect' = 'fresh';
+  /**
+   * `restored`: it may have been handed out before a restart. `suspect`: a receiver went away with it, so it is not
+   * prefetched again and a second crash is plainly its own.
+   */
+  history: 'fresh' | 'restored' | 'delivered' | 'suspect' = 'fresh';
 
   constructor(
     readonly message: Message,
@@ -127,6 +130,10 @@ export class Copy {
   ) {
     this.sibling = message.copy;
     message.copy = this;
+  }
+
+  get isUndelivered(): boolean {
+    return this.history === 'fresh' || this.history === 'restored';
   }
 
   get settled(): boolean {

@@ -40,7 +40,7 @@ export class Outcomes {
     const { message } = copy;
     if (reason !== undefined) this.answer(message, reason);
     this.#count(copy, 'cleared');
-    if (copy.history === 'fresh') this.#countDelivery(message);
+    if (copy.isUndelivered) this.#countDelivery(message);
     this.#settle(copy, 'ended');
     if (message.open === 0) this.answer(message, undefined);
   }
@@ -109,7 +109,7 @@ export class Outcomes {
 
   delivered(copy: Copy, consumer: Consumer): void {
     const { message } = copy;
-    if (copy.history === 'fresh') this.#countDelivery(message);
+    if (copy.isUndelivered) this.#countDelivery(message);
     if (isOneOfSeveral(copy)) this.core.siblings.taken(copy, consumer);
   }
 

@@ -124,8 +124,7 @@ function enter(core: Partition, messages: Message[]): void {
   for (const message of messages) {
     if (message.details !== undefined) core.outcomes.watchExpiry(message);
     for (let copy = message.copy; copy !== undefined; copy = copy.sibling) {
-      // It may have been handed out before the restart.
-      copy.history = message.route.until === 'delivered' ? 'fresh' : 'delivered';
+      copy.history = 'restored';
       if (copy.state === 'new') core.backlog.enter(copy);
       else if (copy.state instanceof Death) dead.push(copy);
     }

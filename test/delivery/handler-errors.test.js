@@ -53,10 +53,10 @@ describe("a handler's error", () => {
     });
   }
 
-  for (const [what, serve, settings, body] of [
-    ['on a server that only this machine reaches', () => rig.server(), {}, {}],
-    ['if it has expose: true', guarded.authenticates, {}, { expose: true }],
-    ['if its event has exposeErrors: true', guarded.authenticates, { exposeErrors: true }, {}],
+  for (const { what, serve, settings, body = {} } of [
+    { what: 'on a server that only this machine reaches', serve: () => rig.server() },
+    { what: 'if it has expose: true', serve: guarded.authenticates, body: { expose: true } },
+    { what: 'if its event has exposeErrors: true', serve: guarded.authenticates, settings: { exposeErrors: true } },
   ]) {
     it(`shows a sender its text and code, and never its stack, ${what}`, async () => {
       await serve();

@@ -125,9 +125,9 @@ describe('a running message', () => {
     assert.deepEqual(second.got.all, []);
   });
 
-  for (const [what, settings, options] of [
-    ['timeoutMs', { timeoutMs: 1000 }, {}],
-    ['aliveMs', {}, { aliveMs: 300 }],
+  for (const { what, settings, options } of [
+    { what: 'timeoutMs', settings: { timeoutMs: 1000 } },
+    { what: 'aliveMs', options: { aliveMs: 300 } },
   ]) {
     it(`leaves a silent worker at its ${what}`, async () => {
       await rig.server({ heartbeatMs: 100, limits: { requestGraceMs: 50 } });
