@@ -25,7 +25,7 @@ export interface ServerNode {
   readonly core: Partition;
   readonly coded: CodedJournal;
   readonly insiders: Insiders;
-  /** Why it cannot serve for now, if it cannot. */
+  /** Why it cannot serve for now, if it cannot. Anybody may be told what stands before the first colon. */
   readonly problem: string | undefined;
   wire(host: Host): void;
   /** Follows recovery. Puts the reflexes live and has the port opened, in the order that it needs. */
@@ -52,7 +52,9 @@ export async function openNode(config: ServerConfig, log: Logger, journal: Journ
     core,
     coded,
     insiders: () => undefined,
-    problem: undefined,
+    get problem() {
+      return core.committer.problem;
+    },
     wire(given) {
       host = given;
       core.policy = new ChainPolicy(host, core, host.access);

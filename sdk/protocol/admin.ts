@@ -49,6 +49,8 @@ export interface ServerStatus {
   /** Copies that a receiver holds. */
   running: number;
   deadLetters: number;
+  /** Stored rows that were found damaged or missing, and are still kept or needed. */
+  damagedRows: number;
   /** Absent if nothing was acknowledged lately. */
   latency?: Latency;
 }

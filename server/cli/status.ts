@@ -35,6 +35,7 @@ function serverLines(server: ServerStatus, url: string): string[] {
     Connections: server.connections,
     Services: server.services,
     Mail: `${server.waiting} waiting, ${server.running} running, ${server.deadLetters} dead`,
+    Damaged: server.damagedRows > 0 ? `${server.damagedRows} of the store's rows. The log names them.` : undefined,
     'Since start': Object.entries(totals)
       .map(([outcome, count]) => `${count} ${outcome}`)
       .join(', '),

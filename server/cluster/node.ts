@@ -64,7 +64,8 @@ class ClusterNode implements ServerNode {
 
   get problem(): string | undefined {
     const { membership } = this.#cluster;
-    return membership.isLeased() ? undefined : `no lease in the cluster: ${membership.problem}`;
+    if (!membership.isLeased()) return `it has no lease in its cluster: ${membership.problem}`;
+    return [this.core, ...this.partitions()].map(({ committer }) => committer.problem).find(Boolean);
   }
 
   async start(listen: () => Promise<string | undefined>): Promise<void> {

@@ -231,7 +231,8 @@ export class Dispatcher {
   }
 
   /** If not, the service is now stalled. A `get` is answered whatever the sockets hold, as any call is. */
-  #mayLeave({ message: { size } }: Copy, { heldBytes, pull, service }: Consumer): boolean {
+  #mayLeave({ message: { size, route } }: Copy, { heldBytes, pull, service }: Consumer): boolean {
+    if (route.replies && route.stored && !this.core.results.admits(service)) return false;
     // Small bodies are asked for by the block, since asking for each costs a twentieth of delivering it.
     if ((heldBytes & (LIGHT_BYTES - 1)) + size < LIGHT_BYTES || pull) return true;
     return this.core.outflow.admits(service, Math.max(size, LIGHT_BYTES));

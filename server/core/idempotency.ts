@@ -6,6 +6,7 @@ import type { Outcome } from '../../sdk/protocol/operations.js';
 import { merged } from '../base/merged.js';
 import { datedKey, nameIn } from '../store/dated-keys.js';
 import { groupOf } from './forward.js';
+import { REPLY_NOT_STORED } from './lanes.js';
 import { type Message, NO_REPLY } from './message.js';
 import type { Partition } from './partition.js';
 
@@ -23,6 +24,8 @@ export interface Remembered extends IdempotencyRecord {
   row: string | undefined;
   /** Until it is on disk the first send may still be refused. */
   uncommitted: boolean;
+  /** Its row cannot be read, so all that is known is that the key was used. */
+  damage?: Failure;
   /** Repeats that wait for the end. */
   repeats?: Message[];
 }
@@ -63,6 +66,7 @@ export class Idempotency {
 
   /** Gives `message` the outcome of the first send with its key, and makes no copy of it. */
   repeat(record: Remembered, message: Message): Failure | undefined {
+    if (record.damage !== undefined) return record.damage;
     const { lane, until } = message.route;
     const waits = until !== 'accepted' && record.end === undefined;
     if (waits && this.bytes >= this.core.limits.idempotencyBytes)
@@ -94,15 +98,26 @@ export class Idempotency {
   }
 
   forget({ details }: Message): void {
-    if (details?.remembered !== undefined) this.#delete(details.remembered);
+    const record = details?.remembered;
+    if (record === undefined || this.#records.get(record.key) !== record) return;
+    this.#delete(record);
+    // It was never written, and deletions would pile up for as long as the store refuses sends.
+    if (record.uncommitted) this.core.committer.cancel('idempotency', record.row!);
   }
 
   async restore(): Promise<void> {
     const records: Remembered[] = [];
-    await this.core.committer.journal.load('idempotency', (row, value) => {
-      const { sent, expiresAt, end } = unpack(Span.of(value)) as IdempotencyRecord;
-      records.push({ sent, expiresAt: fromSystemTime(expiresAt), end, key: nameIn(row), row, uncommitted: false });
-    });
+    const add = (row: string, { sent, expiresAt, end }: IdempotencyRecord, damage?: Failure) =>
+      records.push({ sent, expiresAt, end, key: nameIn(row), row, uncommitted: false, damage });
+    await this.core.damaged.load(
+      'idempotency',
+      (row, value) => {
+        const { sent, expiresAt, end } = unpack(Span.of(value)) as IdempotencyRecord;
+        add(row, { sent, expiresAt: fromSystemTime(expiresAt), end });
+      },
+      (row, reason) =>
+        add(row, { sent: {}, expiresAt: now() + this.core.limits.idempotencyMs }, { ...reason, outcome: 'unknown' }),
+    );
     for (const record of records.sort((a, b) => a.expiresAt - b.expiresAt)) this.#add(record);
   }
 
@@ -134,9 +149,17 @@ export class Idempotency {
   }
 
   #save({ row, sent, expiresAt, end }: Remembered): void {
-    const record: IdempotencyRecord = { sent, expiresAt: toSystemTime(expiresAt), end };
-    if (row !== undefined)
-      this.core.committer.put('idempotency', row, pack(record).toBytes(), end instanceof Uint8Array);
+    if (row === undefined) return;
+    const { committer } = this.core;
+    const encode = (how: IdempotencyRecord['end']) =>
+      pack({ sent, expiresAt: toSystemTime(expiresAt), end: how } satisfies IdempotencyRecord).toBytes();
+    if (!(end instanceof Uint8Array)) return committer.put('idempotency', row, encode(end));
+    // That it has ended goes to disk with its acknowledgement, even if there is no room for the reply.
+    committer.put('idempotency', row, encode(REPLY_NOT_STORED));
+    committer.putWhenRoom('idempotency', row, {
+      bytes: RECORD_BYTES + end.length,
+      rows: () => [{ table: 'idempotency', key: row, value: encode(end), holdsBodies: true }],
+    });
   }
 }
 

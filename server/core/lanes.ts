@@ -5,7 +5,7 @@ import { pack, unpack } from '../../sdk/protocol/frames.js';
 import { parseId } from '../../sdk/protocol/ids.js';
 import type { Outcome } from '../../sdk/protocol/operations.js';
 import type { Committer, Contributor } from '../store/committer.js';
-import type { Change } from '../store/journal.js';
+import { BATCH_BYTES, type Change } from '../store/journal.js';
 import { groupOf } from './forward.js';
 import { Lane } from './lane.js';
 import { mergeMarks, originOf } from './marks.js';
@@ -27,6 +27,13 @@ const MISSED_END = failure('DISCONNECTED', 'the server restarted before the firs
   outcome: 'unknown',
 });
 
+/** Stands on disk for a reply that a commit had no room for. Only a restart makes anybody see it. */
+export const REPLY_NOT_STORED = failure(
+  'STORE_FAILED',
+  'the request was handled, but the server restarted before its store had room for the reply',
+  { outcome: 'unknown', retryable: false },
+);
+
 /** Moves each sender's messages through their lane: decide, commit, release, confirm. */
 export class Lanes implements Contributor {
   readonly byOrigin = new Map<string, Lane>();
@@ -35,11 +42,17 @@ export class Lanes implements Contributor {
   readonly #absent = new Set<Lane>();
   #dirty = new Set<Lane>();
   #lastDirty: Lane | undefined;
+  /** Those whose next send waits for a commit with room for it. */
+  readonly #held = new Set<Lane>();
 
   constructor(
     readonly core: Partition,
     readonly committer: Committer,
   ) {}
+
+  get hasMore(): boolean {
+    return this.#dirty.size > 0;
+  }
 
   get(origin: string, namespace: string, user: string | undefined): Lane {
     const lane = this.byOrigin.get(origin) ?? new Lane(origin, namespace, user, this.core.limits.socketBytes);
@@ -96,7 +109,8 @@ export class Lanes implements Contributor {
   submit(message: Message): void {
     const { lane } = message.route;
     lane.received = message.seq;
-    if (!lane.deciding && lane.undecided.length === 0 && !this.core.draining) return this.#decide(lane, message);
+    if (!lane.deciding && lane.undecided.length === 0 && !this.core.draining && !this.#mustWait(message))
+      return this.#decide(lane, message);
     lane.undecided.push(message);
     lane.pendingBytes += message.size;
     this.#resume(lane);
@@ -118,16 +132,33 @@ export class Lanes implements Contributor {
     const covered = [...this.#dirty].map((lane) => [lane, lane.decided] as const);
     this.#dirty = new Set();
     this.#lastDirty = undefined;
+    let room = this.committer.withoutBodies ? 0 : BATCH_BYTES;
     for (const [lane] of covered) {
       lane.onDisk = !lane.forgotten;
       const mark = lane.forgotten ? undefined : markOf(lane);
-      const holdsBodies = mark?.reports.some(([, outcome]) => outcome instanceof Uint8Array);
-      batch.push({ table: 'lanes', key: lane.origin, value: mark && pack(mark).toBytes(), holdsBodies });
+      let holdsBodies = mark?.reports.some(([, outcome]) => outcome instanceof Uint8Array);
+      if (holdsBodies && room <= 0) {
+        holdsBodies = false;
+        for (const report of mark!.reports)
+          if (report[1] instanceof Uint8Array) report[1] = { error: REPLY_NOT_STORED };
+        if (!this.committer.withoutBodies) this.#dirty.add(lane);
+      }
+      const value = mark && pack(mark).toBytes();
+      if (holdsBodies) room -= value!.length;
+      batch.push({ table: 'lanes', key: lane.origin, value, holdsBodies });
     }
     return (error) => {
       for (const [lane, upTo] of covered) {
         if (error !== undefined) this.#dirty.add(lane);
         this.#releaseUpTo(lane, upTo, error);
+      }
+      // Those that came during the failed commit would be in the next.
+      if (this.committer.withoutBodies) for (const lane of this.#dirty) this.#releaseUpTo(lane, lane.decided, error);
+      // One that fills the next commit and must wait again goes to the back.
+      for (const lane of this.#held) {
+        if (!this.committer.takesSends) break;
+        this.#held.delete(lane);
+        this.#resume(lane);
       }
     };
   }
@@ -162,12 +193,20 @@ export class Lanes implements Contributor {
     if (lane.resuming) return;
     lane.resuming = true;
     while (!lane.deciding && lane.undecided.length > 0 && this.core.admitsFrom(lane.undecided.at(0)!.route.from)) {
+      if (this.#mustWait(lane.undecided.at(0)!)) {
+        this.#held.add(lane);
+        break;
+      }
       const message = lane.undecided.shift()!;
       lane.pendingBytes -= message.size;
       this.#decide(lane, message);
     }
     lane.resuming = false;
     this.dropIfUnused(lane);
+  }
+
+  #mustWait({ route }: Message): boolean {
+    return route.stored && !this.committer.takesSends;
   }
 
   #decide(lane: Lane, message: Message): void {

@@ -45,7 +45,8 @@ export function pull(
 
 /** Mail that is being read from disk, or that a reflex holds up, was there in time for a `get`. */
 function mayBeOnItsWay(core: Partition, service: Service, puller: Puller): boolean {
-  if (!service.isHeldUp) return false;
+  // There is no telling when a store that is failing will let it go.
+  if (!service.isHeldUp || core.segments.readsFail || core.committer.isBackedUp) return false;
   const judged = [...service.crowds.flatMap(({ copies }) => copies), service.awaited ?? []]
     .flat()
     .filter(puller.matches);

@@ -61,7 +61,8 @@ export class Outcomes {
     if (copy.history === 'fresh') this.core.capacity.reserve(message, 0);
     const shown = thrown?.shown ?? reason;
     this.answer(message, shown);
-    if (!route.stored && (route.request || copy.attempts === 0)) {
+    const noRoom = message.segment === undefined && this.core.committer.isBackedUp;
+    if (!route.stored && reason.code !== 'DAMAGED' && (route.request || copy.attempts === 0 || noRoom)) {
       if (!awaited && !route.request) deadLetters.notifyNow(copy, shown);
       return this.#settle(copy, 'ended');
     }

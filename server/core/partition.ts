@@ -9,6 +9,7 @@ import type { Journal } from '../store/journal.js';
 import { Addresses } from './addresses.js';
 import { Backlog } from './backlog.js';
 import { Capacity } from './capacity.js';
+import { DamagedRows } from './damage.js';
 import { Issuer } from './issuer.js';
 import { DeadLetters } from './dead-letters.js';
 import { Dispatcher } from './dispatcher.js';
@@ -64,6 +65,7 @@ export class Partition {
   readonly pauses = new Pauses(this);
   readonly capacity: Capacity;
   readonly committer: Committer;
+  readonly damaged: DamagedRows;
   readonly segments: Segments;
   readonly lanes: Lanes;
   /** Whether it is the edge of a server in a cluster, which knows only the services that are connected to it. */
@@ -83,10 +85,11 @@ export class Partition {
   ) {
     this.capacity = new Capacity(limits, this.addresses);
     this.committer = new Committer(journal, log);
-    this.segments = new Segments(this.committer);
+    this.damaged = new DamagedRows(this.committer);
+    this.segments = new Segments(this);
     this.lanes = new Lanes(this, this.committer);
     // In this order, since a lane releases its messages only once their segments know that they are on disk.
-    this.committer.contributors.push(this.segments, this.lanes, this.results);
+    this.committer.contributors.push(this.segments, this.lanes, this.results, this.damaged);
   }
 
   /** Deadlines that stop when the partition closes. */
@@ -162,7 +165,7 @@ export class Partition {
     this.segments.sweep();
     try {
       this.capacity.diskRoom = await this.committer.journal.room();
-      if (this.capacity.diskRoom > 0) await this.segments.compact();
+      if (this.capacity.diskRoom > 0 && this.committer.problem === undefined) await this.segments.compact();
     } catch (error) {
       this.log.error({ reason: messageOf(error) }, 'the store cannot be tidied');
     }

@@ -59,18 +59,24 @@ export type MessageRecord = [
 export interface EnvelopesRecord {
   /** The length of the segment's row of bodies. */
   bytes: number;
+  /** The CRC-32 of that row before any codec. It may be left out. */
+  checksum?: number;
   routes: RouteRecord[];
   messages: MessageRecord[];
 }
 
 export function decodeEnvelopes(value: Uint8Array): EnvelopesRecord {
-  return unpack(Span.of(value)) as EnvelopesRecord;
+  const record = unpack(Span.of(value)) as EnvelopesRecord;
+  const fits = ([route, , , , offset, size]: MessageRecord) => route in record.routes && offset + size <= record.bytes;
+  if (!record.messages.every(fits)) throw new Error('a message points outside its segment');
+  return record;
 }
 
-export function encodeEnvelopes(segment: Segment): Uint8Array {
+/** A message among `kept` that has ended is written as if its last copy still waited. */
+export function encodeEnvelopes({ bytes, checksum }: Segment, kept: readonly Message[]): Uint8Array {
   const routes: Route[] = [];
   const lead = clockLead();
-  const messages = segment.messages.map((message) => {
+  const messages = kept.map((message) => {
     const { route, seq, rank, offset, size } = message;
     const acceptedAt = message.acceptedAt - lead;
     const index = routes.lastIndexOf(route);
@@ -78,7 +84,7 @@ export function encodeEnvelopes(segment: Segment): Uint8Array {
     if (!isPlain(message)) record.push(detailsRecord(message));
     return record;
   });
-  const record: EnvelopesRecord = { bytes: segment.bytes, routes: routes.map(routeRecord), messages };
+  const record: EnvelopesRecord = { bytes, checksum, routes: routes.map(routeRecord), messages };
   return pack(record).toBytes();
 }
 
@@ -92,7 +98,7 @@ function routeRecord({ lane: { origin, namespace, user }, from, params, branch }
 
 function detailsRecord(message: Message): DetailsRecord {
   const { details, route } = message;
-  const copies = message.copies();
+  const copies = message.kept > 0 ? message.copies() : [message.copy!];
   // A limited copy that is only leased goes back to its queue in a restart, and its holder may take it again.
   const holders = new Set(
     route.copies === 'all' ? [] : copies.map(({ state }) => state instanceof Lease && state.consumer.service.id),

@@ -4,17 +4,20 @@ import { messageOf, ReflexError } from '../../sdk/protocol/errors.js';
 import { Forward } from './forward.js';
 import { Copy, Death, Message, sendIdOf } from './message.js';
 import type { Partition } from './partition.js';
-import { decodeEnvelopes, type DetailsRecord, type RouteRecord } from './records.js';
+import { decodeEnvelopes, type DetailsRecord, type EnvelopesRecord, type RouteRecord } from './records.js';
 import { Route } from './route.js';
 
-/** Rebuilds a partition's memory from its journal. Bodies stay on disk, and every service starts out warm. */
+/**
+ * Rebuilds a partition's memory from its journal. Bodies stay on disk, and every service starts out warm.
+ * A damaged pause, session or lane stops it: without one, mail would go where it must not, or be confirmed falsely.
+ */
 export async function recover(core: Partition): Promise<void> {
   const { journal } = core.committer;
   try {
     await journal.load('pauses', (key, value) => core.pauses.restore(key, value));
-    await journal.load('services', (id, value) => core.presence.restore(id, value));
+    await core.damaged.load('services', (id, value) => core.presence.restore(id, value));
     await journal.load('sessions', (id, value) => core.sessions.restore(id, value));
-    await journal.load('results', (id, value) => core.results.restore(id, value));
+    await core.damaged.load('results', (id, value) => core.results.restore(id, value));
     await core.lanes.restore();
     await core.idempotency.restore();
     enter(core, await loadMessages(core));
@@ -40,11 +43,10 @@ async function loadMessages(core: Partition): Promise<Message[]> {
     }
     return known.get(key)!;
   };
-  await core.committer.journal.load('envelopes', (key, value) => {
-    const record = decodeEnvelopes(value);
+  const restore = (key: string, { bytes, checksum, ...record }: EnvelopesRecord) => {
     const routes = record.routes.map(routeOf);
     const lead = clockLead();
-    const segment = Object.assign(core.segments.restore(key), { bytes: record.bytes });
+    const segment = Object.assign(core.segments.restore(key), { bytes, checksum });
     for (const [route, seq, rank, acceptedAt, offset, size, details] of record.messages) {
       const message = new Message(routes[route]!, unboxed(seq), undefined);
       message.rank = unboxed(rank);
@@ -56,7 +58,20 @@ async function loadMessages(core: Partition): Promise<Message[]> {
       messages.push(message);
     }
     core.segments.noteIfSparse(segment);
-  });
+  };
+  let failed: { error: unknown } | undefined;
+  const visit = (key: string, value: Uint8Array) => {
+    const record = decodeEnvelopes(value);
+    try {
+      restore(key, record);
+    } catch (error) {
+      // Some of its messages are in memory by now, so the row cannot be skipped.
+      failed ??= { error };
+    }
+  };
+  // A damaged row keeps its key, so that no new segment is written over it.
+  await core.damaged.load('envelopes', visit, (key) => core.segments.restore(key));
+  if (failed) throw failed.error;
   return messages;
 }
 

@@ -9,10 +9,12 @@ import { Tag } from '../../sdk/protocol/tags.js';
 import type { JobResult, JobStatus } from '../../sdk/protocol/types.js';
 import { taskTime } from '../base/clock.js';
 import type { Contributor } from '../store/committer.js';
+import { type Change, replyKey } from '../store/journal.js';
 import { groupOf } from './forward.js';
 import type { Lane } from './lane.js';
 import { type Copy, Lease, LiveLease, type Message, NO_REPLY, sendIdOf } from './message.js';
 import type { Partition } from './partition.js';
+import type { Service } from './service.js';
 import { Waits } from './waits.js';
 
 /** A result on disk. Its reply is a row of `bodies`, so that it need not stay in memory. */
@@ -22,6 +24,8 @@ export interface ResultRecord {
   expiresAt: number;
   /** Of the reply. */
   size: number;
+  /** The CRC-32 of the reply before any codec. It may be left out. */
+  checksum?: number;
   error?: Failure;
 }
 
@@ -30,7 +34,7 @@ interface Entry extends ResultRecord {
   /** Nobody is told of it before it is on disk, since after a crash the job would run again and might end otherwise. */
   saved: boolean;
   expiry: Deadline<Entry> | undefined;
-  /** Only until it is on disk, for those who wait for it. */
+  /** Only until it is on disk. */
   reply: Span | undefined;
 }
 
@@ -42,15 +46,15 @@ const REPRIEVE_MS = 1000;
 /** The `expiresAt` of the reply of a forwarded job whose other parts still run. */
 const HELD = 0;
 
-export const replyKey = (id: string): string => `reply ${id}`;
-
-/** How submitted jobs have ended. A result is committed with the acknowledgement or failure that made it. */
+/** How submitted jobs have ended. No job ends on disk without its result. */
 export class Results implements Contributor {
   readonly #expiries: Deadlines<Entry>;
   readonly #byId = new Map<string, Entry>();
   /** By job. They are woken with its reply, if that is still in memory. */
   readonly #waits = new Waits<Span>();
+  /** Those that the next commit is sure to take, as they have no reply to write. */
   #unsaved: Entry[] = [];
+  readonly #stalled: Service[] = [];
   #bytes = 0;
 
   constructor(readonly core: Partition) {
@@ -62,6 +66,14 @@ export class Results implements Contributor {
     const { capacity, limits } = this.core;
     if (this.#byId.size >= limits.results) return capacity.full('the store of results', 'results');
     return this.#bytes >= limits.resultBytes ? capacity.full('the store of results', 'resultBytes') : undefined;
+  }
+
+  /** Whether a service may start on mail whose reply must be stored. If not, it is stalled until the store catches up. */
+  admits(service: Service): boolean {
+    if (!this.core.committer.isBackedUp) return true;
+    service.stalls++;
+    this.#stalled.push(service);
+    return false;
   }
 
   /** Keeps the reply of a forwarded job until the rest of it has ended. */
@@ -116,10 +128,11 @@ export class Results implements Contributor {
   }
 
   async #readReply(id: string): Promise<Span> {
-    const [reply] = await this.core.committer.journal.readBodies([replyKey(id)]);
-    if (reply !== undefined) return Span.of(reply);
-    if (!this.#byId.has(id)) throw ReflexError.from(noSuchJob(id));
-    throw new ReflexError('STORE_FAILED', `the store has lost the result of ${id}`);
+    const entry = this.#byId.get(id)!;
+    const row = { key: replyKey(id), bytes: entry.size, checksum: entry.checksum };
+    const [reply = noSuchJob(id)] = await this.core.damaged.readBodies([row], () => this.#byId.get(id) === entry);
+    if (reply instanceof Uint8Array) return Span.of(reply);
+    throw ReflexError.from(reply);
   }
 
   contribute(): (error: Failure | undefined) => void {
@@ -127,12 +140,20 @@ export class Results implements Contributor {
     this.#unsaved = [];
     return (error) => {
       if (error !== undefined) return void (this.#unsaved = [...entries, ...this.#unsaved]);
-      for (const entry of entries) {
-        entry.saved = true;
-        this.#waits.wake(entry.id, entry.reply);
-        entry.reply = undefined;
+      for (const entry of entries) this.#saved(entry);
+      for (const service of this.core.committer.isBackedUp ? [] : this.#stalled.splice(0)) {
+        service.stalls--;
+        this.core.dispatcher.wake(service);
       }
     };
+  }
+
+  #saved(entry: Entry): void {
+    const { reply } = entry;
+    entry.reply = undefined;
+    if (entry.expiresAt === HELD || this.#byId.get(entry.id) !== entry) return;
+    entry.saved = true;
+    this.#waits.wake(entry.id, reply);
   }
 
   restore(id: string, value: Uint8Array): void {
@@ -159,25 +180,50 @@ export class Results implements Contributor {
   #save(id: string, { namespace, user }: Owner, end: Failure | Span, expiresAt: number): void {
     const reply = end instanceof Span && !isAbsent(end) ? end : undefined;
     const error = end instanceof Span ? undefined : end;
-    if (reply !== undefined) this.core.committer.put('bodies', replyKey(id), reply.toBytes(), true);
-    const entry = this.#add(id, { namespace, user, expiresAt, size: reply?.length ?? 0, error });
-    if (expiresAt !== HELD) entry.reply = reply;
+    const checksum = reply && this.core.damaged.checksumOf(reply.toBytes());
+    const entry = this.#add(id, { namespace, user, expiresAt, size: reply?.length ?? 0, checksum, error });
+    entry.reply = reply;
     this.#write(entry, expiresAt);
   }
 
   #write(entry: Entry, expiresAt: number): void {
-    const { namespace, user, size, error } = entry;
-    const record: ResultRecord = { namespace, user, expiresAt: toSystemTime(expiresAt), size, error };
-    this.core.committer.put('results', entry.id, pack(record).toBytes());
+    const { committer } = this.core;
+    const { id, namespace, user, size, checksum, error, reply } = entry;
+    const record: ResultRecord = { namespace, user, expiresAt: toSystemTime(expiresAt), size, checksum, error };
+    const value = pack(record).toBytes();
     entry.expiresAt = expiresAt;
     entry.saved = false;
-    if (expiresAt === HELD) return;
-    entry.expiry = this.#expiries.add(expiresAt, entry);
-    this.#unsaved.push(entry);
+    if (expiresAt !== HELD) entry.expiry = this.#expiries.add(expiresAt, entry);
+    if (reply === undefined) {
+      committer.put('results', id, value);
+      if (expiresAt !== HELD) this.#unsaved.push(entry);
+      return;
+    }
+    const rows: Change[] = [
+      { table: 'bodies', key: replyKey(id), value: reply.toBytes(), holdsBodies: true },
+      { table: 'results', key: id, value },
+    ];
+    committer.putWhenRoom('results', id, {
+      bytes: ENTRY_BYTES + size,
+      rows: () => rows,
+      onSaved: () => this.#saved(entry),
+    });
   }
 
-  #add(id: string, { namespace, user, expiresAt, size, error }: ResultRecord): Entry {
-    const entry = { namespace, user, expiresAt, size, error, id, saved: false, expiry: undefined, reply: undefined };
+  #add(id: string, { namespace, user, expiresAt, size, checksum, error }: ResultRecord): Entry {
+    if (typeof expiresAt !== 'number' || typeof size !== 'number') throw new Error('it is no result');
+    const entry = {
+      namespace,
+      user,
+      expiresAt,
+      size,
+      checksum,
+      error,
+      id,
+      saved: false,
+      expiry: undefined,
+      reply: undefined,
+    };
     this.#byId.set(id, entry);
     this.#bytes += ENTRY_BYTES + entry.size;
     return entry;
@@ -185,8 +231,6 @@ export class Results implements Contributor {
 
   #delete(entry: Entry): void {
     this.#byId.delete(entry.id);
-    // Its commit may yet wake those who wait for the result that takes its place.
-    entry.reply = undefined;
     this.#bytes -= ENTRY_BYTES + entry.size;
     this.#expiries.cancel(entry.expiry);
     this.core.committer.put('results', entry.id, undefined);

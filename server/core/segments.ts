@@ -1,9 +1,10 @@
 import { Fifo } from '../../sdk/base/fifo.js';
 import { Chunk, detach, Span, Writer } from '../../sdk/protocol/bytes.js';
-import { type Failure, ReflexError } from '../../sdk/protocol/errors.js';
-import type { Committer, Contributor } from '../store/committer.js';
-import type { Change } from '../store/journal.js';
-import type { Message } from './message.js';
+import type { Failure } from '../../sdk/protocol/errors.js';
+import type { Contributor } from '../store/committer.js';
+import { BATCH_BYTES, type Change } from '../store/journal.js';
+import { type Message, sendIdOf } from './message.js';
+import type { Partition } from './partition.js';
 import { encodeEnvelopes } from './records.js';
 
 const SEGMENT_MESSAGES = 128;
@@ -14,16 +15,21 @@ export const OVERHEAD_BYTES = 128;
 const CACHE_BYTES = 32 * 1024 * 1024;
 const SHELVE_AFTER_MS = 5;
 const COMPACTIONS_PER_SWEEP = 64;
+/** The least that changing a row costs on disk. */
+const PAGE_BYTES = 4096;
 
 /** Messages that arrived together and share two rows: their bodies, written once, and their envelopes. */
 export class Segment {
-  /** Those that have ended or moved are dropped at the next write. */
+  /** Those that have ended or moved are dropped once it has been written without them. */
   messages: Message[] = [];
   bytes = 0;
   liveBytes = 0;
   copies = 0;
   /** Its bodies, until they are on disk. */
   unwritten: Span[] | undefined = undefined;
+  /** Whether it holds dead letters of transient mail that are not on disk yet. No send waits for those. */
+  deferrable = false;
+  checksum: number | undefined = undefined;
   dirty = false;
 
   constructor(readonly key: string) {}
@@ -35,11 +41,23 @@ export class Segment {
   }
 }
 
+/** Where a message was before compaction moved it. */
+type Move = [message: Message, from: Segment, offset: number];
+
 /** Keeps stored mail in the journal. A row for each message would cost several times the rest of its handling. */
 export class Segments implements Contributor {
+  /** Whether the store could not be reached for the last read. */
+  readsFail = false;
   #lastKey = 0;
   #open: Segment | undefined;
+  #openDeferrable: Segment | undefined;
   #dirty: Segment[] = [];
+  /** How much of the envelopes on disk one commit rewrites. It shrinks until they fit on a disk that is nearly full. */
+  #rewriteBytes = BATCH_BYTES;
+  /** Jobs that have ended, and stay in their rows until their results are written. */
+  readonly #unsavedJobs = new Map<Message, Segment>();
+  /** Those that the next commit is to move, with their bodies. */
+  #stragglers: [Message, Span][] = [];
   /** Mostly ended, so that they pin more disk than they use. Marked in one sweep and compacted in the next. */
   readonly #sparse = new Map<Segment, 'new' | 'old'>();
   /** Messages whose bodies are in memory as well, oldest first. */
@@ -48,23 +66,53 @@ export class Segments implements Contributor {
   #removedSinceSweep = false;
   readonly #toShelve: Message[] = [];
 
-  constructor(readonly committer: Committer) {}
+  constructor(readonly core: Partition) {}
+
+  get hasMore(): boolean {
+    return this.#dirty.length > 0;
+  }
 
   add(message: Message): void {
-    if (!this.#open?.hasRoomFor(message)) {
-      this.#open = new Segment(`${++this.#lastKey}`.padStart(16, '0'));
-      this.#open.unwritten = [];
-    }
-    const segment = this.#open;
-    this.adopt(segment, message, segment.bytes);
-    segment.unwritten!.push(message.body!);
-    segment.bytes += message.size;
-    segment.copies += message.kept;
+    if (!message.route.stored) return this.#addDeadLetter(message);
+    this.#open = this.#append(this.#open, message, message.body!);
+    this.core.committer.incomingBytes += message.size + (message.details?.headers?.length ?? 0) + OVERHEAD_BYTES;
     this.touch(message);
   }
 
+  #addDeadLetter(message: Message): void {
+    const segment = (this.#openDeferrable = this.#append(this.#openDeferrable, message, message.body!));
+    segment.deferrable = true;
+    this.core.committer.putWhenRoom('bodies', segment.key, {
+      bytes: segment.bytes + segment.messages.length * OVERHEAD_BYTES,
+      rows: () => {
+        if (this.#openDeferrable === segment) this.#openDeferrable = undefined;
+        segment.dirty = false;
+        return this.#rowsOf(segment, liveIn(segment));
+      },
+      onSaved: () => this.#stopDeferring(segment, segment.dirty),
+    });
+  }
+
+  #stopDeferring(segment: Segment, changed: boolean): void {
+    if (this.#openDeferrable === segment) this.#openDeferrable = undefined;
+    segment.unwritten = undefined;
+    segment.deferrable = segment.dirty = false;
+    if (changed && this.#markDirty(segment)) this.core.committer.request();
+  }
+
+  /** Returns the segment that took it: `open` if that has room, or else a new one. */
+  #append(open: Segment | undefined, message: Message, body: Span): Segment {
+    const segment = open?.hasRoomFor(message) ? open : new Segment(`${++this.#lastKey}`.padStart(16, '0'));
+    this.adopt(segment, message, segment.bytes);
+    (segment.unwritten ??= []).push(body);
+    segment.bytes += message.size;
+    segment.copies += message.kept;
+    return segment;
+  }
+
   restore(key: string): Segment {
-    this.#lastKey = Math.max(this.#lastKey, Number(key));
+    // A damaged key may be anything.
+    if (Number.isSafeInteger(Number(key) * 2)) this.#lastKey = Math.max(this.#lastKey, Number(key));
     return new Segment(key);
   }
 
@@ -77,18 +125,26 @@ export class Segments implements Contributor {
 
   /** Has the next commit write the message's state as it is then. */
   touch({ segment }: Message): void {
-    if (segment === undefined || segment.dirty) return;
-    segment.dirty = true;
-    this.#dirty.push(segment);
-    this.committer.request();
+    if (segment !== undefined && this.#markDirty(segment)) this.core.committer.request();
+  }
+
+  /** Returns whether it was clean. */
+  #markDirty(segment: Segment): boolean {
+    if (segment.dirty) return false;
+    if (!segment.deferrable) this.#dirty.push(segment);
+    return (segment.dirty = true);
   }
 
   remove(message: Message): void {
-    if (message.segment === undefined) return;
+    const { segment } = message;
+    if (segment === undefined) return;
     this.touch(message);
-    message.segment.liveBytes -= message.size;
+    segment.liveBytes -= message.size;
     message.segment = undefined;
     this.#removedSinceSweep = true;
+    if (!segment.deferrable || liveIn(segment).length > 0) return;
+    this.core.committer.cancel('bodies', segment.key);
+    this.#stopDeferring(segment, true);
   }
 
   /** Drops ended messages from the cache, where each would keep its headers, its route and its sender alive. */
@@ -129,32 +185,39 @@ export class Segments implements Contributor {
     }
   }
 
-  /** The bodies of `messages`, each in its place. One that has ended or moved meanwhile has none. */
+  /** The bodies of `messages`, each in its place. One that is damaged, or has ended or moved meanwhile, has none. */
   async read(messages: readonly Message[]): Promise<(Span | undefined)[]> {
+    return (await this.#read(messages)).map((body) => (body instanceof Span ? body : undefined));
+  }
+
+  async #read(messages: readonly Message[]): Promise<(Span | Failure | undefined)[]> {
     const places = messages.map(({ segment, offset, body }) => ({ segment, offset, body }));
     const segments = [...new Set(places.flatMap(({ segment, body }) => (body || !segment ? [] : [segment])))];
-    const unwritten = segments.map((segment) => segment.unwritten && join(segment));
-    const rows = await this.committer.journal.readBodies(segments.map(({ key }) => key));
-    const chunks = new Map(
-      segments.map((segment, index) => {
-        const bytes = unwritten[index] ?? rows[index];
-        return [segment, bytes && new Chunk(bytes)];
-      }),
-    );
+    const chunks = new Map<Segment, Chunk | Failure | undefined>();
+    for (const segment of segments) if (segment.unwritten) chunks.set(segment, new Chunk(join(segment)));
+    const onDisk = segments.filter((segment) => !chunks.has(segment));
+    const rows = await this.core.damaged
+      .readBodies(onDisk, (segment) => !this.core.stopped && liveIn(segment).length > 0)
+      .catch((error: unknown) => {
+        this.readsFail = true;
+        throw error;
+      });
+    if (rows.length > 0) this.readsFail = false;
+    for (const [index, row] of rows.entries())
+      chunks.set(onDisk[index]!, row instanceof Uint8Array ? new Chunk(row) : row);
     return places.map(({ segment, offset, body }, index) => {
       const message = messages[index]!;
       if (body !== undefined || segment === undefined) return body;
       const chunk = chunks.get(segment);
-      if (chunk !== undefined && offset + message.size <= chunk.bytes.length)
-        return new Span(chunk, offset, offset + message.size);
-      if (message.segment !== segment) return undefined;
-      throw new ReflexError('STORE_FAILED', `the store has lost the body of message ${message.id}`);
+      if (chunk instanceof Chunk) return new Span(chunk, offset, offset + message.size);
+      return message.segment === segment ? chunk : undefined;
     });
   }
 
-  /** Brings the bodies of `messages` back into memory. */
+  /** Brings the bodies of `messages` back into memory. Where one is damaged, its queued copies become dead letters. */
   async load(messages: readonly Message[]): Promise<void> {
-    const bodies = await this.read(messages);
+    const read = await this.#read(messages);
+    const bodies = read.map((body) => (body instanceof Span ? body : undefined));
     const used = new Map<Chunk, number>();
     for (const body of bodies) if (body !== undefined) used.set(body.chunk, (used.get(body.chunk) ?? 0) + body.length);
     // Last to first, so that the one needed first is the last to be evicted.
@@ -164,29 +227,86 @@ export class Segments implements Contributor {
       // Copied, if it would keep a row of mostly other mail alive.
       this.#keep(message, used.get(body.chunk)! * 2 < body.chunk.bytes.length ? detach(body) : body);
     }
+    for (const [index, body] of read.entries()) if (body && !(body instanceof Span)) this.#fail(messages[index]!, body);
+  }
+
+  #fail(message: Message, reason: Failure): void {
+    this.core.dispatcher.together(() => {
+      for (const copy of message.copies()) {
+        if (copy.state !== 'queued') continue;
+        this.core.outcomes.fail(copy, { ...reason, outcome: copy.history === 'fresh' ? 'refused' : 'unknown' });
+      }
+    });
   }
 
   contribute(batch: Change[]): (error: Failure | undefined) => void {
-    const segments = this.#dirty;
-    this.#dirty = [];
+    const moves = this.#moveStragglers();
+    for (const [job, segment] of this.#unsavedJobs) {
+      if (this.#awaitsResult(job)) continue;
+      this.#unsavedJobs.delete(job);
+      this.#markDirty(segment);
+    }
+    const written: [segment: Segment, kept: Message[]][] = [];
+    let rewritten = 0;
     this.#open = undefined;
-    for (const segment of segments) {
-      const { key } = segment;
+    for (const segment of this.#dirty.splice(0)) {
+      // Both ends of a move go in one commit.
+      if (rewritten >= this.#rewriteBytes && !segment.unwritten && moves.length === 0) {
+        this.#dirty.push(segment);
+        continue;
+      }
+      const kept = this.#keptIn(segment);
+      const rows = this.#rowsOf(segment, kept);
+      if (!segment.unwritten) rewritten += Math.max(PAGE_BYTES, rows[0]!.value?.length ?? 0);
       segment.dirty = false;
-      segment.messages = segment.messages.filter((message) => message.segment === segment);
-      const empty = segment.messages.length === 0;
-      batch.push({ table: 'envelopes', key, value: empty ? undefined : encodeEnvelopes(segment) });
-      if (empty || segment.unwritten)
-        batch.push({ table: 'bodies', key, value: empty ? undefined : join(segment), holdsBodies: true });
-      if (empty) this.#sparse.delete(segment);
-      else this.noteIfSparse(segment);
+      batch.push(...rows);
+      written.push([segment, kept]);
     }
     return (error) => {
-      for (const segment of segments) {
-        if (error === undefined) segment.unwritten = undefined;
-        else if (!segment.dirty) this.#dirty.push(Object.assign(segment, { dirty: true }));
+      if (error === undefined) return this.#saved(written);
+      if (rewritten > 0 && !this.core.committer.withoutBodies) this.#rewriteBytes = rewritten / 2;
+      for (const move of moves) moveBack(move);
+      for (const [segment] of written) {
+        // The sends in a new segment are refused. Left dirty but unlisted, it is never offered again.
+        if (segment.unwritten) segment.dirty = true;
+        else this.#markDirty(segment);
       }
+      const dropped = new Set(written.flatMap(([segment]) => (segment.unwritten ? [segment] : [])));
+      this.#dirty = this.#dirty.filter((segment) => !dropped.has(segment));
     };
+  }
+
+  #saved(written: [Segment, Message[]][]): void {
+    if (written.length > 0) this.#rewriteBytes = Math.min(BATCH_BYTES, this.#rewriteBytes * 2);
+    for (const [segment, kept] of written) {
+      segment.unwritten = undefined;
+      segment.messages = kept;
+      if (segment.liveBytes === 0) this.#sparse.delete(segment);
+      else this.noteIfSparse(segment);
+    }
+  }
+
+  #keptIn(segment: Segment): Message[] {
+    if (!this.core.committer.defersAny) return liveIn(segment);
+    return segment.messages.filter((message) => {
+      if (message.segment !== undefined || !this.#awaitsResult(message)) return message.segment === segment;
+      this.#unsavedJobs.set(message, segment);
+      return true;
+    });
+  }
+
+  #awaitsResult(message: Message): boolean {
+    return message.route.submit && this.core.committer.defers('results', sendIdOf(message));
+  }
+
+  /** Its envelopes, and its bodies if they are to be written or deleted. */
+  #rowsOf(segment: Segment, kept: Message[]): Change[] {
+    const { key } = segment;
+    if (kept.length === 0) return (['envelopes', 'bodies'] as const).map((table) => ({ table, key }));
+    const bodies = segment.unwritten && join(segment);
+    if (bodies) segment.checksum = this.core.damaged.checksumOf(bodies);
+    const envelopes: Change = { table: 'envelopes', key, value: encodeEnvelopes(segment, kept) };
+    return bodies ? [envelopes, { table: 'bodies', key, value: bodies, holdsBodies: true }] : [envelopes];
   }
 
   noteIfSparse(segment: Segment): void {
@@ -194,21 +314,44 @@ export class Segments implements Contributor {
       this.#sparse.set(segment, 'new');
   }
 
-  /** Moves the stragglers of sparse segments into a fresh one. Both changes go in one commit. */
+  /** Has the next commit move the stragglers of sparse segments into a fresh one. */
   async compact(): Promise<void> {
-    const due = [...this.#sparse].filter(([, age]) => age === 'old').slice(0, COMPACTIONS_PER_SWEEP);
+    const due = [...this.#sparse]
+      .filter(([{ key }, age]) => age === 'old' && !this.core.damaged.has('bodies', key))
+      .slice(0, COMPACTIONS_PER_SWEEP);
     for (const segment of this.#sparse.keys()) this.#sparse.set(segment, 'old');
-    const messages = due.flatMap(([segment]) => segment.messages.filter((message) => message.segment === segment));
-    const bodies = messages.length === 0 ? [] : await this.read(messages);
-    messages.forEach((message, index) => {
-      if (message.segment === undefined || bodies[index] === undefined) return;
-      const inMemory = message.body;
-      this.remove(message);
-      message.body = bodies[index];
-      this.add(message);
-      message.body = inMemory;
+    const messages = due.flatMap(([segment]) => liveIn(segment));
+    if (messages.length === 0) return;
+    const bodies = await this.read(messages);
+    this.#stragglers = messages.flatMap((message, at): [Message, Span][] =>
+      bodies[at] ? [[message, bodies[at]]] : [],
+    );
+    this.core.committer.request();
+  }
+
+  #moveStragglers(): Move[] {
+    const stragglers = this.#stragglers.splice(0);
+    const { withoutBodies, problem } = this.core.committer;
+    if (withoutBodies || problem !== undefined || this.#dirty.length * PAGE_BYTES > this.#rewriteBytes) return [];
+    return stragglers.flatMap(([message, body]): Move[] => {
+      const { segment: from, offset } = message;
+      if (from === undefined || from.unwritten) return [];
+      from.liveBytes -= message.size;
+      this.#open = this.#append(this.#open, message, body);
+      this.#markDirty(from);
+      this.#markDirty(this.#open);
+      return [[message, from, offset]];
     });
   }
+}
+
+const liveIn = (segment: Segment) => segment.messages.filter((message) => message.segment === segment);
+
+function moveBack([message, from, offset]: Move): void {
+  message.offset = offset;
+  if (message.segment === undefined) return;
+  message.segment = from;
+  from.liveBytes += message.size;
 }
 
 const costOf = ({ size }: Message) => size + OVERHEAD_BYTES * 4;

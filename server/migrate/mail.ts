@@ -1,7 +1,9 @@
 // The rows that point to bodies: envelopes and results.
 import { Span } from '../../sdk/protocol/bytes.js';
+import { messageOf } from '../../sdk/protocol/errors.js';
 import { pack, unpack } from '../../sdk/protocol/frames.js';
 import { formatId } from '../../sdk/protocol/ids.js';
+import type { BodiesRow } from '../core/damage.js';
 import {
   decodeEnvelopes,
   type DetailsRecord,
@@ -9,8 +11,9 @@ import {
   type MessageRecord,
   type RouteRecord,
 } from '../core/records.js';
-import { replyKey, type ResultRecord } from '../core/results.js';
-import type { Row } from './part.js';
+import type { ResultRecord } from '../core/results.js';
+import { replyKey } from '../store/journal.js';
+import { damaged, type Row } from './part.js';
 
 /** A stored message, apart from its segment. */
 export interface Letter {
@@ -23,12 +26,20 @@ export interface Letter {
   details: DetailsRecord | undefined;
 }
 
-export const recordOf = <T>({ value }: Row): T => unpack(Span.of(value)) as T;
+function parsed<T>({ key, value }: Row, parse: (value: Uint8Array) => T): T {
+  try {
+    return parse(value);
+  } catch (error) {
+    throw damaged(key, `cannot be parsed (${messageOf(error)})`);
+  }
+}
+
+export const recordOf = <T>(row: Row): T => parsed(row, (value) => unpack(Span.of(value)) as T);
 export const rowOf = (key: string, record: object): Row => ({ key, value: pack(record).toBytes() });
 export const sendIdOf = ({ route, seq }: Letter): string => formatId(route.origin, seq);
 
-export function lettersOf({ value }: Row): Letter[] {
-  const { routes, messages } = decodeEnvelopes(value);
+export function lettersOf(row: Row): Letter[] {
+  const { routes, messages } = parsed(row, decodeEnvelopes);
   return messages.map(([route, seq, rank, acceptedAt, offset, size, details]) => ({
     route: routes[route]!,
     seq,
@@ -40,25 +51,31 @@ export function lettersOf({ value }: Row): Letter[] {
   }));
 }
 
-export function envelopesOf(key: string, bytes: number, letters: Letter[]): Row {
+export function envelopesOf({ key, bytes, checksum }: BodiesRow, letters: Letter[]): Row {
   const routes = [...new Set(letters.map(({ route }) => route))];
   const messages = letters.map(({ route, seq, rank, acceptedAt, offset, size, details }) => {
     const record: MessageRecord = [routes.indexOf(route), seq, rank, acceptedAt, offset, size];
     if (details !== undefined) record.push(details);
     return record;
   });
-  return rowOf(key, { bytes, routes, messages } satisfies EnvelopesRecord);
+  return rowOf(key, { bytes, checksum, routes, messages } satisfies EnvelopesRecord);
 }
 
 /** What to ask `Part.bodies` for, given rows of `envelopes`. */
-export function segmentsOf(envelopes: Row[]): { key: string; bytes: number; row: Row }[] {
-  return envelopes.map((row) => ({ key: row.key, bytes: decodeEnvelopes(row.value).bytes, row }));
+export function segmentsOf(envelopes: Row[]): (BodiesRow & { row: Row })[] {
+  return envelopes.map((row) => {
+    const { bytes, checksum } = parsed(row, decodeEnvelopes);
+    return { key: row.key, bytes, checksum, row };
+  });
 }
 
 /** What to ask `Part.bodies` for, given rows of `results`. */
-export function repliesOf(results: Row[]): { key: string; bytes: number; id: string }[] {
+export function repliesOf(results: Row[]): (BodiesRow & { id: string })[] {
   return results
-    .map((row) => ({ key: replyKey(row.key), bytes: recordOf<ResultRecord>(row).size, id: row.key }))
+    .map((row) => {
+      const { size, checksum } = recordOf<ResultRecord>(row);
+      return { key: replyKey(row.key), bytes: size, checksum, id: row.key };
+    })
     .filter(({ bytes }) => bytes > 0);
 }
 

@@ -1,5 +1,6 @@
 // From the many partitions of a cluster to the one of an embedded store.
 import { createHash } from 'node:crypto';
+import type { BodiesRow } from '../core/damage.js';
 import { nameIn } from '../store/dated-keys.js';
 import type { Copier } from './copier.js';
 import type { LaneMerger } from './lanes.js';
@@ -45,15 +46,15 @@ async function mergeMail(
   visit: (letter: Letter, part: Part) => void,
 ): Promise<number> {
   /** By the digest of their bodies, so that the shares of a segment that was split are one again. */
-  const segments = new Map<string, { key: string; bytes: number; shares: [Row, Turn[]][] }>();
+  const segments = new Map<string, BodiesRow & { shares: [Row, Turn[]][] }>();
   const orders: Turn[][] = [];
   for (const part of partitions) {
     const order: Turn[] = [];
-    for await (const [{ bytes, row }, bodies] of part.bodies(segmentsOf(await part.rows('envelopes')))) {
+    for await (const [{ bytes, checksum, row }, bodies] of part.bodies(segmentsOf(await part.rows('envelopes')))) {
       const digest = digestOf(bodies);
       if (!segments.has(digest)) {
         const key = `${segments.size + 1}`.padStart(16, '0');
-        segments.set(digest, { key, bytes, shares: [] });
+        segments.set(digest, { key, bytes, checksum, shares: [] });
         await copier.put(ONLY, 'bodies', { ...bodies, key });
       }
       const letters = lettersOf(row);
@@ -65,11 +66,11 @@ async function mergeMail(
     orders.push(order);
   }
   const messages = rerank(orders);
-  for (const { key, bytes, shares } of segments.values()) {
+  for (const { shares, ...segment } of segments.values()) {
     const letters = shares.flatMap(([row, turns]) =>
       lettersOf(row).map((letter, index) => ({ ...letter, rank: turns[index]!.rank })),
     );
-    await copier.put(ONLY, 'envelopes', envelopesOf(key, bytes, letters));
+    await copier.put(ONLY, 'envelopes', envelopesOf(segment, letters));
   }
   return messages;
 }

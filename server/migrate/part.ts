@@ -1,5 +1,6 @@
 import { ReflexError } from '../../sdk/protocol/errors.js';
-import type { Journal, Table } from '../store/journal.js';
+import { type BodiesRow, verified } from '../core/damage.js';
+import { type Journal, type Table, Unreadable } from '../store/journal.js';
 
 /** A row as it is on disk. With a `coding` it has been through codecs, and cannot be read here. */
 export interface Row {
@@ -10,6 +11,11 @@ export interface Row {
 
 export const BATCH_BYTES = 4 * 1024 * 1024;
 export const BATCH_ROWS = 1000;
+
+export function damaged(row: string, reason: string): ReflexError {
+  const advice = 'Serve the store and purge its DAMAGED dead letters, or restore a backup. Then migrate again.';
+  return new ReflexError('STORE_FAILED', `the store is damaged: its row "${row}" ${reason}. ${advice}`);
+}
 
 /** One journal of a store, read without its codecs. */
 export class Part {
@@ -30,15 +36,17 @@ export class Part {
   }
 
   /** The row of `bodies` for each of `wanted`, with only a batch of them in memory. */
-  async *bodies<T extends { key: string; bytes: number }>(wanted: Iterable<T>): AsyncGenerator<[T, Row]> {
+  async *bodies<T extends BodiesRow>(wanted: Iterable<T>): AsyncGenerator<[T, Row]> {
     const codings = await this.#loadCodings();
     for (const batch of batchesOf(wanted)) {
       const values = await this.journal.readBodies(batch.map(({ key }) => key));
       for (const [index, one] of batch.entries()) {
-        const [{ key }, value] = [one, values[index]];
-        if (value === undefined)
-          throw new ReflexError('STORE_FAILED', `the store is damaged: its row "bodies/${key}" is missing`);
-        yield [one, { key, value, coding: codings.get(`bodies/${key}`) }];
+        const [{ key }, read] = [one, values[index]];
+        const coding = codings.get(`bodies/${key}`);
+        // A coded row cannot be checked here. Its checksum goes with it, for the server that decodes it.
+        const value = coding && read ? read : verified(one, read);
+        if (value instanceof Unreadable) throw damaged(`bodies/${key}`, value.reason);
+        yield [one, { key, value, coding }];
       }
     }
   }

@@ -1,4 +1,5 @@
 // From the one partition of an embedded store to the many of a cluster.
+import { crc32 } from 'node:zlib';
 import { fieldsOf } from '../../sdk/protocol/profile.js';
 import type { Declaration } from '../../sdk/protocol/types.js';
 import { COMMON, Placement } from '../cluster/placement.js';
@@ -72,7 +73,9 @@ async function splitMail(source: Part, placement: Placement, copier: Copier): Pr
   const envelopes = await source.rows('envelopes');
   const placeOf = placer(envelopes, placement);
   const mail = new Whereabouts();
-  for await (const [{ key, bytes, row }, bodies] of source.bodies(segmentsOf(envelopes))) {
+  for await (const [{ row, ...segment }, bodies] of source.bodies(segmentsOf(envelopes))) {
+    // PostgreSQL's rows have no checksums of their own.
+    if (!bodies.coding) segment.checksum ??= crc32(bodies.value);
     const shares = new Map<number, Letter[]>();
     for (const letter of lettersOf(row)) {
       const partition = placeOf(letter);
@@ -81,7 +84,7 @@ async function splitMail(source: Part, placement: Placement, copier: Copier): Pr
     }
     // A coded row cannot be cut up. Each partition compacts its copy when it is served.
     await copier.put(shares.keys(), 'bodies', bodies);
-    for (const [partition, share] of shares) await copier.put([partition], 'envelopes', envelopesOf(key, bytes, share));
+    for (const [partition, share] of shares) await copier.put([partition], 'envelopes', envelopesOf(segment, share));
   }
   return mail;
 }

@@ -18,7 +18,7 @@ export async function familiesOf(observatory: Observatory, pools: Pools): Promis
 
 function ofMail({ host, node }: Observatory): Family[] {
   const partitions = node.partitions();
-  const { totals, waiting, running, deadLetters, connections, services } = figuresOf(host, partitions);
+  const { totals, waiting, running, deadLetters, damagedRows, connections, services } = figuresOf(host, partitions);
   const addresses = partitions.flatMap((core) => [...core.addresses.all()].filter(({ open }) => open > 0));
   const unserved = addresses.filter(({ consumers }) => takersOf(consumers).connected === 0);
   const oldestMs = addresses.reduce((most, address) => Math.max(most, oldestOf(address) ?? 0), 0);
@@ -37,6 +37,7 @@ function ofMail({ host, node }: Observatory): Family[] {
     ['reflexmq_copies_unserved', 'Copies with no connected candidate.', sum(unserved, ({ open }) => open)],
     ['reflexmq_oldest_waiting_seconds', 'The age of the oldest copy that is ready to go.', oldestMs / 1000],
     ['reflexmq_dead_letters', 'Dead letters kept.', deadLetters],
+    ['reflexmq_damaged_rows', 'Stored rows that were found damaged or missing.', damagedRows],
     [
       'reflexmq_stored_bytes',
       'Stored mail that has not ended.',
@@ -91,7 +92,7 @@ function ofServer({ host, node, store, startedAt }: Observatory): Family[] {
     ['reflexmq_info', 'Always 1.', [[{ version, server: host.config.name, role: host.config.role, store }, 1]]],
     [
       'reflexmq_serving',
-      '0 while it drains or has no lease in its cluster.',
+      '0 while it drains, cannot write to its store or has no lease in its cluster.',
       Number(!node.core.draining && node.problem === undefined),
     ],
     ['reflexmq_uptime_seconds', 'Since the server started.', (now() - startedAt) / 1000],

@@ -3,7 +3,10 @@ import type { Partition } from '../core/partition.js';
 import { addTo, type Sample } from '../core/tally.js';
 import type { Host } from '../reflex/host.js';
 
-type Counts = Pick<ServerStatus, 'connections' | 'services' | 'totals' | 'waiting' | 'running' | 'deadLetters'>;
+type Counts = Pick<
+  ServerStatus,
+  'connections' | 'services' | 'totals' | 'waiting' | 'running' | 'deadLetters' | 'damagedRows'
+>;
 
 /** One server's share of the status. */
 export interface Figures extends Counts {
@@ -11,8 +14,8 @@ export interface Figures extends Counts {
 }
 
 export function figuresOf({ connections, tally }: Host, partitions: readonly Partition[]): Figures {
-  const counts = { services: 0, waiting: 0, running: 0, deadLetters: 0 };
-  for (const { registry, capacity, deadLetters } of partitions) {
+  const counts = { services: 0, waiting: 0, running: 0, deadLetters: 0, damagedRows: 0 };
+  for (const { registry, capacity, deadLetters, damaged } of partitions) {
     let listed = 0;
     let running = 0;
     for (const service of registry.services.values()) {
@@ -21,13 +24,19 @@ export function figuresOf({ connections, tally }: Host, partitions: readonly Par
     }
     // One partition of a cluster has every service, and the others have some of the same.
     const more = Math.max(0, listed - counts.services);
-    addTo(counts, { services: more, waiting: capacity.copies - running, running, deadLetters: deadLetters.size });
+    addTo(counts, {
+      services: more,
+      waiting: capacity.copies - running,
+      running,
+      deadLetters: deadLetters.size,
+      damagedRows: damaged.size,
+    });
   }
   return { ...counts, connections: connections.size, totals: tally.totals(), latencies: tally.latencies() };
 }
 
 export function sumOf(all: readonly Figures[]): Counts & { latency?: Latency } {
-  const counts = { connections: 0, waiting: 0, running: 0, deadLetters: 0 };
+  const counts = { connections: 0, waiting: 0, running: 0, deadLetters: 0, damagedRows: 0 };
   const totals = { accepted: 0, refused: 0, acknowledged: 0, cleared: 0, failed: 0 };
   for (const figures of all) {
     addTo(counts, figures);

@@ -1,5 +1,5 @@
 import { messageOf, ReflexError } from '../../sdk/protocol/errors.js';
-import type { Change, Journal, Ownership, Table } from './journal.js';
+import { type Change, type Journal, type Ownership, type Table, Unreadable } from './journal.js';
 
 export interface RowCodec {
   name: string;
@@ -22,6 +22,10 @@ export class CodedJournal implements Journal {
   #writing: (readonly string[])[] = [];
 
   constructor(readonly journal: Journal) {}
+
+  get hasChecksums(): boolean | undefined {
+    return this.journal.hasChecksums;
+  }
 
   /** Throws, changing nothing, as `check` does. */
   use(codecs: readonly RowCodec[]): void {
@@ -53,20 +57,31 @@ export class CodedJournal implements Journal {
     return ownership;
   }
 
-  async load(table: Exclude<Table, 'bodies'>, visit: (key: string, value: Uint8Array) => void): Promise<void> {
-    if (![...this.#codings.keys()].some((row) => row.startsWith(`${table}/`))) return this.journal.load(table, visit);
+  async load(
+    table: Exclude<Table, 'bodies'>,
+    visit: (key: string, value: Uint8Array) => void,
+    skip?: (key: string, cause: Unreadable) => void,
+  ): Promise<void> {
+    if (![...this.#codings.keys()].some((row) => row.startsWith(`${table}/`)))
+      return this.journal.load(table, visit, skip);
     const rows: [string, Uint8Array][] = [];
-    await this.journal.load(table, (key, value) => rows.push([key, new Uint8Array(value)]));
-    for (const [key, value] of rows)
-      visit(key, await decode(value, this.#codings.get(`${table}/${key}`), this.#codecs));
+    await this.journal.load(table, (key, value) => rows.push([key, new Uint8Array(value)]), skip);
+    for (const [key, value] of rows) {
+      const decoded = await decode(value, this.#codings.get(`${table}/${key}`), this.#codecs);
+      if (!(decoded instanceof Unreadable)) visit(key, decoded);
+      else if (skip) skip(key, decoded);
+      else throw new ReflexError('STORE_FAILED', `the stored row "${table}/${key}" ${decoded.reason}. It is kept.`);
+    }
   }
 
-  async readBodies(keys: readonly string[]): Promise<(Uint8Array | undefined)[]> {
+  async readBodies(keys: readonly string[]): Promise<(Uint8Array | Unreadable | undefined)[]> {
     const codings = keys.map((key) => this.#codings.get(`bodies/${key}`));
     // Taken now: during the read a row may be deleted, and then its codec dropped.
     const codecs = this.#codecs;
     const rows = await this.journal.readBodies(keys);
-    return Promise.all(rows.map(async (row, index) => row && decode(row, codings[index], codecs)));
+    return Promise.all(
+      rows.map(async (row, index) => (row instanceof Uint8Array ? decode(row, codings[index], codecs) : row)),
+    );
   }
 
   commit(batch: readonly Change[], epoch: number): Promise<void> {
@@ -110,10 +125,7 @@ async function decode(bytes: Uint8Array, names: readonly string[] | undefined, c
     try {
       bytes = await codecs.find((codec) => codec.name === name)!.decode(bytes);
     } catch (error) {
-      throw new ReflexError(
-        'STORE_FAILED',
-        `the codec "${name}" cannot read stored mail, which is kept: ${messageOf(error)}`,
-      );
+      return new Unreadable(`cannot be decoded by the codec "${name}" (${messageOf(error)})`, true);
     }
   }
   return bytes;
@@ -126,5 +138,5 @@ async function encode({ table, key, value, holdsBodies }: Change, codecs: readon
     if (encoded !== undefined) names.push(codec.name);
     value = encoded ?? value;
   }
-  return { row: `${table}/${key}`, names, change: { table, key, value } };
+  return { row: `${table}/${key}`, names, change: { table, key, value, holdsBodies } };
 }

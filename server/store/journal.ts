@@ -22,6 +22,24 @@ export interface Change {
   holdsBodies?: boolean;
 }
 
+export const rowName = (table: Table, key: string): string => `${table}/${key}`;
+
+/** The key in `bodies` of a job's reply. */
+export const replyKey = (id: string): string => `reply ${id}`;
+
+/** About the most that one commit takes of each kind: new mail, replies, and changes to envelopes. */
+export const BATCH_BYTES = 32 * 1024 * 1024;
+
+/** Stands for a row that is there and cannot be read. */
+export class Unreadable {
+  constructor(
+    /** It follows the row's name, as in "fails its checksum". */
+    readonly reason: string,
+    /** The row may be sound, and the fault a codec's. */
+    readonly byCodec = false,
+  ) {}
+}
+
 export interface Ownership {
   /** Higher than that of every earlier owner. */
   epoch: number;
@@ -31,14 +49,24 @@ export interface Ownership {
 
 /** Where a partition's state is kept. Every failure is a `ReflexError` with the code `STORE_FAILED`. */
 export interface Journal {
+  /** Whether it notices by itself that a row has changed on disk. */
+  readonly hasChecksums?: boolean;
+
   /** Makes this the only writer. Refuses, changing nothing, a store that is held, damaged or of a newer format. */
   acquire(): Promise<Ownership>;
 
-  /** Visits a table in key order. `value` is valid only during the call. */
-  load(table: Exclude<Table, 'bodies'>, visit: (key: string, value: Uint8Array) => void): Promise<void>;
+  /**
+   * Visits a table in key order. `value` is valid only during the call. Rejects at a row that cannot be read, unless
+   * there is a `skip` to tell.
+   */
+  load(
+    table: Exclude<Table, 'bodies'>,
+    visit: (key: string, value: Uint8Array) => void,
+    skip?: (key: string, cause: Unreadable) => void,
+  ): Promise<void>;
 
   /** The caller's own copies of rows of `bodies`, in the order asked for; `undefined` where there is none. */
-  readBodies(keys: readonly string[]): Promise<(Uint8Array | undefined)[]>;
+  readBodies(keys: readonly string[]): Promise<(Uint8Array | Unreadable | undefined)[]>;
 
   /**
    * Resolves once the whole batch is synced to disk. Rejects, writing nothing, if it cannot be written or `epoch`

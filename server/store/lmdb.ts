@@ -2,16 +2,22 @@ import { existsSync, statSync } from 'node:fs';
 import { chmod, mkdir, readdir } from 'node:fs/promises';
 import { dirname, resolve } from 'node:path';
 import { freeDiskBytes, openEnvironment, type Environment } from '../../sdk/platform/lmdb/environment.js';
-import { readRow, scanRows, writeRows, type Row } from '../../sdk/platform/lmdb/rows.js';
+import { readRow, scanRows, verifyRows, writeRows, type Row } from '../../sdk/platform/lmdb/rows.js';
 import { acquireStore, install, reasonOf, releaseStore, type Store } from '../../sdk/platform/lmdb/store.js';
 import { Damage, verifyFile } from '../../sdk/platform/lmdb/verify.js';
+import { Span } from '../../sdk/protocol/bytes.js';
 import { ReflexError } from '../../sdk/protocol/errors.js';
-import type { Journal, Table } from './journal.js';
+import { unpack } from '../../sdk/protocol/frames.js';
+import { type Change, type Journal, replyKey, type Table, Unreadable } from './journal.js';
 
 const fileName = 'journal.mdb';
 
 /** LMDB copies a page to change it, so deleting needs free space too. */
 const reserveBytes = 32 * 1024 * 1024;
+/** Replies to mail that was accepted may use the reserve, all but this much. */
+const lastReserveBytes = 4 * 1024 * 1024;
+
+const badChecksum = new Unreadable('fails its checksum');
 
 /** The first byte of each table's keys. One tree for all tables means fewer pages to write in a commit. */
 const tags: Record<Table, string> = {
@@ -31,6 +37,20 @@ const tags: Record<Table, string> = {
 export function openLmdb(directory: string): Journal {
   const path = resolve(directory, fileName);
   let store: Store | undefined;
+  /** As last measured, less the bodies that were written since. */
+  let freeBytes = 0;
+
+  function measure(environment: Environment): number {
+    return (freeBytes = freeDiskBytes(dirname(path)) + statSync(path).size - usedBytes(environment));
+  }
+
+  function claimRoom(environment: Environment, batch: readonly Change[]): void {
+    const bytes = batch.reduce((sum, { holdsBodies, value }) => sum + (holdsBodies && value ? value.length : 0), 0);
+    const needed = bytes + lastReserveBytes;
+    if (bytes > 0 && freeBytes < needed && measure(environment) < needed)
+      throw new Error('the disk is full, and what is left is kept for acknowledgements. Free some space');
+    freeBytes -= bytes;
+  }
 
   async function use<T>(verb: string, action: (environment: Environment) => T | Promise<T>): Promise<T> {
     try {
@@ -42,6 +62,8 @@ export function openLmdb(directory: string): Journal {
   }
 
   return {
+    hasChecksums: true,
+
     async acquire() {
       const acquired = await acquireStore(path).catch((error: unknown) => {
         throw failed('open', path, error);
@@ -56,12 +78,21 @@ export function openLmdb(directory: string): Journal {
       return { epoch: store.epoch, storeId: store.storeId };
     },
 
-    load: (table, visit) => use('read', (environment) => scanRows(environment, tags[table], visit)),
+    load: (table, visit, skip) =>
+      use('read', (environment) =>
+        scanRows(environment, tags[table], visit, skip && ((key) => skip(key, badChecksum))),
+      ),
 
-    readBodies: (keys) => use('read', (environment) => keys.map((key) => readRow(environment, tags.bodies + key))),
+    readBodies: (keys) =>
+      use('read', (environment) =>
+        keys
+          .map((key) => readRow(environment, tags.bodies + key))
+          .map((row) => (row === 'damaged' ? badChecksum : row)),
+      ),
 
     commit: (batch, epoch) =>
       use('write to', (environment) => {
+        claimRoom(environment, batch);
         const rows = batch.map(({ table, key, value }): Row => [tags[table] + key, value]);
         return writeRows(environment, rows, epoch);
       }),
@@ -70,8 +101,7 @@ export function openLmdb(directory: string): Journal {
       use('measure', (environment) => {
         // A backup that was killed leaves a reader behind, which keeps freed pages from being reused.
         environment.readerCheck();
-        const reusable = statSync(path).size - usedBytes(environment);
-        return Math.max(0, freeDiskBytes(dirname(path)) - reserveBytes + reusable);
+        return Math.max(0, measure(environment) - reserveBytes);
       }),
 
     async close() {
@@ -104,9 +134,27 @@ export async function backupLmdb(directory: string, target: string): Promise<voi
       }
       await chmod(draft, 0o600);
       verifyFile(draft);
+      await verifyContents(draft);
     });
   } catch (error) {
     throw failed('back up', path, error);
+  }
+}
+
+/** Throws `Damage` unless every row is sound, and every body and reply that a row points to is there. */
+async function verifyContents(path: string): Promise<void> {
+  const environment = await openEnvironment(path, true);
+  const expectBodies = (key: string) => {
+    if (!environment.doesExist(Buffer.from(tags.bodies + key))) throw new Damage(`the row "bodies/${key}" is missing`);
+  };
+  try {
+    verifyRows(environment);
+    scanRows(environment, tags.envelopes, expectBodies);
+    scanRows(environment, tags.results, (id, value) => {
+      if ((unpack(Span.of(value)) as { size: number }).size > 0) expectBodies(replyKey(id));
+    });
+  } finally {
+    await environment.close();
   }
 }
 

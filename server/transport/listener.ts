@@ -115,7 +115,7 @@ export class Listener {
     if (refusal !== undefined) reply(403, refusal);
     else if (path !== '/healthz') reply(404, 'This ReflexMQ server has no route for this path.');
     else if (connections.core.draining) reply(503, 'shutting down');
-    else if (connections.parts.node.problem !== undefined) reply(503, 'it has no lease in its cluster');
+    else if (connections.parts.node.problem !== undefined) reply(503, connections.parts.node.problem.split(':')[0]!);
     else reply(200, 'ok');
     return true;
   }

@@ -1,8 +1,10 @@
 import assert from 'node:assert/strict';
 import { execFileSync } from 'node:child_process';
 import { chromium } from 'playwright-core';
+import { openLmdb } from '../../dist/server/store/lmdb.js';
 import { httpUrl } from '../observe/support.js';
 import { times, tokenOf, usePolicyRig, usersOf } from '../shipped/policy-rig.js';
+import { temporaryFolder } from '../support/processes.js';
 import { needProgram } from '../support/rig.js';
 
 const FLAGS = ['--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1', '--no-proxy-server', '--disable-gpu'];
@@ -34,6 +36,16 @@ describe('the console', () => {
   const go = (name) => page.getByRole('link', { name }).press('Enter');
   const card = (name) => page.getByRole('region', { name });
   const sees = (text, within = page) => within.getByText(text).first().waitFor();
+
+  it('says that the store has a damaged row', async () => {
+    const journal = openLmdb(temporaryFolder());
+    const { epoch } = await journal.acquire();
+    await journal.commit([{ table: 'envelopes', key: '1', value: Buffer.from('junk') }], epoch);
+    await journal.close();
+    await rig.server({ journal });
+    await open();
+    await sees('The store has 1 damaged row.');
+  });
 
   it('shows live figures, the chain and a load error, in light and dark, all from the server itself', async () => {
     const origins = new Set();

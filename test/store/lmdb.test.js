@@ -174,7 +174,8 @@ describe('the embedded journal', () => {
     it('refuses to read a value that changed', async () => {
       writeFileSync(file(), spoil(spoil(readFileSync(file()), text), 'small value'));
       await using(path(), async (journal) => {
-        await assert.rejects(journal.readBodies(['b']), storeFailed(/"b" fails its checksum/));
+        assert.equal((await journal.readBodies(['b']))[0].reason, 'fails its checksum');
+        assert.equal((await rowsOf(journal, 'envelopes')).length, rows.length);
         await assert.rejects(rowsOf(journal, 'lanes'), storeFailed(/fails its checksum/));
       });
     });

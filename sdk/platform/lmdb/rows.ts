@@ -16,24 +16,41 @@ const { ENOSPC, EDQUOT, EFBIG, EIO } = constants.errno;
 /** LMDB reports a short write as EIO. */
 const outOfSpace = new Set<unknown>([ENOSPC, EDQUOT, EFBIG, EIO]);
 
-export function readRow(environment: Environment, key: string): Uint8Array | undefined {
+export function readRow(environment: Environment, key: string): Uint8Array | 'damaged' | undefined {
   const bytes = Buffer.from(key);
   const entry = environment.getEntry(bytes);
-  return entry && checked(bytes, entry.value, entry.version);
+  return entry && (checksum(bytes, entry.value) === entry.version ? entry.value : 'damaged');
 }
 
-/** Visits the rows whose keys start with the character `tag`, in order, and without the tag. */
-export function scanRows(environment: Environment, tag: string, visit: (key: string, value: Uint8Array) => void): void {
+/**
+ * Visits the rows whose keys start with the character `tag`, in order, and without the tag. Throws `Damage` at one
+ * that fails its checksum, unless there is a `skip` to tell.
+ */
+export function scanRows(
+  environment: Environment,
+  tag: string,
+  visit: (key: string, value: Uint8Array) => void,
+  skip: (key: string) => void = failChecksum,
+): void {
   const start = Buffer.from(tag);
   const end = Buffer.of(start[0]! + 1);
   // A row with a damaged tag would be missed in silence. Keys are verified to be in order, so it lies next door.
   for (const neighbour of [{ start, reverse: true }, { start: end }]) {
     for (const { key, value, version } of environment.getRange({ ...neighbour, limit: 1, versions: true })) {
-      if (!headerKey.equals(key)) checked(key, value, version);
+      const asOurs = Buffer.concat([start, key.subarray(1)]);
+      if (key[0] !== start[0] && !headerKey.equals(key) && checksum(asOurs, value) === version) skip(nameOf(key));
     }
   }
   for (const { key, value, version } of environment.getRange({ start, end, versions: true })) {
-    visit((key as Buffer).toString('utf8', 1), checked(key, value, version));
+    if (checksum(key, value) === version) visit(nameOf(key), value);
+    else skip(nameOf(key));
+  }
+}
+
+/** Reads every row, and throws `Damage` if one fails its checksum. */
+export function verifyRows(environment: Environment): void {
+  for (const { key, value, version } of environment.getRange({ versions: true })) {
+    if (!headerKey.equals(key) && checksum(key, value) !== version) failChecksum(nameOf(key));
   }
 }
 
@@ -81,7 +98,8 @@ function checksum(key: Uint8Array, value: Uint8Array): number {
   return value.length === 0 ? crc32(key) : crc32(value, crc32(key));
 }
 
-function checked(key: Uint8Array, value: Uint8Array, sum: number | undefined): Uint8Array {
-  if (checksum(key, value) === sum) return value;
-  throw new Damage(`the row ${JSON.stringify(Buffer.from(key).toString('utf8', 1))} fails its checksum`);
+const nameOf = (key: Uint8Array) => (key as Buffer).toString('utf8', 1);
+
+function failChecksum(key: string): never {
+  throw new Damage(`the row ${JSON.stringify(key)} fails its checksum`);
 }

@@ -12,6 +12,9 @@ interface OverviewProps {
   chain: Polled<ChainStatus>;
 }
 
+const damageNotice = (rows: number) =>
+  `The store has ${count(rows)} damaged ${rows === 1 ? 'row' : 'rows'}. See the server's log, and dead letters with the code DAMAGED.`;
+
 export function Overview({ status: { value: status, error }, history, chain }: OverviewProps) {
   if (status === undefined) return <Problem error={error} />;
   const tiles = Object.entries({
@@ -25,6 +28,7 @@ export function Overview({ status: { value: status, error }, history, chain }: O
   return (
     <>
       <Problem error={error ?? (status.problem === undefined ? undefined : { message: status.problem })} />
+      <Problem error={status.damagedRows > 0 ? { message: damageNotice(status.damagedRows) } : undefined} />
       <dl class="tiles">
         {tiles.map(([label, value]) => (
           <div class={label === 'Dead letters' && value > 0 ? 'card bad' : 'card'}>
