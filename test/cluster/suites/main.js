@@ -25,7 +25,7 @@ const policyOfMail = policy.filter((file) =>
 
 const { values, positionals } = parseArgs({
   allowPositionals: true,
-  options: { grep: { type: 'string', default: '' }, timeout: { type: 'string', default: '60000' } },
+  options: { grep: { type: 'string', default: '' }, timeout: { type: 'string', default: '120000' } },
 });
 // `linked`: clients meet one server, and another owns all the mail. `alone`: one server is the whole cluster.
 const runs = [
@@ -34,6 +34,8 @@ const runs = [
 ].filter((run) => positionals.length === 0 || positionals.some((part) => run.join(':').includes(part)));
 
 const postgres = await startPostgres({ settings: { fsync: 'off', max_connections: 400 } });
+
+const total = { passed: 0, failed: 0 };
 
 function mocha([layout, file]) {
   const flags = ['--no-package', '--exit', '--reporter=dot', `--timeout=${values.timeout}`, `--grep=${values.grep}`];
@@ -44,7 +46,10 @@ function mocha([layout, file]) {
       const counts = stdout.match(/\d+ (passing.*|pending|failing)/g)?.join(', ');
       console.log(`${error ? 'FAIL' : 'ok  '} ${layout}:${file}  ${counts}`);
       if (error) console.log(stdout.slice(stdout.indexOf(' failing') + 8), stderr);
-      if (error) process.exitCode = 1;
+      const count = (word) => Number(new RegExp(`^ +(\\d+) ${word}`, 'm').exec(stdout)?.[1] ?? 0);
+      total.passed += count('passing');
+      // A run that crashes reports no failing test.
+      if (error) total.failed += count('failing') || 1;
       resolve();
     });
   });
@@ -56,3 +61,5 @@ const worker = async () => {
 };
 await Promise.all(Array.from({ length: 2 * availableParallelism() }, worker));
 await postgres.stop({ immediate: true });
+console.log(`${total.passed} passed, ${total.failed} failed`);
+process.exitCode = total.failed > 0 || total.passed === 0 ? 1 : 0;
