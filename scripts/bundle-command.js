@@ -16,6 +16,7 @@ await build({
   entryPoints: ['dist/server/cli/main.js'],
   outfile,
   bundle: true,
+  sourcemap: process.argv.includes('--source-maps'),
   platform: 'node',
   external: ['ws'],
   plugins: [leaveOutDynamicImports],
