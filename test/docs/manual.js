@@ -7,6 +7,7 @@ const FENCE = /^ *```(\w*)\n(.*?)^ *```$/gms;
 /** Each page has its `path` from the root, its fenced `blocks`, and the `prose` around them. */
 export const pages = [
   'README.md',
+  'CONTRIBUTING.md',
   ...readdirSync(join(root, 'docs'), { recursive: true }).map((name) => join('docs', name)),
 ]
   .filter((path) => path.endsWith('.md') && !path.includes('node_modules'))
