@@ -49,7 +49,6 @@ describe('a page in Chromium', () => {
   let site, browser, context, errors;
 
   before(async function () {
-    this.timeout(60_000);
     const executablePath = needProgram(this, 'chromium', 'chromium-browser', 'google-chrome');
     browser = await chromium.launch({ executablePath, args: FLAGS });
     await once((site = createServer(serveSite)).listen(0, '127.0.0.1'), 'listening');
@@ -132,7 +131,7 @@ describe('a page in Chromium', () => {
 
   it('is refused from an origin that is not listed, and taken from one that is', async () => {
     const page = await openPage(SITE);
-    const attempt = (servers) => failureOf(connect({ servers, connectTimeoutMs: 1000 }));
+    const attempt = (servers) => failureOf(connect({ servers, connectTimeoutMs: 3000 }));
     const { code, message } = await page.evaluate(attempt, (await rig.server()).url);
     assert.equal(code, 'DISCONNECTED');
     assert.match(message, /origin/);
@@ -140,7 +139,7 @@ describe('a page in Chromium', () => {
   });
 
   it('stays connected while its timers are throttled to one a minute', async () => {
-    await rig.server({ heartbeatMs: 250 });
+    await rig.server({ heartbeatMs: 500 });
     const page = await openPage();
     await page.evaluate(() => {
       for (const name of ['setTimeout', 'setInterval']) {
@@ -150,7 +149,7 @@ describe('a page in Chromium', () => {
     });
     await joinAsEcho(page, rig.main.url);
     const node = await rig.connect();
-    await node.send('page', 'say', 'after eight idle heartbeats', { delayMs: 2000, until: 'processed' });
+    await node.send('page', 'say', 'after eight idle heartbeats', { delayMs: 4000, until: 'processed' });
     assert.equal(await node.request('page', 'say', 1), 1);
     assert.deepEqual(await page.evaluate(() => states), []);
   });

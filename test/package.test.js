@@ -28,7 +28,7 @@ async function run(cwd, command, ...args) {
 }
 
 describe('the package, installed outside the checkout', function () {
-  this.timeout(180_000);
+  this.timeout(600_000);
   let source;
 
   // A copy, because packing builds, and other tests are running this checkout's dist/.

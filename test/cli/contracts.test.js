@@ -1,6 +1,7 @@
 import assert from 'node:assert/strict';
 import { mkdirSync, readFileSync, symlinkSync } from 'node:fs';
 import { join } from 'node:path';
+import { Parser } from '@asyncapi/parser';
 import { Ajv } from 'ajv';
 import { root, startNode } from '../support/processes.js';
 import { HOSTILE, useCli } from './support.js';
@@ -165,7 +166,7 @@ describe('contracts from a running server', () => {
 
   it('are an AsyncAPI 3 document that its parser accepts, with schemas that mean the same', async () => {
     await declareAll(declarations);
-    const [output, { Parser }] = await Promise.all([ok(['asyncapi', '--title', AWKWARD]), import('@asyncapi/parser')]);
+    const output = await ok(['asyncapi', '--title', AWKWARD]);
     const { document, diagnostics } = await new Parser().parse(output);
     assert.deepEqual(
       diagnostics.filter(({ severity }) => severity === 0),

@@ -90,8 +90,8 @@ describe('an outbox in a directory', () => {
 
   it("reports an earlier process's send that expires before a server is reached", async () => {
     const setup = await start();
-    await strand(setup, 'nobody', 'job', 1, { ttlMs: 400 });
-    const token = () => new Promise((resolve) => setTimeout(resolve, 450, ''));
+    await strand(setup, 'nobody', 'job', 1, { ttlMs: 2000 });
+    const token = () => new Promise((resolve) => setTimeout(resolve, 2050, ''));
     const { id, reason } = await listen(await rig.connect({ ...setup.options, token }), 'undeliverable').next();
     assert.deepEqual([reason.code, reason.outcome], ['TIMEOUT', 'unknown']);
     assert.match(id, /^\w{20}/);

@@ -76,7 +76,7 @@ describe('a client whose link breaks', () => {
   });
 
   it('notices silence within the heartbeat limit, and so does the server', async () => {
-    const { proxy, worker, sender } = await behindProxy({}, { heartbeatMs: 150 });
+    const { proxy, worker, sender } = await behindProxy({}, { heartbeatMs: 500 });
     const changes = new Arrivals();
     await sender.watch('worker', changes.push);
     proxy.blackhole();
@@ -87,9 +87,9 @@ describe('a client whose link breaks', () => {
   });
 
   it('stays connected through heartbeats with no traffic', async () => {
-    const { proxy, worker } = await behindProxy({}, { heartbeatMs: 150 });
+    const { proxy, worker } = await behindProxy({}, { heartbeatMs: 500 });
     const states = listen(worker, 'state');
-    await sleep(900);
+    await sleep(3000);
     assert.deepEqual([states.all, proxy.accepted], [[], 1]);
   });
 

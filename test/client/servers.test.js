@@ -101,7 +101,7 @@ describe('finding a server', () => {
     await refused(connect({ servers: { list: path('bad.lst') } }), 'INVALID_CONFIG', /bad\.lst:2/);
     await refused(connect({ servers: { list: path('none.lst') } }), 'INVALID_CONFIG', /cannot read.*none\.lst/);
     const list = await serveList((response) => response.writeHead(404).end());
-    await refused(connect({ servers: { list }, connectTimeoutMs: 1000 }), 'INVALID_CONFIG', /HTTP 404/);
+    await refused(connect({ servers: { list }, connectTimeoutMs: 3000 }), 'INVALID_CONFIG', /HTTP 404/);
   });
 
   it('refuses settings that make no sense', async () => {

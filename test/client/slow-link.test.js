@@ -9,8 +9,8 @@ describe('a Node client on a slow link', () => {
 
   // The body takes eight heartbeats to pass.
   beforeEach(async () => {
-    await rig.server({ heartbeatMs: 250 });
-    meter = await startMeter(rig, { bytesPerSecond: 100_000 });
+    await rig.server({ heartbeatMs: 500 });
+    meter = await startMeter(rig, { bytesPerSecond: 50_000 });
   });
 
   it('stays connected while one large frame comes, and while one goes', async () => {

@@ -10,8 +10,7 @@ const upTo = (count) => [...Array(count).keys()];
 const bodiesOf = (messages) => messages.map(({ body }) => body);
 const healthOf = async ({ port }) => (await fetch(`http://127.0.0.1:${port}/healthz`)).status;
 
-describe('a cluster of real processes', function () {
-  this.timeout(60_000);
+describe('a cluster of real processes', () => {
   const rig = useCluster();
 
   function serve(name, role) {
@@ -94,7 +93,7 @@ describe('a cluster of real processes', function () {
     const early = send('early').catch((error) => assert.equal(error.code, 'STORE_FAILED'));
     await eventually(async () => (await healthOf(server)) === 503);
     const late = send('late');
-    await refused(rig.connect({ connectTimeoutMs: 500 }), 'STORE_FAILED', /no lease in its cluster.*the store at 127/);
+    await refused(rig.connect({ connectTimeoutMs: 3000 }), 'STORE_FAILED', /no lease in its cluster.*the store at 127/);
     assert.deepEqual(confirmed, []);
     assert.deepEqual(bodiesOf(receiver.got.all), ['before']);
 

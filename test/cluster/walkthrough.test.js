@@ -14,7 +14,6 @@ describe('docs/cluster.md', () => {
   const rig = useRig();
 
   it('has a walk-through that runs as written, but for its database and ports', async function () {
-    this.timeout(90_000);
     needProgram(this, 'curl');
     const ports = await Promise.all([1, 2, 3].map(freePort));
     const script = blocksIn('sh')

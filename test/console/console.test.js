@@ -15,7 +15,6 @@ describe('the console', () => {
   let browser, page, errors;
 
   before(async function () {
-    this.timeout(60_000);
     const executablePath = needProgram(this, 'chromium', 'chromium-browser', 'google-chrome');
     browser = await chromium.launch({ executablePath, args: FLAGS });
   });

@@ -43,8 +43,7 @@ async function compile(blocks) {
 }
 
 describe('the code samples of the manual', () => {
-  it('type-check against the built package', async function () {
-    this.timeout(60_000);
+  it('type-check against the built package', async () => {
     const blocks = blocksIn('ts', 'js');
     assert.ok(blocks.length > 0);
     // Its error shows that the compiler ran, and that the prelude's names have real types.

@@ -9,8 +9,7 @@ import { useExample } from './support.js';
 
 const FLAGS = ['--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1', '--no-proxy-server', '--disable-gpu'];
 
-describe('the chat example', function () {
-  this.timeout(60_000);
+describe('the chat example', () => {
   const example = useExample('chat');
   const errors = [];
   let app, url, browser, context, ann, bob;

@@ -1,8 +1,7 @@
 import assert from 'node:assert/strict';
 import { useExample } from './support.js';
 
-describe('the orders example', function () {
-  this.timeout(60_000);
+describe('the orders example', () => {
   const example = useExample('orders');
 
   it('ships, retries, dead-letters and redrives as its README says', async () => {

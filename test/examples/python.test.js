@@ -3,8 +3,7 @@ import { spawnSync } from 'node:child_process';
 import { needProgram } from '../support/rig.js';
 import { useExample } from './support.js';
 
-describe('the Python example', function () {
-  this.timeout(60_000);
+describe('the Python example', () => {
   before(function () {
     // The package is a library and no program, so this always skips aloud, or fails in CI.
     if (spawnSync('/usr/bin/python3', ['-c', 'import websockets']).status !== 0)

@@ -1,8 +1,7 @@
 import assert from 'node:assert/strict';
 import { useExample } from './support.js';
 
-describe('the spare example', function () {
-  this.timeout(60_000);
+describe('the spare example', () => {
   const example = useExample('spare');
 
   it('moves to the spare and back, and misses no number', async () => {

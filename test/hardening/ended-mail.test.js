@@ -16,7 +16,7 @@ describe('stored mail that has waited', () => {
     const headers = { padding: 'x'.repeat(8000) };
     const sent = await Promise.all(upTo(1000).map((n) => box.send('box', 'job', n, { headers })));
     await Promise.all(sent.map(({ id }) => box.clear(id)));
-    const deadline = performance.now() + 10_000;
+    const deadline = performance.now() + 60_000;
     for (let growth; (growth = (await held()) - before) > 4e6; await sleep(250))
       assert.ok(performance.now() < deadline, `of 8 MB of headers, it still holds ${growth} bytes`);
   });

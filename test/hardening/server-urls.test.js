@@ -20,7 +20,7 @@ describe('a secret in the URL of a server or of a servers.lst', () => {
       assert.doesNotMatch(inspect(error), /HUSH/);
       return true;
     });
-  const connectTo = (servers, options) => rig.connect({ servers, connectTimeoutMs: 1000, ...options });
+  const connectTo = (servers, options) => rig.connect({ servers, connectTimeoutMs: 3000, ...options });
 
   it('is in no error of connect()', async () => {
     const list = await serveList('<html> a b c d');

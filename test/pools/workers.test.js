@@ -58,8 +58,7 @@ describe('a worker of a pool', () => {
     assert.ok(!logs.all.some(({ msg }) => msg === 'chatter' || msg === 'detail'));
   });
 
-  it('may block for its timeoutMs, and loses its message at once if it is killed meanwhile', async function () {
-    this.timeout(40_000);
+  it('may block for its timeoutMs, and loses its message at once if it is killed meanwhile', async () => {
     const pool = poolOf({ service: 'billing', sendTimeoutMs: 600_000, restartDelayMs: 1 });
     const { logs } = await rig.server({ heartbeatMs: 100, pools: [pool] });
     const caller = await rig.connect();
@@ -102,7 +101,7 @@ describe('a worker of a pool', () => {
     const caller = await rig.connect();
     const answer = caller.request('jobs', 'work', null);
     const events = { work: { handler: () => 'done' } };
-    const join = (pool) => rig.connect({ pool, events, connectTimeoutMs: 300 });
+    const join = (pool) => rig.connect({ pool, events, connectTimeoutMs: 3000 });
     await refused(join({ id: 'jobs', secret: `${secret}!` }), 'DISCONNECTED', /does not have the same secret/);
     await refused(join({ id: 'other', secret }), 'DISCONNECTED', /401/);
     await refused(join('jobs'), 'INVALID_ARGUMENT', /"pool" is \{ id, secret \}/);

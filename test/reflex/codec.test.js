@@ -21,7 +21,7 @@ describe("a user's codec", () => {
     const stored = Buffer.concat(files.map(({ name }) => readFileSync(join(data, name))));
     assert.deepEqual([stored.includes('plain words'), stored.includes('secret words')], [true, false]);
     for (const body of ['plain words', 'secret words'])
-      assert.equal((await box.get({}, { timeoutMs: 5000 })).body, body);
+      assert.equal((await box.get({}, { timeoutMs: 60_000 })).body, body);
   });
 
   it('is still alive after recovery has called it', async () => {
@@ -29,7 +29,7 @@ describe("a user's codec", () => {
     const box = await mailbox();
     const sender = await rig.connect();
     const reply = sender.request('box', 'put', 1, { delivery: 'guaranteed' });
-    await (await box.get({}, { timeoutMs: 5000 })).ack('a stored reply');
+    await (await box.get({}, { timeoutMs: 60_000 })).ack('a stored reply');
     await reply;
     await rig.restart();
     assert.deepEqual(

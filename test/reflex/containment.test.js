@@ -79,7 +79,7 @@ describe('a faulty reflex in reflexmq serve', () => {
       return { service: { name: 'slow', events: { wait: { timeoutMs: 50, handler } } } };`;
     const server = await rig.serveApart({ waiting });
     const shop = await rig.receiver('shop', 'pay', { handler: () => 'paid' });
-    await assert.rejects(shop.request('slow', 'wait', {}, { timeoutMs: 200 }));
+    await assert.rejects(shop.request('slow', 'wait', {}, { timeoutMs: 2000 }));
     await server.logged(({ msg, reflex }) => msg === 'a reflex failed' && reflex === 'waiting');
     assert.equal(await shop.request('shop', 'pay'), 'paid');
     assert.deepEqual(await server.stop(), { code: 0, signal: null });

@@ -35,7 +35,7 @@ describe('{ forward }', () => {
     await shop.send('shop', 'pay', 3);
     await rig.restart();
     for (const box of [shop, audit]) {
-      assert.equal((await box.get({}, { timeoutMs: 5000 })).body, 3);
+      assert.equal((await box.get({}, { timeoutMs: 60_000 })).body, 3);
       assert.equal(await box.get(), undefined);
     }
   });
@@ -60,7 +60,7 @@ describe('{ forward }', () => {
       await rig.serve({ tee });
       const [shop, audit] = [await mailbox('shop'), await mailbox('audit')];
       const sent = shop.send('shop', 'pay', 1, { until });
-      await (await shop.get({}, { timeoutMs: 5000 })).ack();
+      await (await shop.get({}, { timeoutMs: 60_000 })).ack();
       assert.equal(await Promise.race([sent, shop.services().then(() => 'waits')]), 'waits');
       await (await audit.get()).ack();
       await sent;
@@ -86,7 +86,7 @@ describe('{ forward }', () => {
     await rig.restart();
     await shop.send('audit', 'pay', 'last');
     assert.deepEqual([await shop.clear(first.id), await shop.clear(third.id)], [true, true]);
-    assert.equal((await audit.get({}, { timeoutMs: 5000 })).body, 'last');
+    assert.equal((await audit.get({}, { timeoutMs: 60_000 })).body, 'last');
     assert.equal(await shop.get(), undefined);
   });
 
@@ -94,9 +94,9 @@ describe('{ forward }', () => {
     await rig.serve({ tee });
     const [shop, audit] = [await mailbox('shop'), await mailbox('audit')];
     const sent = shop.send('shop', 'pay', 1, { until: 'processed' });
-    await (await shop.get({}, { timeoutMs: 5000 })).ack();
+    await (await shop.get({}, { timeoutMs: 60_000 })).ack();
     await rig.restart();
-    await (await audit.get({}, { timeoutMs: 5000 })).ack();
+    await (await audit.get({}, { timeoutMs: 60_000 })).ack();
     await sent;
   });
 

@@ -131,7 +131,8 @@ describe('saving a reflex', () => {
   });
 
   it('1,000 times under load leaves one handler, no stray timer and a flat heap', async function () {
-    this.timeout(60_000);
+    // Each reload bundles the reflex anew.
+    this.timeout(600_000);
     const source = `const { setTimeout: sleep } = await import('node:timers/promises');
       const megabyte = new Array(131072).fill(0.5);
       const tick = () => state.ticks?.push(options.n);

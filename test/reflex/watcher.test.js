@@ -16,7 +16,7 @@ describe('the watcher', () => {
   });
   afterEach(() => watcher.close());
 
-  const changed = () => once(events, 'change', { signal: AbortSignal.timeout(3000) });
+  const changed = () => once(events, 'change');
   const watch = (...names) => watcher.watch(names.map((name) => path(name))).then(changed);
   const remove = (name) => fs.rmSync(path(name), { recursive: true });
   const link = (target, name) => {

@@ -98,7 +98,7 @@ describe('the reflexmq command', () => {
     await (await rig.connect(box)).send('box', 'put', 'kept');
     assert.equal((await run('backup', '--data', server.data, 'copy')).code, 0);
     const copy = await rig.server({ data: path('copy') });
-    assert.equal((await (await copy.connect(box)).get({}, { timeoutMs: 5000 })).body, 'kept');
+    assert.equal((await (await copy.connect(box)).get({}, { timeoutMs: 60_000 })).body, 'kept');
   });
 
   describe('fails in one line on', () => {

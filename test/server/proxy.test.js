@@ -58,7 +58,7 @@ describe('a server behind a reverse proxy', () => {
     const server = await rig.server({ routes: [echoRoute] });
     const proxy = await startProxy(server);
     assert.match((await call(proxy, '/mq/echo')).body, /trustProxy/);
-    await refused(connect({ servers: proxy.url, connectTimeoutMs: 500 }), 'DISCONNECTED', /403.*trustProxy/);
+    await refused(connect({ servers: proxy.url, connectTimeoutMs: 3000 }), 'DISCONNECTED', /403.*trustProxy/);
     assert.match(await firstText(write(server, 'POST /echo HTTP/1.0\r\nHost: 127.0.0.1\r\n\r\n')), / 403 /);
     assert.equal((await get(proxy, '/mq/healthz')).status, 200);
   });

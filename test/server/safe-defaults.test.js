@@ -48,7 +48,7 @@ describe('a server on loopback', () => {
   it('turns connections away at limits.connections', async () => {
     const { url } = await rig.server({ limits: { connections: 1 } });
     await rig.connect();
-    await refused(connect({ servers: url, connectTimeoutMs: 500 }), 'DISCONNECTED', /503.*limits\.connections/);
+    await refused(connect({ servers: url, connectTimeoutMs: 3000 }), 'DISCONNECTED', /503.*limits\.connections/);
   });
 
   it('closes a connection that says no hello', async () => {

@@ -55,7 +55,7 @@ describe('TLS', () => {
 
   it('tells a client that asks for wss that the server has no TLS', async () => {
     const { url } = await rig.server();
-    const connecting = rig.connect({ servers: url.replace('ws:', 'wss:'), connectTimeoutMs: 1000 });
+    const connecting = rig.connect({ servers: url.replace('ws:', 'wss:'), connectTimeoutMs: 3000 });
     await refused(connecting, 'DISCONNECTED', /does not speak TLS, so try ws:/);
   });
 

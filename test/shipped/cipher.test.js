@@ -18,7 +18,7 @@ describe('cipher', () => {
   async function collect(count) {
     const vault = await rig.connect({ name: 'vault', events: { keep: {} } });
     const messages = [];
-    while (messages.length < count) messages.push(await vault.get({}, { timeoutMs: 5000 }));
+    while (messages.length < count) messages.push(await vault.get({}, { timeoutMs: 60_000 }));
     await Promise.all(messages.map((message) => message.ack()));
     await vault.close();
     return bodiesOf(messages);

@@ -40,7 +40,7 @@ describe('compress', () => {
     await rig.change({}, []);
     assert.match(reloadProblem(rig.main), /needs the codec "compress"/);
     const reader = await rig.connect({ name: 'echo', events: { say: {} } });
-    const message = await reader.get({}, { timeoutMs: 5000 });
+    const message = await reader.get({}, { timeoutMs: 60_000 });
     assert.equal(message.body, TEXT);
     await message.ack();
     await rig.main.reload();

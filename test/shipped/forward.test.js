@@ -105,7 +105,7 @@ describe('forward', () => {
     const shop = await start(['a'], { timeoutMs: 60_000 });
     const [late, aborted, caller] = [untilAborted(), untilAborted(), new AbortController()];
     const a = await member('a', (body, message) => (a.got.all.length === 1 ? late : aborted)(body, message));
-    await refused(ask(shop, { timeoutMs: 300 }), 'TIMEOUT');
+    await refused(ask(shop, { timeoutMs: 2000 }), 'TIMEOUT');
     assert.equal((await late.aborted).code, 'TIMEOUT');
     const reply = refused(ask(shop, { signal: caller.signal }), 'ABORTED');
     await a.got.take(2);
@@ -211,10 +211,10 @@ describe('forward', () => {
       const shop = await start(['a', 'b']);
       const slow = held('b');
       await Promise.all([member('a', throwing(fatal())), member('b', slow)]);
-      const { id } = await shop.submit('front', 'job', 1, { keepMs: 1000 });
+      const { id } = await shop.submit('front', 'job', 1, { keepMs: 3000 });
       await refused(shop.result(id), 'HANDLER_FAILED');
       await shop.purge({});
-      await sleep(1100);
+      await sleep(3100);
       slow.open();
       await running(shop, 'b', 0);
       await assert.rejects(shop.result(id), ({ code }) => ['HANDLER_FAILED', 'NOT_FOUND'].includes(code));

@@ -4,8 +4,7 @@ import { judge, measures } from './flatness.js';
 import { runSoak } from './run.js';
 
 describe('the soak', () => {
-  it('finds the one message that a reflex has lost', async function () {
-    this.timeout(60_000);
+  it('finds the one message that a reflex has lost', async () => {
     const { counts, failures } = await runSoak({ seconds: 1, sampleCount: 3, plant: 'loss' });
     const others = failures.filter((failure) => !failure.endsWith('is not flat'));
     assert.match(others.join('\n'), /^1 confirmed and not accounted for: \S+$/);

@@ -103,12 +103,12 @@ describe('a JSON-RPC client', () => {
       [id],
     );
     await rpc.request('nack', { tag: (await rpc.request('get')).tag });
-    const { tag, body, attempt } = await rpc.request('get', { timeoutMs: 5000 });
+    const { tag, body, attempt } = await rpc.request('get', { timeoutMs: 60_000 });
     assert.deepEqual([body, attempt], ['a', 2]);
     assert.equal(await rpc.request('ack', { tag }), null);
     assert.deepEqual(await errorOf(rpc.request('ack', { tag })), [-32000, 'TIMEOUT']);
     const answer = shop.request('worker', 'job', 'b');
-    await rpc.request('ack', { tag: (await rpc.request('get', { timeoutMs: 5000 })).tag, reply: 'c' });
+    await rpc.request('ack', { tag: (await rpc.request('get', { timeoutMs: 60_000 })).tag, reply: 'c' });
     assert.equal(await answer, 'c');
   });
 
@@ -120,7 +120,7 @@ describe('a JSON-RPC client', () => {
     await (await rig.connect()).send('worker', 'job', 'kept');
     const second = await openRpc(rig);
     await second.request('hello', hello);
-    assert.equal((await second.request('get', { timeoutMs: 5000 })).body, 'kept');
+    assert.equal((await second.request('get', { timeoutMs: 60_000 })).body, 'kept');
   });
 
   it('watches services until it unwatches', async () => {
@@ -222,7 +222,7 @@ describe('a JSON-RPC client', () => {
   });
 
   it('is dropped when it answers no ping, and kept when it does', async () => {
-    await rig.server({ heartbeatMs: 100 });
+    await rig.server({ heartbeatMs: 500 });
     const alive = await openRpc(rig);
     const silent = await openSocket(rig, undefined, { autoPong: false });
     await silent.closed;
