@@ -158,12 +158,18 @@ export class DeadLetters {
 
   #notify(copy: Copy): void {
     const death = deathOf(copy);
-    this.notifyNow(copy, death.shown, () => {
+    const onSeen = () => {
       if (copy.state !== death) return;
       death.noticed = true;
       this.#noticed(copy);
       this.core.segments.touch(copy.message);
-    });
+    };
+    const notify = () => this.notifyNow(copy, death.shown, onSeen);
+    const { attachment } = this.core.registry.services.get(copy.message.route.from.id) ?? {};
+    const isStillThere = () => this.core.registry.services.get(copy.message.route.from.id)?.attachment === attachment;
+    // Until the dead letter is on disk, a crash would bring a stored message back.
+    if (!copy.message.route.stored) notify();
+    else if (attachment !== undefined) this.core.committer.whenWritten(() => isStillThere() && notify());
   }
 
   #noticed(copy: Copy): void {

@@ -17,6 +17,7 @@ export interface Report {
   /** Whether it must outlive a restart. */
   stored: boolean;
   position: number;
+  withheld?: boolean;
 }
 
 /**
@@ -109,6 +110,13 @@ export class Lane {
     this.#send(report);
   }
 
+  /** Keeps a stored report from its sender until the returned function is called. */
+  withhold(seq: number, outcome: Outcome): () => void {
+    const report = { seq, outcome, stored: true, position: Infinity, withheld: true };
+    if (!this.forgotten) this.#reports.push(report);
+    return () => this.#send(Object.assign(report, { withheld: false }));
+  }
+
   /** Drops the reports that have arrived, and returns how many are left. */
   trim(): number {
     const seen = this.attachment!.link.seen;
@@ -148,7 +156,7 @@ export class Lane {
 
   #send(report: Report): void {
     const link = this.attachment?.link;
-    if (link === undefined) return;
+    if (link === undefined || report.withheld) return;
     report.position = link.position;
     link.report(report.seq, report.outcome);
   }

@@ -118,7 +118,9 @@ export class Lanes implements Contributor {
 
   /** Tells a sender how an accepted message ended. */
   report(lane: Lane, seq: number, outcome: Outcome | Span, stored: boolean): void {
-    lane.report(seq, outcome, stored);
+    // Until its failure is on disk, a crash would bring the message back.
+    if (stored && 'error' in outcome) this.committer.whenWritten(lane.withhold(seq, outcome));
+    else lane.report(seq, outcome, stored);
     if (stored && lane.onDisk) this.touch(lane);
   }
 

@@ -1,3 +1,4 @@
+import { setTimeout as sleep } from 'node:timers/promises';
 import { failure, type Failure, ReflexError, toFailure } from '../../sdk/protocol/errors.js';
 import type { Logger } from '../base/log.js';
 import { type DeferrableWrite, Deferrables } from './deferrables.js';
@@ -35,6 +36,8 @@ export class Committer {
   readonly #deferrables = new Deferrables();
   #rows = new Map<string, Change>();
   #waiting: Waiter[] = [];
+  readonly #callbacks: (() => void)[] = [];
+  #isClosing = false;
   #wanted = false;
   #running: Promise<void> | undefined;
   #failing = false;
@@ -113,12 +116,27 @@ export class Committer {
     if (error !== undefined) throw ReflexError.from({ ...error, outcome: 'unknown' });
   }
 
+  /** Calls back once all that has changed so far is on disk, however many tries that takes. */
+  whenWritten(callback: () => void): void {
+    if (this.#callbacks.push(callback) === 1)
+      queueMicrotask(() => void this.#callWhenWritten(this.#callbacks.splice(0)));
+  }
+
+  async #callWhenWritten(callbacks: (() => void)[]): Promise<void> {
+    while ((await this.flush()) !== undefined) {
+      if (this.#isClosing) return;
+      await sleep(RETRY_MS, undefined, { ref: false });
+    }
+    for (const callback of callbacks) callback();
+  }
+
   start(): void {
     this.#closed = false;
     if (this.#wanted) this.request();
   }
 
   async close(): Promise<void> {
+    this.#isClosing = true;
     this.#retryDue = this.#deferrables.hasRefused;
     await this.flush();
     clearTimeout(this.#retry);

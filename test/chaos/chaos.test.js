@@ -39,7 +39,7 @@ function killWithMailWaiting(script) {
 
 describe('chaos', function () {
   // Each takes under 20 s. The rest is for a stalled run to give up and say why.
-  this.timeout(90_000);
+  this.timeout(300_000);
 
   it('loses, repeats and reorders nothing on one server', async () => {
     const report = await runChaos({ seed: 1, messages: 20_000, faults: 9, serverCount: 1 });

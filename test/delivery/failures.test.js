@@ -117,6 +117,22 @@ describe('dead letters', () => {
     await rig.assertEmpty();
   });
 
+  it('are announced only once they are on disk', async () => {
+    const finish = gate();
+    const worker = await rig.worker(() => finish);
+    const notices = listen(worker, 'undeliverable');
+    const told = [];
+    const sent = kill(worker, 1).then(() => told.push('until'));
+    await worker.got.next();
+    const { reached, release } = rig.main.journal.hold();
+    finish.reject(fatal());
+    await reached;
+    await eventually(async () => (await worker.deadLetters()).length === 1);
+    assert.deepEqual([told, notices.all], [[], []]);
+    release();
+    await Promise.all([sent, notices.next()]);
+  });
+
   it('are announced to a warm sender when it returns, once', async () => {
     const box = await rig.mailbox('worker');
     const sender = await rig.linked(undefined, {}, { name: 'sender' });

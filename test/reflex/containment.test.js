@@ -111,7 +111,11 @@ describe("the server's own uncaught fault in reflexmq serve", () => {
 
   for (const [fault, imports, reason] of faults) {
     it(`ends the process, and is not put down to a reflex: ${fault}`, async () => {
-      const nodeArgs = ['--import', new URL(`own-fault.js?${new URLSearchParams({ fault })}`, import.meta.url).href];
+      const nodeArgs = [
+        '--no-enable-source-maps',
+        '--import',
+        new URL(`own-fault.js?${new URLSearchParams({ fault })}`, import.meta.url).href,
+      ];
       const server = await rig.serveApart({ innocent: `${imports} return {};` }, undefined, { nodeArgs });
       server.child.kill('SIGUSR2');
       const entry = await server.logged(({ msg }) => msg === 'a reflex failed' || reason.test(msg));
