@@ -9,9 +9,11 @@ export interface Deadline<T> extends HeapEntry {
   readonly item: T;
 }
 
+const isEarlier = (a: Deadline<unknown>, b: Deadline<unknown>) => a.at < b.at;
+
 /** Any number of deadlines on one timer, because a timer per message costs more than routing the message. */
 export class Deadlines<T> {
-  readonly #heap = new Heap<Deadline<T>>();
+  readonly #heap = new Heap<Deadline<T>>(isEarlier);
   readonly #onDue: (item: T) => void;
   readonly #now: () => number;
   #timer: ReturnType<typeof setTimeout> | undefined;
@@ -25,7 +27,7 @@ export class Deadlines<T> {
 
   add(at: number, item: T): Deadline<T> {
     const deadline = { at, item, index: -1 };
-    this.#heap.move(deadline, at);
+    this.#heap.update(deadline);
     if (at < this.#timerAt) this.#arm(at);
     return deadline;
   }

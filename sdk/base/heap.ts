@@ -1,53 +1,47 @@
 export interface HeapEntry {
-  at: number;
   /** The place in the heap, or -1 while it is not there. */
   index: number;
 }
 
-/** Gives the entry with the lowest `at`, and lets any be moved or removed. */
+/** Gives the entry that comes before all others, and lets any be changed or removed. */
 export class Heap<Entry extends HeapEntry> {
-  /** None has a lower `at` than its parent. The children of the one at n are at 2n + 1 and 2n + 2. */
-  readonly entries: Entry[] = [];
+  /** None comes before its parent. The children of the one at n are at 2n + 1 and 2n + 2. */
+  readonly #entries: Entry[] = [];
 
-  /** Each entry's `at` again, since comparing would otherwise fetch it from all over memory. */
-  readonly #ats: number[] = [];
+  constructor(readonly isBefore: (a: Entry, b: Entry) => boolean) {}
 
   get first(): Entry | undefined {
-    return this.entries[0];
+    return this.#entries[0];
   }
 
-  /** Adds the entry if it is not there. */
-  move(entry: Entry, at: number): void {
-    entry.at = at;
-    if (entry.index < 0) this.#place(entry, at, this.entries.length);
-    this.#settle(entry, at, entry.index);
+  /** Adds the entry, or moves it to where it belongs now. */
+  update(entry: Entry): void {
+    if (entry.index < 0) this.#put(entry, this.#entries.length);
+    this.#sift(entry, entry.index);
   }
 
   delete(entry: Entry): void {
     if (entry.index < 0) return;
-    const last = this.entries.pop()!;
-    const at = this.#ats.pop()!;
-    if (last !== entry) this.#settle(last, at, entry.index);
+    const last = this.#entries.pop()!;
+    if (last !== entry) this.#sift(last, entry.index);
     entry.index = -1;
   }
 
   /** Puts the entry where it belongs, above or below the free place at `index`. */
-  #settle(entry: Entry, at: number, index: number): void {
-    const { entries } = this;
-    const ats = this.#ats;
-    for (let parent; index > 0 && at < ats[(parent = (index - 1) >> 1)]!; index = parent)
-      this.#place(entries[parent]!, ats[parent]!, index);
-    for (let child; (child = index * 2 + 1) < ats.length; index = child) {
-      if (child + 1 < ats.length && ats[child + 1]! < ats[child]!) child++;
-      if (at <= ats[child]!) break;
-      this.#place(entries[child]!, ats[child]!, index);
+  #sift(entry: Entry, index: number): void {
+    const entries = this.#entries;
+    for (let parent; index > 0 && this.isBefore(entry, entries[(parent = (index - 1) >> 1)]!); index = parent)
+      this.#put(entries[parent]!, index);
+    for (let child; (child = index * 2 + 1) < entries.length; index = child) {
+      if (child + 1 < entries.length && this.isBefore(entries[child + 1]!, entries[child]!)) child++;
+      if (!this.isBefore(entries[child]!, entry)) break;
+      this.#put(entries[child]!, index);
     }
-    this.#place(entry, at, index);
+    this.#put(entry, index);
   }
 
-  #place(entry: Entry, at: number, index: number): void {
-    this.entries[index] = entry;
-    this.#ats[index] = at;
+  #put(entry: Entry, index: number): void {
+    this.#entries[index] = entry;
     entry.index = index;
   }
 }

@@ -81,8 +81,8 @@ export interface Refusal extends Omit<T.HandlerError, 'message'> {
   retryable?: boolean;
   /** Whether any sender may see `reason` and `code`. */
   expose?: boolean;
-  /** No handler has failed: the message came too late, or was handled earlier and that reply is gone. */
-  unrun?: 'expired' | 'handled';
+  /** No handler has failed: the message came too late, was handled earlier and that reply is gone, or never came. */
+  unrun?: 'expired' | 'handled' | 'unseen';
 }
 
 export type Operation<Params, Result = null> = { params: Params; result: Result };
@@ -129,6 +129,8 @@ export type Result<M extends Method> = Operations[M]['result'];
 export interface Notices {
   /** Stop working on a held message. If `revoked`, it is no longer held and its place is free. */
   cancel: { tag: number; id: string; reason: Failure; revoked: boolean };
+  /** What `get` took over an earlier connection is still held, under this new tag. It has no headers or body. */
+  kept: Handed;
   /** Deliveries of this event before this notice were taken back. */
   recalled: { event: string };
   /** What the handler of a message that this client waits for has given to `progress()`. */

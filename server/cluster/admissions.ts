@@ -1,8 +1,8 @@
 import { ReflexError, toFailure } from '../../sdk/protocol/errors.js';
 import type { Welcome } from '../../sdk/protocol/operations.js';
 import type { Declaration } from '../../sdk/protocol/types.js';
-import type { Registry } from '../core/registry.js';
-import { Taken } from '../core/taken.js';
+import { SequenceRanges } from '../core/model/sequence-ranges.js';
+import type { Registry } from '../core/registry/registry.js';
 import type { Connection } from '../operations/connection.js';
 import type { Sponsor } from '../operations/sponsor.js';
 import type { Access } from '../reflex/chain/access.js';
@@ -37,7 +37,7 @@ export class Admissions {
         else await this.access.admitName(registry, caller, id, declaration, inTurn);
       },
       welcome: ({ lane }): Omit<TunnelWelcome, keyof Welcome> => ({
-        taken: (lane.taken ??= new Taken([lane.received])).toRecord(),
+        taken: (lane.taken ??= new SequenceRanges([lane.received])).toRecord(),
         awaited: lane.awaited(),
         before: before && {
           name: before.name,

@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { now } from '../../sdk/base/time.js';
 import { type Failure, messageOf, ReflexError } from '../../sdk/protocol/errors.js';
-import { digest } from '../core/presence.js';
+import { digest } from '../base/digest.js';
 import type { Directory } from '../reflex/context/directory.js';
 import type { Host } from '../reflex/host.js';
 import type { LivingMember } from '../store/postgres/index.js';

@@ -4,18 +4,18 @@ import type { Span } from '../../sdk/protocol/bytes.js';
 import type { Failure } from '../../sdk/protocol/errors.js';
 import type { Refusal } from '../../sdk/protocol/operations.js';
 import type { Sender } from '../../sdk/protocol/types.js';
-import { Intake } from '../core/intake.js';
-import { Lane } from '../core/lane.js';
-import { Lanes } from '../core/lanes.js';
-import { Leases } from '../core/leases.js';
-import type { Attachment } from '../core/link.js';
-import type { Message } from '../core/message.js';
-import { successorWill } from '../core/orphans.js';
+import { Leases } from '../core/dispatch/leases.js';
+import { Admission } from '../core/ingress/admission.js';
+import { Lane } from '../core/model/lane.js';
+import type { Attachment } from '../core/model/link.js';
+import type { Message } from '../core/model/message.js';
+import type { Eventually } from '../core/model/policy.js';
+import type { Quota } from '../core/model/quota.js';
+import type { Service } from '../core/model/service.js';
 import { Partition } from '../core/partition.js';
-import type { Eventually } from '../core/policy.js';
-import { Presence } from '../core/presence.js';
-import type { Quota } from '../core/quotas.js';
-import type { Service } from '../core/service.js';
+import { Lanes } from '../core/persistence/lanes.js';
+import { Presence } from '../core/presence/presence.js';
+import { successorPolicy } from '../core/settlement/orphans.js';
 import type { Connection } from '../operations/connection.js';
 import { actionOf, dependsOnWhoIsThere } from '../reflex/chain/plans.js';
 import { ChainPolicy } from '../reflex/chain/policy.js';
@@ -52,7 +52,7 @@ export function relayOf({ attachment }: Service): Relay | undefined {
 /** Each connection has a new lane, since what is known of a sender is in the partitions. */
 class EdgeLanes extends Lanes {
   override get(origin: string, namespace: string, user: string | undefined): Lane {
-    return new EdgeLane(origin, namespace, user, this.core.limits.socketBytes);
+    return new EdgeLane(origin, namespace, user, this.deps.limits.socketBytes);
   }
 
   override claim(lane: Lane): Lane {
@@ -60,10 +60,10 @@ class EdgeLanes extends Lanes {
   }
 }
 
-class EdgeIntake extends Intake {
+class EdgeAdmission extends Admission {
   override admit(message: Message): void {
     const { relay } = message.route.lane as EdgeLane;
-    if (relay.passages.passResent(message)) this.core.lanes.decided(message, undefined);
+    if (relay.passages.passResent(message)) this.deps.sequencer.decided(message, undefined);
     else super.admit(message);
   }
 
@@ -84,19 +84,12 @@ class EdgeLeases extends Leases {
     const relayed = relayOf(service)!.hands.take(tag);
     relayed?.from!.upstream.session!.tell('nack', { tag: relayed.upstreamTag, ...refusal });
   }
-
-  override processEnded({ id, namespace }: Service): void {
-    // If a partition is not told, what it keeps returns when its time is up.
-    void Promise.allSettled(
-      (this.core as Edge).cluster.callAll({ address: 'in-process', namespace }, 'abandon', { id }),
-    );
-  }
 }
 
 /** It lists only those who are connected here. The partitions keep them warm. */
 class EdgePresence extends Presence {
   override depart(service: Service): void {
-    this.remove(service, successorWill(service));
+    this.remove(service, successorPolicy(service));
   }
 }
 
@@ -115,9 +108,9 @@ export class EdgePolicy extends ChainPolicy {
 export class Edge extends Partition {
   override readonly isEdge = true;
   override readonly presence: Presence = new EdgePresence(this);
-  override readonly intake: Intake = new EdgeIntake(this);
+  override readonly admission: Admission = new EdgeAdmission(this);
   override readonly leases: Leases = new EdgeLeases(this);
-  override readonly lanes: Lanes = new EdgeLanes(this, this.committer);
+  override readonly lanes: Lanes = new EdgeLanes(this);
   cluster!: Cluster;
 
   get relays(): Relay[] {
@@ -129,6 +122,11 @@ export class Edge extends Partition {
     const relays = this.relays.filter((relay) => !isOwnPart(relay.connection) && which(relay));
     for (const relay of relays) relay.end(reason);
     return relays.length;
+  }
+
+  override processEnded({ id, namespace }: Service): void {
+    // If a partition is not told, what it keeps returns when its time is up.
+    void Promise.allSettled(this.cluster.callAll({ address: 'in-process', namespace }, 'abandon', { id }));
   }
 
   override held(service: Service, tag: number): Relayed | undefined {

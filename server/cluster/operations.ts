@@ -84,7 +84,7 @@ export function edgeOperations(cluster: Cluster): typeof operations {
       const { lane, core } = connection;
       const upstreams = [...relayFor(connection).upstreams.values()];
       const own = origin === lane.origin;
-      if (own && (core.intake.retract(lane, seq) || upstreams.some(({ sends }) => sends.retract(seq))))
+      if (own && (core.sequencer.clear(lane, seq) || upstreams.some(({ sends }) => sends.retract(seq))))
         return { cleared: true };
       // Its own goes by the way that the message went, so as not to overtake it.
       const answers = own

@@ -3,9 +3,9 @@ import { Span } from '../../sdk/protocol/bytes.js';
 import { pack, unpack } from '../../sdk/protocol/frames.js';
 import type { RouteParams } from '../../sdk/protocol/types.js';
 import { taskTime } from '../base/clock.js';
-import { Forward, type Part } from '../core/forward.js';
-import { type Details, Message } from '../core/message.js';
-import type { Route } from '../core/route.js';
+import { Forward, type Part } from '../core/model/forward.js';
+import { type Details, Message } from '../core/model/message.js';
+import type { Route } from '../core/model/route.js';
 
 /** Times are counted from the writing, since the two clocks differ. */
 interface Particulars {

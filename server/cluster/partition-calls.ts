@@ -2,7 +2,7 @@
 import { ReflexError } from '../../sdk/protocol/errors.js';
 import type { Operations } from '../../sdk/protocol/operations.js';
 import type { Declaration } from '../../sdk/protocol/types.js';
-import type { Eventually } from '../core/policy.js';
+import type { Eventually } from '../core/model/policy.js';
 import { hasMailFor } from '../operations/greeting.js';
 import { type Caller, type CallerMethod, operations } from '../operations/table.js';
 
@@ -22,7 +22,7 @@ export const partitionCalls: {
   hasMail: { run: ({ core, peer }, identity) => hasMailFor(core, peer.namespace, identity) },
   abandon: {
     run({ core }, { id }) {
-      core.leases.suspensions.abandon(id);
+      core.suspensions.abandon(id);
       return null;
     },
   },

@@ -1,7 +1,7 @@
 import { Fifo } from '../../sdk/base/fifo.js';
-import { groupOf } from '../core/forward.js';
-import type { Message } from '../core/message.js';
-import type { Route } from '../core/route.js';
+import { groupOf } from '../core/model/forward.js';
+import type { Message } from '../core/model/message.js';
+import type { Route } from '../core/model/route.js';
 import { COMMON, type Placement } from './placement.js';
 import type { Relay } from './relay.js';
 import type { Upstream } from './upstream.js';

@@ -2,8 +2,8 @@ import { createHash } from 'node:crypto';
 import { isPattern, type ProfileFields } from '../../sdk/protocol/profile.js';
 import type { Declaration } from '../../sdk/protocol/types.js';
 import { matchesAny, patternsOf } from '../config/match.js';
-import type { Message } from '../core/message.js';
-import type { Quota } from '../core/quotas.js';
+import type { Message } from '../core/model/message.js';
+import type { Quota } from '../core/model/quota.js';
 
 /** Every service is registered here as well, so it can take any mail that has no one home. */
 export const COMMON = 0;

@@ -3,7 +3,7 @@ import { failure, type Failure } from '../../sdk/protocol/errors.js';
 import { changeablePartOf, type Hello, type Notice, type Params } from '../../sdk/protocol/operations.js';
 import type { Declaration } from '../../sdk/protocol/types.js';
 import type { Session } from '../../sdk/session.js';
-import { digest } from '../core/presence.js';
+import { digest } from '../base/digest.js';
 import type { Connection } from '../operations/connection.js';
 import type { Peer } from '../reflex/types.js';
 import type { Cluster } from './cluster.js';
@@ -156,6 +156,7 @@ export class Relay {
     const { link } = this.connection;
     upstream.owesReceipt = true;
     if (name === 'cancel') this.hands.cancel(upstream.mail, params);
+    else if (name === 'kept') link.notify(name, { ...params, tag: this.hands.add(upstream.mail.pulled(params)).tag });
     else if (name === 'recalled') upstream.mail.recalled(params.event);
     // Asking to know when it is seen is what draws the client's receipt.
     else if (name === 'undeliverable') link.notify(name, params, () => {});

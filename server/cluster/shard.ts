@@ -3,16 +3,16 @@ import { failure, type Failure, ReflexError } from '../../sdk/protocol/errors.js
 import type { Sender } from '../../sdk/protocol/types.js';
 import { unlimitedAbort } from '../base/abort.js';
 import { merged } from '../base/merged.js';
-import type { Message } from '../core/message.js';
+import type { Message } from '../core/model/message.js';
+import type { Eventually } from '../core/model/policy.js';
+import type { Quota } from '../core/model/quota.js';
+import type { Service } from '../core/model/service.js';
 import { Partition } from '../core/partition.js';
-import type { Eventually } from '../core/policy.js';
-import type { Quota } from '../core/quotas.js';
-import type { Service } from '../core/service.js';
 import type { Connection } from '../operations/connection.js';
 import { Connections } from '../operations/connections.js';
 import { Access } from '../reflex/chain/access.js';
-import type { Host } from '../reflex/host.js';
 import { ChainPolicy } from '../reflex/chain/policy.js';
+import type { Host } from '../reflex/host.js';
 import { CodedJournal } from '../store/coded.js';
 import type { Journal } from '../store/journal.js';
 import type { Channel } from '../transport/channel.js';
@@ -169,10 +169,9 @@ export class Shard {
     const gone = reason === Parting.Gone || reason === Parting.GoneForGood || reason === Parting.Silent;
     const { leaseMs } = this.host.config.cluster;
     if (!gone && state === 'open' && (service.declaration.disconnect ?? 'warm') !== 'warm') {
-      service.draining = true;
+      this.core.presence.drain(service);
       // Its edge may have replaced it already, so it must not keep its key from any other process.
       connection.process.startedAt = -Infinity;
-      for (const puller of service.pullers) puller.take(undefined);
       connection.deadline = this.#connections.deadlines.add(now() + leaseMs, connection);
       return;
     }

@@ -2,10 +2,9 @@ import type { Span } from '../../sdk/protocol/bytes.js';
 import { Kind, unpack } from '../../sdk/protocol/frames.js';
 import type { Welcome } from '../../sdk/protocol/operations.js';
 import type { Declaration, RouteParams } from '../../sdk/protocol/types.js';
-import { steadyTaskTime } from '../base/clock.js';
-import { Lease, Message } from '../core/message.js';
-import { Route } from '../core/route.js';
-import type { TakenRecord } from '../core/taken.js';
+import { Message } from '../core/model/message.js';
+import { Route } from '../core/model/route.js';
+import type { RangesRecord } from '../core/model/sequence-ranges.js';
 import type { Peer } from '../reflex/types.js';
 import { BinaryEncoding } from '../transport/binary.js';
 import { applyParticulars } from './particulars.js';
@@ -35,7 +34,7 @@ export const SUPERSEDED = 'SUPERSEDED';
 
 /** What a partition adds to its welcome for an edge. */
 export interface TunnelWelcome extends Welcome {
-  taken: TakenRecord;
+  taken: RangesRecord;
   /** Transient sends whose end is yet to be told. */
   awaited: number[];
   /** What the service declared before, so that the edge can put that right in other partitions too. */
@@ -73,10 +72,10 @@ export class TunnelEncoding extends BinaryEncoding {
     const message = new Message(route, seq, body);
     if (expiresAt !== 0) message.more.expiresAt = expiresAt;
     if (extras !== undefined) applyParticulars(message, extras, this.#forkRoute);
-    const { lanes, limits } = this.connection.core;
+    const { sequencer, limits } = this.connection.core;
     // An edge has no more than this unconfirmed, so it bounds what is kept for a client that gives no receipts.
     route.lane.taken!.add(seq, 2 * limits.sendWindow + 1);
-    lanes.submit(message);
+    sequencer.submit(message);
   }
 
   /** From an edge, a confirmation says how far its client has seen them. */
@@ -88,7 +87,7 @@ export class TunnelEncoding extends BinaryEncoding {
 
   #restartClock(tag: number): void {
     const copy = this.connection.service.leases.get(tag);
-    if (copy !== undefined) copy.state = new Lease(copy.state.consumer, steadyTaskTime());
+    if (copy !== undefined) this.connection.core.leases.restartClock(copy);
   }
 
   readonly #forkRoute = (params: RouteParams, branch: number): Route => {

@@ -8,7 +8,7 @@ import { parseId } from '../../sdk/protocol/ids.js';
 import type { Handed, Heading } from '../../sdk/protocol/operations.js';
 import { nextSerial } from '../../sdk/protocol/route-slots.js';
 import type { Session } from '../../sdk/session.js';
-import type { Delivery } from '../core/link.js';
+import type { Delivery } from '../core/model/link.js';
 import type { Upstream } from './upstream.js';
 
 type Source = Delivery['message']['route'];

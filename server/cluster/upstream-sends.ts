@@ -4,12 +4,12 @@ import { now } from '../../sdk/base/time.js';
 import { Span } from '../../sdk/protocol/bytes.js';
 import { failure, type Failure } from '../../sdk/protocol/errors.js';
 import { pack, writeSend } from '../../sdk/protocol/frames.js';
-import { RouteSlots } from '../../sdk/protocol/route-slots.js';
 import type { Outcome } from '../../sdk/protocol/operations.js';
+import { RouteSlots } from '../../sdk/protocol/route-slots.js';
 import type { Session } from '../../sdk/session.js';
 import { taskTime } from '../base/clock.js';
-import type { Route } from '../core/route.js';
-import { Taken } from '../core/taken.js';
+import type { Route } from '../core/model/route.js';
+import { SequenceRanges } from '../core/model/sequence-ranges.js';
 import { lifetimeMsOf, packParticulars } from './particulars.js';
 import type { Passage } from './passages.js';
 import type { TunnelRoute, TunnelWelcome } from './tunnel.js';
@@ -29,7 +29,7 @@ const describeUnscreened = ({ params }: Route) => pack({ ...params, unscreened: 
 /** What one client has sent to one partition, kept until that confirms it and given again to a new owner. */
 export class UpstreamSends {
   /** What the partition had when the tunnel opened, and the highest number among that. */
-  taken = new Taken([0]);
+  taken = new SequenceRanges([0]);
   received = 0;
   readonly #unconfirmed = new Fifo<Passage>();
   /** Transient sends whose end is yet to be told, which an owner takes with it when it goes. */
@@ -66,7 +66,7 @@ export class UpstreamSends {
 
   resume(session: Session, { taken, received, memory, awaited }: TunnelWelcome): void {
     const forgotten = this.#memory !== undefined && this.#memory !== memory;
-    [this.taken, this.received, this.#memory, this.#confirmed] = [new Taken(taken), received, memory, 0];
+    [this.taken, this.received, this.#memory, this.#confirmed] = [new SequenceRanges(taken), received, memory, 0];
     this.#slots = new RouteSlots<Route>(session.frames, (route) =>
       (this.#unscreened ? describeUnscreened : describe)(route),
     );

@@ -1,102 +1,112 @@
-import { Deadlines } from '../../sdk/base/deadlines.js';
-import { Conditions, now } from '../../sdk/base/time.js';
+import { now } from '../../sdk/base/time.js';
 import { messageOf } from '../../sdk/protocol/errors.js';
 import type { Sender } from '../../sdk/protocol/types.js';
 import type { Logger } from '../base/log.js';
 import type { Limits } from '../config/limits.js';
 import { Committer } from '../store/committer.js';
 import type { Journal } from '../store/journal.js';
-import { Addresses } from './addresses.js';
-import { Backlog } from './backlog.js';
-import { Capacity } from './capacity.js';
-import { DamagedRows } from './damage.js';
-import { Issuer } from './issuer.js';
-import { DeadLetters } from './dead-letters.js';
-import { Dispatcher } from './dispatcher.js';
-import { Handover } from './handover.js';
-import { Holdback } from './holdback.js';
-import { Idempotency } from './idempotency.js';
-import { Intake } from './intake.js';
-import { Lanes } from './lanes.js';
-import { Leases } from './leases.js';
-import type { Delivery } from './link.js';
-import { Orphans } from './orphans.js';
-import { Outcomes } from './outcomes.js';
-import { Outflow } from './outflow.js';
-import { Pauses } from './pauses.js';
-import type { Policy } from './policy.js';
-import { Presence } from './presence.js';
-import type { Queue } from './queue.js';
-import { type Quota, Quotas } from './quotas.js';
+import { Backpressure } from './dispatch/backpressure.js';
+import { DeliveryPipeline } from './dispatch/delivery.js';
+import { Dispatcher } from './dispatch/dispatcher.js';
+import { Eligibility } from './dispatch/eligibility.js';
+import { Gets } from './dispatch/gets.js';
+import { HookRetries } from './dispatch/hook-retries.js';
+import { Leases } from './dispatch/leases.js';
+import { Suspensions } from './dispatch/suspensions.js';
+import { Admission } from './ingress/admission.js';
+import { Enqueuer } from './ingress/enqueuer.js';
+import { FanOut } from './ingress/fan-out.js';
+import { Sequencer } from './ingress/sequencer.js';
+import { Agenda } from './model/agenda.js';
+import type { Delivery } from './model/link.js';
+import type { Quota } from './model/quota.js';
+import { Runtime } from './model/runtime.js';
+import type { Service } from './model/service.js';
+import { DamagedRows } from './persistence/damage.js';
+import { Lanes } from './persistence/lanes.js';
+import { Segments } from './persistence/segments.js';
+import { Pauses } from './presence/pauses.js';
+import { Presence } from './presence/presence.js';
+import { Backlog } from './queues/backlog.js';
+import { Capacity } from './queues/capacity.js';
+import { CopyStates } from './queues/copy-states.js';
+import { OrderKeyLocks } from './queues/order-keys.js';
+import { SeveralCopies } from './queues/several-copies.js';
 import { recover } from './recovery.js';
-import { Registry } from './registry.js';
-import { Results } from './results.js';
-import { Segments } from './segments.js';
-import type { Service } from './service.js';
-import { Sessions } from './sessions.js';
-import { Siblings } from './siblings.js';
+import { Addresses } from './registry/addresses.js';
+import { Quotas } from './registry/quotas.js';
+import { Registry } from './registry/registry.js';
+import { Sessions } from './sessions/sessions.js';
+import { DeadLetters } from './settlement/dead-letters.js';
+import { Idempotency } from './settlement/idempotency.js';
+import { Orphans } from './settlement/orphans.js';
+import { Outcomes } from './settlement/outcomes.js';
+import { Results } from './settlement/results.js';
 
 const SWEEP_MS = 1000;
 const DRAIN_POLL_MS = 10;
 
-/** Mail and services in memory, with one owner and one journal. Its parts reach each other through it. */
-export class Partition {
-  readonly #deadlines: { stop(): void }[] = [];
-  readonly conditions = new Conditions();
+/**
+ * Mail and services in memory, with one owner and one journal. It joins the parts, which are listed from the lowest
+ * folder to the highest. Each sees of it only the collaborators that its `Deps` name.
+ */
+export class Partition extends Runtime {
+  readonly agenda = new Agenda(() => this.dispatcher.run());
+
   readonly registry = new Registry();
-  readonly quotas = new Quotas(this);
+  readonly quotas: Quotas = new Quotas(this);
   readonly addresses = new Addresses(this.registry, this.quotas);
-  readonly presence = new Presence(this);
-  readonly intake = new Intake(this);
-  readonly issuer = new Issuer(this);
-  readonly backlog = new Backlog(this);
-  readonly siblings = new Siblings(this);
-  readonly dispatcher = new Dispatcher(this);
-  readonly handover = new Handover(this);
-  readonly outflow = new Outflow(this);
-  readonly holdback = new Holdback(this);
-  readonly leases = new Leases(this);
-  readonly outcomes = new Outcomes(this);
-  readonly orphans = new Orphans(this);
-  readonly deadLetters = new DeadLetters(this);
-  readonly idempotency = new Idempotency(this);
-  readonly results = new Results(this);
-  readonly sessions = new Sessions(this);
-  readonly pauses = new Pauses(this);
-  readonly capacity: Capacity;
-  readonly committer: Committer;
-  readonly damaged: DamagedRows;
-  readonly segments: Segments;
-  readonly lanes: Lanes;
+
+  readonly committer = new Committer(this.journal, this.log);
+  readonly damaged = new DamagedRows(this.committer);
+  readonly segments: Segments = new Segments(this);
+  readonly lanes: Lanes = new Lanes(this);
+
+  readonly capacity = new Capacity(this.limits);
+  readonly copies: CopyStates = new CopyStates(this);
+  readonly orderKeys = new OrderKeyLocks();
+  readonly severalCopies: SeveralCopies = new SeveralCopies(this);
+  readonly backlog: Backlog = new Backlog(this);
+
+  readonly results: Results = new Results(this);
+  readonly idempotency: Idempotency = new Idempotency(this);
+  readonly deadLetters: DeadLetters = new DeadLetters(this);
+  readonly outcomes: Outcomes = new Outcomes(this);
+  readonly orphans: Orphans = new Orphans(this);
+
+  readonly sessions: Sessions = new Sessions(this);
+
+  readonly eligibility: Eligibility = new Eligibility(this);
+  readonly backpressure: Backpressure = new Backpressure(this);
+  readonly leases: Leases = new Leases(this);
+  readonly hookRetries: HookRetries = new HookRetries(this);
+  readonly delivery: DeliveryPipeline = new DeliveryPipeline(this);
+  readonly gets: Gets = new Gets(this);
+  readonly suspensions: Suspensions = new Suspensions(this);
+  readonly dispatcher: Dispatcher = new Dispatcher(this);
+
+  readonly enqueuer: Enqueuer = new Enqueuer(this);
+  readonly fanOut: FanOut = new FanOut(this);
+  readonly admission: Admission = new Admission(this);
+  readonly sequencer: Sequencer = new Sequencer(this);
+
+  readonly presence: Presence = new Presence(this);
+  readonly pauses: Pauses = new Pauses(this);
+
   /** Whether it is the edge of a server in a cluster, which knows only the services that are connected to it. */
   readonly isEdge: boolean = false;
-  policy!: Policy;
   storeId = '';
-  /** Shutting down: what is under way may finish, and nothing new starts. */
-  draining = false;
-  stopped = false;
   #sweeper: NodeJS.Timeout | undefined;
   #sweeping: Promise<void> | undefined;
 
   constructor(
-    journal: Journal,
-    readonly limits: Limits,
-    readonly log: Logger,
+    readonly journal: Journal,
+    limits: Limits,
+    log: Logger,
   ) {
-    this.capacity = new Capacity(limits, this.addresses);
-    this.committer = new Committer(journal, log);
-    this.damaged = new DamagedRows(this.committer);
-    this.segments = new Segments(this);
-    this.lanes = new Lanes(this, this.committer);
+    super(limits, log);
     // In this order, since a lane releases its messages only once their segments know that they are on disk.
     this.committer.contributors.push(this.segments, this.lanes, this.results, this.damaged);
-  }
-
-  /** Deadlines that stop when the partition closes. */
-  deadlines<T>(onDue: (item: T) => void, clock?: () => number): Deadlines<T> {
-    const deadlines = new Deadlines(onDue, clock);
-    this.#deadlines.push(deadlines);
-    return deadlines;
   }
 
   async acquire(): Promise<void> {
@@ -112,11 +122,14 @@ export class Partition {
   }
 
   policyChanged(quotas: readonly Quota[]): void {
-    this.dispatcher.together(() => {
-      this.quotas.set(quotas);
-      this.handover.askAgain();
-      this.holdback.retry();
-    });
+    this.quotas.set(quotas, this.addresses.all());
+    this.delivery.askAgain();
+    this.hookRetries.retry();
+  }
+
+  /** The process of a service that has lost its link has ended, so nothing need be kept for it. */
+  processEnded({ id }: Service): void {
+    this.suspensions.abandon(id);
   }
 
   held(service: Service, tag: number): Delivery | undefined {
@@ -128,11 +141,6 @@ export class Partition {
     if (!this.draining) return true;
     const service = this.stopped ? undefined : this.registry.services.get(sender.id);
     return service !== undefined && (service.leases.size > 0 || service.owner?.startsWith('reflex:') === true);
-  }
-
-  /** While draining, only queues with transient mail move: stored mail can wait for the next start. */
-  dispatches(queue: Queue): boolean {
-    return !this.draining || (!this.stopped && queue.address.transient > 0);
   }
 
   /** Resolves once every receiver that is not stuck has settled what it holds, or after `timeoutMs`. */
@@ -149,9 +157,7 @@ export class Partition {
   }
 
   async close(): Promise<void> {
-    this.draining = this.stopped = true;
-    for (const deadlines of this.#deadlines) deadlines.stop();
-    this.holdback.stop();
+    this.stop();
     clearInterval(this.#sweeper);
     await this.#sweeping;
     await this.committer.close();
@@ -162,7 +168,7 @@ export class Partition {
     this.addresses.sweepDeserted(now());
     this.deadLetters.sweep();
     this.idempotency.sweep();
-    this.segments.sweep();
+    this.segments.cache.sweep();
     try {
       this.capacity.diskRoom = await this.committer.journal.room();
       if (this.capacity.diskRoom > 0 && this.committer.problem === undefined) await this.segments.compact();

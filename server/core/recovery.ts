@@ -1,11 +1,12 @@
 import { clockLead, fromSystemTime } from '../../sdk/base/time.js';
 import { Span } from '../../sdk/protocol/bytes.js';
 import { messageOf, ReflexError } from '../../sdk/protocol/errors.js';
-import { Forward } from './forward.js';
-import { Copy, Death, Message, sendIdOf } from './message.js';
+import { Copy, DeadLetterInfo } from './model/copy.js';
+import { Forward } from './model/forward.js';
+import { Message, sendIdOf } from './model/message.js';
+import { Route } from './model/route.js';
 import type { Partition } from './partition.js';
-import { decodeEnvelopes, type DetailsRecord, type EnvelopesRecord, type RouteRecord } from './records.js';
-import { Route } from './route.js';
+import { decodeEnvelopes, type DetailsRecord, type EnvelopesRecord, type RouteRecord } from './persistence/records.js';
 
 /**
  * Rebuilds a partition's memory from its journal. Bodies stay on disk, and every service starts out warm.
@@ -48,12 +49,12 @@ async function loadMessages(core: Partition): Promise<Message[]> {
     const lead = clockLead();
     const segment = Object.assign(core.segments.restore(key), { bytes, checksum });
     for (const [route, seq, rank, acceptedAt, offset, size, details] of record.messages) {
-      const message = new Message(routes[route]!, unboxed(seq), undefined);
-      message.rank = unboxed(rank);
+      const message = new Message(routes[route]!, seq, undefined);
+      message.rank = rank;
       message.acceptedAt = acceptedAt + lead;
-      message.size = unboxed(size);
-      core.segments.adopt(segment, message, unboxed(offset));
-      if (details === undefined) core.capacity.count(new Copy(message, core.addresses.of(message.route).main), 1);
+      message.size = size;
+      core.segments.adopt(segment, message, offset);
+      if (details === undefined) new Copy(message, core.addresses.of(message.route).main).state = 'new';
       else restoreDetails(core, message, details);
       messages.push(message);
     }
@@ -75,11 +76,6 @@ async function loadMessages(core: Partition): Promise<Message[]> {
   return messages;
 }
 
-/** Whole numbers come out of an array that has a fraction as floats, and one float makes V8 box that field in all. */
-function unboxed(number: number): number {
-  return number < 2 ** 31 ? number | 0 : number;
-}
-
 function restoreDetails(
   core: Partition,
   message: Message,
@@ -97,10 +93,10 @@ function restoreDetails(
     const { expectsReply = true, optional = false, answers = route.branch === 0 } = part ?? {};
     new Forward().add(message, { optional, answers }).expectsReply = expectsReply;
   }
-  if (unissued > 0) core.capacity.reserve(message, unissued);
+  if (unissued > 0) core.copies.setUnissued(message, unissued);
   // A seed is known by being its message's first copy, so one that has ended leaves a stand-in.
   if (route.persistent && route.copies === 'all' && copies[0]![0] !== null)
-    new Copy(message, core.addresses.of(route).main).state = 'ended';
+    new Copy(message, core.addresses.of(route).main);
   for (const [service, attempts, state] of copies) {
     const address =
       service === null
@@ -109,11 +105,16 @@ function restoreDetails(
     const copy = new Copy(message, address.main);
     copy.attempts = attempts;
     if (typeof state === 'object')
-      copy.state = new Death(state.reason, fromSystemTime(state.diedAt), state.noticed, state.holder, state.thrown);
-    else core.capacity.count(copy, 1);
+      copy.state = new DeadLetterInfo(
+        state.reason,
+        fromSystemTime(state.diedAt),
+        state.noticed,
+        state.holder,
+        state.thrown,
+      );
+    else copy.state = 'new';
     if (session !== undefined && !copy.settled) core.sessions.join(copy, session);
   }
-  if (route.until === 'delivered') message.more.undelivered = message.open + message.more.unissued;
 }
 
 function regroup(messages: Message[]): void {
@@ -130,20 +131,20 @@ function enter(core: Partition, messages: Message[]): void {
   for (const message of messages.sort((a, b) => a.seq - b.seq)) {
     const { lane } = message.route;
     lane.received = lane.decided = lane.confirmed = Math.max(lane.decided, message.seq);
-    for (let copy = message.copy; copy !== undefined; copy = copy.sibling)
-      if (copy.state !== 'ended') core.backlog.keep(message);
+    for (let copy = message.copy; copy !== undefined; copy = copy.sibling) core.copies.restore(copy);
+    if (message.route.until === 'delivered') message.more.undelivered = message.open + message.more.unissued;
   }
   regroup(messages);
   const dead: Copy[] = [];
-  core.issuer.lastRank = messages.sort((a, b) => a.rank - b.rank).at(-1)?.rank ?? 0;
+  core.backlog.lastRank = messages.sort((a, b) => a.rank - b.rank).at(-1)?.rank ?? 0;
   for (const message of messages) {
     if (message.details !== undefined) core.outcomes.watchExpiry(message);
     for (let copy = message.copy; copy !== undefined; copy = copy.sibling) {
       copy.history = 'restored';
-      if (copy.state === 'new') core.backlog.enter(copy);
-      else if (copy.state instanceof Death) dead.push(copy);
+      if (copy.state === 'new') core.enqueuer.enter(copy);
+      else if (copy.state instanceof DeadLetterInfo) dead.push(copy);
     }
   }
-  for (const copy of dead.sort((a, b) => (a.state as Death).diedAt - (b.state as Death).diedAt))
+  for (const copy of dead.sort((a, b) => (a.state as DeadLetterInfo).diedAt - (b.state as DeadLetterInfo).diedAt))
     core.deadLetters.restore(copy);
 }

@@ -2,7 +2,7 @@ import { now } from '../../sdk/base/time.js';
 import { failure, type Failure, ReflexError } from '../../sdk/protocol/errors.js';
 import { formatId } from '../../sdk/protocol/ids.js';
 import type { Method, Params, Result, Welcome } from '../../sdk/protocol/operations.js';
-import type { Route } from '../core/route.js';
+import type { Route } from '../core/model/route.js';
 import type { Connection, Wire } from '../operations/connection.js';
 import type { Peer } from '../reflex/api.js';
 import { CallWire } from '../transport/call-wire.js';

@@ -1,5 +1,5 @@
 import { Placement } from '../cluster/placement.js';
-import type { Quota } from '../core/quotas.js';
+import type { Quota } from '../core/model/quota.js';
 import { Copier, type OnProgress } from './copier.js';
 import { LaneMerger } from './lanes.js';
 import { merge } from './merge.js';

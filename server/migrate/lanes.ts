@@ -1,5 +1,4 @@
-import type { Mark } from '../core/lanes.js';
-import { mergeMarks, originOf, partKey } from '../core/marks.js';
+import { type LaneCheckpoint, mergeCheckpoints, originOf, partKey } from '../core/persistence/lane-checkpoints.js';
 import { entryOf, type Letter, recordOf, rowOf } from './mail.js';
 import type { Row } from './part.js';
 
@@ -21,7 +20,7 @@ export class LaneMerger {
   *rows(): Generator<Row> {
     for (const [origin, { marks, stored }] of this.#senders) {
       if (marks.some(({ coding }) => coding)) yield* marks.map((row, at) => ({ ...row, key: partKey(origin, at) }));
-      else yield rowOf(origin, mergeMarks(marks.map(recordOf<Mark>), this.sendWindow, new Set(stored)));
+      else yield rowOf(origin, mergeCheckpoints(marks.map(recordOf<LaneCheckpoint>), this.sendWindow, new Set(stored)));
     }
   }
 }

@@ -3,15 +3,15 @@ import { Span } from '../../sdk/protocol/bytes.js';
 import { messageOf } from '../../sdk/protocol/errors.js';
 import { pack, unpack } from '../../sdk/protocol/frames.js';
 import { formatId } from '../../sdk/protocol/ids.js';
-import type { BodiesRow } from '../core/damage.js';
+import type { BodiesRow } from '../core/persistence/damage.js';
 import {
   decodeEnvelopes,
   type DetailsRecord,
   type EnvelopesRecord,
   type MessageRecord,
   type RouteRecord,
-} from '../core/records.js';
-import type { ResultRecord } from '../core/results.js';
+} from '../core/persistence/records.js';
+import type { ResultRecord } from '../core/settlement/results.js';
 import { replyKey } from '../store/journal.js';
 import { damaged, type Row } from './part.js';
 

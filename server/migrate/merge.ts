@@ -1,6 +1,6 @@
 // From the many partitions of a cluster to the one of an embedded store.
 import { createHash } from 'node:crypto';
-import type { BodiesRow } from '../core/damage.js';
+import type { BodiesRow } from '../core/persistence/damage.js';
 import { nameIn } from '../store/dated-keys.js';
 import type { Copier } from './copier.js';
 import type { LaneMerger } from './lanes.js';

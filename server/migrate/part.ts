@@ -1,5 +1,5 @@
 import { ReflexError } from '../../sdk/protocol/errors.js';
-import { type BodiesRow, verified } from '../core/damage.js';
+import { type BodiesRow, verified } from '../core/persistence/damage.js';
 import { type Journal, type Table, Unreadable } from '../store/journal.js';
 
 /** A row as it is on disk. With a `coding` it has been through codecs, and cannot be read here. */

@@ -5,7 +5,7 @@ import { parse, type ParseError } from 'jsonc-parser';
 import { patternsOf } from '../config/match.js';
 import { invalid } from '../config/problems.js';
 import { substitute } from '../config/variables.js';
-import type { Quota } from '../core/quotas.js';
+import type { Quota } from '../core/model/quota.js';
 
 interface Entry {
   use?: string;

@@ -3,9 +3,8 @@ import { crc32 } from 'node:zlib';
 import { fieldsOf } from '../../sdk/protocol/profile.js';
 import type { Declaration } from '../../sdk/protocol/types.js';
 import { COMMON, Placement } from '../cluster/placement.js';
-import type { Mark } from '../core/lanes.js';
-import { originOf } from '../core/marks.js';
-import type { SessionRecord } from '../core/sessions.js';
+import type { SessionRecord } from '../core/model/sticky-session.js';
+import { type LaneCheckpoint, originOf } from '../core/persistence/lane-checkpoints.js';
 import { nameIn } from '../store/dated-keys.js';
 import type { Copier } from './copier.js';
 import {
@@ -30,7 +29,7 @@ class Whereabouts {
   readonly keys = new Map<string, number>();
   readonly sessions = new Map<string, Set<number>>();
   /** By origin and partition. */
-  readonly senders = new Map<string, Map<number, Pick<Mark, 'namespace' | 'user' | 'decided'>>>();
+  readonly senders = new Map<string, Map<number, Pick<LaneCheckpoint, 'namespace' | 'user' | 'decided'>>>();
   messages = 0;
 
   note(letter: Letter, partition: number): void {
@@ -119,10 +118,14 @@ async function splitLanes(source: Part, mail: Whereabouts, copier: Copier): Prom
   for (const row of await source.rows('lanes')) {
     await copier.put([COMMON], 'lanes', row);
     const origin = originOf(row.key);
-    const retentionMs = row.coding ? UNKNOWN_RETENTION_MS : recordOf<Mark>(row).retentionMs;
+    const retentionMs = row.coding ? UNKNOWN_RETENTION_MS : recordOf<LaneCheckpoint>(row).retentionMs;
     for (const [partition, sender] of mail.senders.get(origin) ?? []) {
       if (partition === COMMON) continue;
-      await copier.put([partition], 'lanes', rowOf(origin, { ...sender, retentionMs, reports: [] } satisfies Mark));
+      await copier.put(
+        [partition],
+        'lanes',
+        rowOf(origin, { ...sender, retentionMs, reports: [] } satisfies LaneCheckpoint),
+      );
     }
     mail.senders.delete(origin);
   }

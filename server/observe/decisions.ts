@@ -1,6 +1,6 @@
 import type { Decision, Happening } from '../../sdk/protocol/admin.js';
 import type { Failure } from '../../sdk/protocol/errors.js';
-import type { Eventually } from '../core/policy.js';
+import type { Eventually } from '../core/model/policy.js';
 import type { Candidate } from '../reflex/api.js';
 import type { Generation, Pass } from '../reflex/chain/generation.js';
 

@@ -1,11 +1,11 @@
 import { toSystemTime } from '../../sdk/base/time.js';
 import type { CopyLocation, ServiceName } from '../../sdk/protocol/admin.js';
 import { parseId } from '../../sdk/protocol/ids.js';
-import { groupOf } from '../core/forward.js';
-import { type Copy, Death, Lease, sendIdOf, waitingEnvelopeOf } from '../core/message.js';
+import { Attempt, boundTo, type Copy, DeadLetterInfo } from '../core/model/copy.js';
+import { groupOf } from '../core/model/forward.js';
+import { sendIdOf, waitingEnvelopeOf } from '../core/model/message.js';
+import type { Service } from '../core/model/service.js';
 import type { Partition } from '../core/partition.js';
-import { boundTo } from '../core/records.js';
-import type { Service } from '../core/service.js';
 import { takersOf } from './queues.js';
 
 export const MAX_LOCATED = 1000;
@@ -34,16 +34,16 @@ export function nameOf({ identity: { id, name } }: Service): ServiceName {
 
 /** Who holds a copy, or the one service that it is for. */
 export function serviceOf(copy: Copy, core: Partition): ServiceName | undefined {
-  if (copy.state instanceof Lease) return nameOf(copy.state.consumer.service);
+  if (copy.state instanceof Attempt) return nameOf(copy.state.consumer.service);
   const id = boundTo(copy);
   return id === undefined ? undefined : { id, name: core.registry.services.get(id)?.identity.name };
 }
 
 function stateOf(copy: Copy, { backlog }: Partition): Pick<CopyLocation, 'state' | 'dueAt' | 'reason'> {
   const { state } = copy;
-  if (state instanceof Lease) return { state: 'running' };
-  if (state instanceof Death) return { state: 'dead', reason: state.reason };
-  const [, deadline] = backlog.timed.get(copy) ?? [];
+  if (state instanceof Attempt) return { state: 'running' };
+  if (state instanceof DeadLetterInfo) return { state: 'dead', reason: state.reason };
+  const deadline = backlog.timers.get(copy);
   if (deadline !== undefined) return { state: 'delayed', dueAt: Math.floor(toSystemTime(deadline.at)) };
-  return { state: state === 'seed' ? 'seed' : state === 'aside' ? 'held' : 'waiting' };
+  return { state: state === 'seed' ? 'seed' : state === 'queued' || state === 'new' ? 'waiting' : 'held' };
 }

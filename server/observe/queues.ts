@@ -2,12 +2,11 @@ import { now } from '../../sdk/base/time.js';
 import type { QueueInfo } from '../../sdk/protocol/admin.js';
 import type { Params, Result } from '../../sdk/protocol/operations.js';
 import { canonical, fieldsOf, matchesProfile, matchesText } from '../../sdk/protocol/profile.js';
-import type { Address } from '../core/address.js';
-import { searchFor } from '../core/filters.js';
-import { oldestIn } from '../core/lookup.js';
-import type { Copy } from '../core/message.js';
+import type { Address } from '../core/model/address.js';
+import type { Consumer } from '../core/model/consumer.js';
+import type { Copy } from '../core/model/copy.js';
+import { Filter } from '../core/model/filter.js';
 import type { Partition } from '../core/partition.js';
-import type { Consumer } from '../core/service.js';
 
 export const DEFAULT_PAGE = 100;
 
@@ -21,7 +20,7 @@ export function queuesOf(core: Partition, namespace: string, params: Params<'que
     matchesProfile(fieldsOf(to), { id: '', name: nameOf(address), ...address.profile });
   const addresses = [...core.addresses.all()].filter(wanted).sort((a, b) => b.open - a.open);
   const running = countByAddress([...core.registry.services.values()].flatMap(({ leases }) => leases.all()));
-  const delayed = countByAddress(core.backlog.timed.keys());
+  const delayed = countByAddress(core.backlog.timers.keys());
 
   const queues = addresses.slice(0, limit).map((address): QueueInfo => {
     const counts = { running: running.get(address) ?? 0, delayed: delayed.get(address) ?? 0 };
@@ -57,7 +56,7 @@ export function mergeQueues(lists: readonly Result<'queues'>[], limit = DEFAULT_
 
 /** The age of the oldest copy that is ready to go. */
 export function oldestOf({ queues }: Address): number | undefined {
-  const heads = queues.flatMap((queue) => oldestIn(queue, searchFor({}), 1));
+  const heads = queues.flatMap((queue) => queue.oldest(new Filter({}), 1));
   return largest(heads.map(({ message }) => Math.floor(now() - message.acceptedAt)));
 }
 

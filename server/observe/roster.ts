@@ -1,8 +1,8 @@
 import type { Params, Result } from '../../sdk/protocol/operations.js';
 import type { Identity } from '../../sdk/protocol/profile.js';
 import type { ServiceInfo } from '../../sdk/protocol/types.js';
+import type { Service } from '../core/model/service.js';
 import type { Partition } from '../core/partition.js';
-import type { Service } from '../core/service.js';
 import { DEFAULT_PAGE } from './queues.js';
 
 export function rosterOf(core: Partition, namespace: string, params: Params<'roster'>): Result<'roster'> {

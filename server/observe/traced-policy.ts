@@ -1,11 +1,12 @@
 import type { Happening } from '../../sdk/protocol/admin.js';
 import { decode } from '../../sdk/protocol/decode.js';
 import type { Failure } from '../../sdk/protocol/errors.js';
-import type { Choices } from '../core/choices.js';
-import { type Copy, headersOf, Lease, type Message } from '../core/message.js';
-import type { DeliveryVerdict, Eventually, Policy } from '../core/policy.js';
-import type { Route } from '../core/route.js';
-import type { Consumer, Service } from '../core/service.js';
+import type { Consumer } from '../core/model/consumer.js';
+import { type Copy, Lease } from '../core/model/copy.js';
+import { headersOf, type Message } from '../core/model/message.js';
+import type { Choices, DeliveryVerdict, Eventually, Policy } from '../core/model/policy.js';
+import type { Route } from '../core/model/route.js';
+import type { Service } from '../core/model/service.js';
 import type { ChainPolicy } from '../reflex/chain/policy.js';
 import { runWatched } from './decisions.js';
 import { nameOf, serviceOf } from './locate.js';
@@ -84,7 +85,8 @@ export class TracedPolicy implements Policy {
   inspect(copy: Copy, service: Service): Eventually<DeliveryVerdict> {
     const verdict = this.usual.inspect(copy, service);
     // One that opens a session is bound to its service first, and comes here again.
-    if (!copy.queue.address.opens && this.recorder.wants(copy.message)) void this.#noteDelivery(copy, service, verdict);
+    if (!copy.queue.address.opensSessions && this.recorder.wants(copy.message))
+      void this.#noteDelivery(copy, service, verdict);
     return verdict;
   }
 

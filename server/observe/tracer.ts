@@ -4,9 +4,10 @@ import { detach, type Span } from '../../sdk/protocol/bytes.js';
 import { ReflexError } from '../../sdk/protocol/errors.js';
 import { pack, unpack } from '../../sdk/protocol/frames.js';
 import { matchesText } from '../../sdk/protocol/profile.js';
-import { filterOf } from '../core/filters.js';
-import { groupOf } from '../core/forward.js';
-import { type Copy, type Message, sendIdOf } from '../core/message.js';
+import type { Copy } from '../core/model/copy.js';
+import { Filter } from '../core/model/filter.js';
+import { groupOf } from '../core/model/forward.js';
+import { type Message, sendIdOf } from '../core/model/message.js';
 import type { Partition } from '../core/partition.js';
 import type { ChainPolicy } from '../reflex/chain/policy.js';
 import { attempt, type Recorder, TracedPolicy } from './traced-policy.js';
@@ -32,13 +33,13 @@ class Trace {
   #missed = 0;
   /** A message that has matched stays in the trace when a reflex readdresses it. */
   readonly #followed = new WeakSet<Message>();
-  readonly #matches: (copy: Copy) => boolean;
+  readonly #filter: Filter;
 
   constructor(
     readonly question: TraceQuestion,
     readonly idle: NodeJS.Timeout,
   ) {
-    this.#matches = filterOf({ ...question.match, id: undefined });
+    this.#filter = new Filter({ ...question.match, id: undefined });
   }
 
   wants(message: Message): boolean {
@@ -47,7 +48,7 @@ class Trace {
     if (groupOf(message).some((one) => this.#followed.has(one))) return true;
     if (match?.id !== undefined && ![message.id, sendIdOf(message)].some((id) => matchesText(match.id!, id)))
       return false;
-    if (!attempt(() => this.#matches({ message } as Copy))) return false;
+    if (!attempt(() => this.#filter.matches({ message } as Copy))) return false;
     this.#followed.add(message);
     return true;
   }

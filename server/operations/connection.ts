@@ -6,11 +6,11 @@ import type { Method } from '../../sdk/protocol/operations.js';
 import { unlimitedAbort } from '../base/abort.js';
 import { hasMoreValues } from '../base/values.js';
 import type { Limits } from '../config/limits.js';
-import type { Lane } from '../core/lane.js';
-import type { Attachment, Link } from '../core/link.js';
+import type { Lane } from '../core/model/lane.js';
+import type { Attachment, Link } from '../core/model/link.js';
+import type { Route } from '../core/model/route.js';
+import type { Service } from '../core/model/service.js';
 import type { Partition } from '../core/partition.js';
-import type { Route } from '../core/route.js';
-import type { Service } from '../core/service.js';
 import type { Peer } from '../reflex/api.js';
 import type { Connections } from './connections.js';
 import { shape } from './shapes.js';
@@ -169,7 +169,7 @@ export class Connection implements Attachment {
     for (const watch of this.watchers?.keys() ?? []) this.unwatch(watch);
     if (this.core.stopped) {
       // The service stays as it is for the next start, but the timer of a waiting get would keep the process alive.
-      for (const puller of this.service?.pullers ?? []) puller.take(undefined);
+      this.service?.cancelGets();
       return;
     }
     if (this.lane?.attachment === this) this.core.lanes.release(this.lane);

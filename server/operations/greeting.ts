@@ -4,15 +4,15 @@ import { failure, ReflexError } from '../../sdk/protocol/errors.js';
 import { randomSecret } from '../../sdk/protocol/ids.js';
 import { changeablePartOf, type Hello, type Params, type Result, type Welcome } from '../../sdk/protocol/operations.js';
 import type { Declaration } from '../../sdk/protocol/types.js';
+import { digest } from '../base/digest.js';
 import { merged } from '../base/merged.js';
-import type { Address } from '../core/address.js';
-import { successorWill } from '../core/orphans.js';
+import type { Address } from '../core/model/address.js';
+import { weightOf } from '../core/model/registration-bytes.js';
+import { KEYED_RECONNECT_MS } from '../core/model/service.js';
 import type { Partition } from '../core/partition.js';
-import { digest } from '../core/presence.js';
-import { weightOf } from '../core/registration-bytes.js';
-import { KEYED_RECONNECT_MS } from '../core/service.js';
-import { withSchemasCompiled } from '../core/terms.js';
+import { successorPolicy } from '../core/settlement/orphans.js';
 import type { Access } from '../reflex/chain/access.js';
+import { withSchemasCompiled } from '../schema/events.js';
 import type { Connection } from './connection.js';
 import { checkNames } from './sizes.js';
 
@@ -127,7 +127,7 @@ export async function leave(
       [...addresses].some((address) => holdsMail(address, identity)),
     );
     if (waiting || now() - service.lastMailAt < ifQuietMs) return { left: false };
-    connection.depart(() => core.presence.remove(service, successorWill(service)));
+    connection.depart(() => core.presence.remove(service, successorPolicy(service)));
   }
   await core.committer.flush();
   return { left: true };

@@ -13,13 +13,13 @@ import {
   type Verb,
 } from '../../sdk/protocol/types.js';
 import { taskTime } from '../base/clock.js';
+import { digest } from '../base/digest.js';
 import type { Limits } from '../config/limits.js';
-import { Message } from '../core/message.js';
-import { digest } from '../core/presence.js';
-import { Route } from '../core/route.js';
+import { Message } from '../core/model/message.js';
+import { Route } from '../core/model/route.js';
 import type { Connection } from './connection.js';
-import * as is from './shapes.js';
 import { checkNames, checkProfile } from './sizes.js';
+import * as is from './shapes.js';
 
 export const checkRoute = is.shape<RouteParams>(
   is.record({ ...is.routeFields, verb: { enum: ['send', 'broadcast', 'request', 'submit'] } }, ['verb', 'to', 'event']),
@@ -68,14 +68,14 @@ export function submit(
   }
   if (expiresAt !== 0 || route.request)
     message.more.expiresAt = expiresAt || taskTime() + requestTimeoutMs(route.params);
-  core.lanes.submit(message);
+  core.sequencer.submit(message);
 }
 
 /** A send that is malformed still has a number, so its refusal takes its turn like any other. */
 export function submitRefusal(connection: Connection, seq: number, reason: Failure): void {
   const message = new Message(routeOf(connection, { verb: 'send', to: '?', event: '?' }), seq, undefined);
-  connection.core.intake.spoiled.set(message, reason);
-  connection.core.lanes.submit(message);
+  connection.core.admission.refusals.set(message, reason);
+  connection.core.sequencer.submit(message);
 }
 
 /** Sets what is given and leaves the rest. */

@@ -96,7 +96,7 @@ export const refusalFields = {
   causes: { type: 'array', items: record({ message: errorText, ...errorFields }, ['message']), maxItems: MAX_CAUSES },
   retryable: flag,
   expose: flag,
-  unrun: { enum: ['expired', 'handled'] },
+  unrun: { enum: ['expired', 'handled', 'unseen'] },
 };
 
 export const routeFields = {

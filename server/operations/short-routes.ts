@@ -3,7 +3,7 @@ import { Span } from '../../sdk/protocol/bytes.js';
 import type { Failure } from '../../sdk/protocol/errors.js';
 import { Budget } from '../base/budget.js';
 import type { Limits } from '../config/limits.js';
-import type { Route } from '../core/route.js';
+import type { Route } from '../core/model/route.js';
 
 /** About what a short route keeps alive once it is in use, with its address if that has been forgotten since. */
 const ROUTE_BYTES = 2048;

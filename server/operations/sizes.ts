@@ -7,7 +7,7 @@ import { MAX_ROUTE_BYTES } from '../../sdk/protocol/operations.js';
 import { isPattern, type Profile } from '../../sdk/protocol/profile.js';
 import { MAX_BODY_DEPTH, TOO_DEEP } from '../../sdk/protocol/tags.js';
 import type { Limits } from '../config/limits.js';
-import { listTooLarge } from '../core/mailbox.js';
+import { listTooLarge } from '../core/dispatch/gets.js';
 
 /** Each is tried on every member of a service's array. */
 const MAX_PATTERNS = 64;

@@ -5,17 +5,16 @@ import { parseId } from '../../sdk/protocol/ids.js';
 import type { Method, Params, Result } from '../../sdk/protocol/operations.js';
 import { fieldsOf, matchesText } from '../../sdk/protocol/profile.js';
 import type { Verb } from '../../sdk/protocol/types.js';
-import { listEnvelopes, pull } from '../core/mailbox.js';
-import type { Eventually } from '../core/policy.js';
-import { processingOf } from '../core/processing.js';
-import { weightOf } from '../core/registration-bytes.js';
+import { processingOf } from '../core/dispatch/processing.js';
+import type { Eventually } from '../core/model/policy.js';
+import { weightOf } from '../core/model/registration-bytes.js';
 import type { Permission } from '../reflex/api.js';
 import { adminOperations } from './admin.js';
 import type { Connection } from './connection.js';
 import { greet, leave, redeclare, renew } from './greeting.js';
 import { sendByCall } from './sends.js';
-import * as is from './shapes.js';
 import { checkListing } from './sizes.js';
+import * as is from './shapes.js';
 
 /** Apart, so that waiting for many results leaves room for other calls, and those for a renewal. */
 export type Room = 'calls' | 'results' | 'upkeep';
@@ -110,9 +109,8 @@ export const operations: { [M in Method]: Operation<M, M extends CallerMethod ? 
     params: is.record({}),
     permission: 'own',
     room: 'none',
-    run({ service }) {
-      service.draining = true;
-      for (const puller of service.pullers) puller.take(undefined);
+    run({ core, service }) {
+      core.presence.drain(service);
       return null;
     },
   },
@@ -145,7 +143,7 @@ export const operations: { [M in Method]: Operation<M, M extends CallerMethod ? 
     async run({ context, core, peer }, { to, event }) {
       await context.access.require({ operation: 'processing', permission: 'send', to, event }, peer);
       core.addresses.sweep();
-      return processingOf(core, peer.namespace, fieldsOf(to), event);
+      return processingOf(core.addresses.get(peer.namespace, fieldsOf(to), event));
     },
   },
   endSession: {
@@ -166,7 +164,7 @@ export const operations: { [M in Method]: Operation<M, M extends CallerMethod ? 
       const lane = core.lanes.byOrigin.get(origin);
       // Another user's message is not told apart from one that is gone.
       if (lane === undefined || lane.namespace !== peer.namespace || lane.user !== own.user) return { cleared: false };
-      const cleared = core.intake.retract(lane, seq);
+      const cleared = core.sequencer.clear(lane, seq);
       if (cleared) await core.committer.durable();
       return { cleared };
     },
@@ -205,7 +203,11 @@ export const operations: { [M in Method]: Operation<M, M extends CallerMethod ? 
     params: is.record({}),
     permission: 'own',
     room: 'none',
-    run: ({ core }) => core.committer.durable().then(() => null),
+    async run({ core: { committer } }) {
+      await committer.durable();
+      if (committer.hasRefused) throw new ReflexError('STORE_FAILED', 'the store has no room for some replies');
+      return null;
+    },
   },
   prefetch: {
     params: is.record({ event: is.name, count: is.integer(0, 4096), recallFrom: tag }, ['event', 'count']),
@@ -228,14 +230,14 @@ export const operations: { [M in Method]: Operation<M, M extends CallerMethod ? 
           `get() needs an event that is declared without a handler, as in { audit: {} }${which}`,
         );
       }
-      return (await pull(core, service, match, timeoutMs)) ?? null;
+      return (await core.gets.get(service, match, timeoutMs)) ?? null;
     },
   },
   envelopes: {
     params: is.record({ match: is.messageProfile, limit }),
     permission: 'receive',
     cost: 'listing',
-    run: ({ core, service }, { match = {}, limit = DEFAULT_LIMIT }) => listEnvelopes(core, service, match, limit),
+    run: ({ core, service }, { match = {}, limit = DEFAULT_LIMIT }) => core.gets.envelopes(service, match, limit),
   },
 
   services: {
@@ -288,7 +290,7 @@ export const operations: { [M in Method]: Operation<M, M extends CallerMethod ? 
     permission: 'administer',
     cost: 'scan',
     async run({ core, peer }, { match }) {
-      const count = core.deadLetters.redrive(peer.namespace, match);
+      const count = core.enqueuer.redrive(peer.namespace, match);
       await core.committer.durable();
       return { count };
     },
@@ -319,6 +321,5 @@ function settling({ core, service }: Connection, tag: number, settle: () => void
   if (copy === undefined) throw noLongerHeld(tag);
   const { stored } = copy.message.route;
   settle();
-  core.dispatcher.wake(service);
   return stored ? core.committer.durable().then(() => null) : null;
 }

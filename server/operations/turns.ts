@@ -1,5 +1,5 @@
 import { setImmediate as nextTurn } from 'node:timers/promises';
-import type { Eventually } from '../core/policy.js';
+import type { Eventually } from '../core/model/policy.js';
 
 const TURN_MS = 10;
 

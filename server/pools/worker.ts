@@ -116,7 +116,7 @@ export class Worker {
   /** Its process is gone, which over `ssh` its sockets may be slow to show. */
   disconnect(): void {
     for (const connection of this.#connections.values()) connection.close(failure('KICKED', 'this worker has ended'));
-    this.#lost?.core.leases.processEnded(this.#lost.service);
+    this.#lost?.core.processEnded(this.#lost.service);
   }
 
   info(): InstanceInfo {

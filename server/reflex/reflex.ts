@@ -7,7 +7,7 @@ import { unlimitedAbort } from '../base/abort.js';
 import type { Logger } from '../base/log.js';
 import { patternsOf } from '../config/match.js';
 import type { ReflexEntry } from '../config/types.js';
-import type { Route } from '../core/route.js';
+import type { Route } from '../core/model/route.js';
 import type { Hooks, LocalService, Peer } from './api.js';
 import { hookNames } from './chain/generation.js';
 import type { Ledger } from './ledger.js';

@@ -5,11 +5,11 @@ import type { Declaration } from '../../sdk/protocol/types.js';
 import { checkOptions } from '../config/check.js';
 import type { Limits } from '../config/limits.js';
 import { closest, invalid, type Locate } from '../config/problems.js';
-import { compileTerms } from '../core/terms.js';
-import * as is from '../operations/shapes.js';
+import { compileEvents } from '../schema/events.js';
 import type { Context, LocalService, ReflexDefinition } from './api.js';
 import { hookNames } from './chain/generation.js';
 import { type Reflex, SETUP_TIMEOUT_MS } from './reflex.js';
+import * as is from '../operations/shapes.js';
 
 const functionNames = [...hookNames, 'isStuck', 'dispose'];
 const checkService = is.shape<Declaration>(
@@ -95,5 +95,5 @@ export function checkLocalService(service: LocalService, limits: Limits): void {
   const { events } = checkService(declarationOf(service));
   const [unhandled] = Object.entries(events!).find(([, event]) => event.pull) ?? [];
   if (unhandled !== undefined) throw new Error(`the event "${unhandled}" of its service needs a handler`);
-  compileTerms(events, limits);
+  compileEvents(events, limits);
 }

@@ -3,8 +3,8 @@ import type { Failure } from '../../sdk/protocol/errors.js';
 import type { Identity, Profile } from '../../sdk/protocol/profile.js';
 import type { Declaration, Delivery, Envelope as BaseEnvelope, Headers } from '../../sdk/protocol/types.js';
 
-export type { Settlement } from '../core/policy.js';
-export type { Quota } from '../core/quotas.js';
+export type { Settlement } from '../core/model/policy.js';
+export type { Quota } from '../core/model/quota.js';
 
 /** Who is at the other end of a connection. */
 export interface Peer {

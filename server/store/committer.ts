@@ -61,6 +61,11 @@ export class Committer {
     return this.#deferrables.bytes >= 2 * BATCH_BYTES;
   }
 
+  /** Whether the store has refused writes of `putWhenRoom`, which `flush` does not wait for. */
+  get hasRefused(): boolean {
+    return this.#deferrables.hasRefused;
+  }
+
   /** Writes a row, or deletes it, with the next commit. */
   put(table: Table, key: string, value: Uint8Array | undefined): void {
     const change = { table, key, value };

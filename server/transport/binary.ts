@@ -6,7 +6,7 @@ import { ROUTE_SLOTS, SHORT_ROUTE_BYTES, WIDE_SLOTS } from '../../sdk/protocol/r
 import type { Extras } from '../../sdk/protocol/types.js';
 import { taskTime } from '../base/clock.js';
 import { hasMoreValues } from '../base/values.js';
-import { Route } from '../core/route.js';
+import { Route } from '../core/model/route.js';
 import { type Connection, isMethod } from '../operations/connection.js';
 import type { Connections } from '../operations/connections.js';
 import { checkExtras, checkRoute, routeOf, submit, submitRefusal } from '../operations/sends.js';
@@ -119,7 +119,7 @@ export class BinaryEncoding implements Encoding {
     const kind = reader.byte();
     if (kind === Kind.Clock) return this.#readClock(reader.uint());
     if (kind === Kind.Call) return this.#readCall(reader.uint(), reader.span());
-    const { core, service, state } = this.connection;
+    const { state } = this.connection;
     if (state === 'left') return void (reader.at = reader.end);
     if (state !== 'open') throw malformed('only calls may come before the welcome');
     if (kind === Kind.Message) return this.#readMessage(reader);
@@ -127,7 +127,6 @@ export class BinaryEncoding implements Encoding {
     if (kind === Kind.Reply) this.#readReply(reader.uint(), reader.span());
     else if (kind === Kind.Ack) this.#readAcks(reader.uint(), reader.uint());
     else this.readOther(kind, reader.uint());
-    core.dispatcher.wake(service);
   }
 
   #readReply(tag: number, reply: Span): void {
@@ -144,9 +143,7 @@ export class BinaryEncoding implements Encoding {
     const highest = Math.max(firstTag + count - 1, this.#acknowledged - MAX_ACK_RUN);
     if (count === 0 || count > MAX_ACK_RUN || highest > service.lastTag)
       throw malformed('it acknowledges what was never delivered');
-    core.dispatcher.together(() => {
-      for (let tag = firstTag; tag < firstTag + count; tag++) core.leases.acknowledge(service, tag);
-    });
+    for (let tag = firstTag; tag < firstTag + count; tag++) core.leases.acknowledge(service, tag);
   }
 
   /** The first reading is answered, so that the client has one from before anything can hold it up. */

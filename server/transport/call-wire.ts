@@ -4,7 +4,7 @@ import { decode } from '../../sdk/protocol/decode.js';
 import { ReflexError } from '../../sdk/protocol/errors.js';
 import { formatId } from '../../sdk/protocol/ids.js';
 import type { Outcome } from '../../sdk/protocol/operations.js';
-import type { Route } from '../core/route.js';
+import type { Route } from '../core/model/route.js';
 
 /** A send whose call has not been answered. */
 interface Waiting {

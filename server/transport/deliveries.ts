@@ -1,6 +1,6 @@
 import type { Span, Writer } from '../../sdk/protocol/bytes.js';
 import { taskTime } from '../base/clock.js';
-import type { Delivery } from '../core/link.js';
+import type { Delivery } from '../core/model/link.js';
 
 /** Past this, copying the body is all of the cost. */
 const MAX_REPEATED_BYTES = 1024;

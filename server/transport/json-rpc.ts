@@ -1,8 +1,8 @@
 import type { Span } from '../../sdk/protocol/bytes.js';
 import { failure, type Failure, messageOf, toFailure } from '../../sdk/protocol/errors.js';
 import type { Method, Notices } from '../../sdk/protocol/operations.js';
-import type { Delivery } from '../core/link.js';
-import { handedOf } from '../core/message.js';
+import type { Delivery } from '../core/model/link.js';
+import { handedOf } from '../core/model/message.js';
 import { type Answer, type Connection, isMethod, type Wire } from '../operations/connection.js';
 import type { Connections } from '../operations/connections.js';
 import { maxCallValues, tooManyValues } from '../operations/sizes.js';

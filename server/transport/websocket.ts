@@ -238,7 +238,7 @@ function onClose(this: WebSocket): void {
 }
 
 /** What all sockets hold together. The core holds deliveries back by the output. */
-export function budgetsOf({ limits, outflow }: Partition): Budgets {
+export function budgetsOf({ limits, backpressure }: Partition): Budgets {
   const budgets: Budgets = {
     input: new Budget(
       limits.inputBytes,
@@ -251,7 +251,7 @@ export function budgetsOf({ limits, outflow }: Partition): Budgets {
       (channel) => channel.dropUnread('outputBytes'),
     ),
   };
-  outflow.unsent = {
+  backpressure.unsent = {
     get total() {
       return budgets.output.total;
     },

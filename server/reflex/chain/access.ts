@@ -1,7 +1,7 @@
 import { failure, type Failure, ReflexError } from '../../../sdk/protocol/errors.js';
 import type { Declaration } from '../../../sdk/protocol/types.js';
-import { andThen, type Eventually } from '../../core/policy.js';
-import type { Registry } from '../../core/registry.js';
+import { andThen, type Eventually } from '../../core/model/policy.js';
+import type { Registry } from '../../core/registry/registry.js';
 import type { Action, DeclaredService, Peer, Permission } from '../api.js';
 import type { Reflex } from '../reflex.js';
 import { authenticate, type Exposure } from './authentication.js';

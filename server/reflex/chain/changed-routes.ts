@@ -1,4 +1,4 @@
-import { Route } from '../../core/route.js';
+import { Route } from '../../core/model/route.js';
 import type { MessageChange } from '../api.js';
 
 const MAX_ROUTES = 64;

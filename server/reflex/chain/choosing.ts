@@ -1,6 +1,5 @@
-import type { Choices } from '../../core/choices.js';
-import { andThen, type Eventually } from '../../core/policy.js';
-import type { Consumer } from '../../core/service.js';
+import type { Consumer } from '../../core/model/consumer.js';
+import { andThen, type Choices, type Eventually } from '../../core/model/policy.js';
 import type { Candidate, Message, PreparedChoice } from '../api.js';
 import type { Reflex } from '../reflex.js';
 import type { Generation } from './generation.js';
@@ -40,9 +39,8 @@ export function choose(choices: Choices, generation: Generation): Eventually<Con
 
 /** One reflex's say on one copy. */
 class Ballot {
-  /** Whom it was told the copy may or may not go to. It is no fault of the reflex if that changes while it waits. */
-  readonly #allowed: Candidate[] = [];
-  #barred: number[] | undefined = undefined;
+  /** Whom it was told the copy may go to. It is no fault of the reflex if that changes while it waits. */
+  #allowed: Candidate[] = [];
 
   constructor(
     readonly slate: Slate,
@@ -53,8 +51,8 @@ class Ballot {
     const { slate } = this;
     const { prepare } = (hooks as { choose: Partial<PreparedChoice> }).choose;
     if (prepare === undefined) {
-      this.#barred = slate.barredBy(this.choices);
-      return hooks.choose!(message, slate.without(this.#barred));
+      this.#allowed = slate.allowedBy(this.choices);
+      return hooks.choose!(message, this.#allowed.slice());
     }
     const chooser = (slate.chooser ??= prepare(slate.candidates.slice(), message.event, leastLoaded));
     return chooser(message, (candidate) => this.#mayHave(candidate) && this.#allowed.push(candidate) > 0);
@@ -62,16 +60,12 @@ class Ballot {
 
   consumerNamed(named: Candidate | null): Consumer {
     const consumer = this.slate.consumerOf(named);
-    if (consumer !== undefined && (this.choices.has(consumer) || this.#wasAllowed(named!))) return consumer;
+    if (consumer !== undefined && (this.choices.has(consumer) || this.#allowed.includes(named!))) return consumer;
     throw new Error('what it returned is not one of the candidates');
   }
 
   #mayHave(candidate: Candidate): boolean {
     const consumer = this.slate.consumerOf(candidate);
     return consumer !== undefined && this.choices.has(consumer);
-  }
-
-  #wasAllowed(candidate: Candidate): boolean {
-    return this.#barred?.every((at) => this.slate.candidates[at] !== candidate) ?? this.#allowed.includes(candidate);
   }
 }

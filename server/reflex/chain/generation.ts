@@ -1,7 +1,7 @@
 import { now } from '../../../sdk/base/time.js';
 import type { Failure } from '../../../sdk/protocol/errors.js';
 import { doubtTaskTime } from '../../base/clock.js';
-import type { Eventually } from '../../core/policy.js';
+import type { Eventually } from '../../core/model/policy.js';
 import type { Reflex } from '../reflex.js';
 
 const observerNames = ['onJoin', 'onAccept', 'onRefuse', 'onSettle', 'onDisconnect'] as const;

@@ -1,7 +1,7 @@
 import type { Limits } from '../../config/limits.js';
-import type { Copy } from '../../core/message.js';
-import { andThen, type DeliveryVerdict, type Eventually } from '../../core/policy.js';
-import type { Service } from '../../core/service.js';
+import type { Copy } from '../../core/model/copy.js';
+import { andThen, type DeliveryVerdict, type Eventually } from '../../core/model/policy.js';
+import type { Service } from '../../core/model/service.js';
 import { encodeHeaders } from '../../operations/sends.js';
 import { type Generation, passThrough } from './generation.js';
 import { causedBy } from './hops.js';

@@ -1,14 +1,15 @@
 import type { Failure } from '../../../sdk/protocol/errors.js';
-import { type Copy, Lease, type Message } from '../../core/message.js';
+import { Attempt, type Copy } from '../../core/model/copy.js';
+import type { Message } from '../../core/model/message.js';
+import type { Service } from '../../core/model/service.js';
 import type { Partition } from '../../core/partition.js';
-import type { Service } from '../../core/service.js';
 import type { Tally } from '../../core/tally.js';
-import type * as api from '../api.js';
 import type { Reflex } from '../reflex.js';
 import { type Generation, type ObserverName, passThrough } from './generation.js';
 import { causedBy } from './hops.js';
 import { type MessageHook, placesFor } from './plans.js';
 import { envelopeView, messageView, serviceView } from './views.js';
+import type * as api from '../api.js';
 
 /** Tells reflexes what has happened. They are called once the server has moved on, and nobody waits for them. */
 export class Observers {
@@ -53,7 +54,7 @@ export class Observers {
     const reflexes = this.#matching('onSettle', message);
     if (reflexes.length === 0) return;
     const envelope = envelopeView(message, message.details?.headers, is === 'failed' ? attempts : attempts + 1);
-    const by = is === 'acknowledged' && state instanceof Lease ? { by: state.consumer.service.id } : undefined;
+    const by = is === 'acknowledged' && state instanceof Attempt ? { by: state.consumer.service.id } : undefined;
     const settlement = Object.freeze({ is, ...by, ...(reason && { reason: { ...reason } }) }) as api.Settlement;
     this.#tell(reflexes, 'onSettle', ({ hooks }) =>
       causedBy(envelope.headers, () => hooks.onSettle!(envelope, settlement)),

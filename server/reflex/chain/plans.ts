@@ -1,6 +1,6 @@
 import { isPattern } from '../../../sdk/protocol/profile.js';
+import type { Route } from '../../core/model/route.js';
 import type { Partition } from '../../core/partition.js';
-import type { Route } from '../../core/route.js';
 import type { Action } from '../api.js';
 import type { Reflex } from '../reflex.js';
 import { ChangedRoutes } from './changed-routes.js';

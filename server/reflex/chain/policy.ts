@@ -1,11 +1,12 @@
 import { failure, type Failure } from '../../../sdk/protocol/errors.js';
 import { matchCovers } from '../../config/match.js';
-import type { Choices } from '../../core/choices.js';
-import type { Copy, Message } from '../../core/message.js';
+import type { Consumer } from '../../core/model/consumer.js';
+import type { Copy } from '../../core/model/copy.js';
+import type { Message } from '../../core/model/message.js';
+import type { Choices, DeliveryVerdict, Eventually, Policy } from '../../core/model/policy.js';
+import type { Route } from '../../core/model/route.js';
+import type { Service } from '../../core/model/service.js';
 import type { Partition } from '../../core/partition.js';
-import type { DeliveryVerdict, Eventually, Policy } from '../../core/policy.js';
-import type { Route } from '../../core/route.js';
-import type { Consumer, Service } from '../../core/service.js';
 import type { Peer } from '../api.js';
 import type { Host } from '../host.js';
 import type { Access } from './access.js';

@@ -1,17 +1,17 @@
 import { now } from '../../../sdk/base/time.js';
 import { type Failure, messageOf } from '../../../sdk/protocol/errors.js';
-import { noteDecoded } from '../../core/candidates.js';
-import { Forward, type Part } from '../../core/forward.js';
-import { Message } from '../../core/message.js';
+import { Forward, type Part } from '../../core/model/forward.js';
+import { Message } from '../../core/model/message.js';
 import type { Partition } from '../../core/partition.js';
+import { noteDecoded } from '../../core/queues/candidates.js';
 import { applyExtras } from '../../operations/sends.js';
-import type * as api from '../api.js';
 import type { Reflex } from '../reflex.js';
 import type { Generation, Pass } from './generation.js';
 import { causedBy, needsCause } from './hops.js';
 import { changesOf, placesFor } from './plans.js';
 import { checkMessageVerdict, encodeBody, rejectionIn } from './verdicts.js';
 import { messageView } from './views.js';
+import type * as api from '../api.js';
 
 const MAX_FORWARDS = 256;
 

@@ -1,13 +1,10 @@
 import type { Declaration } from '../../../sdk/protocol/types.js';
 import { merged } from '../../base/merged.js';
-import type { Choices } from '../../core/choices.js';
-import type { Consumer } from '../../core/service.js';
-import { Shortlist } from '../../core/shortlist.js';
+import type { Consumer } from '../../core/model/consumer.js';
+import type { Choices } from '../../core/model/policy.js';
 import type { Candidate, Chooser } from '../api.js';
 import type { Reflex } from '../reflex.js';
 import { serviceView } from './views.js';
-
-const MAX_CUT_OUT = 16;
 
 const kept = new WeakMap<Reflex, WeakMap<readonly Consumer[], Slate>>();
 
@@ -20,8 +17,7 @@ export class Slate {
   /** By service id. */
   readonly #positions: Map<string | undefined, number>;
 
-  static of(reflex: Reflex, { pool, isCurrent }: Choices): Slate {
-    if (!isCurrent) return new Slate(reflex, pool);
+  static of(reflex: Reflex, { pool }: Choices): Slate {
     const slates = kept.get(reflex) ?? kept.set(reflex, new WeakMap()).get(reflex)!;
     return slates.get(pool) ?? slates.set(pool, new Slate(reflex, pool)).get(pool)!;
   }
@@ -36,22 +32,9 @@ export class Slate {
     return this.#consumers.some((consumer) => choices.has(consumer));
   }
 
-  /** The positions of those that may not have the copy, last first. */
-  barredBy(choices: Choices): number[] {
-    const isBarred = (at: number | undefined): at is number => at !== undefined && !choices.has(this.#consumers[at]!);
-    const positions = [...(choices.doubtful ?? this.#positions.keys())].map((id) => this.#positions.get(id));
-    return positions.filter(isBarred).sort((a, b) => b - a);
-  }
-
-  /** A new array, which a hook may sort. Copying all and cutting a few out is far quicker than asking about each. */
-  without(barred: readonly number[]): Candidate[] {
-    if (barred.length > MAX_CUT_OUT) {
-      const positions = new Set(barred);
-      return this.candidates.filter((_, at) => !positions.has(at));
-    }
-    const list = this.candidates.slice();
-    for (const at of barred) list.splice(at, 1);
-    return list;
+  /** Those that may have the copy, in a new array, which a hook may sort. */
+  allowedBy(choices: Choices): Candidate[] {
+    return this.candidates.filter((_, at) => choices.has(this.#consumers[at]!));
   }
 
   /** Undefined unless it is one of the candidates. */
@@ -67,14 +50,18 @@ const shownFor = new WeakMap<Candidate, Consumer>();
 export function leastLoaded(some: readonly Candidate[]): Chooser {
   const candidates = [...some];
   if (!candidates.every((one) => shownFor.has(one))) throw new Error('leastLoaded takes only candidates');
-  if (candidates.length === 0) return () => undefined;
   const consumers = candidates.map((one) => shownFor.get(one)!);
-  const lists = new Map<boolean, Shortlist>();
-  return ({ sticky }, mayHave) => {
-    // A session that has begun has only one candidate.
-    const opens = sticky !== undefined && candidates.length > 1;
-    const list = lists.get(opens) ?? lists.set(opens, new Shortlist(consumers, opens)).get(opens)!;
-    return candidates[list.best((seat) => mayHave(candidates[seat]!)) ?? -1];
+  let last = -1;
+  return (_message, mayHave) => {
+    let best: number | undefined;
+    // From behind the last one chosen, so that equals take turns.
+    for (let step = 1; step <= consumers.length; step++) {
+      const at = (last + step) % consumers.length;
+      const { isFree, load } = consumers[at]!;
+      if (isFree && (best === undefined || load < consumers[best]!.load) && mayHave(candidates[at]!)) best = at;
+      if (best === at && load === 0) break;
+    }
+    return best === undefined ? undefined : candidates[(last = best)];
   };
 }
 

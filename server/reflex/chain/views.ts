@@ -4,8 +4,8 @@ import { decode } from '../../../sdk/protocol/decode.js';
 import { pack } from '../../../sdk/protocol/frames.js';
 import { MAX_WRAPPED_DEPTH } from '../../../sdk/protocol/tags.js';
 import { type Declaration, deliveryOf, type Headers } from '../../../sdk/protocol/types.js';
-import type { Message } from '../../core/message.js';
-import type { Service } from '../../core/service.js';
+import type { Message } from '../../core/model/message.js';
+import type { Service } from '../../core/model/service.js';
 import type * as api from '../api.js';
 
 const NO_HEADERS = Object.freeze({});

@@ -1,8 +1,8 @@
 import { failure } from '../../../sdk/protocol/errors.js';
 import type { ProfileFields } from '../../../sdk/protocol/profile.js';
 import type { ServiceInfo } from '../../../sdk/protocol/types.js';
+import type { Service } from '../../core/model/service.js';
 import type { Partition } from '../../core/partition.js';
-import type { Service } from '../../core/service.js';
 import type { Connection } from '../../operations/connection.js';
 import type { Access } from '../chain/access.js';
 

@@ -4,7 +4,7 @@ import { decode } from '../../../sdk/protocol/decode.js';
 import { encode } from '../../../sdk/protocol/encode.js';
 import { ReflexError } from '../../../sdk/protocol/errors.js';
 import { pack, unpack } from '../../../sdk/protocol/frames.js';
-import { digest } from '../../core/presence.js';
+import { digest } from '../../base/digest.js';
 import type { Committer } from '../../store/committer.js';
 import type { Storage } from '../api.js';
 

@@ -1,0 +1,185 @@
+import type { Deadline } from '../../../sdk/base/deadlines.js';
+import { failure } from '../../../sdk/protocol/errors.js';
+import { NO_TAG } from '../../../sdk/protocol/operations.js';
+import { steadyNow } from '../../base/clock.js';
+import type { Agenda } from '../model/agenda.js';
+import type { Consumer } from '../model/consumer.js';
+import { Attempt, type Copy, Reservation } from '../model/copy.js';
+import type { Runtime } from '../model/runtime.js';
+import type { Service } from '../model/service.js';
+import type { Segments } from '../persistence/segments.js';
+import type { CopyStates } from '../queues/copy-states.js';
+import type { Addresses } from '../registry/addresses.js';
+import { sessionLost } from '../sessions/sessions.js';
+import type { Outcomes } from '../settlement/outcomes.js';
+import type { DeliveryPipeline } from './delivery.js';
+import { dueAtOf, type Leases, timeoutOf } from './leases.js';
+
+const TAKEN_BACK = failure('DISCONNECTED', 'the server took this message back while the link was down', {
+  outcome: 'unknown',
+});
+
+/** A copy that its worker may still be running. */
+interface Kept {
+  readonly copy: Copy;
+  readonly consumer: Consumer;
+  readonly until: number;
+}
+
+/** What one process held when its link ended. It may outlast the registration. */
+interface Suspension {
+  readonly service: Service;
+  readonly processId: string;
+  kept: Kept[];
+  /** The ids that the process is to stop working on, should it return. */
+  readonly takenBack: string[];
+  /** By then its SDK has timed all of them out by itself. */
+  forgetAt: number;
+  timer?: Deadline<Suspension>;
+}
+
+interface Deps extends Runtime {
+  readonly addresses: Addresses;
+  readonly agenda: Agenda;
+  readonly copies: CopyStates;
+  readonly delivery: DeliveryPipeline;
+  readonly leases: Leases;
+  readonly outcomes: Outcomes;
+  readonly segments: Segments;
+}
+
+/** Keeps running messages for a worker that has lost its link, so that they do not start on a second one. */
+export class Suspensions {
+  readonly #byService = new Map<string, Suspension>();
+  readonly #timers = this.deps.deadlines<Suspension>((suspension) => this.#due(suspension), steadyNow);
+
+  constructor(readonly deps: Deps) {}
+
+  /**
+   * The service's link is gone. What it can be running stays with it for `graceMs`, or until its own time is up if that
+   * is Infinity. What it has only prefetched returns at once, at no cost in attempts.
+   */
+  suspend(service: Service, graceMs = this.deps.limits.requestGraceMs): void {
+    const { copies, leases, limits } = this.deps;
+    const held = leases.interrupt(service);
+    const suspension = this.#byService.get(service.id) ?? (held.length > 0 ? this.#begin(service) : undefined);
+    if (suspension === undefined) return;
+    const graceEnd = steadyNow() + (graceMs === Infinity ? limits.requestGraceMs : graceMs);
+    for (const { copy, started } of held) {
+      const { consumer } = copy.state;
+      const until = started && graceMs === Infinity ? Math.max(graceEnd, dueAtOf(copy)) : graceEnd;
+      suspension.forgetAt = Math.max(suspension.forgetAt, steadyNow() + timeoutOf(copy));
+      copy.history = 'suspect';
+      if (started || copy.message.route.request) {
+        suspension.kept.push({ copy, consumer, until });
+        copies.set(copy, new Attempt(consumer));
+      } else {
+        suspension.takenBack.push(copy.message.id);
+        leases.giveBack(copy);
+      }
+    }
+    this.#arm(suspension);
+  }
+
+  /** A process has said hello as this service. If it is another, the first is not coming back. */
+  joined({ id, processId }: Service): void {
+    const suspension = this.#byService.get(id);
+    if (suspension?.processId === processId) this.#timers.cancel(suspension?.timer);
+    else this.abandon(id);
+  }
+
+  /** The process is back, and is given again what it may be running. Its SDK runs no id twice. */
+  resume(service: Service): void {
+    const suspension = this.#byService.get(service.id);
+    if (suspension === undefined) return;
+    const evicted = suspension.kept.map(({ copy }) => copy.message).filter(({ body }) => body === undefined);
+    if (evicted.length === 0) return this.#resume(suspension, service);
+    const { attachment } = service;
+    const unstall = this.deps.agenda.stall(service);
+    const goOn = () => {
+      unstall();
+      const isCurrent = service.attachment === attachment && this.#byService.get(service.id) === suspension;
+      if (isCurrent && !this.deps.stopped) this.#resume(suspension, service);
+    };
+    // One that cannot be read goes back to its queue, where that is dealt with.
+    this.deps.segments.load(evicted).then(goOn, goOn);
+  }
+
+  /** The process is known to run nothing more. */
+  abandon(serviceId: string): void {
+    const suspension = this.#byService.get(serviceId);
+    if (suspension === undefined) return;
+    this.#takeBack(suspension, Infinity);
+    this.#forget(suspension);
+  }
+
+  #begin(service: Service): Suspension {
+    const suspension = { service, processId: service.processId!, kept: [], takenBack: [], forgetAt: 0 };
+    if (this.#byService.size >= this.deps.limits.services) this.abandon(this.#byService.keys().next().value!);
+    this.#byService.set(service.id, suspension);
+    return suspension;
+  }
+
+  #arm(suspension: Suspension): void {
+    const { kept, forgetAt, timer } = suspension;
+    const at = kept.length === 0 ? forgetAt : kept.reduce((first, { until }) => Math.min(first, until), Infinity);
+    this.#timers.cancel(timer);
+    suspension.timer = this.#timers.add(at, suspension);
+  }
+
+  #due(suspension: Suspension): void {
+    if (suspension.kept.length === 0) return this.#forget(suspension);
+    this.#takeBack(suspension, steadyNow());
+    this.#arm(suspension);
+  }
+
+  #forget({ service, timer }: Suspension): void {
+    this.#timers.cancel(timer);
+    this.#byService.delete(service.id);
+  }
+
+  /** Ends the attempts that were kept until `time` or less. */
+  #takeBack(suspension: Suspension, time: number): void {
+    const due = suspension.kept.filter(({ until }) => until <= time);
+    suspension.kept = suspension.kept.filter(({ until }) => until > time);
+    for (const kept of due) {
+      suspension.takenBack.push(kept.copy.message.id);
+      this.#endAttempt(kept, suspension.service.declaration.disconnect === 'success');
+    }
+  }
+
+  #endAttempt({ copy, consumer }: Kept, asSuccess: boolean): void {
+    const { leases, outcomes } = this.deps;
+    const { replies, event } = copy.message.route;
+    const session = copy.message.details?.session;
+    const wasLast = leases.countAttempt(copy, consumer);
+    const cause = `the service that was handling "${event}" went away`;
+    if (session !== undefined) outcomes.fail(copy, sessionLost(session, 'unknown'));
+    else if (!wasLast) leases.giveBack(copy);
+    else if (asSuccess && !replies) outcomes.succeed(copy, undefined);
+    else outcomes.fail(copy, failure('DISCONNECTED', cause, { outcome: 'unknown' }));
+  }
+
+  #resume(suspension: Suspension, service: Service): void {
+    this.#forget(suspension);
+    for (const id of suspension.takenBack) revoke(service, id);
+    for (const { copy } of suspension.kept) if (!this.#giveAgain(copy, service)) revoke(service, copy.message.id);
+  }
+
+  /** Returns whether the copy is still the service's. It passes the queue, since its handler has its place already. */
+  #giveAgain(copy: Copy, service: Service): boolean {
+    const { addresses, copies, delivery, leases } = this.deps;
+    const { route, body } = copy.message;
+    // A request is never to reach a second worker.
+    if (route.request) copies.move(copy, addresses.get(service.namespace, { id: service.id }, route.event).main);
+    const consumer = service.consumers.find((one) => one.addresses.has(copy.queue.address));
+    if (consumer?.pull) leases.regrant(copy, consumer);
+    else if (consumer !== undefined && body !== undefined) delivery.offerAgain(copy, consumer);
+    else leases.giveBack(copy);
+    return copy.state instanceof Reservation || (route.request && !copy.settled);
+  }
+}
+
+function revoke({ attachment }: Service, id: string): void {
+  attachment!.link.notify('cancel', { tag: NO_TAG, id, reason: TAKEN_BACK, revoked: true });
+}

@@ -1,0 +1,50 @@
+import { Lru } from '../../../sdk/base/lru.js';
+import { fieldsOf, isPattern, matchesProfile, matchesProperties, matchesText } from '../../../sdk/protocol/profile.js';
+import type { DeadLetterProfile, MessageProfile } from '../../../sdk/protocol/types.js';
+import type { Copy } from './copy.js';
+import { headersOf } from './message.js';
+
+const MAX_SHARED = 256;
+
+/** Tests copies against what `get`, `envelopes` or a listing of dead letters asks for. */
+export class Filter {
+  /** The one message that it wants, if it names one. */
+  readonly id: string | undefined;
+  /** How many gets wait with it. */
+  waiters = 0;
+  /** Most of the test depends on the route alone, and neighbours in a queue mostly share theirs. */
+  #lastRoute = -1;
+  #routeMatches = false;
+
+  static readonly #shared = new Lru<string, Filter>(MAX_SHARED);
+
+  /** The same object for the same profile, so that a queue's search goes on where the last one ended. */
+  static shared(profile: MessageProfile): Filter {
+    const key = JSON.stringify(profile);
+    const filter = this.#shared.get(key) ?? new Filter(profile);
+    this.#shared.set(key, filter);
+    return filter;
+  }
+
+  constructor(readonly profile: DeadLetterProfile) {
+    this.id = isPattern(profile.id) ? undefined : profile.id;
+  }
+
+  matchesEvent(event: string): boolean {
+    return this.profile.event === undefined || matchesText(this.profile.event, event);
+  }
+
+  matches({ message }: Copy): boolean {
+    const { id, from, to, headers } = this.profile;
+    const { route } = message;
+    if (route.serial !== this.#lastRoute) {
+      this.#lastRoute = route.serial;
+      this.#routeMatches =
+        this.matchesEvent(route.event) &&
+        (from === undefined || matchesProfile(fieldsOf(from), route.from)) &&
+        (to === undefined || matchesProfile(fieldsOf(to), { id: '', ...route.profile }));
+    }
+    if (!this.#routeMatches || (id !== undefined && !matchesText(id, message.id))) return false;
+    return headers === undefined || matchesProperties(headers, headersOf(message.details?.headers));
+  }
+}

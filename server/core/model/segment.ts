@@ -1,0 +1,31 @@
+import type { Span } from '../../../sdk/protocol/bytes.js';
+import type { Message } from './message.js';
+
+const SEGMENT_MESSAGES = 128;
+const SEGMENT_COPIES = 1024;
+const SEGMENT_BYTES = 120 * 1024;
+/** What a message is taken to cost beside its body, on disk and in the cache. */
+export const OVERHEAD_BYTES = 128;
+
+/** Messages that arrived together and share two rows: their bodies, written once, and their envelopes. */
+export class Segment {
+  /** Those that have ended or moved are dropped once it has been written without them. */
+  messages: Message[] = [];
+  bytes = 0;
+  liveBytes = 0;
+  copies = 0;
+  /** Its bodies, until they are on disk. */
+  unwritten: Span[] | undefined = undefined;
+  /** Whether it holds dead letters of transient mail that are not on disk yet. No send waits for those. */
+  deferrable = false;
+  checksum: number | undefined = undefined;
+  dirty = false;
+
+  constructor(readonly key: string) {}
+
+  hasRoomFor({ size }: Message): boolean {
+    return (
+      this.messages.length < SEGMENT_MESSAGES && this.copies < SEGMENT_COPIES && this.bytes + size <= SEGMENT_BYTES
+    );
+  }
+}

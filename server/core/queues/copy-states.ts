@@ -1,0 +1,173 @@
+import type { Span } from '../../../sdk/protocol/bytes.js';
+import type { Address } from '../model/address.js';
+import type { Agenda } from '../model/agenda.js';
+import { Copy, type CopyState, isOpen, Lease, type Leased, Reservation } from '../model/copy.js';
+import type { Message } from '../model/message.js';
+import type { Queue } from '../model/queue.js';
+import type { Lanes } from '../persistence/lanes.js';
+import type { Segments } from '../persistence/segments.js';
+import type { Addresses } from '../registry/addresses.js';
+import type { Quotas } from '../registry/quotas.js';
+import { type Capacity, headerBytesOf } from './capacity.js';
+import { unpace } from './pacing.js';
+
+interface Deps {
+  readonly addresses: Addresses;
+  readonly agenda: Agenda;
+  readonly capacity: Capacity;
+  readonly lanes: Lanes;
+  readonly quotas: Quotas;
+  readonly segments: Segments;
+}
+
+/** The one place where a copy changes its state or its queue, and with that every count that it is part of. */
+export class CopyStates {
+  constructor(readonly deps: Deps) {}
+
+  create(message: Message, address: Address, state: CopyState = 'new'): Copy {
+    const copy = new Copy(message, address.main);
+    this.set(copy, state);
+    return copy;
+  }
+
+  /** Counts a copy that has been read from disk with its state. */
+  restore(copy: Copy): void {
+    const { state } = copy;
+    copy.state = 'ended';
+    this.set(copy, state);
+  }
+
+  set(copy: Copy, state: CopyState): void {
+    const before = copy.state;
+    if (before === state) return;
+    this.#countState(copy, -1);
+    copy.state = state;
+    this.#countState(copy, 1);
+    if (isOpen(state) !== isOpen(before)) this.#countOpen(copy, isOpen(state) ? 1 : -1);
+    if (before === 'ended') this.#keep(copy.message);
+    else if (state === 'ended') this.#unkeep(copy.message);
+  }
+
+  /** Replaces a lease by another of the same consumer, which changes no count. */
+  renew(copy: Leased, lease: Lease): void {
+    copy.state = lease;
+  }
+
+  /** A queued copy takes its place in the new queue. */
+  move(copy: Copy, queue: Queue): void {
+    const from = copy.queue;
+    if (queue === from) return;
+    if (copy.settled) return void (copy.queue = queue);
+    const isWaiting = typeof copy.state === 'string';
+    if (isWaiting) this.#countState(copy, -1);
+    if (queue.address !== from.address) {
+      this.#countAt(from.address, copy.message, -1);
+      this.#countAt(queue.address, copy.message, 1);
+    }
+    queue.open++;
+    if (--from.open === 0) from.address.dropQueue(from);
+    copy.queue = queue;
+    if (isWaiting) this.#countState(copy, 1);
+  }
+
+  /** Sets how many limited copies of the message are yet to be made. Quotas count them as waiting. */
+  setUnissued(message: Message, unissued: number): void {
+    const step = unissued - (message.details?.unissued ?? 0);
+    if (step === 0) return;
+    message.more.unissued = unissued;
+    this.deps.quotas.countWaiting(this.deps.addresses.of(message.route), step);
+  }
+
+  setHeaders(message: Message, headers: Span): void {
+    this.deps.capacity.memoryBytes += headers.length - headerBytesOf(message);
+    message.more.headers = headers;
+  }
+
+  /** Counts a copy into (1) or out of (-1) all that its present state makes it part of. */
+  #countState(copy: Copy, step: 1 | -1): void {
+    const { agenda, capacity, quotas } = this.deps;
+    const { state, queue } = copy;
+    if (typeof state === 'string') {
+      if (state !== 'ended') quotas.countWaiting(queue.address, step);
+      if (state === 'seed') (queue.address.seeds ??= new Set())[step > 0 ? 'add' : 'delete'](copy);
+      if (state !== 'queued') return;
+      if (step < 0) return queue.remove(copy);
+      queue.insert(copy);
+      agenda.addQueue(queue);
+    } else if (state instanceof Reservation) {
+      quotas.countRunning(state, step);
+      if (state instanceof Lease) this.#countLease(copy as Leased, step);
+    } else {
+      capacity.dead += step;
+    }
+  }
+
+  #countLease(copy: Leased, step: 1 | -1): void {
+    const { consumer } = copy.state;
+    consumer.held += step;
+    consumer.heldBytes += step * copy.message.size;
+    if (step > 0) {
+      consumer.service.leases.add(copy);
+      if (consumer.held > consumer.concurrency) notePrefetch(copy);
+    } else {
+      consumer.service.leases.delete(copy);
+      if (consumer.prefetchedAt.length > 0) this.#endPrefetch(copy);
+      this.deps.agenda.addService(consumer.service);
+    }
+  }
+
+  /** Lets newcomers go on at the addresses where the consumer no longer holds anything unstarted. */
+  #endPrefetch(copy: Leased): void {
+    const { consumer } = copy.state;
+    const allStarted = consumer.held <= consumer.concurrency;
+    if (!allStarted && copy.queue.address.prefetched !== copy) return;
+    const free = allStarted ? consumer.prefetchedAt : [copy.queue.address];
+    consumer.prefetchedAt = consumer.prefetchedAt.filter((address) => !free.includes(address));
+    for (const address of free) {
+      address.prefetched = undefined;
+      for (const { service } of address.available) this.deps.agenda.addService(service);
+    }
+  }
+
+  #countOpen({ message, queue }: Copy, step: 1 | -1): void {
+    const { capacity } = this.deps;
+    capacity.copies += step;
+    message.open += step;
+    if ((queue.open += step) === 0 && queue !== queue.address.main) queue.address.dropQueue(queue);
+    this.#countAt(queue.address, message, step);
+    if (!message.route.stored && message.open === (step > 0 ? 1 : 0)) capacity.memoryBytes += step * message.size;
+  }
+
+  #countAt(address: Address, { route, size }: Message, step: 1 | -1): void {
+    address.open += step;
+    if (route.request) address.requests += step;
+    if (route.stored) return;
+    address.transient += step;
+    address.transientBytes += step * size;
+    if (step < 0 && address.paced !== undefined) unpace(address, address.transient === 0 ? Infinity : 1);
+  }
+
+  /** A message is kept for as long as it has any copy, open or dead. */
+  #keep(message: Message): void {
+    if (message.kept++ > 0) return;
+    message.route.lane.list(message);
+    this.deps.capacity.countMessage(message, 1);
+  }
+
+  #unkeep(message: Message): void {
+    const { capacity, lanes, segments } = this.deps;
+    const { lane } = message.route;
+    if (--message.kept > 0) return segments.touch(message);
+    capacity.countMessage(message, -1);
+    segments.remove(message);
+    message.body = undefined;
+    lane.unlist();
+    if (lane.forgotten) lanes.dropIfUnused(lane);
+  }
+}
+
+function notePrefetch(copy: Leased): void {
+  const { address } = copy.queue;
+  if (address.prefetched === undefined) copy.state.consumer.prefetchedAt.push(address);
+  address.prefetched = copy;
+}

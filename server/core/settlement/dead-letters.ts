@@ -1,0 +1,216 @@
+import { now, toSystemTime } from '../../../sdk/base/time.js';
+import type { Span } from '../../../sdk/protocol/bytes.js';
+import { decode } from '../../../sdk/protocol/decode.js';
+import { type Failure, failure } from '../../../sdk/protocol/errors.js';
+import type { DeadLetter, DeadLetterProfile } from '../../../sdk/protocol/types.js';
+import { countValues } from '../../base/values.js';
+import type { Committer } from '../../store/committer.js';
+import { boundTo, type Copy, type DeadLetterInfo, type Thrown } from '../model/copy.js';
+import { Filter } from '../model/filter.js';
+import { waitingEnvelopeOf } from '../model/message.js';
+import type { Runtime } from '../model/runtime.js';
+import { OVERHEAD_BYTES } from '../model/segment.js';
+import type { Service } from '../model/service.js';
+import type { Segments } from '../persistence/segments.js';
+import type { CopyStates } from '../queues/copy-states.js';
+import type { Registry } from '../registry/registry.js';
+
+const MAX_LISTED_BYTES = 32 * 1024 * 1024;
+/** The texts of failures are bounded by this part of `limits.memoryBytes`, since any number of waiting messages may fail. */
+const TEXTS_SHARE = 4;
+const SHORT_TEXT = 100;
+
+interface Deps extends Runtime {
+  readonly committer: Committer;
+  readonly copies: CopyStates;
+  readonly registry: Registry;
+  readonly segments: Segments;
+}
+
+/** Copies that have failed. Each stays in its message's segment, so dying and being redriven move no body. */
+export class DeadLetters {
+  /** Oldest first. */
+  readonly #copies = new Set<Copy>();
+  /** By the id of a sender that has not heard of them yet. */
+  readonly #unnoticed = new Map<string, Set<Copy>>();
+  /** Those of transient mail, oldest first. By namespace, so that one's failures discard none of another's. */
+  readonly #transient = new Map<string, { copies: Set<Copy>; bytes: number }>();
+  #textBytes = 0;
+  /** Since the last sweep, which logs them: a line for each would cost more than the failure. */
+  #added = 0;
+  #discarded = 0;
+  #latest: Failure | undefined;
+
+  constructor(readonly deps: Deps) {}
+
+  get size(): number {
+    return this.#copies.size;
+  }
+
+  /** Cuts a failure's texts short once those that are kept fill their share of the memory. */
+  affordable(reason: Failure, thrown: Thrown | undefined): [Failure, Thrown | undefined] {
+    if (this.#textBytes < this.deps.limits.memoryBytes / TEXTS_SHARE) return [reason, thrown];
+    // Copied, since a slice would keep the whole text alive.
+    const cut = (text: string) => Buffer.from(text.slice(0, SHORT_TEXT)).toString();
+    const error = thrown?.error && {
+      message: cut(thrown.error.message),
+      code: thrown.error.code && cut(thrown.error.code),
+    };
+    return [failure(reason.code, cut(reason.message), { ...reason, handlerCode: error?.code }), { ...thrown, error }];
+  }
+
+  add(copy: Copy): void {
+    this.restore(copy);
+    this.#added++;
+    this.#latest = deathOf(copy).reason;
+    if (!deathOf(copy).noticed) this.#notify(copy);
+    if (!copy.message.route.stored) this.#trim(copy.message.route.lane.namespace);
+  }
+
+  restore(copy: Copy): void {
+    const { route, size } = copy.message;
+    this.#copies.add(copy);
+    this.#textBytes += textBytesOf(copy);
+    if (!route.stored) {
+      const own = this.#transient.get(route.lane.namespace) ?? { copies: new Set<Copy>(), bytes: 0 };
+      own.copies.add(copy);
+      own.bytes += size + OVERHEAD_BYTES;
+      this.#transient.set(route.lane.namespace, own);
+    }
+    if (!deathOf(copy).noticed)
+      this.#unnoticed.set(route.from.id, (this.#unnoticed.get(route.from.id) ?? new Set<Copy>()).add(copy));
+  }
+
+  /** Tells a sender that has just connected what failed while it was away. */
+  notifyAll(sender: Service): void {
+    for (const copy of this.#unnoticed.get(sender.id) ?? []) this.#notify(copy);
+  }
+
+  notifyNow({ message: { id, route } }: Copy, reason: Failure, onSeen?: () => void): void {
+    const sender = this.deps.registry.services.get(route.from.id);
+    if (sender === undefined || sender.draining) return;
+    sender.attachment?.link.notify('undeliverable', { id, event: route.event, to: route.params.to, reason }, onSeen);
+  }
+
+  async list(namespace: string, match: DeadLetterProfile, limit: number, withBodies: boolean): Promise<DeadLetter[]> {
+    let bytes = 0;
+    const fits = ({ message }: Copy) => !withBodies || (bytes += message.size) - message.size < MAX_LISTED_BYTES;
+    const copies = this.find(namespace, match).slice(0, limit).filter(fits);
+    const letters = copies.map((copy): DeadLetter => {
+      const { attempt: _attempt, ...envelope } = waitingEnvelopeOf(copy, copy.message.details?.headers);
+      const { reason, diedAt, thrown } = deathOf(copy);
+      return {
+        ...envelope,
+        reason,
+        error: thrown?.error,
+        attempts: copy.attempts,
+        diedAt: Math.floor(toSystemTime(diedAt)),
+        service: boundTo(copy),
+      };
+    });
+    const bodies = withBodies ? await this.deps.segments.read(copies.map(({ message }) => message)) : [];
+    // Decoded, a body can take thirty times its bytes. The first is always listed.
+    let values = 0;
+    const few = (_: unknown, index: number) =>
+      (values += bodies[index] ? countValues(bodies[index]) : 0) <= this.deps.limits.bodyValues || index === 0;
+    return letters.filter(few).map((letter, index) => ({ ...letter, body: readable(bodies[index]) }));
+  }
+
+  purge(namespace: string, match: DeadLetterProfile): number {
+    const copies = this.find(namespace, match);
+    for (const copy of copies) this.#discard(copy);
+    return copies.length;
+  }
+
+  sweep(): void {
+    const { limits, log } = this.deps;
+    const oldestKept = now() - limits.deadLetterMs;
+    this.#discardWhile(this.#copies, (copy) => deathOf(copy).diedAt < oldestKept);
+    if (this.#added > 0)
+      log.warn({ count: this.#added, code: this.#latest!.code, latest: this.#latest!.message }, 'dead letters');
+    if (this.#discarded > 0)
+      log.warn({ count: this.#discarded }, 'the oldest dead letters were discarded at their limit');
+    this.#added = this.#discarded = 0;
+  }
+
+  find(namespace: string, match: DeadLetterProfile): Copy[] {
+    const filter = new Filter(match);
+    return [...this.#copies].filter((copy) => copy.message.route.lane.namespace === namespace && filter.matches(copy));
+  }
+
+  #notify(copy: Copy): void {
+    const death = deathOf(copy);
+    const onSeen = () => {
+      if (copy.state !== death) return;
+      death.noticed = true;
+      this.#noticed(copy);
+      this.deps.segments.touch(copy.message);
+    };
+    const notify = () => this.notifyNow(copy, death.shown, onSeen);
+    const { attachment } = this.deps.registry.services.get(copy.message.route.from.id) ?? {};
+    const isStillThere = () => this.deps.registry.services.get(copy.message.route.from.id)?.attachment === attachment;
+    // Until the dead letter is on disk, a crash would bring a stored message back.
+    if (!copy.message.route.stored) notify();
+    else if (attachment !== undefined) this.deps.committer.whenWritten(() => isStillThere() && notify());
+  }
+
+  #noticed(copy: Copy): void {
+    const { id } = copy.message.route.from;
+    const copies = this.#unnoticed.get(id);
+    if (copies?.delete(copy) && copies.size === 0) this.#unnoticed.delete(id);
+  }
+
+  #trim(namespace: string): void {
+    const { deadLetters, deadLetterBytes } = this.deps.limits;
+    const own = this.#transient.get(namespace)!;
+    if (own.copies.size <= deadLetters && own.bytes <= deadLetterBytes) return;
+    // A little more than needed, since finding the oldest of a churning Set is slow.
+    const most = deadLetters - Math.floor(deadLetters / 1000);
+    this.#discardWhile(own.copies, () => own.copies.size > most || own.bytes > deadLetterBytes);
+  }
+
+  #discardWhile(copies: Set<Copy>, test: (copy: Copy) => boolean): void {
+    for (const copy of copies) {
+      if (!test(copy)) return;
+      this.#discard(copy);
+      this.#discarded++;
+    }
+  }
+
+  #discard(copy: Copy): void {
+    this.remove(copy);
+    this.deps.copies.set(copy, 'ended');
+  }
+
+  /** Takes it off the list, and leaves its state to the caller. */
+  remove(copy: Copy): DeadLetterInfo {
+    const { route, size } = copy.message;
+    const own = this.#transient.get(route.lane.namespace);
+    this.#copies.delete(copy);
+    this.#textBytes -= textBytesOf(copy);
+    this.#noticed(copy);
+    if (own?.copies.delete(copy)) own.bytes -= size + OVERHEAD_BYTES;
+    if (own?.copies.size === 0) this.#transient.delete(route.lane.namespace);
+    return deathOf(copy);
+  }
+}
+
+/** A damaged body may be why its message is here, and must not hide the others. */
+function readable(body: Span | undefined): unknown {
+  try {
+    return body && decode(body);
+  } catch {
+    return undefined;
+  }
+}
+
+function textBytesOf(copy: Copy): number {
+  const { reason, thrown } = deathOf(copy);
+  const errors = thrown?.error === undefined ? [] : [thrown.error, ...(thrown.error.causes ?? [])];
+  const texts = errors.flatMap(({ message, code = '', stack = '' }) => [message, code, stack]);
+  return texts.reduce((bytes, text) => bytes + text.length, reason.message.length);
+}
+
+function deathOf(copy: Copy): DeadLetterInfo {
+  return copy.state as DeadLetterInfo;
+}
