@@ -35,7 +35,7 @@ function inTurn(weightOf: (candidate: Candidate) => number): Strategy {
     line.sort((a, b) => a.dueAt - b.dueAt);
     const sendBack = (seat: Seat, strides: number) => {
       seat.dueAt = clock.now + strides / seat.weight;
-      line.splice(countDueBy(line, seat.dueAt), 0, seat);
+      line.splice(line.findLastIndex(({ dueAt }) => dueAt <= seat.dueAt) + 1, 0, seat);
       lastSeats.set(seat.key, seat);
     };
     return (_, mayHave) => {
@@ -50,16 +50,6 @@ function inTurn(weightOf: (candidate: Candidate) => number): Strategy {
       return candidates[seat.position];
     };
   };
-}
-
-function countDueBy(line: Seat[], time: number): number {
-  let [low, high] = [0, line.length];
-  while (low < high) {
-    const middle = (low + high) >>> 1;
-    if (line[middle]!.dueAt <= time) low = middle + 1;
-    else high = middle;
-  }
-  return low;
 }
 
 /** The candidates are dealt into 32 groups, in 128 different ways. Groups differ in size, which the many deals even out. */

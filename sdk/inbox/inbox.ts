@@ -1,3 +1,4 @@
+import { Lru } from '../base/lru.js';
 import { type Conditions, MAX_TIMER_MS, now } from '../base/time.js';
 import type { EventOptions } from '../contract.js';
 import type { DirectPort } from '../platform/direct/port.js';
@@ -26,9 +27,8 @@ export class Inbox {
   direct: DirectPort | undefined;
   readonly #runners = new Map<string, Runner>();
   /** By id: answers that went down with their link, to give when the message comes again. */
-  readonly #lostAnswers = new Map<string, { attempt: number; answer: Answer; at: number }>();
+  readonly #lostAnswers = new Lru<string, { attempt: number; answer: Answer; at: number }>(MAX_LOST_ANSWERS);
   readonly #orphanTimers = new Set<ReturnType<typeof setTimeout>>();
-  #lastRunner: Runner | undefined;
 
   constructor(
     readonly conditions: Conditions,
@@ -71,8 +71,7 @@ export class Inbox {
     const job = feed.readJob(reader);
     const { event } = job.source.heading;
     if (feed.recalling.size > 0 && feed.recalling.has(event)) return;
-    if (this.#lastRunner?.event !== event) this.#lastRunner = this.#runners.get(event);
-    this.#lastRunner!.offer(job);
+    this.#runners.get(event)!.offer(job);
   }
 
   cancel(feed: Feed, { id, tag, reason, revoked }: Notices['cancel']): void {
@@ -144,7 +143,6 @@ export class Inbox {
 
   /** Keeps an answer that no server has taken, for when its message comes again. */
   keepLost(job: Job, answer: Answer): void {
-    if (this.#lostAnswers.size >= MAX_LOST_ANSWERS) this.#lostAnswers.delete(this.#lostAnswers.keys().next().value!);
     this.#lostAnswers.set(job.id, { attempt: job.attempt, answer, at: now() });
   }
 

@@ -1,3 +1,4 @@
+import { backoffMs } from '../base/backoff.js';
 import { Conditions, within } from '../base/time.js';
 import { failure, type Failure, toFailure } from '../protocol/errors.js';
 import type { Hello } from '../protocol/operations.js';
@@ -92,7 +93,7 @@ export class Connector {
       else await this.#wake.within((PROBE_MS * (1 + Math.random())) / 2, lost);
       if (this.primary !== undefined) continue;
       // Random from the first retry on, or a thousand dropped clients would all return in the same instant.
-      const delayMs = Math.random() * Math.min(MAX_RETRY_MS, FIRST_RETRY_MS * 2 ** (this.#retries++ / 3));
+      const delayMs = Math.random() * backoffMs(this.#retries++ / 3, FIRST_RETRY_MS, MAX_RETRY_MS);
       await this.#wake.within(delayMs, () => this.#run !== run);
     }
   }

@@ -1,3 +1,4 @@
+import { backoffMs } from '../base/backoff.js';
 import { now } from '../base/time.js';
 
 const FIRST_REST_MS = 2000;
@@ -5,15 +6,16 @@ const MAX_REST_MS = 15_000;
 
 /** Spaces out the looks at servers that a client can do without for now, further with each one that finds nothing. */
 export class Rests {
-  readonly #byServer = new Map<string, { ms: number; until: number }>();
+  readonly #byServer = new Map<string, { probes: number; until: number }>();
 
   has(key: string): boolean {
     return now() < (this.#byServer.get(key)?.until ?? 0);
   }
 
   extend(key: string): void {
-    const ms = Math.min(MAX_REST_MS, 2 * (this.#byServer.get(key)?.ms ?? FIRST_REST_MS / 2));
-    this.#byServer.set(key, { ms, until: now() + (ms * (1 + Math.random())) / 2 });
+    const probes = this.#byServer.get(key)?.probes ?? 0;
+    const ms = backoffMs(probes, FIRST_REST_MS, MAX_REST_MS);
+    this.#byServer.set(key, { probes: probes + 1, until: now() + (ms * (1 + Math.random())) / 2 });
   }
 
   end(key: string): void {

@@ -1,3 +1,4 @@
+import { backoffMs } from '../../sdk/base/backoff.js';
 import { now } from '../../sdk/base/time.js';
 import type { PoolInfo } from '../../sdk/protocol/pools.js';
 
@@ -22,7 +23,7 @@ export class Backoff {
     this.failures++;
     this.last = { worker: worker.id, reason, at: Date.now() };
     this.round = Math.max(this.round, worker.round + 1);
-    this.#until = now() + Math.min(this.firstMs * 2 ** (this.round - 1), Math.max(this.firstMs, MAX_DELAY_MS));
+    this.#until = now() + backoffMs(this.round - 1, this.firstMs, Math.max(this.firstMs, MAX_DELAY_MS));
   }
 
   reset(): void {

@@ -1,4 +1,5 @@
 import { resolve } from 'node:path';
+import { Lru } from '../../sdk/base/lru.js';
 import { Bundle } from './bundle/bundle.js';
 import { compile } from './bundle/compile.js';
 import { findReflex } from './bundle/find.js';
@@ -10,8 +11,8 @@ export { listReflexFiles } from './bundle/find.js';
 
 const CACHED_BUNDLES = 256;
 
-/** The latest bundle of each file, least recently built first. */
-const cache = new Map<string, { bundle: Bundle; sources: Sources }>();
+/** The latest bundle of each file. */
+const cache = new Lru<string, { bundle: Bundle; sources: Sources }>(CACHED_BUNDLES);
 
 /** Finds and builds a reflex without running it. Throws a `BuildError` if it cannot. */
 export async function bundleReflex(use: string, directory: string, listedAt?: string): Promise<Bundle> {
@@ -24,8 +25,6 @@ export async function bundleReflex(use: string, directory: string, listedAt?: st
   const sources = new Sources(entry);
   sources.probe(file);
   const bundle = new Bundle(file, trusted, sources, await compile(sources));
-  cache.delete(file);
   cache.set(file, { bundle, sources });
-  if (cache.size > CACHED_BUNDLES) cache.delete(cache.keys().next().value!);
   return bundle;
 }

@@ -1,5 +1,6 @@
 import { once } from 'node:events';
 import { type AddressInfo, createServer } from 'node:net';
+import { Lru } from '../../base/lru.js';
 import { encodeReply } from '../../inbox/answer.js';
 import type { DirectOptions } from '../../options.js';
 import { Span } from '../../protocol/bytes.js';
@@ -17,7 +18,7 @@ export class DirectPort {
   readonly #server = createServer();
   readonly #links = new Set<Link>();
   // The ticket and its caller come by different ways, so either may be first. Both are by the ticket's name.
-  readonly #earlyCallers = new Map<string, Link>();
+  readonly #earlyCallers = new Lru<string, Link>(MAX_EARLY_CALLERS);
   readonly #earlyTickets = new Map<string, (caller: Link) => void>();
   port = 0;
 
@@ -78,9 +79,7 @@ export class DirectPort {
     const callers = this.#earlyCallers;
     const waiting = this.#earlyTickets.get(name);
     if (waiting !== undefined) return waiting(link);
-    // Some tickets never come. The few live ones that go with them take the usual way.
-    if (callers.size >= MAX_EARLY_CALLERS) callers.clear();
-    if (!callers.has(name)) callers.set(name, link);
+    if (callers.get(name) === undefined) callers.set(name, link);
   }
 
   async #awaitCaller({ name }: Ticket, aborted: Promise<undefined>): Promise<Link | undefined> {

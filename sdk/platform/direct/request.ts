@@ -1,3 +1,4 @@
+import { Lru } from '../../base/lru.js';
 import { now, within } from '../../base/time.js';
 import type { Client } from '../../client.js';
 import type { RequestOptions } from '../../contract.js';
@@ -13,7 +14,7 @@ import { Visit } from './visit.js';
 const DETOUR_MS = 10_000;
 const MAX_DETOURS = 1024;
 
-const detours = new WeakMap<Client, Map<string, number>>();
+const detours = new WeakMap<Client, Lru<string, number>>();
 
 /**
  * Asks the server for a worker, and takes the body there. The worker tells the server whether its handler ran, so
@@ -28,7 +29,7 @@ export async function requestDirectly(
 ): Promise<unknown> {
   const usual = { ...options, direct: undefined };
   const route = JSON.stringify([to, event]);
-  const known = detours.get(client) ?? new Map<string, number>();
+  const known = detours.get(client) ?? new Lru<string, number>(MAX_DETOURS);
   const needsServer = options.sticky || options.idempotencyKey !== undefined;
   if (needsServer || now() < (known.get(route) ?? 0)) return client.outbox.send('request', to, event, body, usual);
 
@@ -54,8 +55,8 @@ export async function requestDirectly(
     visit?.end();
   }
 
-  if (known.size >= MAX_DETOURS) known.clear();
-  detours.set(client, known.set(route, now() + DETOUR_MS));
+  known.set(route, now() + DETOUR_MS);
+  detours.set(client, known);
   const timeoutMs = Math.max(deadline - now(), 1);
   return client.outbox.send('request', to, event, decode(encoded), { ...usual, timeoutMs });
 }

@@ -1,0 +1,23 @@
+import assert from 'node:assert/strict';
+import { backoffMs } from '../../dist/sdk/base/backoff.js';
+import { Lru } from '../../dist/sdk/base/lru.js';
+
+describe('a backoff', () => {
+  it('doubles from its first wait up to its longest', () => {
+    const waits = [0, 1, 2, 3, 5000].map((attempt) => backoffMs(attempt, 100, 500));
+    assert.deepEqual(waits, [100, 200, 400, 500, 500]);
+  });
+
+  it('stays at 0 however many attempts have failed', () => assert.equal(backoffMs(5000, 0, 500), 0));
+});
+
+describe('a bounded cache', () => {
+  it('drops the entry that has gone longest without being read or written', () => {
+    const cache = new Lru(3);
+    for (const key of 'abc') cache.set(key, 1);
+    cache.get('a');
+    cache.set('b', 2);
+    cache.set('d', 3);
+    assert.deepEqual([cache.size, ...['a', 'b', 'c', 'd'].map((key) => cache.get(key))], [3, 1, 2, undefined, 3]);
+  });
+});
