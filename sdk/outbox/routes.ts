@@ -1,3 +1,4 @@
+import { Lru } from '../base/lru.js';
 import { invalid, refuseUndefined } from '../options.js';
 import type { Span } from '../protocol/bytes.js';
 import { encode } from '../protocol/encode.js';
@@ -51,10 +52,7 @@ const NO_OPTIONS: AnySendOptions = {};
 
 /** Finds the one `Route` object for calls that differ only in their body. */
 export class Routes {
-  /** By event, then by name or by the JSON of a profile. */
-  readonly #byName = new Map<string, Map<string, Route[]>>();
-  readonly #byProfile = new Map<string, Map<string, Route[]>>();
-  #count = 0;
+  readonly #byParams = new Lru<string, Route>(ROUTE_SLOTS);
   #last: Route | undefined;
 
   find(verb: Verb, to: Profile, event: string, options = NO_OPTIONS): Route {
@@ -65,29 +63,23 @@ export class Routes {
   }
 
   #lookUp(verb: Verb, to: Profile, event: string, options: AnySendOptions): Route {
-    const table = typeof to === 'string' ? this.#byName : this.#byProfile;
-    const key = typeof to === 'string' ? to : profileKey(to);
-    const known = table.get(event)?.get(key) ?? [];
-    for (const route of known) if (route.serves(verb, options)) return route;
+    if (typeof to !== 'string') checkProfile(to);
     const { delivery, copies, until, priority, excludeSelf, aliveMs, keepMs, direct } = options;
-    const snapshot = typeof to === 'string' ? to : (JSON.parse(key) as Profile);
-    const settings = { delivery, copies, until, priority, excludeSelf, aliveMs, keepMs, direct };
-    const route = new Route({ verb, to: snapshot, event, ...settings });
-    if (++this.#count > ROUTE_SLOTS) {
-      this.#byName.clear();
-      this.#byProfile.clear();
-      this.#count = 0;
+    const params = { verb, to, event, delivery, copies, until, priority, excludeSelf, aliveMs, keepMs, direct };
+    const key = JSON.stringify(params);
+    let route = this.#byParams.get(key);
+    if (route === undefined) {
+      // A copy, since the caller may change its profile.
+      route = new Route({ ...params, to: JSON.parse(JSON.stringify(to)) as Profile });
+      this.#byParams.set(key, route);
     }
-    table.set(event, (table.get(event) ?? new Map<string, Route[]>()).set(key, [...known, route]));
     return route;
   }
 }
 
-function profileKey(profile: Profile): string {
-  if (typeof profile === 'object' && profile !== null) {
-    refuseUndefined(profile);
-    refuseUndefined(profile.properties ?? {});
-    return JSON.stringify(profile);
-  }
-  throw invalid(`the addressee must be a service name or a profile, not ${profile}`);
+function checkProfile(profile: Exclude<Profile, string>): void {
+  if (typeof profile !== 'object' || profile === null)
+    throw invalid(`the addressee must be a service name or a profile, not ${profile}`);
+  refuseUndefined(profile);
+  refuseUndefined(profile.properties ?? {});
 }

@@ -8,7 +8,8 @@ export function refusalOf(request: IncomingMessage, config: ServerConfig, expose
   const { headers } = request;
   const isLocal = (hostname: string) => !exposed && isLoopback(hostname);
   // DNS rebinding needs a name, so a bare address is safe.
-  const { name, isAddress } = hostOf(headers.host ?? '');
+  const name = URL.parse(`http://${headers.host ?? ''}`)?.hostname;
+  const isAddress = isIP(name?.replace(/^\[|\]$/g, '') ?? '') !== 0;
   if (name === undefined || !(isAddress || config.hosts.includes(name) || isLocal(name))) {
     return 'This Host name is not listed in "hosts" of server.json';
   }
@@ -36,13 +37,4 @@ export const UNDECLARED_PROXY =
 /** HTTP/1.0 is the only sign that nginx gives by default. */
 export function isProxied({ headers, httpVersionMinor }: IncomingMessage): boolean {
   return httpVersionMinor === 0 || PROXY_HEADERS.some((name) => headers[name] !== undefined);
-}
-
-let lastHost: { header: string; name?: string | undefined; isAddress: boolean } = { header: '', isAddress: false };
-
-/** Nearly every request has the Host of the one before, and parsing it is slow. */
-function hostOf(header: string): typeof lastHost {
-  if (header === lastHost.header) return lastHost;
-  const name = URL.parse(`http://${header}`)?.hostname;
-  return (lastHost = { header, name, isAddress: isIP(name?.replace(/^\[|\]$/g, '') ?? '') !== 0 });
 }
