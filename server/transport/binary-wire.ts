@@ -11,7 +11,6 @@ import type { Lane } from '../core/lane.js';
 import type { Delivery } from '../core/link.js';
 import type { Wire } from '../operations/connection.js';
 import { type Channel, CONGESTED_BYTES } from './channel.js';
-import { writeDelivery } from './deliveries.js';
 import { linger } from './linger.js';
 
 const PING = Span.of(new Uint8Array(pack(['ping', null]).toBytes()));
@@ -52,13 +51,18 @@ export class BinaryWire implements Wire, FrameSink {
   }
 
   deliver(copy: Delivery, body: Span, headers: Span | undefined): void {
-    const { route, details } = copy.message;
+    const { route, seq, details } = copy.message;
+    const expiresAt = details?.expiresAt ?? 0;
     const slot = (this.#headings ??= new RouteSlots(this.frames, describe)).slotOf(route);
-    if (details !== undefined && details.expiresAt !== 0) this.#stamp();
+    if (expiresAt !== 0) this.#stamp();
     const writer = this.frames.begin(Kind.Message);
     writer.uint(slot);
     writer.uint(copy.tag);
-    writeDelivery(writer, copy, this.#channel.bodies?.put(body) ?? body, headers);
+    writer.uint(seq);
+    writer.uint(copy.attempts + 1);
+    writer.uint(expiresAt === 0 ? 0 : Math.max(1, Math.floor(expiresAt - taskTime())));
+    writer.span(headers);
+    writer.span(this.#channel.bodies?.put(body) ?? body);
     this.frames.end(route.request ? Weight.RoundTrip : Weight.Message);
     if (route.request) linger();
   }
