@@ -4,7 +4,6 @@ import { type Reader, Span } from '../protocol/bytes.js';
 import { decode } from '../protocol/decode.js';
 import { Kind, Weight } from '../protocol/frames.js';
 import type { Heading } from '../protocol/operations.js';
-import { recycle } from '../protocol/spares.js';
 import type { Session } from '../session.js';
 import type { Answer } from './answer.js';
 import { type Handled, Origin } from './handled.js';
@@ -84,10 +83,7 @@ export class Feed {
   /** Drops the answers that have arrived. */
   frameRead(): void {
     const unseen = this.#unseen;
-    while (unseen.length > 0 && unseen.at(0)!.frame <= this.session.frames.arrived) {
-      const { answer } = unseen.shift()!;
-      if (answer instanceof Span) recycle(answer);
-    }
+    while (unseen.length > 0 && unseen.at(0)!.frame <= this.session.frames.arrived) unseen.shift();
   }
 
   /** The reply to stored mail that was given under this tag, if the server may not have it. */

@@ -13,7 +13,6 @@ import { Ids, parseId } from '../protocol/ids.js';
 import type { Notice, Outcome, Welcome } from '../protocol/operations.js';
 import type { Profile } from '../protocol/profile.js';
 import { RouteSlots } from '../protocol/route-slots.js';
-import { recycle } from '../protocol/spares.js';
 import type { Verb } from '../protocol/types.js';
 import type { Session } from '../session.js';
 import type { DurableArea } from './durable.js';
@@ -151,8 +150,6 @@ export class Outbox {
       const pending = written.shift()!;
       const paced = pending.note?.paced === true && !pending.ended;
       if (!paced) this.#release(pending);
-      // A write to the durable area may still read it.
-      if (this.durable === undefined) recycle(pending.body);
       if (pending.ended) continue;
       if (paced || pending.route.awaitsEnd) this.#await(pending);
       else this.#succeed(pending);

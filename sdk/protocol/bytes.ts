@@ -47,11 +47,7 @@ export class Writer {
   start = 0;
   at = 0;
 
-  constructor(
-    readonly chunkSize: number,
-    /** May give a chunk of at least that size, to save allocating one. */
-    readonly spare?: (size: number) => Chunk | undefined,
-  ) {}
+  constructor(readonly chunkSize: number) {}
 
   get length(): number {
     return this.at - this.start;
@@ -64,7 +60,7 @@ export class Writer {
   #grow(size: number): void {
     const piece = this.bytes.subarray(this.start, this.at);
     const needed = Math.max(this.chunkSize, piece.length * 2 + size + 256);
-    this.moveTo(this.spare?.(needed) ?? new Chunk(platform.allocate(needed)), 0);
+    this.moveTo(new Chunk(platform.allocate(needed)), 0);
     this.append(piece);
   }
 

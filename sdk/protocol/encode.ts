@@ -1,6 +1,5 @@
 import { type Span, Writer } from './bytes.js';
 import { messageOf, ReflexError } from './errors.js';
-import { CHUNK_SIZE, takeSpare } from './spares.js';
 import { MAX_BODY_DEPTH, MAX_SHORT_TEXT, Tag, TOO_DEEP } from './tags.js';
 
 /** A list of keys. Objects of one kind follow the same `next` links, so their keys are encoded once. */
@@ -61,6 +60,8 @@ class Unsendable {
 
 const MAX_SHAPES_WEIGHT = 1024 * 1024;
 const MAX_BRANCHES = 256;
+/** Values that fit share a chunk of this size. */
+const CHUNK_SIZE = 32 * 1024;
 const utf8 = new TextEncoder();
 const scratch = new Writer(4096);
 let shapes = new Shape(undefined, '');
@@ -74,7 +75,7 @@ let idleWriter: Writer | undefined;
 export function encode(value: unknown, label = 'body', depth = MAX_BODY_DEPTH): Span {
   if (shapesWeight > MAX_SHAPES_WEIGHT) [shapes, shapesWeight] = [new Shape(undefined, ''), 0];
   // Taken for the duration, since a getter or `toJSON` may itself send a message.
-  const writer = idleWriter ?? new Writer(CHUNK_SIZE, takeSpare);
+  const writer = idleWriter ?? new Writer(CHUNK_SIZE);
   idleWriter = undefined;
   const { chunk, start } = writer;
   try {
@@ -87,7 +88,7 @@ export function encode(value: unknown, label = 'body', depth = MAX_BODY_DEPTH): 
     const problem = thrown instanceof Unsendable ? explain(thrown) : ` could not be read: ${messageOf(thrown)}`;
     throw new ReflexError('INVALID_BODY', label + problem);
   } finally {
-    // A large value has its chunk to itself, so that it can be recycled.
+    // A large value has its chunk to itself, so that no small one keeps it alive.
     if (writer.bytes.length > CHUNK_SIZE) writer.moveTo(chunk, start);
     idleWriter = writer;
   }
