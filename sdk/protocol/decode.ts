@@ -16,22 +16,15 @@ interface Shape {
   keys: string[];
   uses: number;
   build: ((decoder: Pick<Decoder, 'value'>) => object) | undefined;
-  /** One object that `build` has made, as V8 judges its literal only if one survives. */
-  sample: object | undefined;
 }
 
 const MAX_CACHED_BLOCK = 1024;
 /** High enough that ever-changing keys cannot keep the compiler busy. */
 const USES_BEFORE_COMPILING = 256;
-const THROWAWAYS = 500;
 /** An index so high that V8 keeps the object's other indexes in a table. Otherwise a key of "1000" takes 12 kB. */
 const FAR_INDEX = 2 ** 30;
 const strictUtf8 = new TextDecoder('utf-8', { fatal: true });
 const shapes = Array.from<Shape | undefined>({ length: 1024 });
-/** The hash of the last unknown block in each slot. A block becomes a shape only when it comes again. */
-const strangers = new Int32Array(shapes.length);
-/** Tables are slower to read, so none is made until more blocks have been new than a program's own kinds explain. */
-let strangersBeforeTables = 4096;
 
 /** The value that `encode` was given. Throws PROTOCOL_ERROR on bytes that it cannot have written. */
 export function decode(span: Span, mode: DecodeMode = 'own', depth = MAX_BODY_DEPTH): unknown {
@@ -43,16 +36,12 @@ export function decode(span: Span, mode: DecodeMode = 'own', depth = MAX_BODY_DE
 }
 
 class Decoder extends Reader {
-  /** What wraps a body, such as a route, is read for every message and must not be a table. */
-  readonly wrapped: boolean;
-
   constructor(
     span: Span,
     readonly mode: DecodeMode,
     public depth: number,
   ) {
     super(span);
-    this.wrapped = depth > MAX_BODY_DEPTH;
   }
 
   value(): unknown {
@@ -131,19 +120,15 @@ class Decoder extends Reader {
 
   object(): object {
     const start = this.skip(this.uint());
-    if (this.at - start < 4 || this.at - start > MAX_CACHED_BLOCK) return this.fill({}, this.keys(start));
+    if (this.at - start < 4 || this.at - start > MAX_CACHED_BLOCK) return this.fill(this.keys(start));
     const shape = this.shape(start);
-    if (shape === undefined) return this.stranger(start);
     if (shape.build !== undefined) return shape.build(this);
     if (++shape.uses === USES_BEFORE_COMPILING) compile(shape);
-    return this.fill({}, shape.keys);
+    return this.fill(shape.keys);
   }
 
-  stranger(start: number): object {
-    return this.fill(this.wrapped || --strangersBeforeTables > 0 ? {} : table(), this.keys(start));
-  }
-
-  fill(object: Record<string, unknown>, keys: string[]): object {
+  fill(keys: string[]): object {
+    const object: Record<string, unknown> = {};
     let sparse = false;
     for (const key of keys) {
       // Only a key that starts with a digit can be an index.
@@ -158,8 +143,8 @@ class Decoder extends Reader {
     return object;
   }
 
-  /** The shape whose block runs from `start` to here, unless that block is new. */
-  shape(start: number): Shape | undefined {
+  /** The shape whose block runs from `start` to here. */
+  shape(start: number): Shape {
     const { view } = this.chunk;
     const size = this.at - start;
     const last = this.at - 4;
@@ -177,11 +162,10 @@ class Decoder extends Reader {
       for (; at < last && words[index] === view.getInt32(at, true); at += 4) index++;
       if (at >= last && words[index] === view.getInt32(last, true)) return known;
     }
-    if (strangers[slot] !== hash) return void (strangers[slot] = hash);
     const words = [];
     for (let at = start; at < last; at += 4) words.push(view.getInt32(at, true));
     words.push(view.getInt32(last, true));
-    return (shapes[slot] = { words, size, keys: this.keys(start), uses: 0, build: undefined, sample: undefined });
+    return (shapes[slot] = { words, size, keys: this.keys(start), uses: 0, build: undefined });
   }
 
   keys(start: number): string[] {
@@ -196,17 +180,9 @@ class Decoder extends Reader {
   }
 }
 
-/** An empty object that V8 keeps as a hash table. Any other gets a new hidden class for each key that is new. */
-function table(): Record<string, unknown> {
-  return Object.setPrototypeOf(Object.create(null), Object.prototype) as Record<string, unknown>;
-}
-
 /** An object literal is built in one step, where `fill` grows the object key by key. */
 function compile(shape: Shape): void {
   // Keys are quoted as JSON, so they stay text. Only a computed `__proto__` is an ordinary property.
   const fields = shape.keys.map((key) => `${key === '__proto__' ? '["__proto__"]' : JSON.stringify(key)}: d.value()`);
   shape.build = platform.compile?.('d', `return { ${fields.join(', ')} };`) as Shape['build'];
-  // V8 decides once whether a literal's objects are long-lived, and beside a large heap it often decides wrongly.
-  const zeros = { value: () => 0 };
-  for (let n = 0; n < THROWAWAYS; n++) shape.sample = shape.build?.(zeros);
 }
