@@ -161,23 +161,9 @@ export class Reader {
   }
 
   uint(): number {
-    const first = this.byte();
-    return first < 128 ? first : this.longUint(first);
-  }
-
-  private longUint(byte: number): number {
-    const { bytes, end } = this;
-    let { at } = this;
+    let byte = this.byte();
     let value = byte & 127;
-    for (let shift = 7; byte > 127 && shift < 28 && at < end; shift += 7)
-      value |= ((byte = bytes[at++]!) & 127) << shift;
-    this.at = at;
-    return byte > 127 ? this.hugeUint(value) : value;
-  }
-
-  /** What is past 28 bits, where shifting would overflow. */
-  private hugeUint(value: number): number {
-    for (let scale = 2 ** 28, byte = 128; byte > 127; scale *= 128) {
+    for (let scale = 128; byte > 127; scale *= 128) {
       value += ((byte = this.byte()) & 127) * scale;
       if (scale > 2 ** 49 || value > Number.MAX_SAFE_INTEGER) throw malformed('a number is too large');
     }

@@ -14,8 +14,8 @@ const [OPENS, SEPARATES] = [1, 2];
 for (const byte of Buffer.from('"[{')) PUNCTUATION[byte] = OPENS;
 for (const byte of Buffer.from(']},: \t\r\n')) PUNCTUATION[byte] = SEPARATES;
 
-/** The digits of `Number.MAX_SAFE_INTEGER`. */
-const LONG_DIGITS = 16;
+/** As many digits as `Number.MAX_SAFE_INTEGER` has, and no fraction. */
+const LONG_INTEGER = /(?<![.\d])\d{16}/;
 const utf8 = new TextDecoder('utf-8', { fatal: true });
 
 /** Drops a byte order mark, and throws for what is not UTF-8. */
@@ -73,13 +73,13 @@ export function hasMoreJsonValues(json: Uint8Array, max: number): boolean {
 /** Parses what `toJson` writes. Throws for an integer that parsing would silently round. */
 export function fromJson(text: string): unknown {
   const value: unknown = JSON.parse(text);
-  if (hasLongInteger(text)) for (const [token] of inexactIntegersIn(text)) throw inexact(token.slice(0, 40));
+  if (LONG_INTEGER.test(text)) for (const [token] of inexactIntegersIn(text)) throw inexact(token.slice(0, 40));
   return text.includes('$') || text.includes('\\u0024') ? withBytes(value) : value;
 }
 
 /** Parses several calls at once. An integer that would be rounded becomes Infinity, so that only its call is refused. */
 export function parseCalls(text: string): unknown {
-  if (!hasLongInteger(text)) return JSON.parse(text);
+  if (!LONG_INTEGER.test(text)) return JSON.parse(text);
   let marked = '';
   let at = 0;
   for (const { 0: token, index } of inexactIntegersIn(text)) {
@@ -91,22 +91,6 @@ export function parseCalls(text: string): unknown {
 
 function inexact(number: string): ReflexError {
   return new ReflexError('INVALID_BODY', `${number} is too large to stay exact. Send it as a string.`);
-}
-
-/** Whether it has `LONG_DIGITS` digits in a row that are no fraction. Reading backwards skips most characters. */
-function hasLongInteger(json: string): boolean {
-  for (let last = LONG_DIGITS - 1; last < json.length;) {
-    let digits = 0;
-    while (digits < LONG_DIGITS && isDigit(json.charCodeAt(last - digits))) digits++;
-    if (digits < LONG_DIGITS) last += LONG_DIGITS - digits;
-    else if (json[last - LONG_DIGITS] !== '.') return true;
-    else while (isDigit(json.charCodeAt(last))) last++;
-  }
-  return false;
-}
-
-function isDigit(code: number): boolean {
-  return code >= 0x30 && code <= 0x39;
 }
 
 function* inexactIntegersIn(json: string): Generator<RegExpExecArray> {
