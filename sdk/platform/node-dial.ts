@@ -3,7 +3,7 @@ import type { Socket } from 'node:net';
 import WebSocket from 'ws';
 import { randomSecret } from '../protocol/ids.js';
 import { type Dial, SUBPROTOCOL } from '../transport/socket.js';
-import { writeClientFrame } from './node-frames.js';
+import { sendFrame } from './node-frames.js';
 import { type Claim, isProof, PROOF_HEADER, proofOf } from './proof.js';
 
 /** All sockets read into it, and each read is copied out at once. Node would allocate 64 KiB for even the smallest. */
@@ -49,7 +49,7 @@ export function dialer(claim?: Claim): Dial {
     );
     socket.on('close', () => events.onClose(reason));
     return {
-      send: (frame) => writeClientFrame(socket, stream!, frame),
+      send: (frame) => sendFrame(socket, frame),
       heard() {
         const before = bytesRead;
         return (bytesRead = stream?.bytesRead ?? 0) !== before;

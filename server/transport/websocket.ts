@@ -1,7 +1,7 @@
 import type { Socket } from 'node:net';
 import type { Duplex } from 'node:stream';
 import { WebSocket } from 'ws';
-import { writeServerFrame } from '../../sdk/platform/node-frames.js';
+import { sendFrame } from '../../sdk/platform/node-frames.js';
 import { failure, type Failure } from '../../sdk/protocol/errors.js';
 import { Budget, UNCOUNTED_BYTES } from '../base/budget.js';
 import { afterTurn } from '../base/turn.js';
@@ -59,7 +59,7 @@ export class WebSocketChannel implements Channel, Reading {
     let done = true;
     if (this.unsent > socketBytes) this.dropUnread('socketBytes');
     else if (typeof frame === 'string') this.#gather(frame, Math.min(socketBytes, UNCOUNTED_BYTES));
-    else done = writeServerFrame(this.webSocket, this.socket, frame);
+    else done = sendFrame(this.webSocket, frame);
     if (this.unsent > UNCOUNTED_BYTES) this.budgets?.output.charge(this);
     return done;
   }
