@@ -1,13 +1,9 @@
-import type { ClientRequest } from 'node:http';
 import type { Socket } from 'node:net';
 import WebSocket from 'ws';
 import { randomSecret } from '../protocol/ids.js';
 import { type Dial, SUBPROTOCOL } from '../transport/socket.js';
 import { sendFrame } from './node-frames.js';
 import { type Claim, isProof, PROOF_HEADER, proofOf } from './proof.js';
-
-/** All sockets read into it, and each read is copied out at once. Node would allocate 64 KiB for even the smallest. */
-const inbound = Buffer.allocUnsafeSlow(1024 * 1024);
 
 /** With a claim, nothing is sent to a server that does not know its secret, and the first frame is this end's proof. */
 export function dialer(claim?: Claim): Dial {
@@ -20,8 +16,6 @@ export function dialer(claim?: Claim): Dial {
       perMessageDeflate: false,
       // The server bounds what it accepts, and so what it passes on.
       maxPayload: 0,
-      finishRequest: (request: ClientRequest) => request.once('socket', (given) => (stream = given)).end(),
-      onread: { buffer: inbound, callback: (size: number) => stream!.push(Buffer.from(inbound.subarray(0, size))) },
     };
     const socket = new WebSocket(url, SUBPROTOCOL, options);
     let reason = 'the connection closed';
@@ -32,6 +26,7 @@ export function dialer(claim?: Claim): Dial {
       socket.terminate();
     };
     socket.on('upgrade', (response) => {
+      stream = response.socket;
       if (claim === undefined) return;
       const [theirs = '', given = ''] = String(response.headers[PROOF_HEADER]).split(' ');
       if (isProof(given, proofOf(claim, 'server', [nonce!, theirs])))
