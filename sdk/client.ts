@@ -75,12 +75,12 @@ export class Client implements ConnectorOwner {
   ) {
     const { maxMessages = 1_000_000, maxBytes = 256 * 1024 * 1024 } = options.outbox ?? {};
     this.outbox = new Outbox({ maxMessages, maxBytes }, this.conditions);
-    this.inbox = new Inbox(this.conditions, (job, cause) => {
-      const failed = `the handler of "${job.source.heading.event}" failed on ${job.id}`;
+    this.inbox = new Inbox(this.conditions, (delivery, cause) => {
+      const failed = `the handler of "${delivery.route.heading.event}" failed on ${delivery.id}`;
       const error = new ReflexError('HANDLER_FAILED', `${failed}: ${messageOf(cause)}`, { cause });
       if (this.events.has('error')) return this.events.emit('error', error);
       try {
-        console.error('%s, attempt %d:', failed, job.attempt, cause);
+        console.error('%s, attempt %d:', failed, delivery.attempt, cause);
       } catch {
         // Printing it has run a getter that throws.
         console.error(error.message);
@@ -175,36 +175,36 @@ export class Client implements ConnectorOwner {
   attach(session: Session): SessionListener | undefined {
     if (!this.#accepts(session)) return undefined;
     const { inbox, outbox } = this;
-    const feed = inbox.attach(session);
+    const channel = inbox.attach(session);
     const stopRenewing = keepRenewing(session, this.options.token, this.#report);
     outbox.greet(session);
     // A failure leaves them to the next `get()`, or to the next session.
-    reclaim(inbox, feed).catch(() => {});
+    reclaim(inbox, channel).catch(() => {});
     if (this.#closing !== undefined) session.tell('drain', {});
     return {
       onDelivery: (kind, reader) => {
         this.#busy = true;
-        inbox.read(feed, kind, reader);
+        inbox.read(channel, kind, reader);
       },
       onConfirm: (upTo) => outbox.confirm(session, upTo),
       onOutcome: (seq, outcome) => outbox.outcome(session, seq, outcome),
       onReply: (seq, body) => outbox.reply(session, seq, body),
       onNotice: (notice) => {
         const [name, params] = notice;
-        if (name === 'cancel') inbox.cancel(feed, params);
-        else if (name === 'recalled') feed.recalling.delete(params.event);
+        if (name === 'cancel') inbox.cancel(channel, params);
+        else if (name === 'recalled') channel.recalling.delete(params.event);
         else if (name === 'services') this.watches.notice(session, params);
         else if (name === 'progress' || name === 'ticket') outbox.notice(session, params.id, notice);
         else if (name === 'undeliverable' || name === 'sessionEnded') this.events.emit(name, params);
       },
       onFrameRead: () => {
-        feed.frameRead();
+        channel.frameRead();
         outbox.pump();
       },
-      onFrameEnd: () => feed.writeAcks(),
+      onFrameEnd: () => channel.writeAcks(),
       onClose: () => {
         stopRenewing();
-        inbox.detach(feed);
+        inbox.detach(channel);
         outbox.lost(session);
       },
     };
@@ -279,7 +279,7 @@ export class Client implements ConnectorOwner {
   }
 
   #dropIfIdle(): void {
-    const holding = this.inbox.handled.jobs().some((job) => !job.revoked);
+    const holding = this.inbox.handled.deliveries().some((delivery) => !delivery.revoked);
     const calling = this.connector.sessions.some((session) => session.calling);
     const busy = this.#busy || calling || holding || this.outbox.expects() || !this.inbox.idle || this.watches.size > 0;
     this.#busy = false;

@@ -2,7 +2,7 @@ import { Lru } from '../base/lru.js';
 import { Ring, seqOf } from '../base/ring.js';
 import type { DurableArea } from '../outbox/durable.js';
 import { formatId, Ids, parseId } from '../protocol/ids.js';
-import type { Job } from './job.js';
+import type { Delivery } from './delivery.js';
 
 const PAGE_IDS = 1024;
 const GROUP_PAGES = 32;
@@ -22,7 +22,7 @@ interface Page {
 export class Handled {
   durable: DurableArea | undefined;
   /** By origin, for the senders that have any. */
-  readonly running = new Map<string, Ring<Job>>();
+  readonly running = new Map<string, Ring<Delivery>>();
   /** Neighbouring pages are evicted together, so a sender that goes on keeps its recent ones. */
   readonly #groups = new Lru<string, Page[]>(MAX_PAGES);
   #pageCount = 0;
@@ -49,7 +49,7 @@ export class Handled {
     return page;
   }
 
-  jobs(): Job[] {
+  deliveries(): Delivery[] {
     return [...this.running.values()].flatMap((ring) => ring.all());
   }
 
@@ -92,19 +92,19 @@ export class Origin extends Ids {
     durable.keepHandled(page.key, page.bits);
   }
 
-  job(seq: number): Job | undefined {
+  delivery(seq: number): Delivery | undefined {
     return this.#handled.running.get(this.origin)?.get(seq);
   }
 
-  start(job: Job): void {
+  start(delivery: Delivery): void {
     const { running } = this.#handled;
-    if (!running.has(this.origin)) running.set(this.origin, new Ring<Job>(seqOf));
-    running.get(this.origin)!.add(job);
+    if (!running.has(this.origin)) running.set(this.origin, new Ring<Delivery>(seqOf));
+    running.get(this.origin)!.add(delivery);
   }
 
-  end(job: Job): void {
+  end(delivery: Delivery): void {
     const ring = this.#handled.running.get(this.origin);
-    if (ring?.delete(job) && ring.size === 0) this.#handled.running.delete(this.origin);
+    if (ring?.delete(delivery) && ring.size === 0) this.#handled.running.delete(this.origin);
   }
 
   #pageOf(seq: number): Page {

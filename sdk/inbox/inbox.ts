@@ -9,9 +9,9 @@ import type { Notices } from '../protocol/operations.js';
 import { handlerTimeoutMs } from '../protocol/types.js';
 import type { Session } from '../session.js';
 import { type Answer, encodeReply, refusalOf } from './answer.js';
-import { Feed } from './feed.js';
+import { DeliveryChannel } from './delivery-channel.js';
 import { Handled, Origin } from './handled.js';
-import type { Job } from './job.js';
+import type { Delivery } from './delivery.js';
 import { Runner } from './runner.js';
 
 const MAX_LOST_ANSWERS = 16_384;
@@ -21,9 +21,9 @@ const LOST_FAILURE_MS = 30_000;
 /** Brings the deliveries of every session to their handlers, and sees to it that no id runs twice. */
 export class Inbox {
   readonly handled = new Handled();
-  readonly feeds = new Set<Feed>();
+  readonly channels = new Set<DeliveryChannel>();
   /** By id: what `get()` has taken and no server is known to have settled. */
-  readonly pulled = new Map<string, Job>();
+  readonly pulled = new Map<string, Delivery>();
   direct: DirectPort | undefined;
   readonly #runners = new Map<string, Runner>();
   /** By id: answers that went down with their link, to give when the message comes again. */
@@ -32,7 +32,7 @@ export class Inbox {
 
   constructor(
     readonly conditions: Conditions,
-    readonly onHandlerError: (job: Job, error: unknown) => void,
+    readonly onHandlerError: (delivery: Delivery, error: unknown) => void,
   ) {}
 
   get idle(): boolean {
@@ -47,125 +47,130 @@ export class Inbox {
     runner.forgetPrefetch();
   }
 
-  attach(session: Session): Feed {
+  attach(session: Session): DeliveryChannel {
     for (const runner of this.#runners.values()) runner.forgetPrefetch();
-    const feed = new Feed(session, this.handled);
-    this.feeds.add(feed);
-    return feed;
+    const channel = new DeliveryChannel(session, this.handled);
+    this.channels.add(channel);
+    return channel;
   }
 
-  detach(feed: Feed): void {
-    this.feeds.delete(feed);
-    for (const { job, answer } of feed.takeUnseen()) this.keepLost(job, answer);
-    for (const runner of this.#runners.values()) runner.drop((job) => job.source.feed === feed);
-    for (const job of this.handled.jobs()) {
-      job.repeats = job.repeats?.filter((repeat) => repeat.source.feed !== feed);
-      const runner = this.#runners.get(job.source.heading.event);
-      if (job.source.feed === feed && job.release !== undefined && runner !== undefined) this.#timeOrphan(job, runner);
+  detach(channel: DeliveryChannel): void {
+    this.channels.delete(channel);
+    for (const { delivery, answer } of channel.takeUnseen()) this.keepLost(delivery, answer);
+    for (const runner of this.#runners.values()) runner.drop((delivery) => delivery.route.channel === channel);
+    for (const delivery of this.handled.deliveries()) {
+      delivery.repeats = delivery.repeats?.filter((repeat) => repeat.route.channel !== channel);
+      const runner = this.#runners.get(delivery.route.heading.event);
+      if (delivery.route.channel === channel && delivery.release !== undefined && runner !== undefined)
+        this.#timeOrphan(delivery, runner);
     }
     this.conditions.check();
   }
 
-  read(feed: Feed, kind: number, reader: Reader): void {
-    if (kind === Kind.Route) return feed.readHeading(reader);
-    const job = feed.readJob(reader);
-    const { event } = job.source.heading;
-    if (feed.recalling.size > 0 && feed.recalling.has(event)) return;
-    this.#runners.get(event)!.offer(job);
+  read(channel: DeliveryChannel, kind: number, reader: Reader): void {
+    if (kind === Kind.Route) return channel.readHeading(reader);
+    const delivery = channel.readDelivery(reader);
+    const { event } = delivery.route.heading;
+    if (channel.recalling.size > 0 && channel.recalling.has(event)) return;
+    this.#runners.get(event)!.offer(delivery);
   }
 
-  cancel(feed: Feed, { id, tag, reason, revoked }: Notices['cancel']): void {
-    const isIt = (job: Job) => job.source.feed === feed && job.tag === tag;
+  cancel(channel: DeliveryChannel, { id, tag, reason, revoked }: Notices['cancel']): void {
+    const isIt = (delivery: Delivery) => delivery.route.channel === channel && delivery.tag === tag;
     const { origin, seq } = Origin.of(id, this.handled);
-    const job = origin.job(seq);
+    const delivery = origin.delivery(seq);
     const unstarted = [...this.#runners.values()].flatMap((runner) => runner.drop(isIt));
     if (!revoked) {
       for (const one of unstarted) this.expire(one);
-      return job?.abort(reason);
+      return delivery?.abort(reason);
     }
     // The reply has crossed this notice, and the server has ignored it.
-    const late = feed.unsaved(tag);
-    if (late !== undefined) this.keepLost(late.job, late.answer);
-    if (job === undefined) return;
-    job.repeats = job.repeats?.filter((repeat) => !isIt(repeat));
-    job.revoke(reason);
+    const late = channel.unsaved(tag);
+    if (late !== undefined) this.keepLost(late.delivery, late.answer);
+    if (delivery === undefined) return;
+    delivery.repeats = delivery.repeats?.filter((repeat) => !isIt(repeat));
+    delivery.revoke(reason);
   }
 
-  /** Whether the job is to run. If its id is running or has ended here, this takes care of it. */
-  isFresh(job: Job): boolean {
-    const { origin, feed } = job.source;
-    const running = origin.job(job.seq);
+  /** Whether the delivery is to run. If its id is running or has ended here, this takes care of it. */
+  isFresh(delivery: Delivery): boolean {
+    const { origin, channel } = delivery.route;
+    const running = origin.delivery(delivery.seq);
     if (running !== undefined) {
-      this.#waitFor(running, job);
+      this.#waitFor(running, delivery);
       return false;
     }
-    if (this.#lostAnswers.size > 0 && this.#repeatAnswer(job)) return false;
-    if (!origin.has(job.seq)) return true;
-    feed.settleHandled(job);
+    if (this.#lostAnswers.size > 0 && this.#repeatAnswer(delivery)) return false;
+    if (!origin.has(delivery.seq)) return true;
+    channel.settleHandled(delivery);
     return false;
   }
 
-  succeed(job: Job, reply: unknown): void {
-    const { origin, heading, feed } = job.source;
-    // A job's reply is not kept on this disk, so after a restart it must run again to have one.
-    origin.add(job.seq, heading.stored && !heading.request);
-    if (heading.request) this.#answer(job, encodeReply(reply, feed.session.welcome.limits.bodyBytes));
-    else if (feed.open && !job.revoked) feed.acknowledge(job.tag);
+  succeed(delivery: Delivery, reply: unknown): void {
+    const { origin, heading, channel } = delivery.route;
+    // A submitted job's reply is not kept on this disk, so after a restart it must run again to have one.
+    origin.add(delivery.seq, heading.stored && !heading.request);
+    if (heading.request) this.#answer(delivery, encodeReply(reply, channel.session.welcome.limits.bodyBytes));
+    else if (channel.open && !delivery.revoked) channel.acknowledge(delivery.tag);
   }
 
-  fail(job: Job, error: unknown): void {
-    this.#answer(job, refusalOf(error));
-    this.onHandlerError(job, error);
+  fail(delivery: Delivery, error: unknown): void {
+    this.#answer(delivery, refusalOf(error));
+    this.onHandlerError(delivery, error);
   }
 
-  expire(job: Job): void {
-    job.source.feed.answer(job, { unrun: 'expired' });
+  expire(delivery: Delivery): void {
+    delivery.route.channel.answer(delivery, { unrun: 'expired' });
   }
 
   close(reason: Failure): void {
     this.direct?.close();
     for (const timer of this.#orphanTimers) clearTimeout(timer);
-    for (const job of this.handled.jobs()) job.abort(reason);
+    for (const delivery of this.handled.deliveries()) delivery.abort(reason);
   }
 
-  #waitFor(running: Job, repeat: Job): void {
-    const { origin } = running.source;
+  #waitFor(running: Delivery, repeat: Delivery): void {
+    const { origin } = running.route;
     (running.repeats ??= []).push(repeat);
     if (running.revoked)
-      repeat.keepAliveWhile(() => origin.job(running.seq) === running && running.repeats!.includes(repeat));
+      repeat.keepAliveWhile(() => origin.delivery(running.seq) === running && running.repeats!.includes(repeat));
   }
 
-  #answer(job: Job, answer: Answer): void {
-    if (job.source.feed.open && !job.revoked) job.source.feed.answer(job, answer);
-    // A job that finished too late is tried again, perhaps here, where it will not run twice.
-    else if (!job.revoked || (answer instanceof Span && job.source.heading.stored)) this.keepLost(job, answer);
+  #answer(delivery: Delivery, answer: Answer): void {
+    if (delivery.route.channel.open && !delivery.revoked) delivery.route.channel.answer(delivery, answer);
+    // A submitted job that finished too late is tried again, perhaps here, where it will not run twice.
+    else if (!delivery.revoked || (answer instanceof Span && delivery.route.heading.stored))
+      this.keepLost(delivery, answer);
   }
 
   /** Keeps an answer that no server has taken, for when its message comes again. */
-  keepLost(job: Job, answer: Answer): void {
-    this.#lostAnswers.set(job.id, { attempt: job.attempt, answer, at: now() });
+  keepLost(delivery: Delivery, answer: Answer): void {
+    this.#lostAnswers.set(delivery.id, { attempt: delivery.attempt, answer, at: now() });
   }
 
-  #repeatAnswer(job: Job): boolean {
-    const lost = this.#lostAnswers.get(job.id);
-    this.#lostAnswers.delete(job.id);
+  #repeatAnswer(delivery: Delivery): boolean {
+    const lost = this.#lostAnswers.get(delivery.id);
+    this.#lostAnswers.delete(delivery.id);
     if (lost === undefined) return false;
     const { attempt, answer, at } = lost;
     // A later attempt means that the server has counted the failure, but not that it knows the failure is final.
     const stands =
-      answer instanceof Span || attempt === job.attempt || (answer.retryable === false && attempt < job.attempt);
+      answer instanceof Span ||
+      attempt === delivery.attempt ||
+      (answer.retryable === false && attempt < delivery.attempt);
     if (!stands || (!(answer instanceof Span) && now() - at > LOST_FAILURE_MS)) return false;
-    job.source.feed.answer(job, answer);
+    delivery.route.channel.answer(delivery, answer);
     return true;
   }
 
   /** Its server can no longer time it, and a handler that never ends must not keep its place for ever. */
-  #timeOrphan(job: Job, { options }: Runner): void {
-    const timeoutMs = handlerTimeoutMs(options.timeoutMs, job.source.heading.aliveMs);
+  #timeOrphan(delivery: Delivery, { options }: Runner): void {
+    const timeoutMs = handlerTimeoutMs(options.timeoutMs, delivery.route.heading.aliveMs);
     const timer = setTimeout(
       () => {
         this.#orphanTimers.delete(timer);
-        if (job.release !== undefined) job.revoke(failure('TIMEOUT', `the handler ran past its ${timeoutMs} ms`));
+        if (delivery.release !== undefined)
+          delivery.revoke(failure('TIMEOUT', `the handler ran past its ${timeoutMs} ms`));
       },
       Math.min(timeoutMs, MAX_TIMER_MS),
     );

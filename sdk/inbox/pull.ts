@@ -6,10 +6,10 @@ import { ReflexError } from '../protocol/errors.js';
 import type { Handed } from '../protocol/operations.js';
 import type { MessageProfile } from '../protocol/types.js';
 import { encodeReply, refusalOf } from './answer.js';
-import type { Feed } from './feed.js';
+import type { DeliveryChannel } from './delivery-channel.js';
 import { Origin } from './handled.js';
 import type { Inbox } from './inbox.js';
-import { Job } from './job.js';
+import { Delivery } from './delivery.js';
 
 /** How long `get()` waits on the preferred server at a time: with others connected, only listed, or none. */
 const GET_SLICE_MS = { shared: 250, listed: 2000, alone: 60_000 };
@@ -25,15 +25,15 @@ export async function pull(
   for (let again = true; again || now() < deadline;) {
     again = false;
     const primary = await client.session();
-    const feeds = [...inbox.feeds].sort((a, b) => +(a.session === primary) - +(b.session === primary));
-    const sliceMs = feeds.length > 1 ? GET_SLICE_MS.shared : GET_SLICE_MS[connector.alone ? 'alone' : 'listed'];
-    for (const feed of feeds) {
+    const channels = [...inbox.channels].sort((a, b) => +(a.session === primary) - +(b.session === primary));
+    const sliceMs = channels.length > 1 ? GET_SLICE_MS.shared : GET_SLICE_MS[connector.alone ? 'alone' : 'listed'];
+    for (const channel of channels) {
       const leftMs = Math.min(Math.max(0, Math.ceil(deadline - now())), sliceMs);
-      const params = { match: refuseUndefined(match), timeoutMs: feed.session === primary ? leftMs : 0 };
-      const handed = await feed.session.call('get', params).catch((error: unknown) => {
-        if (feed.open) throw error;
+      const params = { match: refuseUndefined(match), timeoutMs: channel.session === primary ? leftMs : 0 };
+      const handed = await channel.session.call('get', params).catch((error: unknown) => {
+        if (channel.open) throw error;
       });
-      const message = handed ? takePulled(inbox, feed, handed) : undefined;
+      const message = handed ? takePulled(inbox, channel, handed) : undefined;
       if (message !== undefined) return message;
       again ||= handed !== null;
     }
@@ -42,60 +42,60 @@ export async function pull(
 }
 
 /** Asks a new session for what `get()` took over one that has ended, so that it goes to no other service meanwhile. */
-export async function reclaim(inbox: Inbox, feed: Feed): Promise<void> {
-  for (const [id, job] of inbox.pulled) {
-    if ((job.repeats?.at(-1) ?? job).source.feed.open) continue;
-    const handed = await feed.session.call('get', { match: { id } });
-    if (job.release === undefined) inbox.pulled.delete(id);
+export async function reclaim(inbox: Inbox, channel: DeliveryChannel): Promise<void> {
+  for (const [id, delivery] of inbox.pulled) {
+    if ((delivery.repeats?.at(-1) ?? delivery).route.channel.open) continue;
+    const handed = await channel.session.call('get', { match: { id } });
+    if (delivery.release === undefined) inbox.pulled.delete(id);
     // One that is new here has been refused meanwhile, with no link to say so.
-    if (handed !== null) await takePulled(inbox, feed, handed)?.nack();
+    if (handed !== null) await takePulled(inbox, channel, handed)?.nack();
   }
 }
 
 /** What `get()` returns, or nothing if this process has already handled the message or still holds it. */
-function takePulled(inbox: Inbox, feed: Feed, handed: Handed): PulledMessage | undefined {
+function takePulled(inbox: Inbox, channel: DeliveryChannel, handed: Handed): PulledMessage | undefined {
   const { tag, request, aliveMs, body, ...envelope } = handed;
-  const { origin, seq } = Origin.of(handed.id, feed.handled);
+  const { origin, seq } = Origin.of(handed.id, channel.handled);
   const heading = { ...envelope, origin: origin.origin, request, stored: true };
-  const job = new Job({ heading, origin, feed }, tag, seq, handed.attempt);
-  if (origin.has(seq) && !inbox.isFresh(job)) return undefined;
-  const holder = origin.job(seq);
+  const delivery = new Delivery({ heading, origin, channel }, tag, seq, handed.attempt);
+  if (origin.has(seq) && !inbox.isFresh(delivery)) return undefined;
+  const holder = origin.delivery(seq);
   // It came back because a link broke, not because its time ran out: the first holder settles this delivery.
-  if (holder !== undefined && !holder.revoked) return void (holder.repeats ??= []).push(job);
+  if (holder !== undefined && !holder.revoked) return void (holder.repeats ??= []).push(delivery);
   if (holder !== undefined) origin.end(holder);
-  origin.start(job);
+  origin.start(delivery);
   // Its caller may never settle it.
-  job.release = () => {
-    origin.end(job);
+  delivery.release = () => {
+    origin.end(delivery);
     inbox.pulled.delete(handed.id);
   };
-  inbox.pulled.set(handed.id, job);
+  inbox.pulled.set(handed.id, delivery);
 
-  if (aliveMs !== undefined) job.keepAlive(aliveMs);
+  if (aliveMs !== undefined) delivery.keepAlive(aliveMs);
   let settled: Promise<void> | undefined;
-  const settle = async (call: (current: Job) => Promise<unknown>) => {
-    job.vacate();
-    if (job.revoked)
+  const settle = async (call: (current: Delivery) => Promise<unknown>) => {
+    delivery.vacate();
+    if (delivery.revoked)
       throw new ReflexError('TIMEOUT', `message ${handed.id} was not settled within its event's timeoutMs`);
-    await call(job.repeats?.at(-1) ?? job);
+    await call(delivery.repeats?.at(-1) ?? delivery);
   };
   return {
     ...envelope,
     body,
-    server: feed.serverName,
+    server: channel.serverName,
     ack: (reply) =>
       (settled ??= settle((current) => {
-        const { session } = current.source.feed;
+        const { session } = current.route.channel;
         origin.add(seq, !request);
         return session.call('ack', { tag: current.tag, reply }).catch((error: unknown) => {
-          if (session.ended !== undefined) inbox.pulled.set(handed.id, job);
-          if (request) inbox.keepLost(job, encodeReply(reply, session.welcome.limits.bodyBytes));
+          if (session.ended !== undefined) inbox.pulled.set(handed.id, delivery);
+          if (request) inbox.keepLost(delivery, encodeReply(reply, session.welcome.limits.bodyBytes));
           throw error;
         });
       })),
     nack: (reason = 'refused with nack()') =>
       (settled ??= settle((current) =>
-        current.source.feed.session.call('nack', { tag: current.tag, ...refusalOf(reason) }),
+        current.route.channel.session.call('nack', { tag: current.tag, ...refusalOf(reason) }),
       )),
   };
 }

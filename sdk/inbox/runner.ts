@@ -4,7 +4,7 @@ import type { EventOptions } from '../contract.js';
 import { decode } from '../protocol/decode.js';
 import type { Extras, Headers, Ticket } from '../protocol/types.js';
 import type { Inbox } from './inbox.js';
-import { HandlerMessage, type Job } from './job.js';
+import { HandlerMessage, type Delivery } from './delivery.js';
 import { Prefetch, RECALL_MS } from './prefetch.js';
 
 const NO_HEADERS: Headers = Object.freeze({});
@@ -15,9 +15,9 @@ export class Runner {
   #concurrency = 1;
   #running = 0;
   #pumping = false;
-  readonly #waiting = new Fifo<Job>();
+  readonly #waiting = new Fifo<Delivery>();
   /** Deliveries that have waited for an earlier run of their id. They go first, and are never recalled. */
-  readonly #repeats = new Fifo<Job>();
+  readonly #repeats = new Fifo<Delivery>();
   readonly #prefetch = new Prefetch();
   #recallTimer: ReturnType<typeof setTimeout> | undefined;
   options!: EventOptions;
@@ -38,22 +38,22 @@ export class Runner {
     this.#pump();
   }
 
-  offer(job: Job): void {
-    if (this.#running < this.#concurrency && this.#waiting.length === 0) return this.#start(job);
-    this.#waiting.push(job);
+  offer(delivery: Delivery): void {
+    if (this.#running < this.#concurrency && this.#waiting.length === 0) return this.#start(delivery);
+    this.#waiting.push(delivery);
     if (this.#prefetch.count > 0) this.#watchWaiting();
-    if (job.source.heading.aliveMs !== undefined) this.#keepAliveInLine(job);
+    if (delivery.route.heading.aliveMs !== undefined) this.#keepAliveInLine(delivery);
   }
 
-  #keepAliveInLine(job: Job): void {
-    job.keepAliveWhile(() => this.#waiting.toArray().includes(job));
+  #keepAliveInLine(delivery: Delivery): void {
+    delivery.keepAliveWhile(() => this.#waiting.toArray().includes(delivery));
   }
 
-  /** Removes the waiting jobs that `test` picks, and returns them. */
-  drop(test: (job: Job) => boolean): Job[] {
-    const dropped: Job[] = [];
-    for (const jobs of [this.#repeats, this.#waiting])
-      for (const job of jobs.drain()) (test(job) ? dropped : jobs).push(job);
+  /** Removes the waiting deliveries that `test` picks, and returns them. */
+  drop(test: (delivery: Delivery) => boolean): Delivery[] {
+    const dropped: Delivery[] = [];
+    for (const deliveries of [this.#repeats, this.#waiting])
+      for (const delivery of deliveries.drain()) (test(delivery) ? dropped : deliveries).push(delivery);
     return dropped;
   }
 
@@ -62,60 +62,66 @@ export class Runner {
     if (this.#prefetch.count > 0) this.#recall();
   }
 
-  #start(job: Job): void {
-    const { origin, heading } = job.source;
-    if (!this.inbox.isFresh(job)) return;
+  #start(delivery: Delivery): void {
+    const { origin, heading } = delivery.route;
+    if (!this.inbox.isFresh(delivery)) return;
     const timed = this.#prefetch.times(this.#concurrency);
-    const time = timed || job.expiresAt !== 0 ? now() : 0;
-    if (job.expiresAt !== 0 && job.expiresAt <= time) return this.inbox.expire(job);
+    const time = timed || delivery.expiresAt !== 0 ? now() : 0;
+    if (delivery.expiresAt !== 0 && delivery.expiresAt <= time) return this.inbox.expire(delivery);
     const startedAt = timed ? time : 0;
     let result: unknown;
     let isPending: boolean;
     this.#running++;
     try {
-      const body = decode(job.body!);
-      const headers = job.headers === undefined ? NO_HEADERS : (decode(job.headers) as Required<Extras>['headers']);
-      // A job outlasts its run, until its reply is known to have arrived, and must not keep its frame that long.
-      job.body = job.headers = undefined;
+      const body = decode(delivery.body!);
+      const headers =
+        delivery.headers === undefined ? NO_HEADERS : (decode(delivery.headers) as Required<Extras>['headers']);
+      // A delivery outlasts its run, until its reply is known to have arrived, and must not keep its frame that long.
+      delivery.body = delivery.headers = undefined;
       const handler = this.#handler;
       result =
         heading.direct === true
-          ? this.#serveDirectly(job, headers, body as Ticket)
-          : handler(body, new HandlerMessage(job, headers, body));
+          ? this.#serveDirectly(delivery, headers, body as Ticket)
+          : handler(body, new HandlerMessage(delivery, headers, body));
       isPending = typeof (result as PromiseLike<unknown> | undefined)?.then === 'function';
     } catch (error) {
       this.#running--;
-      this.inbox.fail(job, error);
+      this.inbox.fail(delivery, error);
       return this.#observe(startedAt);
     }
     if (!isPending) {
       this.#running--;
-      this.inbox.succeed(job, heading.request ? result : undefined);
+      this.inbox.succeed(delivery, heading.request ? result : undefined);
       return this.#observe(startedAt);
     }
-    job.release = this.#release;
-    origin.start(job);
-    if (heading.aliveMs !== undefined) job.keepAlive(heading.aliveMs);
+    delivery.release = this.#release;
+    origin.start(delivery);
+    if (heading.aliveMs !== undefined) delivery.keepAlive(heading.aliveMs);
     Promise.resolve(result).then(
-      (reply) => this.#end(job, startedAt, true, reply),
-      (error: unknown) => this.#end(job, startedAt, false, error),
+      (reply) => this.#end(delivery, startedAt, true, reply),
+      (error: unknown) => this.#end(delivery, startedAt, false, error),
     );
   }
 
-  #serveDirectly(job: Job, headers: Headers, ticket: Ticket): Promise<boolean> {
+  #serveDirectly(delivery: Delivery, headers: Headers, ticket: Ticket): Promise<boolean> {
     const handler = this.#handler;
-    const run = (body: unknown) => handler(body, new HandlerMessage(job, headers, body));
-    return this.inbox.direct!.serve(ticket, job.signal, job.source.feed.session.welcome.limits.bodyBytes, run);
+    const run = (body: unknown) => handler(body, new HandlerMessage(delivery, headers, body));
+    return this.inbox.direct!.serve(
+      ticket,
+      delivery.signal,
+      delivery.route.channel.session.welcome.limits.bodyBytes,
+      run,
+    );
   }
 
-  #end(job: Job, startedAt: number, succeeded: boolean, result: unknown): void {
-    job.source.origin.end(job);
-    if (succeeded) this.inbox.succeed(job, result);
-    else this.inbox.fail(job, result);
+  #end(delivery: Delivery, startedAt: number, succeeded: boolean, result: unknown): void {
+    delivery.route.origin.end(delivery);
+    if (succeeded) this.inbox.succeed(delivery, result);
+    else this.inbox.fail(delivery, result);
     this.#observe(startedAt);
-    if (job.repeats !== undefined) for (const repeat of job.repeats) this.#repeats.push(repeat);
-    if (job.release === undefined) this.#pump();
-    else job.vacate();
+    if (delivery.repeats !== undefined) for (const repeat of delivery.repeats) this.#repeats.push(repeat);
+    if (delivery.release === undefined) this.#pump();
+    else delivery.vacate();
   }
 
   readonly #release = (): void => {
@@ -126,8 +132,11 @@ export class Runner {
   #pump(): void {
     if (this.#pumping) return;
     this.#pumping = true;
-    for (let job; this.#running < this.#concurrency && (job = this.#repeats.shift() ?? this.#waiting.shift());)
-      this.#start(job);
+    for (
+      let delivery;
+      this.#running < this.#concurrency && (delivery = this.#repeats.shift() ?? this.#waiting.shift());
+    )
+      this.#start(delivery);
     this.#pumping = false;
     if (this.#running === 0) this.inbox.conditions.check();
   }
@@ -137,7 +146,7 @@ export class Runner {
     const next = this.#prefetch.observe(now() - startedAt, this.#concurrency);
     if (next === 'recall') this.#recall();
     if (next !== 'count') return;
-    for (const { session } of this.inbox.feeds)
+    for (const { session } of this.inbox.channels)
       session.tell('prefetch', { event: this.event, count: this.#prefetch.count });
   }
 
@@ -156,11 +165,11 @@ export class Runner {
   #recall(): void {
     this.#prefetch.reset();
     const waiting = this.#waiting.drain();
-    for (const feed of this.inbox.feeds) {
-      if (feed.recalling.has(this.event)) continue;
-      feed.recalling.add(this.event);
-      const recallFrom = waiting.find((job) => job.source.feed === feed)?.tag ?? feed.lastTag + 1;
-      feed.session.tell('prefetch', { event: this.event, count: 0, recallFrom });
+    for (const channel of this.inbox.channels) {
+      if (channel.recalling.has(this.event)) continue;
+      channel.recalling.add(this.event);
+      const recallFrom = waiting.find((delivery) => delivery.route.channel === channel)?.tag ?? channel.lastTag + 1;
+      channel.session.tell('prefetch', { event: this.event, count: 0, recallFrom });
     }
     this.inbox.conditions.check();
   }

@@ -8,7 +8,7 @@ import { randomSecret } from '../protocol/ids.js';
 import type { RouteParams } from '../protocol/types.js';
 import { withoutSecrets } from '../protocol/servers-list.js';
 import { Pending } from './pending.js';
-import { Route } from './routes.js';
+import { OutboundRoute } from './routes.js';
 
 const FORMAT = 1;
 /** Transient sends leave no record here, so each process reserves numbers before it uses them. */
@@ -143,7 +143,7 @@ export class DurableArea {
     const { route, body, extras, expiresAt } = unpack(Span.of(value)) as StoredSend;
     const pending: Pending = new Pending(
       seq,
-      new Route(route),
+      new OutboundRoute(route),
       Span.of(body),
       () => {},
       (error) => onFailure(pending, error),

@@ -17,7 +17,7 @@ import type { Verb } from '../protocol/types.js';
 import type { Session } from '../session.js';
 import type { DurableArea } from './durable.js';
 import { noticeListener, Pending, type TicketListener, timeLeftOf } from './pending.js';
-import { type Route, Routes } from './routes.js';
+import { type OutboundRoute, RouteCache } from './routes.js';
 import { type AnySendOptions, encodeExtras, lifetimeOf } from './send-options.js';
 
 export interface OutboxBounds {
@@ -32,7 +32,7 @@ export class Outbox {
   /** Requests that have not ended. */
   requests = 0;
   #lastSeq = 0;
-  readonly #routes = new Routes();
+  readonly #routes = new RouteCache();
   readonly #unsent = new Fifo<Pending>();
   #unsentBytes = 0;
   /** Written and unconfirmed. These and the paced ones use up the server's window. */
@@ -43,7 +43,7 @@ export class Outbox {
   readonly #awaiting = new Ring<Pending>(seqOf);
   readonly #deadlines = new Deadlines<Pending>((pending) => this.#expire(pending));
   #limits: Welcome['limits'] | undefined;
-  #link: { session: Session; slots: RouteSlots<Route> } | undefined;
+  #attached: { session: Session; slots: RouteSlots<OutboundRoute> } | undefined;
   /** Takes over once the current session has confirmed what it was given, so that nothing is sent to both. */
   #successor: Session | undefined;
   /** What a server said of earlier sends before its session took over. */
@@ -73,7 +73,7 @@ export class Outbox {
   /** Whether anything is still expected from `session`, or from any if none is given. */
   expects(session?: Session): boolean {
     if (session === undefined) return this.unconfirmed + this.#awaiting.size > 0;
-    return this.#link?.session === session || this.#awaiting.all().some((one) => one.session === session);
+    return this.#attached?.session === session || this.#awaiting.all().some((one) => one.session === session);
   }
 
   /** Resolves once no send so far is unconfirmed, whatever is sent meanwhile. Rejects if a close comes first. */
@@ -132,19 +132,19 @@ export class Outbox {
   /** Makes `session` the one that sends go to. */
   use(session: Session): void {
     this.#limits = session.welcome.limits;
-    this.#successor = this.#link?.session === session ? undefined : session;
+    this.#successor = this.#attached?.session === session ? undefined : session;
     this.pump();
   }
 
   lost(session: Session): void {
     if (this.#successor === session) this.#successor = undefined;
-    if (this.#link?.session === session) this.#link = undefined;
-    if (this.#link !== undefined) this.#abandonAwaited();
+    if (this.#attached?.session === session) this.#attached = undefined;
+    if (this.#attached !== undefined) this.#abandonAwaited();
     this.pump();
   }
 
   confirm(session: Session, upTo: number): void {
-    if (session !== this.#link?.session) return this.#keepEarly(session, 'confirm', upTo);
+    if (session !== this.#attached?.session) return this.#keepEarly(session, 'confirm', upTo);
     const written = this.#written;
     while (written.length > 0 && written.at(0)!.seq <= upTo) {
       const pending = written.shift()!;
@@ -183,7 +183,7 @@ export class Outbox {
   close(reason: Failure): void {
     this.#closed = reason;
     this.#firstDropped = this.#oldest;
-    this.#link = this.#successor = undefined;
+    this.#attached = this.#successor = undefined;
     this.#deadlines.stop();
     const kept = this.durable !== undefined;
     this.durable = undefined;
@@ -225,15 +225,15 @@ export class Outbox {
   }
 
   #hasRoomFor(pending: Pending): boolean {
-    if (this.#link === undefined || this.#successor !== undefined) return false;
-    const { sendWindow, sendWindowBytes } = this.#link.session.welcome.limits;
+    if (this.#attached === undefined || this.#successor !== undefined) return false;
+    const { sendWindow, sendWindowBytes } = this.#attached.session.welcome.limits;
     const fits = this.#usedMessages < sendWindow && this.#usedBytes + pending.body.length <= sendWindowBytes;
     return fits || this.#usedMessages === 0;
   }
 
   /** Writes what the window has room for. */
   pump(): void {
-    if (this.#successor !== undefined && (this.#link === undefined || this.#written.length === 0)) this.#switch();
+    if (this.#successor !== undefined && (this.#attached === undefined || this.#written.length === 0)) this.#switch();
     for (let next; (next = this.#unsent.at(0)) !== undefined && (next.ended || this.#hasRoomFor(next));) {
       this.#unsent.shift();
       this.#unsentBytes -= next.body.length;
@@ -245,7 +245,7 @@ export class Outbox {
   #switch(): void {
     const session = this.#successor!;
     const { memory, received, resend } = session.welcome;
-    this.#link = { session, slots: new RouteSlots<Route>(session.frames, (route) => route.encode()) };
+    this.#attached = { session, slots: new RouteSlots<OutboundRoute>(session.frames, (route) => route.encode()) };
     const unconfirmed = [...this.#written.toArray(), ...this.#unsent.drain()];
     for (const pending of this.#written.drain()) this.#release(pending);
     this.#unsentBytes = 0;
@@ -271,13 +271,13 @@ export class Outbox {
 
   /** Takes a method's name, since a closure in a caller would cost each message an allocation. */
   #keepEarly(session: Session, method: 'confirm' | 'outcome' | 'reply', seq: number, value?: Outcome | Span): void {
-    if (session === this.#link?.session || seq > session.welcome.received) return;
+    if (session === this.#attached?.session || seq > session.welcome.received) return;
     if (!this.#early.has(session)) this.#early.set(session, []);
     this.#early.get(session)!.push(() => this[method](session, seq, value as Outcome & Span));
   }
 
   #write(pending: Pending, timeLeft: number): void {
-    const { session, slots } = this.#link!;
+    const { session, slots } = this.#attached!;
     if (pending.body.length > session.welcome.limits.bodyBytes) {
       return this.#giveUp(pending, 'TOO_LARGE', `the body is over limits.bodyBytes of server ${session.server.name}`);
     }

@@ -6,7 +6,7 @@ import type { Span } from '../protocol/bytes.js';
 import type { ReflexError } from '../protocol/errors.js';
 import type { Notice, Notices, Outcome } from '../protocol/operations.js';
 import type { Session } from '../session.js';
-import type { Route } from './routes.js';
+import type { OutboundRoute } from './routes.js';
 
 /** One send, from the call until it is both confirmed and ended. */
 export class Pending {
@@ -23,7 +23,7 @@ export class Pending {
 
   constructor(
     readonly seq: number,
-    readonly route: Route,
+    readonly route: OutboundRoute,
     readonly body: Span,
     readonly resolve: (value: unknown) => void,
     readonly reject: (error: ReflexError) => void,

@@ -10,7 +10,7 @@ import { deliveryOf, type RouteParams, type Verb } from '../protocol/types.js';
 import type { AnySendOptions } from './send-options.js';
 
 /** What many sends have in common, described once. The server has a `Route` of its own for each. */
-export class Route {
+export class OutboundRoute {
   readonly serial = nextSerial();
   readonly request: boolean;
   readonly stored: boolean;
@@ -50,19 +50,19 @@ export class Route {
 
 const NO_OPTIONS: AnySendOptions = {};
 
-/** Finds the one `Route` object for calls that differ only in their body. */
-export class Routes {
-  readonly #byParams = new Lru<string, Route>(ROUTE_SLOTS);
-  #last: Route | undefined;
+/** Finds the one `OutboundRoute` object for calls that differ only in their body. */
+export class RouteCache {
+  readonly #byParams = new Lru<string, OutboundRoute>(ROUTE_SLOTS);
+  #last: OutboundRoute | undefined;
 
-  find(verb: Verb, to: Profile, event: string, options = NO_OPTIONS): Route {
+  find(verb: Verb, to: Profile, event: string, options = NO_OPTIONS): OutboundRoute {
     const last = this.#last;
     if (last !== undefined && last.params.to === to && last.params.event === event && last.serves(verb, options))
       return last;
     return (this.#last = this.#lookUp(verb, to, event, options));
   }
 
-  #lookUp(verb: Verb, to: Profile, event: string, options: AnySendOptions): Route {
+  #lookUp(verb: Verb, to: Profile, event: string, options: AnySendOptions): OutboundRoute {
     if (typeof to !== 'string') checkProfile(to);
     const { delivery, copies, until, priority, excludeSelf, aliveMs, keepMs, direct } = options;
     const params = { verb, to, event, delivery, copies, until, priority, excludeSelf, aliveMs, keepMs, direct };
@@ -70,7 +70,7 @@ export class Routes {
     let route = this.#byParams.get(key);
     if (route === undefined) {
       // A copy, since the caller may change its profile.
-      route = new Route({ ...params, to: JSON.parse(JSON.stringify(to)) as Profile });
+      route = new OutboundRoute({ ...params, to: JSON.parse(JSON.stringify(to)) as Profile });
       this.#byParams.set(key, route);
     }
     return route;

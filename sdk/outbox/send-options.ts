@@ -3,7 +3,7 @@ import { checkListener, invalid } from '../options.js';
 import type { Span } from '../protocol/bytes.js';
 import { encode } from '../protocol/encode.js';
 import { requestTimeoutMs } from '../protocol/types.js';
-import type { Route } from './routes.js';
+import type { OutboundRoute } from './routes.js';
 
 export type AnySendOptions = SendOptions & RequestOptions & SubmitOptions;
 
@@ -29,7 +29,7 @@ export function encodeExtras(options: AnySendOptions): Span | undefined {
 }
 
 /** How long after the call the message is still wanted. */
-export function lifetimeOf(route: Route, options: AnySendOptions | undefined): number {
+export function lifetimeOf(route: OutboundRoute, options: AnySendOptions | undefined): number {
   if (!route.request && options?.timeoutMs !== undefined) {
     throw invalid('"timeoutMs" is for requests. Bound a send with "ttlMs" or "signal".');
   }

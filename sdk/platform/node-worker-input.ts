@@ -1,14 +1,14 @@
-// A worker that a pool has started gets its handover on standard input, and is to end when that does.
+// A worker that a pool has started gets its bootstrap on standard input, and is to end when that does.
 import { once } from 'node:events';
 import { isMainThread, Worker } from 'node:worker_threads';
 import { within } from '../base/time.js';
 import { messageOf, ReflexError } from '../protocol/errors.js';
-import type { Handover } from '../protocol/pools.js';
+import type { WorkerBootstrap } from '../protocol/pools.js';
 
 export const WORKER_VARIABLE = 'REFLEXMQ_WORKER';
 /** How long a worker has between the SIGTERM and the SIGKILL that it sends itself. */
 export const EXIT_GRACE_MS = 3000;
-const HANDOVER_TIMEOUT_MS = 30_000;
+const BOOTSTRAP_TIMEOUT_MS = 30_000;
 
 // In a thread, so that a worker which is stuck in a loop still ends. As text, so that it survives a bundler.
 const WATCHER = `
@@ -31,24 +31,24 @@ const WATCHER = `
 
 // Global, since a process may hold two copies of this package and has one standard input.
 const KEY = Symbol.for('reflexmq.handover');
-const shared = globalThis as { [KEY]?: Promise<Handover> };
+const shared = globalThis as { [KEY]?: Promise<WorkerBootstrap> };
 
 if (isMainThread && process.env[WORKER_VARIABLE] === '1') {
   // The worker's own child processes are not workers.
   delete process.env[WORKER_VARIABLE];
-  (shared[KEY] ??= readHandover()).catch(() => {});
+  (shared[KEY] ??= readBootstrap()).catch(() => {});
 }
 
 /** Nothing unless a pool has started this process. */
-export function handover(): Promise<Handover> | undefined {
+export function bootstrap(): Promise<WorkerBootstrap> | undefined {
   return shared[KEY];
 }
 
-async function readHandover(): Promise<Handover> {
+async function readBootstrap(): Promise<WorkerBootstrap> {
   const watcher = new Worker(WATCHER, { eval: true, execArgv: [] });
   try {
     const message = once(watcher, 'message');
-    if (!(await within(HANDOVER_TIMEOUT_MS, message))) throw new Error('nothing came');
+    if (!(await within(BOOTSTRAP_TIMEOUT_MS, message))) throw new Error('nothing came');
     return parse(((await message) as [string])[0]);
   } catch (error) {
     void watcher.terminate();
@@ -59,9 +59,9 @@ async function readHandover(): Promise<Handover> {
   }
 }
 
-function parse(line: string): Handover {
+function parse(line: string): WorkerBootstrap {
   try {
-    const given = JSON.parse(line) as Handover;
+    const given = JSON.parse(line) as WorkerBootstrap;
     if ([given.url, given.identity, given.secret].every((field) => typeof field === 'string')) return given;
   } catch {
     // The parser's message would quote the line, which may hold the secret.

@@ -51,7 +51,7 @@ export interface PoolInfo {
 }
 
 /** The first line of a started worker's standard input, as JSON. */
-export interface Handover {
+export interface WorkerBootstrap {
   url: string;
   identity: string;
   secret: string;

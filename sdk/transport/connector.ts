@@ -3,7 +3,7 @@ import { Conditions, within } from '../base/time.js';
 import { failure, type Failure, toFailure } from '../protocol/errors.js';
 import type { Hello } from '../protocol/operations.js';
 import { Session, type SessionListener } from '../session.js';
-import { Rests } from './rests.js';
+import { ProbeBackoff } from './probe-backoff.js';
 import { type Candidate, readServers, type Servers } from './servers.js';
 import type { Dial } from './socket.js';
 
@@ -48,7 +48,7 @@ export class Connector {
   readonly failures = new Map<string, Failure>();
   readonly #sessions = new Map<string, Session>();
   readonly #dialling = new Map<string, Session | undefined>();
-  readonly #rests = new Rests();
+  readonly #probeBackoff = new ProbeBackoff();
   readonly #wake = new Conditions();
   #candidates: Candidate[] = [];
   #listIsStale = true;
@@ -79,7 +79,7 @@ export class Connector {
   stop(reason: Failure): void {
     this.#run = this.primary = undefined;
     this.#retries = 0;
-    this.#rests.clear();
+    this.#probeBackoff.clear();
     this.#wake.check();
     for (const session of [...this.#dialling.values(), ...this.#sessions.values()]) session?.close(reason);
     this.#dialling.clear();
@@ -142,7 +142,7 @@ export class Connector {
   /** A receiver looks at every server now and then, because a sender may have failed over without it. */
   #wants(candidate: Candidate): boolean {
     if (this.primary === undefined) return true;
-    if (this.#rests.has(candidate.key)) return false;
+    if (this.#probeBackoff.isWaiting(candidate.key)) return false;
     return this.#isBetter(candidate) || this.options.allServers === true || this.owner.receives();
   }
 
@@ -163,7 +163,7 @@ export class Connector {
     const final = !reason.retryable && this.primary === undefined && this.#rank(key) === 0;
     if (final || reason.code === 'REPLACED') return this.owner.onRefused(reason);
     const awaited = this.#isBetter(candidate) || this.options.allServers;
-    if (!awaited || reason.code === 'NOT_NEEDED') this.#rests.extend(key);
+    if (!awaited || reason.code === 'NOT_NEEDED') this.#probeBackoff.extend(key);
   }
 
   async #open(candidate: Candidate, url: string, run: object): Promise<Failure | undefined> {
@@ -194,7 +194,7 @@ export class Connector {
     const listener = this.owner.attach(session);
     if (listener === undefined) return undefined;
     this.#sessions.set(candidate.key, session);
-    this.#rests.end(candidate.key);
+    this.#probeBackoff.end(candidate.key);
     for (const url of candidate.urls) this.failures.delete(url);
     this.#retries = 0;
     if (better) this.owner.onPrimary((this.primary = session));
@@ -212,7 +212,7 @@ export class Connector {
   #replacePrimary(reason: Failure): void {
     const [best] = [...this.#sessions].sort(([a], [b]) => this.#rank(a) - this.#rank(b));
     this.#listIsStale = true;
-    this.#rests.clear();
+    this.#probeBackoff.clear();
     this.owner.onPrimary((this.primary = best?.[1]), reason);
     this.#wake.check();
   }
@@ -221,7 +221,7 @@ export class Connector {
     if (this.owner.expects(session)) return;
     const { left } = await session.call('leave', { ifQuietMs: QUIET_MS }).catch(() => ({ left: false }));
     if (!left) return;
-    this.#rests.extend(key);
+    this.#probeBackoff.extend(key);
     session.close(failure('DISCONNECTED', 'it left a server that held no more of its mail'));
   }
 }

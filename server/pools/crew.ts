@@ -53,10 +53,10 @@ export class Crew {
 
   spawn(): Worker {
     const worker = this.#admit(`${this.plan.id}-${++this.#serial}`);
-    const handover = { url: this.url, identity: `worker/${worker.id}`, secret: worker.secret };
+    const bootstrap = { url: this.url, identity: `worker/${worker.id}`, secret: worker.secret };
     const output = this.log.child({ worker: worker.id }, { level: worker.logLevel });
     worker.round = this.backoff.round;
-    worker.process = new WorkerProcess(this.plan, handover, output, this.guardian);
+    worker.process = new WorkerProcess(this.plan, bootstrap, output, this.guardian);
     this.log.info({ worker: worker.id, workerPid: worker.process.pid }, 'a worker is starting');
     void worker.process.ended.then((how) => {
       if (worker.state === 'stopping') this.log.info({ worker: worker.id }, 'a worker has stopped');

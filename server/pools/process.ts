@@ -3,7 +3,7 @@ import { once } from 'node:events';
 import { within } from '../../sdk/base/time.js';
 import { EXIT_GRACE_MS, WORKER_VARIABLE } from '../../sdk/platform/node-worker-input.js';
 import { messageOf } from '../../sdk/protocol/errors.js';
-import type { Handover } from '../../sdk/protocol/pools.js';
+import type { WorkerBootstrap } from '../../sdk/protocol/pools.js';
 import type { Logger } from '../base/log.js';
 import { HAS_GROUPS, signalGroup } from './groups.js';
 import type { Guardian } from './guardian.js';
@@ -22,8 +22,8 @@ export class WorkerProcess {
   readonly ended: Promise<string>;
   #child: ChildProcess | undefined;
 
-  constructor(plan: Plan, handover: Handover, log: Logger, guardian: Guardian) {
-    this.ended = this.#run(plan, handover, log, guardian).catch(
+  constructor(plan: Plan, bootstrap: WorkerBootstrap, log: Logger, guardian: Guardian) {
+    this.ended = this.#run(plan, bootstrap, log, guardian).catch(
       (error: unknown) => `it could not be run in ${plan.cwd}: ${messageOf(error)}. Check "command" and "cwd".`,
     );
   }
@@ -47,14 +47,14 @@ export class WorkerProcess {
     if (this.pid !== undefined) signalGroup(this.pid, signal);
   }
 
-  async #run(plan: Plan, handover: Handover, log: Logger, guardian: Guardian): Promise<string> {
+  async #run(plan: Plan, bootstrap: WorkerBootstrap, log: Logger, guardian: Guardian): Promise<string> {
     const inherited = Object.fromEntries(Object.entries(process.env).filter(([name]) => INHERITED.test(name)));
     const env = { ...inherited, ...plan.env, [WORKER_VARIABLE]: '1' };
     const child = (this.#child = spawn(plan.command!, plan.args, { cwd: plan.cwd, env, detached: HAS_GROUPS }));
     if (child.pid === undefined) throw (await once(child, 'error'))[0];
     guardian.watch(child.pid);
-    child.stdin.on('error', () => {}).write(`${JSON.stringify({ ...handover, handlers: plan.handlers })}\n`);
-    const secrets = [handover.secret, plan.secret ?? []].flat();
+    child.stdin.on('error', () => {}).write(`${JSON.stringify({ ...bootstrap, handlers: plan.handlers })}\n`);
+    const secrets = [bootstrap.secret, plan.secret ?? []].flat();
     relayOutput(child.stdout, log, 'info', secrets);
     relayOutput(child.stderr, log, 'warn', secrets);
 

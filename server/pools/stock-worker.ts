@@ -2,9 +2,9 @@
 import { register } from 'node:module';
 import { pathToFileURL } from 'node:url';
 import { connect, type EventOptions } from '../../sdk/index.js';
-import { handover } from '../../sdk/platform/node-worker-input.js';
+import { bootstrap } from '../../sdk/platform/node-worker-input.js';
 import { messageOf } from '../../sdk/protocol/errors.js';
-import type { Handover } from '../../sdk/protocol/pools.js';
+import type { WorkerBootstrap } from '../../sdk/protocol/pools.js';
 import type { StockHandler } from './plans.js';
 
 type Exports = Record<string, unknown> & { default?: Record<string, unknown> };
@@ -31,7 +31,7 @@ async function load({ event, module, export: name, settings }: StockHandler): Pr
 }
 
 register('./stock-hooks.js', import.meta.url);
-const { handlers } = (await handover()) as Handover & { handlers: StockHandler[] };
+const { handlers } = (await bootstrap()) as WorkerBootstrap & { handlers: StockHandler[] };
 const service = await connect({ events: Object.fromEntries(await Promise.all(handlers.map(load))) });
 service.on('error', ({ code, message, cause }) => {
   if (code === 'HANDLER_FAILED') void logError(message, { stack: stackOf(cause) });

@@ -8,13 +8,13 @@ import { encode } from '../../protocol/encode.js';
 import { messageOf, ReflexError } from '../../protocol/errors.js';
 import type { Profile } from '../../protocol/profile.js';
 import { requestTimeoutMs } from '../../protocol/types.js';
-import { Visit } from './visit.js';
+import { DirectCall } from './call.js';
 
 /** How long requests that could not go directly are sent the usual way before it is tried again. */
-const DETOUR_MS = 10_000;
-const MAX_DETOURS = 1024;
+const FALLBACK_MS = 10_000;
+const MAX_FALLBACKS = 1024;
 
-const detours = new WeakMap<Client, Lru<string, number>>();
+const fallbacks = new WeakMap<Client, Lru<string, number>>();
 
 /**
  * Asks the server for a worker, and takes the body there. The worker tells the server whether its handler ran, so
@@ -29,7 +29,7 @@ export async function requestDirectly(
 ): Promise<unknown> {
   const usual = { ...options, direct: undefined };
   const route = JSON.stringify([to, event]);
-  const known = detours.get(client) ?? new Lru<string, number>(MAX_DETOURS);
+  const known = fallbacks.get(client) ?? new Lru<string, number>(MAX_FALLBACKS);
   const needsServer = options.sticky || options.idempotencyKey !== undefined;
   if (needsServer || now() < (known.get(route) ?? 0)) return client.outbox.send('request', to, event, body, usual);
 
@@ -37,26 +37,26 @@ export async function requestDirectly(
   const { bodyBytes } = client.latest.welcome.limits;
   if (encoded.length > bodyBytes) throw tooLarge(encoded, 'bodyBytes', bodyBytes);
   const deadline = now() + Math.min(options.timeoutMs ?? requestTimeoutMs(options), options.ttlMs ?? Infinity);
-  let visit: Visit | undefined;
+  let call: DirectCall | undefined;
   try {
     const ran = await client.outbox.send('request', to, event, undefined, options, (ticket, session) => {
       // A second ticket comes only if the worker has handed the first back unused.
-      visit?.end();
-      visit = new Visit(ticket, encoded, bodyBytes);
+      call?.end();
+      call = new DirectCall(ticket, encoded, bodyBytes);
       // Ends the worker's wait for a body that will not come.
-      visit.reply.catch(
+      call.reply.catch(
         (error: NodeJS.ErrnoException) => error.syscall === 'connect' && session.tell('clear', { id: ticket.id }),
       );
     });
-    if (ran) return await inTime(visit!.reply, deadline, event);
+    if (ran) return await inTime(call!.reply, deadline, event);
   } catch (error) {
     if ((error as ReflexError).code !== 'NOT_DIRECT') throw error;
   } finally {
-    visit?.end();
+    call?.end();
   }
 
-  known.set(route, now() + DETOUR_MS);
-  detours.set(client, known);
+  known.set(route, now() + FALLBACK_MS);
+  fallbacks.set(client, known);
   const timeoutMs = Math.max(deadline - now(), 1);
   return client.outbox.send('request', to, event, decode(encoded), { ...usual, timeoutMs });
 }

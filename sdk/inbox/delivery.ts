@@ -5,21 +5,21 @@ import { type Failure, ReflexError } from '../protocol/errors.js';
 import type { Heading } from '../protocol/operations.js';
 import type { Profile } from '../protocol/profile.js';
 import type { Headers, Sender } from '../protocol/types.js';
-import type { Feed } from './feed.js';
+import type { DeliveryChannel } from './delivery-channel.js';
 import type { Origin } from './handled.js';
 
 /** One route by which mail reaches this client. */
-export interface Source {
+export interface InboundRoute {
   heading: Heading;
   origin: Origin;
-  feed: Feed;
+  channel: DeliveryChannel;
 }
 
 /** Short, since nothing cancels its timer, which must not keep a closed client's process alive. */
 const WAITING_SIGN_MS = 250;
 
 /** One delivery of a message. */
-export class Job {
+export class Delivery {
   headers: Span | undefined = undefined;
   body: Span | undefined = undefined;
   expiresAt = 0;
@@ -28,18 +28,18 @@ export class Job {
   /** The server has taken it back, so there is nobody to answer. */
   revoked = false;
   /** Deliveries of the same id that came while this one ran, and wait for its end. */
-  repeats: Job[] | undefined = undefined;
+  repeats: Delivery[] | undefined = undefined;
   #abort: AbortController | undefined = undefined;
 
   constructor(
-    readonly source: Source,
+    readonly route: InboundRoute,
     public tag: number,
     readonly seq: number,
     readonly attempt: number,
   ) {}
 
   get id(): string {
-    return this.source.origin.of(this.seq);
+    return this.route.origin.of(this.seq);
   }
 
   /** Made on demand: it costs more than the rest of a delivery. */
@@ -54,11 +54,11 @@ export class Job {
   /** With no value it is only a sign of life. */
   progress(value?: unknown): void {
     // After a reconnect it is known by the tag of its newest delivery.
-    const { tag, source } = this.repeats?.at(-1) ?? this;
-    const { session } = source.feed;
+    const { tag, route } = this.repeats?.at(-1) ?? this;
+    const { session } = route.channel;
     if (value !== undefined && encode(value, 'progress').length > session.welcome.limits.headerBytes)
       throw new ReflexError('TOO_LARGE', "progress is over the server's limits.headerBytes");
-    if (source.feed.open) session.tell('progress', { tag, value });
+    if (route.channel.open) session.tell('progress', { tag, value });
   }
 
   /** Gives signs of life for as long as it has its place and is wanted. */
@@ -74,7 +74,7 @@ export class Job {
 
   /** Gives signs of life for a delivery that waits here behind a run that its server no longer counts. */
   keepAliveWhile(waits: () => boolean): void {
-    const { aliveMs } = this.source.heading;
+    const { aliveMs } = this.route.heading;
     if (aliveMs === undefined || !waits()) return;
     this.progress();
     setTimeout(() => this.keepAliveWhile(waits), Math.min(aliveMs, WAITING_SIGN_MS));
@@ -102,26 +102,26 @@ export class HandlerMessage implements RunningMessage {
   declare readonly body: unknown;
   declare readonly attempt: number;
   declare readonly server: string;
-  readonly #job: Job;
+  readonly #delivery: Delivery;
 
-  constructor(job: Job, headers: Headers, body: unknown) {
-    const { heading, feed } = job.source;
-    this.#job = job;
-    this.id = job.id;
+  constructor(delivery: Delivery, headers: Headers, body: unknown) {
+    const { heading, channel } = delivery.route;
+    this.#delivery = delivery;
+    this.id = delivery.id;
     this.event = heading.event;
     this.to = heading.to;
     this.from = heading.from;
     this.headers = headers;
     this.body = body;
-    this.attempt = job.attempt;
-    this.server = feed.serverName;
+    this.attempt = delivery.attempt;
+    this.server = channel.serverName;
   }
 
   get signal(): AbortSignal {
-    return this.#job.signal;
+    return this.#delivery.signal;
   }
 
   get progress(): (value?: unknown) => void {
-    return (value) => this.#job.progress(value);
+    return (value) => this.#delivery.progress(value);
   }
 }

@@ -17,7 +17,7 @@ const MAX_UNSENT_RECORDS = 65_536;
 const [REQUEST_NONCE, REPLY_NONCE] = [Buffer.alloc(12, 0), Buffer.alloc(12, 1)];
 const ENDS = {
   caller: { sends: REQUEST_NONCE, receives: REPLY_NONCE, idleMs: 4000 },
-  // It waits longer, so that no caller uses a link just as it closes.
+  // It waits longer, so that no caller uses a connection just as it closes.
   worker: { sends: REPLY_NONCE, receives: REQUEST_NONCE, idleMs: 10_000 },
 };
 
@@ -35,7 +35,7 @@ interface Awaited {
  * A lasting connection between a caller and a worker, which many requests share. It trusts its peer with nothing: each
  * body is sealed with its own ticket's key, and one that nobody awaits is passed over without being held.
  */
-export class Link {
+export class DirectConnection {
   readonly #end: (typeof ENDS)[keyof typeof ENDS];
   /** By the ticket's name. */
   readonly #awaited = new Map<string, Awaited>();
@@ -60,7 +60,7 @@ export class Link {
     socket.on('close', () => this.#fail(new Error('the connection closed')));
   }
 
-  /** Sends a body, or with none says that this end is ready. Resolves once that has left, or the link has broken. */
+  /** Sends a body, or with none says that this end is ready. Resolves once that has left, or the connection has broken. */
   send({ name, key }: Ticket, body?: Span): Promise<unknown> {
     const { socket } = this;
     const head = Buffer.allocUnsafe(HEAD_BYTES).fill(0);
@@ -86,7 +86,7 @@ export class Link {
     return new Promise((resolve) => socket.write(last, () => resolve(this.#unsentRecords--)));
   }
 
-  /** The peer's body for this ticket. The link is not idle until the ticket is forgotten. */
+  /** The peer's body for this ticket. The connection is not idle until the ticket is forgotten. */
   receive(ticket: Ticket, maxBytes: number): Promise<unknown> {
     return new Promise((resolve, reject) =>
       this.#awaited.set(ticket.name, { ticket, maxBytes, decipher: undefined, pieces: [], resolve, reject }),

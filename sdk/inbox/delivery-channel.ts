@@ -7,25 +7,25 @@ import type { Heading } from '../protocol/operations.js';
 import type { Session } from '../session.js';
 import type { Answer } from './answer.js';
 import { type Handled, Origin } from './handled.js';
-import { Job, type Source } from './job.js';
+import { Delivery, type InboundRoute } from './delivery.js';
 
-interface Given {
-  job: Job;
+interface SentAnswer {
+  delivery: Delivery;
   answer: Answer;
   frame: number;
 }
 
 /** The mail of one session: reads its deliveries and writes their acknowledgements. */
-export class Feed {
+export class DeliveryChannel {
   readonly serverName: string;
   /** Events whose deliveries are dropped until the server says that it has taken them back. */
   readonly recalling = new Set<string>();
   lastTag = 0;
-  readonly #sources: Source[] = [];
+  readonly #routes: InboundRoute[] = [];
   /** Answers that a broken link would lose. A plain success needs no copy: `Handled` has it. */
-  readonly #unseen = new Fifo<Given>();
+  readonly #unseen = new Fifo<SentAnswer>();
   /** Replies to stored mail, until the server has them on disk: after a crash it would ask for them again. */
-  readonly #unsaved = new Fifo<Given>();
+  readonly #unsaved = new Fifo<SentAnswer>();
   #saving = false;
   readonly #acks = new AckRun();
 
@@ -44,17 +44,17 @@ export class Feed {
     const slot = reader.uint();
     // Frozen, because every message of the route shares its `from` and `to`.
     const heading = decode(reader.span(), 'frozen') as Heading;
-    this.#sources[slot] = { heading, origin: new Origin(heading.origin, this.handled), feed: this };
+    this.#routes[slot] = { heading, origin: new Origin(heading.origin, this.handled), channel: this };
   }
 
-  readJob(reader: Reader): Job {
-    const job = new Job(this.#sources[reader.uint()]!, reader.uint(), reader.uint(), reader.uint());
+  readDelivery(reader: Reader): Delivery {
+    const delivery = new Delivery(this.#routes[reader.uint()]!, reader.uint(), reader.uint(), reader.uint());
     const timeLeft = reader.uint();
-    if (timeLeft !== 0) job.expiresAt = this.session.frames.peerClock.writtenAt! + timeLeft;
-    job.headers = reader.optionalSpan();
-    job.body = reader.span();
-    this.lastTag = job.tag;
-    return job;
+    if (timeLeft !== 0) delivery.expiresAt = this.session.frames.peerClock.writtenAt! + timeLeft;
+    delivery.headers = reader.optionalSpan();
+    delivery.body = reader.span();
+    this.lastTag = delivery.tag;
+    return delivery;
   }
 
   acknowledge(tag: number): void {
@@ -65,19 +65,19 @@ export class Feed {
     this.#acks.write(this.session.frames);
   }
 
-  answer(job: Job, answer: Answer): void {
+  answer(delivery: Delivery, answer: Answer): void {
     const { frames } = this.session;
-    const kept = answer instanceof Span && job.source.heading.stored;
-    (kept ? this.#unsaved : this.#unseen).push({ job, answer, frame: frames.current });
-    if (answer instanceof Span) frames.record(Kind.Reply, job.tag, answer, Weight.RoundTrip);
-    else this.session.tell('nack', { tag: job.tag, ...answer });
+    const kept = answer instanceof Span && delivery.route.heading.stored;
+    (kept ? this.#unsaved : this.#unseen).push({ delivery, answer, frame: frames.current });
+    if (answer instanceof Span) frames.record(Kind.Reply, delivery.tag, answer, Weight.RoundTrip);
+    else this.session.tell('nack', { tag: delivery.tag, ...answer });
     if (kept && !this.#saving) void this.#save();
   }
 
   /** Answers a delivery whose id has succeeded here before. */
-  settleHandled(job: Job): void {
-    if (!job.source.heading.request) this.acknowledge(job.tag);
-    else this.answer(job, { unrun: 'handled', retryable: false });
+  settleHandled(delivery: Delivery): void {
+    if (!delivery.route.heading.request) this.acknowledge(delivery.tag);
+    else this.answer(delivery, { unrun: 'handled', retryable: false });
   }
 
   /** Drops the answers that have arrived. */
@@ -87,11 +87,11 @@ export class Feed {
   }
 
   /** The reply to stored mail that was given under this tag, if the server may not have it. */
-  unsaved(tag: number): Given | undefined {
-    return this.#unsaved.toArray().find(({ job }) => job.tag === tag);
+  unsaved(tag: number): SentAnswer | undefined {
+    return this.#unsaved.toArray().find(({ delivery }) => delivery.tag === tag);
   }
 
-  takeUnseen(): Given[] {
+  takeUnseen(): SentAnswer[] {
     // The frame that closed the session may have the receipt for some.
     this.frameRead();
     return [...this.#unsaved.drain(), ...this.#unseen.drain()];

@@ -1,20 +1,20 @@
 import { backoffMs } from '../base/backoff.js';
 import { now } from '../base/time.js';
 
-const FIRST_REST_MS = 2000;
-const MAX_REST_MS = 15_000;
+const FIRST_DELAY_MS = 2000;
+const MAX_DELAY_MS = 15_000;
 
-/** Spaces out the looks at servers that a client can do without for now, further with each one that finds nothing. */
-export class Rests {
+/** Spaces out the probes of servers that a client can do without for now, further with each one that finds nothing. */
+export class ProbeBackoff {
   readonly #byServer = new Map<string, { probes: number; until: number }>();
 
-  has(key: string): boolean {
+  isWaiting(key: string): boolean {
     return now() < (this.#byServer.get(key)?.until ?? 0);
   }
 
   extend(key: string): void {
     const probes = this.#byServer.get(key)?.probes ?? 0;
-    const ms = backoffMs(probes, FIRST_REST_MS, MAX_REST_MS);
+    const ms = backoffMs(probes, FIRST_DELAY_MS, MAX_DELAY_MS);
     this.#byServer.set(key, { probes: probes + 1, until: now() + (ms * (1 + Math.random())) / 2 });
   }
 
