@@ -8,7 +8,7 @@ import { ChainPolicy } from './reflex/chain/policy.js';
 import { CodedJournal } from './store/coded.js';
 import type { Journal } from './store/journal.js';
 import { openLmdb } from './store/lmdb.js';
-import type { Insiders } from './transport/insiders.js';
+import type { TrustedPeers } from './transport/trusted-peers.js';
 
 /** What a server tells of itself, by the name of the question. */
 export type Answers = Record<string, (params: never) => unknown>;
@@ -24,7 +24,7 @@ export interface ServerNode {
   /** The partition that clients connect to. */
   readonly core: Partition;
   readonly coded: CodedJournal;
-  readonly insiders: Insiders;
+  readonly trustedPeers: TrustedPeers;
   /** Why it cannot serve for now, if it cannot. Anybody may be told what stands before the first colon. */
   readonly problem: string | undefined;
   wire(host: Host): void;
@@ -51,7 +51,7 @@ export async function openNode(config: ServerConfig, log: Logger, journal: Journ
   return {
     core,
     coded,
-    insiders: () => undefined,
+    trustedPeers: () => undefined,
     get problem() {
       return core.committer.problem;
     },

@@ -20,9 +20,9 @@ import { Host } from './reflex/host.js';
 import { noticeSavedSettings } from './reflex/restart-notice.js';
 import type { Journal } from './store/journal.js';
 import { openLmdb } from './store/lmdb.js';
-import type { HttpHandler } from './transport/doors.js';
+import type { HttpHandler } from './transport/port-services.js';
 import { dialInProcess, IN_PROCESS } from './transport/in-process.js';
-import type { Insiders } from './transport/insiders.js';
+import type { TrustedPeers } from './transport/trusted-peers.js';
 import { type Attach, Listener } from './transport/listener.js';
 
 /** The keys of server.json win over that file. */
@@ -131,7 +131,7 @@ export async function createServer(options: ServerOptions = {}): Promise<Server>
   const pools = new Pools(connections, config, log);
   const store = options.journal !== undefined ? 'custom' : config.store === undefined ? 'lmdb' : 'postgres';
   const observatory = new Observatory(node, host, store);
-  const insiders: Insiders = (identity) => node.insiders(identity) ?? pools.insiders(identity);
+  const trustedPeers: TrustedPeers = (identity) => node.trustedPeers(identity) ?? pools.trustedPeers(identity);
   connections.parts = { pools, node, observatory };
   const clients = new Set<Client>();
   let closing: Promise<void> | undefined;
@@ -152,10 +152,10 @@ export async function createServer(options: ServerOptions = {}): Promise<Server>
   };
 
   try {
-    const doors = { connections, insiders, handlers: await httpHandlersOf(options, observatory, pools) };
+    const services = { connections, trustedPeers, handlers: await httpHandlersOf(options, observatory, pools) };
     await host.load();
     await core.recover();
-    await node.start(async () => (listen ? listener.open(doors).then(() => listener.url) : undefined));
+    await node.start(async () => (listen ? listener.open(services).then(() => listener.url) : undefined));
     await pools.start(listener.url);
   } catch (error) {
     await close();

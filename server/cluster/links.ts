@@ -2,7 +2,7 @@ import { dialer } from '../../sdk/platform/node-dial.js';
 import type { Socket } from '../../sdk/transport/socket.js';
 import type { Logger } from '../base/log.js';
 import type { Census, LivingMember } from '../store/postgres/index.js';
-import type { Insiders } from '../transport/insiders.js';
+import type { TrustedPeers } from '../transport/trusted-peers.js';
 import { type Answerer, type Neighbour, ServerLink } from './link.js';
 import { selfLink } from './self-link.js';
 
@@ -24,7 +24,7 @@ export class Links {
     this.#self = selfLink(answerer);
   }
 
-  readonly insiders: Insiders = (identity) => {
+  readonly trustedPeers: TrustedPeers = (identity) => {
     if (identity !== IDENTITY) return undefined;
     const takeOver = (socket: Socket) => {
       const link = Object.assign(new ServerLink(this.answerer), { socket });

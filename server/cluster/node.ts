@@ -9,7 +9,7 @@ import type { Answers, AskEach, ServerNode } from '../node.js';
 import type { Host } from '../reflex/host.js';
 import { CodedJournal } from '../store/coded.js';
 import { openDatabase } from '../store/postgres/index.js';
-import type { Insiders } from '../transport/insiders.js';
+import type { TrustedPeers } from '../transport/trusted-peers.js';
 import { Cluster } from './cluster.js';
 import { clusterDirectory } from './directory.js';
 import { Edge, EdgePolicy } from './edge.js';
@@ -40,7 +40,7 @@ class ClusterNode implements ServerNode {
     this.core = new Edge(this.coded, config.limits, log);
   }
 
-  readonly insiders: Insiders = (identity) => this.#cluster.links.insiders(identity);
+  readonly trustedPeers: TrustedPeers = (identity) => this.#cluster.links.trustedPeers(identity);
 
   wire(host: Host): void {
     const { core } = this;

@@ -1,5 +1,5 @@
 import { readFile } from 'node:fs/promises';
-import type { HttpHandler } from '../transport/doors.js';
+import type { HttpHandler } from '../transport/port-services.js';
 
 const FILES = new Map([
   ['/console/', ['index.html', 'text/html']],

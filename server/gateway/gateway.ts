@@ -4,20 +4,20 @@ import { ReflexError } from '../../sdk/protocol/errors.js';
 import type { ServerConfig } from '../config/types.js';
 import { RESULTS_PATH } from '../config/web.js';
 import type { Connections } from '../operations/connections.js';
-import type { HttpHandler } from '../transport/doors.js';
+import type { HttpHandler } from '../transport/port-services.js';
 import { Endpoints } from './endpoints.js';
 import { Exchange, type Load } from './exchange.js';
 import { HttpError } from './problems.js';
-import { Routes } from './routes.js';
+import { HttpRoutes } from './routes.js';
 
 const RESULT_URL = new RegExp(`^${RESULTS_PATH}/([\\w.-]+)(/status)?$`);
 const MAX_PIPELINED = 64;
 
 type Work = (exchange: Exchange) => Promise<void>;
 
-/** Finds the endpoint for an HTTP call, and starts it in its turn. */
+/** Finds the endpoint for an HTTP call, and starts it in the order of arrival. */
 export class Gateway {
-  readonly #routes: Routes;
+  readonly #routes: HttpRoutes;
   readonly #endpoints: Endpoints;
   readonly #load: Load;
   readonly #arrivals: [Exchange, Work][] = [];
@@ -27,7 +27,7 @@ export class Gateway {
     readonly connections: Connections,
     config: ServerConfig,
   ) {
-    this.#routes = new Routes(config.routes);
+    this.#routes = new HttpRoutes(config.routes);
     this.#endpoints = new Endpoints(connections, config.gateway);
     this.#load = { limits: config.gateway, calls: 0, bytes: 0 };
   }
@@ -36,7 +36,7 @@ export class Gateway {
     const work = this.#workFor(request.method!, path, prefix);
     if (work === undefined) return false;
     const start = () => this.#startSoon(new Exchange(request, response, this.#load), work);
-    if (response.socket === null) this.#startInTurn(request, response, start);
+    if (response.socket === null) this.#startPipelined(request, response, start);
     else start();
     return true;
   };
@@ -54,7 +54,7 @@ export class Gateway {
   }
 
   /** A pipelined response is not told that its socket has closed until it has that socket. */
-  #startInTurn({ socket }: IncomingMessage, response: ServerResponse, start: () => void): void {
+  #startPipelined({ socket }: IncomingMessage, response: ServerResponse, start: () => void): void {
     const count = (step: number) => this.#pipelined.set(socket, (this.#pipelined.get(socket) ?? 0) + step).get(socket)!;
     if (count(1) > MAX_PIPELINED) return void socket.destroy();
     response.once('socket', () => {

@@ -10,7 +10,7 @@ export interface Match {
 }
 
 /** Finds the routes for a call. */
-export class Routes {
+export class HttpRoutes {
   readonly #router = createRouter({ maxParamLength: 2048 });
   readonly #methods = new Set<HttpRoute['method']>();
 

@@ -3,7 +3,7 @@ import type { Registry } from 'prom-client';
 import { ReflexError, toFailure } from '../../sdk/protocol/errors.js';
 import { statusOf } from '../gateway/problems.js';
 import type { Pools } from '../pools/pools.js';
-import type { HttpHandler } from '../transport/doors.js';
+import type { HttpHandler } from '../transport/port-services.js';
 import { peerOf } from '../transport/peer.js';
 import { familiesOf, type Family } from './families.js';
 import type { Observatory } from './observatory.js';

@@ -1,7 +1,7 @@
 import { now } from '../../sdk/base/time.js';
 import type { ServiceInfo } from '../../sdk/protocol/types.js';
 import type { Logger } from '../base/log.js';
-import type { Insider } from '../transport/insiders.js';
+import type { TrustedPeer } from '../transport/trusted-peers.js';
 import { Backoff } from './backoff.js';
 import type { Guardian } from './guardian.js';
 import type { Plan } from './plans.js';
@@ -43,7 +43,7 @@ export class Crew {
   }
 
   /** `tag` tells apart the clients that share a secret. */
-  insider(identity: string, tag: string | undefined): Insider | undefined {
+  trustedPeer(identity: string, tag: string | undefined): TrustedPeer | undefined {
     const { id, secret } = this.plan;
     if (identity === `pool/${id}` && secret !== undefined)
       return { secret, sponsor: () => this.#admit(`${id}#${tag ?? ++this.#serial}`).sponsor('') };

@@ -3,7 +3,7 @@ import type { PoolInfo } from '../../sdk/protocol/pools.js';
 import type { Logger } from '../base/log.js';
 import type { ServerConfig } from '../config/types.js';
 import type { Connections } from '../operations/connections.js';
-import type { Insiders } from '../transport/insiders.js';
+import type { TrustedPeers } from '../transport/trusted-peers.js';
 import { Guardian } from './guardian.js';
 import { plansOf } from './plans.js';
 import { Pool } from './pool.js';
@@ -29,7 +29,7 @@ export class Pools {
   /** Follows the listener's opening. `url` is where it listens, if it does. */
   async start(url = ''): Promise<void> {
     if (!url.startsWith('ws:') && this.#pools.some(({ plan }) => plan.autoStart && plan.url === undefined))
-      this.#workerPort = await openWorkerPort(this.connections, this.insiders);
+      this.#workerPort = await openWorkerPort(this.connections, this.trustedPeers);
     // All are awaited, so that none is still opening when a failure stops them.
     const results = await Promise.allSettled(this.#pools.map((pool) => pool.start(this.#workerPort?.url ?? url)));
     for (const [index, result] of results.entries()) {
@@ -39,9 +39,9 @@ export class Pools {
     }
   }
 
-  readonly insiders: Insiders = (claimed) => {
+  readonly trustedPeers: TrustedPeers = (claimed) => {
     const [, identity = '', tag] = IDENTITY.exec(claimed) ?? [];
-    return this.#pools.map((pool) => pool.crew.insider(identity, tag)).find(Boolean);
+    return this.#pools.map((pool) => pool.crew.trustedPeer(identity, tag)).find(Boolean);
   };
 
   async list(): Promise<PoolInfo[]> {

@@ -3,7 +3,7 @@ import { createServer } from 'node:http';
 import type { AddressInfo } from 'node:net';
 import { PROOF_HEADER } from '../../sdk/platform/proof.js';
 import type { Connections } from '../operations/connections.js';
-import type { Insiders } from '../transport/insiders.js';
+import type { TrustedPeers } from '../transport/trusted-peers.js';
 import { acceptWebSockets, refuseUpgrade } from '../transport/upgrade.js';
 
 export interface WorkerPort {
@@ -15,8 +15,8 @@ export interface WorkerPort {
  * A loopback port that only workers can use. It serves where the server's own will not: there is none, or it has a
  * certificate, which seldom names 127.0.0.1.
  */
-export async function openWorkerPort(connections: Connections, insiders: Insiders): Promise<WorkerPort> {
-  const accept = acceptWebSockets(connections, insiders);
+export async function openWorkerPort(connections: Connections, trustedPeers: TrustedPeers): Promise<WorkerPort> {
+  const accept = acceptWebSockets(connections, trustedPeers);
   const http = createServer((_request, response) => response.writeHead(404, { connection: 'close' }).end());
   http.on('upgrade', (request, socket, head) => {
     if (request.headers[PROOF_HEADER] === undefined) refuseUpgrade(socket, 401, 'This port is for workers of pools');

@@ -11,7 +11,7 @@ import type { Lane } from '../core/lane.js';
 import type { Delivery } from '../core/link.js';
 import type { Wire } from '../operations/connection.js';
 import { type Channel, CONGESTED_BYTES } from './channel.js';
-import { linger } from './linger.js';
+import { busyPoll } from './busy-poll.js';
 
 const PING = Span.of(new Uint8Array(pack(['ping', null]).toBytes()));
 /** How long a confirmation that nobody waits for looks for a frame to ride in. */
@@ -64,7 +64,7 @@ export class BinaryWire implements Wire, FrameSink {
     writer.span(headers);
     writer.span(this.#channel.bodies?.put(body) ?? body);
     this.frames.end(route.request ? Weight.RoundTrip : Weight.Message);
-    if (route.request) linger();
+    if (route.request) busyPoll();
   }
 
   confirm(seq: number, urgent: boolean): void {
@@ -79,7 +79,7 @@ export class BinaryWire implements Wire, FrameSink {
   report(seq: number, outcome: Outcome | Span): void {
     if (!(outcome instanceof Span)) return this.frames.record(Kind.Outcome, seq, pack(outcome));
     this.frames.record(Kind.Reply, seq, outcome, Weight.RoundTrip);
-    linger();
+    busyPoll();
   }
 
   notify<Name extends keyof Notices>(name: Name, params: Notices[Name], onSeen?: () => void): void {

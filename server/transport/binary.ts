@@ -22,9 +22,9 @@ const MAX_LIFETIME_MS = 2 ** 48;
 const MAX_SEQ = 2 ** 52;
 const MAX_ACK_RUN = 65_536;
 
-/** How much of a frame is handled between looks at the clock, which is too slow to read for each message. */
-const RECORDS_PER_LOOK = 16;
-const BYTES_PER_LOOK = 16 * 1024;
+/** How much of a frame is handled between readings of the clock, which is too slow to read for each message. */
+const RECORDS_PER_CHECK = 16;
+const BYTES_PER_CHECK = 16 * 1024;
 
 /** Reads the compact encoding that the SDK speaks. `BinaryWire` writes it. */
 export class BinaryEncoding implements Encoding {
@@ -55,7 +55,7 @@ export class BinaryEncoding implements Encoding {
       return undefined;
     }
     // No receipt until all of it is handled, since the connection may end while a part is left for later.
-    if (this.#channel.turnIsOver !== undefined) this.#frames.receipt = this.#frames.received - 1;
+    if (this.#channel.sliceIsOver !== undefined) this.#frames.receipt = this.#frames.received - 1;
     return this.#readRecords(reader, 0);
   }
 
@@ -81,10 +81,10 @@ export class BinaryEncoding implements Encoding {
     const { connection } = this;
     try {
       const { frameRecords } = connection.core.limits;
-      for (let lookedAt = reader.at, records = 0; reader.at < reader.end && connection.state !== 'closed'; records++) {
-        if (records === RECORDS_PER_LOOK || reader.at - lookedAt > BYTES_PER_LOOK) {
-          if (this.#channel.turnIsOver?.()) return this.#remainderOf(reader, count);
-          lookedAt = reader.at;
+      for (let checkedAt = reader.at, records = 0; reader.at < reader.end && connection.state !== 'closed'; records++) {
+        if (records === RECORDS_PER_CHECK || reader.at - checkedAt > BYTES_PER_CHECK) {
+          if (this.#channel.sliceIsOver?.()) return this.#remainderOf(reader, count);
+          checkedAt = reader.at;
           records = 0;
         }
         // Acknowledgements are bounded by what was delivered, and the SDK puts any number in a frame.

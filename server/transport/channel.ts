@@ -16,10 +16,10 @@ export interface Channel {
   ping(): void;
   /** Whether any bytes have come since this was last asked, even if they are not yet a whole frame. */
   heard(): boolean;
-  /** Lifts the bound on what it reads from a stranger. */
+  /** Lifts the bound on what it reads from a peer before its welcome. */
   welcomed(): void;
   /** Whether others are waiting to be heard, so that the rest of a frame is better left for later. */
-  turnIsOver?(): boolean;
+  sliceIsOver?(): boolean;
   close(reason: Failure): void;
 }
 

@@ -136,7 +136,7 @@ export class JsonRpcEncoding extends CallWire implements Encoding, Wire {
     let next = 0;
     const handleSome = (): Remainder => {
       do this.#handle(batch[next++], collect);
-      while (next < batch.length && !this.#channel.turnIsOver?.());
+      while (next < batch.length && !this.#channel.sliceIsOver?.());
       return next < batch.length ? handleSome : undefined;
     };
     return handleSome();

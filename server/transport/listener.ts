@@ -6,7 +6,7 @@ import type { Duplex } from 'node:stream';
 import { messageOf, ReflexError } from '../../sdk/protocol/errors.js';
 import { isLoopback } from '../base/loopback.js';
 import type { ServerConfig } from '../config/types.js';
-import type { Doors } from './doors.js';
+import type { PortServices } from './port-services.js';
 import { isProxied, refusalOf, UNDECLARED_PROXY } from './guard.js';
 import { Proxies } from './peer.js';
 import { Certificate } from './tls.js';
@@ -31,7 +31,7 @@ export class Listener {
   /** The path on somebody else's server, without a last slash. */
   readonly #mount: string;
   #certificate: Certificate | undefined;
-  #doors: Doors | undefined;
+  #services: PortServices | undefined;
   #stopUpgrades: (() => void) | undefined;
   #exposed: boolean;
 
@@ -55,7 +55,7 @@ export class Listener {
   get exposed(): boolean {
     if (this.#proxies.networks.length > 0 || this.config.basePath) return true;
     // Our own port stays where it is, and asking is a system call.
-    if (this.attach === undefined && this.#doors !== undefined) return this.#exposed;
+    if (this.attach === undefined && this.#services !== undefined) return this.#exposed;
     const address = this.#http.address();
     // A server that has stopped listening has no address, and still has its connections.
     if (address !== null) this.#exposed = typeof address !== 'string' && !isLoopback(address.address);
@@ -69,10 +69,10 @@ export class Listener {
     return `${'cert' in this.#http ? 'wss' : 'ws'}://${isIPv6(host) ? `[${host}]` : host}:${bound.port}${this.attach?.path ?? ''}`;
   }
 
-  async open(doors: Doors): Promise<void> {
-    const { connections, insiders } = doors;
+  async open(services: PortServices): Promise<void> {
+    const { connections, trustedPeers } = services;
     const { log } = connections.core;
-    const accept = acceptWebSockets(connections, insiders);
+    const accept = acceptWebSockets(connections, trustedPeers);
     const onUpgrade = (request: IncomingMessage, socket: Duplex, head: Buffer) => {
       if (this.attach !== undefined && this.#pathOf(request) !== '/') {
         if (this.#http.listenerCount('upgrade') === 1) refuseUpgrade(socket, 404, 'Not Found');
@@ -84,7 +84,7 @@ export class Listener {
     };
     this.#http.on('upgrade', onUpgrade);
     this.#stopUpgrades = () => this.#http.off('upgrade', onUpgrade);
-    if (this.attach !== undefined) return void (this.#doors = doors);
+    if (this.attach !== undefined) return void (this.#services = services);
 
     if (this.config.tls !== undefined) {
       this.#certificate = new Certificate(this.#http as SecureServer, this.config.tls, log);
@@ -96,15 +96,15 @@ export class Listener {
     this.#http.on('request', (request, response) => this.handle(request, response));
     await listen(this.#http, this.config);
     this.#exposed = !isLoopback((this.#http.address() as AddressInfo).address);
-    this.#doors = doors;
+    this.#services = services;
     this.#http.on('error', (error) => log.error({ reason: error.message }, 'a connection could not be accepted'));
   }
 
   /** Answers an ordinary request if it is for this server, and returns whether it was. */
   handle(request: IncomingMessage, response: ServerResponse): boolean {
     const path = this.#pathOf(request);
-    if (this.#doors === undefined || path === undefined) return false;
-    const { connections, handlers } = this.#doors;
+    if (this.#services === undefined || path === undefined) return false;
+    const { connections, handlers } = this.#services;
     const refusal = this.#screen(request, path === '/healthz');
     const prefix = this.config.basePath + this.#mount;
     if (refusal === undefined && handlers.some((handle) => handle(request, response, path, prefix))) return true;
@@ -123,7 +123,7 @@ export class Listener {
   async close(): Promise<void> {
     this.#stopUpgrades?.();
     this.#certificate?.stop();
-    if (this.attach !== undefined) return void (this.#doors = undefined);
+    if (this.attach !== undefined) return void (this.#services = undefined);
     if (!this.#http.listening) return;
     const closed = once(this.#http.close(), 'close');
     this.#http.closeAllConnections();

@@ -6,7 +6,7 @@ import { SUBPROTOCOL } from '../../sdk/transport/socket.js';
 import { ampleFrameBytes, maxFrameBytes } from '../config/limits.js';
 import type { Connections } from '../operations/connections.js';
 import { BinaryEncoding } from './binary.js';
-import { Challenge, type Insiders } from './insiders.js';
+import { Challenge, type TrustedPeers } from './trusted-peers.js';
 import { JsonRpcEncoding } from './json-rpc.js';
 import { peerOf } from './peer.js';
 import { budgetsOf, CLOSE_TIMEOUT_MS, WebSocketChannel } from './websocket.js';
@@ -48,7 +48,7 @@ function webSocketServer(frameBytes: number): WebSocketServer {
 /** Returns the listener that turns an HTTP upgrade into a connection. */
 export function acceptWebSockets(
   connections: Connections,
-  insiders: Insiders,
+  trustedPeers: TrustedPeers,
 ): (request: IncomingMessage, socket: Duplex, head: Buffer) => void {
   const { limits } = connections.core;
   const budgets = budgetsOf(connections.core);
@@ -63,14 +63,14 @@ export function acceptWebSockets(
     );
 
   return (request, socket, head) => {
-    const challenge = Challenge.of(request, insiders);
+    const challenge = Challenge.of(request, trustedPeers);
     if (connections.core.draining && challenge === undefined)
       return refuseUpgrade(socket, 503, 'The server is shutting down');
     if (connections.size >= limits.connections + (challenge === undefined ? 0 : ROOM_FOR_INSIDERS))
       return refuseUpgrade(socket, 503, 'The server is at limits.connections');
     if (challenge === 'unknown') return refuseUpgrade(socket, 401, 'This server has no such worker, pool or cluster');
     if (challenge !== undefined) challenges.set(request, challenge);
-    const server = challenge !== undefined && 'takeOver' in challenge.insider ? forLinks : forClients;
+    const server = challenge !== undefined && 'takeOver' in challenge.trustedPeer ? forLinks : forClients;
     server.handleUpgrade(request, socket, head, (webSocket) => {
       const channel = new WebSocketChannel(webSocket, socket as Socket, budgets);
       channel.encoding = new (webSocket.protocol === SUBPROTOCOL ? BinaryEncoding : JsonRpcEncoding)(

@@ -8,10 +8,10 @@ import { afterTurn } from '../base/turn.js';
 import type { Limits } from '../config/limits.js';
 import type { Partition } from '../core/partition.js';
 import { type Channel, type Encoding, maxHelloBytes, type Remainder } from './channel.js';
-import { Challenge } from './insiders.js';
-import { inputHasCome } from './linger.js';
-import { type Reading, Share } from './share.js';
-import { hasStoppedReading } from './uptake.js';
+import { Challenge } from './trusted-peers.js';
+import { inputHasCome } from './busy-poll.js';
+import { type ThrottledReader, ReadThrottle } from './read-throttle.js';
+import { hasStoppedReading } from './slow-reader.js';
 
 export const CLOSE_TIMEOUT_MS = 1000;
 /** Time for a peer to read why it is dropped. What it sent is held until then. */
@@ -24,14 +24,14 @@ const AS_TEXT = { binary: false };
 type Budgets = Record<'input' | 'output', Budget<WebSocketChannel>>;
 
 /** One WebSocket, within the bounds on what a peer may make the server hold. */
-export class WebSocketChannel implements Channel, Reading {
-  readonly share = new Share(this);
+export class WebSocketChannel implements Channel, ThrottledReader {
+  readonly throttle = new ReadThrottle(this);
   encoding!: Encoding;
   /** About how much `ws` holds of a frame that has not come whole. */
   partial = 0;
   /** Why it is being dropped. From then on it counts against no budget. */
   dropped: Failure | undefined;
-  #stranger = false;
+  #awaitsWelcome = false;
   #gathering = false;
   #bytesRead = 0;
   #onEarlyData: (() => void) | undefined;
@@ -43,7 +43,7 @@ export class WebSocketChannel implements Channel, Reading {
     public budgets: Budgets | undefined,
   ) {}
 
-  /** Starts reading. With a challenge, the first frame must answer it. */
+  /** Starts reader. With a challenge, the first frame must answer it. */
   listen(challenge: Challenge | undefined): void {
     const { webSocket, socket } = this;
     channels.set(webSocket, this).set(socket, this);
@@ -113,17 +113,17 @@ export class WebSocketChannel implements Channel, Reading {
     return this.encoding.connection.state === 'closed' ? undefined : this.encoding.receive(frame);
   }
 
-  turnIsOver(): boolean {
-    return this.share.turnIsOver;
+  sliceIsOver(): boolean {
+    return this.throttle.sliceIsOver;
   }
 
-  restChanged(): void {
-    if (this.share.resting) this.webSocket.pause();
+  pauseChanged(): void {
+    if (this.throttle.paused) this.webSocket.pause();
     else this.#resume();
   }
 
   #resume(): void {
-    if (this.webSocket.isPaused && !this.share.resting && !this.#stranger && this.dropped === undefined)
+    if (this.webSocket.isPaused && !this.throttle.paused && !this.#awaitsWelcome && this.dropped === undefined)
       this.webSocket.resume();
   }
 
@@ -137,10 +137,10 @@ export class WebSocketChannel implements Channel, Reading {
 
   heard(): boolean {
     const before = this.#bytesRead;
-    return (this.#bytesRead = this.socket.bytesRead) !== before || this.share.resting;
+    return (this.#bytesRead = this.socket.bytesRead) !== before || this.throttle.paused;
   }
 
-  /** Stops reading from a stranger that has sent more than a hello needs. Only its welcome starts that again. */
+  /** Stops reading from an unauthenticated peer that has sent more than a hello needs. Only its welcome starts that again. */
   #boundUntilWelcome(): void {
     const { connection } = this.encoding;
     const maxBytes = maxHelloBytes(connection.core.limits);
@@ -151,7 +151,7 @@ export class WebSocketChannel implements Channel, Reading {
         if (!connection.context.access.authenticates) return;
         connection.close(failure('TOO_LARGE', `over ${maxBytes} bytes came before hello. Say hello first.`));
       }
-      this.#stranger = true;
+      this.#awaitsWelcome = true;
       this.webSocket.pause();
     };
     this.socket.on('data', this.#onEarlyData);
@@ -160,26 +160,26 @@ export class WebSocketChannel implements Channel, Reading {
   welcomed(): void {
     this.socket.off('data', this.#onEarlyData!);
     this.#onEarlyData = undefined;
-    this.#stranger = false;
+    this.#awaitsWelcome = false;
     this.#resume();
   }
 
   #prove(challenge: Challenge, frame: Buffer): void {
     const { webSocket } = this;
     const { connection } = this.encoding;
-    const { insider } = challenge;
+    const { trustedPeer } = challenge;
     if (connection.state === 'closed') return;
     if (!challenge.isAnsweredBy(frame))
       return connection.close(failure('UNAUTHENTICATED', 'its first frame does not prove that it has the secret'));
-    if ('sponsor' in insider) {
-      connection.sponsor = insider.sponsor();
+    if ('sponsor' in trustedPeer) {
+      connection.sponsor = trustedPeer.sponsor();
       return void webSocket.on('message', onMessage);
     }
-    // Until now it was a connection, for the bounds on a stranger's time and bytes.
+    // Until now it was a connection, for the bounds on an unauthenticated peer's time and bytes.
     this.welcomed();
     this.leaveBudgets();
     connection.context.remove(connection, failure('CLOSED', 'it is a link'));
-    const events = insider.takeOver({
+    const events = trustedPeer.takeOver({
       send: (bytes) => this.send(bytes),
       heard: () => this.heard(),
       close: () => webSocket.terminate(),
@@ -219,7 +219,7 @@ function onMessage(this: WebSocket, frame: Buffer): void {
   if (channel.partial > UNCOUNTED_BYTES) channel.budgets?.input.release(channel);
   channel.partial = 0;
   inputHasCome();
-  channel.share.receive(frame);
+  channel.throttle.receive(frame);
 }
 
 function onError(this: WebSocket, error: Error): void {
@@ -231,7 +231,7 @@ function onClose(this: WebSocket): void {
   channel.leaveBudgets();
   const reason = channel.dropped ?? failure('DISCONNECTED', 'the connection closed');
   // What a peer sent before its goodbye still counts.
-  channel.share.afterwards(() => {
+  channel.throttle.afterwards(() => {
     channel.encoding.connection.close(reason);
     return undefined;
   });

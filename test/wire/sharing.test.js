@@ -2,7 +2,7 @@
 import assert from 'node:assert/strict';
 import { once } from 'node:events';
 import { connect, createServer } from 'node:net';
-import { hasStoppedReading } from '../../dist/server/transport/uptake.js';
+import { hasStoppedReading } from '../../dist/server/transport/slow-reader.js';
 import { fatal, throwing, useMailRig } from '../delivery/support.js';
 import { useReflexRig } from '../support/reflexes.js';
 import { Arrivals, eventually, listen, range, refused } from '../support/rig.js';

@@ -3,7 +3,7 @@
 import { availableParallelism } from 'node:os';
 import { afterTurn } from '../base/turn.js';
 
-const LINGER_MS = 0.05;
+const POLL_MS = 0.05;
 const MAX_SKIPS = 1023;
 
 let wanted = false;
@@ -14,7 +14,7 @@ let backoff = 0;
 let skips = availableParallelism() > 1 ? 0 : Infinity;
 
 /** For a turn that writes what is likely to be answered at once. */
-export function linger(): void {
+export function busyPoll(): void {
   if (!wanted) afterTurn(begin);
   wanted = true;
 }
@@ -28,7 +28,7 @@ function begin(): void {
   wanted = false;
   if (skips > 0) skips--;
   else if (until === 0) {
-    until = performance.now() + LINGER_MS;
+    until = performance.now() + POLL_MS;
     afterTurn(poll);
   }
 }

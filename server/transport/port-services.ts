@@ -1,6 +1,6 @@
 import type { IncomingMessage, ServerResponse } from 'node:http';
 import type { Connections } from '../operations/connections.js';
-import type { Insiders } from './insiders.js';
+import type { TrustedPeers } from './trusted-peers.js';
 
 /**
  * Answers an HTTP request that is its own, and returns whether it was. `path` is without the query or any prefix.
@@ -9,9 +9,9 @@ import type { Insiders } from './insiders.js';
 export type HttpHandler = (request: IncomingMessage, response: ServerResponse, path: string, prefix: string) => boolean;
 
 /** What stands behind the server's port. */
-export interface Doors {
+export interface PortServices {
   connections: Connections;
-  insiders: Insiders;
+  trustedPeers: TrustedPeers;
   /** Tried in turn. */
   handlers: HttpHandler[];
 }

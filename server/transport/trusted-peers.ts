@@ -6,7 +6,7 @@ import type { Socket, SocketEvents } from '../../sdk/transport/socket.js';
 import type { Sponsor } from '../operations/sponsor.js';
 
 /** A peer that shares a secret with this server: a worker of a pool, or another server of the cluster. */
-export type Insider = SponsoredClient | LinkedServer;
+export type TrustedPeer = SponsoredClient | LinkedServer;
 
 interface SponsoredClient {
   readonly secret: string;
@@ -20,8 +20,8 @@ interface LinkedServer {
   takeOver(socket: Socket): SocketEvents;
 }
 
-/** Finds an insider by the identity that it claims. */
-export type Insiders = (identity: string) => Insider | undefined;
+/** Finds a trusted peer by the identity that it claims. */
+export type TrustedPeers = (identity: string) => TrustedPeer | undefined;
 
 /** The server's half of the exchange of proofs with one caller. */
 export class Challenge {
@@ -29,20 +29,20 @@ export class Challenge {
   readonly #expected: string;
 
   /** Nothing if the request claims no identity, and `'unknown'` if it claims one that nobody has. */
-  static of({ headers }: IncomingMessage, insiders: Insiders): Challenge | 'unknown' | undefined {
+  static of({ headers }: IncomingMessage, trustedPeers: TrustedPeers): Challenge | 'unknown' | undefined {
     if (headers[PROOF_HEADER] === undefined) return undefined;
     const [claimed = '', nonce = ''] = String(headers[PROOF_HEADER]).split(' ');
     const identity = unescape(claimed);
-    const insider = insiders(identity);
-    return insider === undefined ? 'unknown' : new Challenge(insider, identity, nonce);
+    const trustedPeer = trustedPeers(identity);
+    return trustedPeer === undefined ? 'unknown' : new Challenge(trustedPeer, identity, nonce);
   }
 
   constructor(
-    readonly insider: Insider,
+    readonly trustedPeer: TrustedPeer,
     identity: string,
     theirs: string,
   ) {
-    const claim = { identity, secret: insider.secret };
+    const claim = { identity, secret: trustedPeer.secret };
     const ours = randomSecret();
     this.header = `${PROOF_HEADER}: ${ours} ${proofOf(claim, 'server', [theirs, ours])}`;
     this.#expected = proofOf(claim, 'client', [theirs, ours]);

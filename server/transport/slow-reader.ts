@@ -1,7 +1,7 @@
 import type { Socket } from 'node:net';
 
 /** A peer that takes less of its backlog than this in `limits.outputStallMs` would need minutes for it. */
-const LEAST_SHARE = 0.01;
+const MIN_PROGRESS = 0.01;
 
 /** Node's own count of what is left of a write, which it uses for the same purpose. TLS has a TCP handle as parent. */
 interface Handle {
@@ -17,7 +17,11 @@ export function hasStoppedReading(socket: Socket, stallMs: number): boolean {
   const taken = takenFrom(socket);
   const window = windows.get(socket);
   // After a gap the server may itself have been too busy to write.
-  if (window === undefined || time - window.askedAt > stallMs || taken - window.taken >= window.backlog * LEAST_SHARE) {
+  if (
+    window === undefined ||
+    time - window.askedAt > stallMs ||
+    taken - window.taken >= window.backlog * MIN_PROGRESS
+  ) {
     windows.set(socket, { since: time, askedAt: time, taken, backlog: socket.writableLength });
     return false;
   }
