@@ -1,10 +1,10 @@
 import type { Sent, Service } from 'reflexmq';
 import { type LocalService, ReflexError } from 'reflexmq/reflex';
-import type { Link } from './link.js';
+import type { ServerConnection } from './server-connection.js';
 import { readOrders } from './orders.js';
 
 /** The event whose handler passes mail on, so that it is acknowledged here only once it is accepted there. */
-export function relayTo(link: () => Link, secret: string): LocalService['events'][string] {
+export function relayTo(link: () => ServerConnection, secret: string): LocalService['events'][string] {
   return {
     concurrency: 1024,
     // Waiting for a link is no failure. What the other server refuses for now is tried again for about an hour.

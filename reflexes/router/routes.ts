@@ -24,22 +24,22 @@ const { to: _to, ...sourceFields } = routeSchema.properties;
 export const sourceSchema = { type: 'object', properties: sourceFields, additionalProperties: false } as const;
 
 export type Route = FromSchema<typeof routeSchema>;
-export type Source = Omit<Route, 'to'>;
+export type RouteMatch = Omit<Route, 'to'>;
 
 /** Where a message is going. It has no `service` if it was not addressed by name. */
-export interface Place {
+export interface Addressee {
   service: string | undefined;
   event: string;
   server?: string | number;
 }
 
 /** There is at most one run-time route from each source. */
-export function keyOf({ namespace = '', service = '*', event = '*' }: Source): string {
+export function keyOf({ namespace = '', service = '*', event = '*' }: RouteMatch): string {
   return JSON.stringify([namespace, service, event]);
 }
 
 /** Follows the first matching route from place to place, each route at most once. Undefined if it comes round. */
-export function follow(routes: readonly Route[], namespace: string, start: Place): Place | undefined {
+export function follow(routes: readonly Route[], namespace: string, start: Addressee): Addressee | undefined {
   const visited = [start];
   const used = new Set<Route>();
   for (let place = start; ; visited.push(place)) {
@@ -86,6 +86,6 @@ function covers(route: Route, namespace: string, service: string | undefined, ev
   );
 }
 
-function isSame(a: Place, b: Place): boolean {
+function isSame(a: Addressee, b: Addressee): boolean {
   return a.service === b.service && a.event === b.event;
 }

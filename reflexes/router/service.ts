@@ -3,7 +3,7 @@ import type { Headers } from 'reflexmq';
 import { type LocalService, ReflexError } from 'reflexmq/reflex';
 import { isSealed, readOrders, relayEvent, type ServerName } from './orders.js';
 import { relayTo } from './relay.js';
-import { type Route, routeSchema, type Source, sourceSchema } from './routes.js';
+import { type Route, routeSchema, type RouteMatch, sourceSchema } from './routes.js';
 import type { Shared } from './shared.js';
 import type { Table } from './table.js';
 
@@ -25,7 +25,7 @@ export function serviceOf(table: Table): LocalService {
   });
   const events: LocalService['events'] = {
     add: { ...control((route) => table.add(route as Route)), schema: routeSchema },
-    remove: { ...control((source) => table.remove(source as Source)), schema: sourceSchema },
+    remove: { ...control((source) => table.remove(source as RouteMatch)), schema: sourceSchema },
     list: control(() => table.list()),
   };
   for (const server of table.relays) events[relayEvent(server)] = relayOf(shared, server);

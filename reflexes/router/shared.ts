@@ -1,7 +1,7 @@
 import { randomBytes } from 'node:crypto';
 import { EventEmitter } from 'node:events';
 import type { Storage } from 'reflexmq/reflex';
-import { Link } from './link.js';
+import { ServerConnection } from './server-connection.js';
 import type { Location } from './locate.js';
 import type { ServerName } from './orders.js';
 import type { Route } from './routes.js';
@@ -29,7 +29,7 @@ export class Shared {
   readonly #minted = randomBytes(32).toString('base64');
   #versions = 0;
   #changing: Promise<unknown> = Promise.resolve();
-  readonly #links = new Map<ServerName, Link>();
+  readonly #links = new Map<ServerName, ServerConnection>();
 
   constructor(
     storage: Storage,
@@ -56,9 +56,9 @@ export class Shared {
     return (this.#changing = this.#changing.then(change, change));
   }
 
-  linkTo(server: ServerName): Link {
+  linkTo(server: ServerName): ServerConnection {
     if (!this.#links.has(server)) {
-      const link = new Link({
+      const link = new ServerConnection({
         locate: () => this.settings.locate(server),
         token: () => this.settings.token,
         onProblem: (reason) => this.settings.onProblem(server, reason),

@@ -1,7 +1,7 @@
 import { createHash } from 'node:crypto';
 import type { Storage } from 'reflexmq/reflex';
 import type { ServerName } from './orders.js';
-import { keyOf, type Route, type Source } from './routes.js';
+import { keyOf, type Route, type RouteMatch } from './routes.js';
 
 interface Entry<Item> {
   item: Item;
@@ -40,7 +40,7 @@ class StoredList<Item extends Id, Id = Item> {
   }
 }
 
-export const storedRoutes = new StoredList<Route, Source>('routes', keyOf);
+export const storedRoutes = new StoredList<Route, RouteMatch>('routes', keyOf);
 export const storedRelays = new StoredList<ServerName>('relays', JSON.stringify);
 export const storedSecrets = new StoredList<string>('secret', (secret) =>
   createHash('sha256').update(secret).digest('hex'),

@@ -1,6 +1,6 @@
 import { type Context, ReflexError } from 'reflexmq/reflex';
 import { relayEvent, type ServerName } from './orders.js';
-import { checkRoutes, keyOf, type Route, type Source } from './routes.js';
+import { checkRoutes, keyOf, type Route, type RouteMatch } from './routes.js';
 import type { LinkSettings, Shared } from './shared.js';
 import { storedRelays, storedRoutes, storedSecrets } from './stored.js';
 
@@ -59,7 +59,7 @@ export class Table {
     await this.refresh();
   }
 
-  async remove(source: Source): Promise<{ removed: boolean }> {
+  async remove(source: RouteMatch): Promise<{ removed: boolean }> {
     const removed = this.#without(source).length < this.shared.added.length;
     // Also if it is unknown here, since another server may have added it a moment ago.
     await storedRoutes.remove(this.context.storage, source);
@@ -108,7 +108,7 @@ export class Table {
     await storedRelays.remove(context.storage, spent);
   }
 
-  #without(source: Source): Route[] {
+  #without(source: RouteMatch): Route[] {
     const key = keyOf(source);
     return this.shared.added.filter((route) => keyOf(route) !== key);
   }

@@ -4,7 +4,7 @@ import { ReflexError } from '../../sdk/protocol/errors.js';
 import { withoutSecrets } from '../../sdk/protocol/servers-list.js';
 import { printable } from '../base/printable.js';
 import { asyncApiOf } from '../contracts/asyncapi.js';
-import { type Catalog, catalogOf } from '../contracts/catalog.js';
+import { type ServiceContracts, catalogOf } from '../contracts/catalog.js';
 import { typeScriptOf } from '../contracts/typescript.js';
 import { withService } from './client.js';
 import { defineCommand, UsageError, type Values } from './command.js';
@@ -19,7 +19,7 @@ const notes = ['It covers the named services that are registered now, or those t
 function writeContract(
   flags: Values<typeof contractFlags>,
   profile: string | undefined,
-  textOf: (catalog: Catalog, url: string) => string,
+  textOf: (catalog: ServiceContracts, url: string) => string,
 ): Promise<void> {
   const match = profile === undefined ? {} : profileOf(profile);
   return withService(flags, async (service) => {

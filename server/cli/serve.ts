@@ -27,7 +27,7 @@ export const serve = defineCommand({
     };
     const [{ createServer }, { ownProcess }] = await Promise.all([
       import('../server.js'),
-      import('../reflex/strays.js'),
+      import('../reflex/uncaught.js'),
     ]);
     ownProcess();
     // The listeners stay, since `npm start` passes on a Ctrl-C that the terminal has already sent.

@@ -1,5 +1,5 @@
 import type { JsonSchema } from '../../sdk/protocol/types.js';
-import { type Catalog, nameGiver } from './catalog.js';
+import { type ServiceContracts, nameGiver } from './catalog.js';
 import { type Keywords, SchemaDocument } from './document.js';
 import { Draft7 } from './draft7.js';
 
@@ -17,7 +17,7 @@ function serverOf(address: string): Keywords {
 }
 
 /** A channel for each service, and an operation for each event that it receives. */
-export function asyncApiOf(catalog: Catalog, info: { title: string; version: string }, url: string): Keywords {
+export function asyncApiOf(catalog: ServiceContracts, info: { title: string; version: string }, url: string): Keywords {
   const [channelKey, operationKey, schemaKey] = [nameGiver(), nameGiver(), nameGiver()];
   const channels: Keywords = {};
   const operations: Keywords = {};

@@ -7,13 +7,13 @@ export interface EventEntry {
   replies: JsonSchema[];
 }
 
-export type Catalog = { name: string; events: EventEntry[] }[];
+export type ServiceContracts = { name: string; events: EventEntry[] }[];
 
 const compare = (a: string, b: string) => (a < b ? -1 : +(a > b));
 const byKey = <Value>(entries: Iterable<[string, Value]>) => [...entries].sort(([a], [b]) => compare(a, b));
 
 /** What can be sent to each name. It is the same in whatever order, and however many, instances have connected. */
-export function catalogOf(services: readonly ServiceInfo[]): Catalog {
+export function catalogOf(services: readonly ServiceInfo[]): ServiceContracts {
   const names = new Map<string, Map<string, EventEntry>>();
   for (const { name, events } of services) {
     if (name === undefined) continue;

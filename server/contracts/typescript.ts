@@ -1,5 +1,5 @@
 import type { JsonSchema } from '../../sdk/protocol/types.js';
-import { type Catalog, nameGiver } from './catalog.js';
+import { type ServiceContracts, nameGiver } from './catalog.js';
 import { SchemaDocument } from './document.js';
 import { documentationOf, SchemaTypes } from './schema-types.js';
 import { block, identifierOf, member, union } from './syntax.js';
@@ -7,7 +7,7 @@ import { block, identifierOf, member, union } from './syntax.js';
 const HEADING = '// Written by `reflexmq types` from the schemas of a running server. To change it, run that again.';
 
 /** A module that exports the contract as `name`, with a type for each definition that a schema refers to. */
-export function typeScriptOf(catalog: Catalog, name: string): string {
+export function typeScriptOf(catalog: ServiceContracts, name: string): string {
   const giveName = nameGiver(name);
   const declarations: string[] = [];
 

@@ -2,10 +2,10 @@ import { createHash } from 'node:crypto';
 import { ReflexError } from '../../sdk/protocol/errors.js';
 import { type Change, type Table, tables } from '../store/journal.js';
 import { lettersOf, repliesOf, segmentsOf } from './mail.js';
-import { BATCH_BYTES, BATCH_ROWS, type Part, type Row } from './part.js';
-import type { Target } from './stores.js';
+import { BATCH_BYTES, BATCH_ROWS, type StoredPartition, type Row } from './stored-partition.js';
+import type { TargetStore } from './stores.js';
 
-export type Place = number | 'shared';
+export type Destination = number | 'shared';
 export type OnProgress = (step: 'Copying' | 'Verifying', rows: number, bytes: number) => void;
 
 /** A count and a checksum of rows, in whatever order they come. */
@@ -14,8 +14,8 @@ class Tally {
   bytes = 0;
   #sum = 0n;
 
-  add(place: Place, table: Table, { key, value, coding }: Row): void {
-    const heading = JSON.stringify([place, table, key, coding && Buffer.from(coding).toString()]);
+  add(destination: Destination, table: Table, { key, value, coding }: Row): void {
+    const heading = JSON.stringify([destination, table, key, coding && Buffer.from(coding).toString()]);
     this.#sum += BigInt(`0x${createHash('sha256').update(heading).update(value).digest('hex')}`);
     this.rows++;
     this.bytes += value.length;
@@ -29,23 +29,23 @@ class Tally {
 /** Writes rows to a target in batches, and then proves that it has those and no others. */
 export class Copier {
   readonly written = new Tally();
-  readonly #batches = new Map<Part, Change[]>();
+  readonly #batches = new Map<StoredPartition, Change[]>();
   #pending = { rows: 0, bytes: 0 };
 
   constructor(
-    readonly target: Target,
+    readonly target: TargetStore,
     readonly onProgress: OnProgress,
   ) {}
 
-  async put(places: Iterable<Place>, table: Table, row: Row): Promise<void> {
+  async put(destinations: Iterable<Destination>, table: Table, row: Row): Promise<void> {
     const { key, value, coding } = row;
-    for (const place of places) {
-      const part = place === 'shared' ? this.target.shared : this.target.partitions[place]!;
+    for (const destination of destinations) {
+      const part = destination === 'shared' ? this.target.shared : this.target.partitions[destination]!;
       const batch = this.#batches.get(part) ?? [];
       this.#batches.set(part, batch);
       batch.push({ table, key, value });
       if (coding !== undefined) batch.push({ table: 'codings', key: `${table}/${key}`, value: coding });
-      this.written.add(place, table, row);
+      this.written.add(destination, table, row);
       this.#pending.bytes += value.length;
       if (++this.#pending.rows >= BATCH_ROWS || this.#pending.bytes >= BATCH_BYTES) await this.#flush();
     }
@@ -55,20 +55,21 @@ export class Copier {
   async verify(messages: number): Promise<void> {
     await this.#flush();
     const read = new Tally();
-    const note = (place: Place, table: Table, row: Row) => {
-      read.add(place, table, row);
+    const note = (destination: Destination, table: Table, row: Row) => {
+      read.add(destination, table, row);
       this.onProgress('Verifying', read.rows, read.bytes);
     };
     let found = 0;
     for (const row of await this.target.shared.rows('storage')) note('shared', 'storage', row);
-    for (const [place, part] of this.target.partitions.entries()) {
+    for (const [destination, part] of this.target.partitions.entries()) {
       for (const table of tables) {
         if (table === 'bodies' || table === 'codings' || table === 'storage') continue;
         const rows = await part.rows(table);
-        for (const row of rows) note(place, table, row);
+        for (const row of rows) note(destination, table, row);
         if (table === 'envelopes') for (const row of rows) found += lettersOf(row).length;
         const bodies = table === 'envelopes' ? segmentsOf(rows) : table === 'results' ? repliesOf(rows) : [];
-        for await (const [, row] of part.bodies<{ key: string; bytes: number }>(bodies)) note(place, 'bodies', row);
+        for await (const [, row] of part.bodies<{ key: string; bytes: number }>(bodies))
+          note(destination, 'bodies', row);
       }
     }
     const [expected, actual] = [describe(messages, this.written), describe(found, read)];

@@ -4,7 +4,7 @@ import { Copier, type OnProgress } from './copier.js';
 import { LaneMerger } from './lanes.js';
 import { merge } from './merge.js';
 import { split } from './split.js';
-import { createCluster, createFolder, openCluster, openFolder, type Source, type Target } from './stores.js';
+import { createCluster, createFolder, openCluster, openFolder, type SourceStore, type TargetStore } from './stores.js';
 
 export interface Migration {
   /** One is a folder, and the other a postgres:// URL. */
@@ -32,8 +32,8 @@ export const isUrl = (store: string): boolean => store.includes('://');
 /** Copies a store that no server is using into a new one of the other kind, which exists only once it is verified. */
 export async function migrateStore(migration: Migration): Promise<Migrated> {
   const { from, to, partitions, quotas, sendWindow, onProgress = () => {} } = migration;
-  const source: Source = await (isUrl(from) ? openCluster(from) : openFolder(from));
-  let target: Target | undefined;
+  const source: SourceStore = await (isUrl(from) ? openCluster(from) : openFolder(from));
+  let target: TargetStore | undefined;
   try {
     target = await (isUrl(to) ? createCluster(to, source.storeId, partitions) : createFolder(to, source.storeId));
     const copier = new Copier(target, onProgress);

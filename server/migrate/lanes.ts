@@ -1,7 +1,7 @@
 import type { Mark } from '../core/lanes.js';
 import { mergeMarks, originOf, partKey } from '../core/marks.js';
 import { entryOf, type Letter, recordOf, rowOf } from './mail.js';
-import type { Row } from './part.js';
+import type { Row } from './stored-partition.js';
 
 /** Gathers the marks that the partitions have for each sender. */
 export class LaneMerger {

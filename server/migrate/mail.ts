@@ -13,7 +13,7 @@ import {
 } from '../core/records.js';
 import type { ResultRecord } from '../core/results.js';
 import { replyKey } from '../store/journal.js';
-import { damaged, type Row } from './part.js';
+import { damaged, type Row } from './stored-partition.js';
 
 /** A stored message, apart from its segment. */
 export interface Letter {
@@ -61,7 +61,7 @@ export function envelopesOf({ key, bytes, checksum }: BodiesRow, letters: Letter
   return rowOf(key, { bytes, checksum, routes, messages } satisfies EnvelopesRecord);
 }
 
-/** What to ask `Part.bodies` for, given rows of `envelopes`. */
+/** What to ask `StoredPartition.bodies` for, given rows of `envelopes`. */
 export function segmentsOf(envelopes: Row[]): (BodiesRow & { row: Row })[] {
   return envelopes.map((row) => {
     const { bytes, checksum } = parsed(row, decodeEnvelopes);
@@ -69,7 +69,7 @@ export function segmentsOf(envelopes: Row[]): (BodiesRow & { row: Row })[] {
   });
 }
 
-/** What to ask `Part.bodies` for, given rows of `results`. */
+/** What to ask `StoredPartition.bodies` for, given rows of `results`. */
 export function repliesOf(results: Row[]): (BodiesRow & { id: string })[] {
   return results
     .map((row) => {

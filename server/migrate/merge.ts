@@ -5,21 +5,21 @@ import { nameIn } from '../store/dated-keys.js';
 import type { Copier } from './copier.js';
 import type { LaneMerger } from './lanes.js';
 import { entryOf, envelopesOf, type Letter, lettersOf, recordOf, repliesOf, segmentsOf } from './mail.js';
-import type { Part, Row } from './part.js';
+import type { StoredPartition, Row } from './stored-partition.js';
 
 const ONLY = [0];
 
-/** A message's place in the order of arrival. */
-interface Turn {
+/** A message's position in the order of arrival. */
+interface Arrival {
   rank: number;
   at: number;
 }
 
 /** Copies all but the reflexes' storage. Resolves to the number of messages. */
-export async function merge(partitions: Part[], lanes: LaneMerger, copier: Copier): Promise<number> {
+export async function merge(partitions: StoredPartition[], lanes: LaneMerger, copier: Copier): Promise<number> {
   for (const part of partitions) for (const row of await part.rows('lanes')) lanes.addMark(row);
   /** The partition that has the message of an idempotency key. */
-  const holders = new Map<string, Part>();
+  const holders = new Map<string, StoredPartition>();
   const messages = await mergeMail(partitions, copier, (letter, part) => {
     lanes.addLetter(letter);
     if (letter.details?.idempotencyKey !== undefined) holders.set(letter.details.idempotencyKey, part);
@@ -41,15 +41,15 @@ export async function merge(partitions: Part[], lanes: LaneMerger, copier: Copie
 }
 
 async function mergeMail(
-  partitions: Part[],
+  partitions: StoredPartition[],
   copier: Copier,
-  visit: (letter: Letter, part: Part) => void,
+  visit: (letter: Letter, part: StoredPartition) => void,
 ): Promise<number> {
   /** By the digest of their bodies, so that the shares of a segment that was split are one again. */
-  const segments = new Map<string, BodiesRow & { shares: [Row, Turn[]][] }>();
-  const orders: Turn[][] = [];
+  const segments = new Map<string, BodiesRow & { shares: [Row, Arrival[]][] }>();
+  const orders: Arrival[][] = [];
   for (const part of partitions) {
-    const order: Turn[] = [];
+    const order: Arrival[] = [];
     for await (const [{ bytes, checksum, row }, bodies] of part.bodies(segmentsOf(await part.rows('envelopes')))) {
       const digest = digestOf(bodies);
       if (!segments.has(digest)) {
@@ -58,17 +58,17 @@ async function mergeMail(
         await copier.put(ONLY, 'bodies', { ...bodies, key });
       }
       const letters = lettersOf(row);
-      const turns = letters.map(({ rank, acceptedAt }) => ({ rank, at: acceptedAt }));
+      const arrivals = letters.map(({ rank, acceptedAt }) => ({ rank, at: acceptedAt }));
       for (const letter of letters) visit(letter, part);
-      segments.get(digest)!.shares.push([row, turns]);
-      order.push(...turns);
+      segments.get(digest)!.shares.push([row, arrivals]);
+      order.push(...arrivals);
     }
     orders.push(order);
   }
   const messages = rerank(orders);
   for (const { shares, ...segment } of segments.values()) {
-    const letters = shares.flatMap(([row, turns]) =>
-      lettersOf(row).map((letter, index) => ({ ...letter, rank: turns[index]!.rank })),
+    const letters = shares.flatMap(([row, arrivals]) =>
+      lettersOf(row).map((letter, index) => ({ ...letter, rank: arrivals[index]!.rank })),
     );
     await copier.put(ONLY, 'envelopes', envelopesOf(segment, letters));
   }
@@ -80,18 +80,22 @@ function digestOf({ key, coding, value }: Row): string {
 }
 
 /** Interleaves the partitions by time, and keeps the order of each whatever its clocks did. Returns the count. */
-function rerank(orders: Turn[][]): number {
+function rerank(orders: Arrival[][]): number {
   for (const order of orders) {
     let latest = 0;
-    for (const turn of order.sort((a, b) => a.rank - b.rank)) turn.at = latest = Math.max(latest, turn.at);
+    for (const arrival of order.sort((a, b) => a.rank - b.rank)) arrival.at = latest = Math.max(latest, arrival.at);
   }
   const all = orders.flat().sort((a, b) => a.at - b.at || a.rank - b.rank);
-  for (const [index, turn] of all.entries()) turn.rank = index + 1;
+  for (const [index, arrival] of all.entries()) arrival.rank = index + 1;
   return all.length;
 }
 
 /** Of the records of one key, that beside its message counts, or else the newest. A coded one has a reply to give. */
-async function mergeKeys(partitions: Part[], holders: Map<string, Part>, copier: Copier): Promise<void> {
+async function mergeKeys(
+  partitions: StoredPartition[],
+  holders: Map<string, StoredPartition>,
+  copier: Copier,
+): Promise<void> {
   const best = new Map<string, { row: Row; weight: number }>();
   for (const part of partitions) {
     for (const row of await part.rows('idempotency')) {

@@ -19,13 +19,13 @@ import {
   segmentsOf,
   sendIdOf,
 } from './mail.js';
-import type { Part, Row } from './part.js';
+import type { StoredPartition, Row } from './stored-partition.js';
 
 /** For a lane whose own retention is in a coded row: that of a durable outbox. */
 const UNKNOWN_RETENTION_MS = 7 * 86_400_000;
 
 /** Where the mail has gone, for the rows that must be with it. */
-class Whereabouts {
+class MailLocations {
   readonly jobs = new Map<string, number>();
   readonly keys = new Map<string, number>();
   readonly sessions = new Map<string, Set<number>>();
@@ -46,7 +46,7 @@ class Whereabouts {
 }
 
 /** Copies all but the reflexes' storage. Resolves to the number of messages. */
-export async function split(source: Part, placement: Placement, copier: Copier): Promise<number> {
+export async function split(source: StoredPartition, placement: Placement, copier: Copier): Promise<number> {
   const everywhere = [...Array(placement.partitions).keys()];
   const mail = await splitMail(source, placement, copier);
   await splitResults(source, new Placement(placement.partitions), mail, copier);
@@ -69,16 +69,16 @@ export async function split(source: Part, placement: Placement, copier: Copier):
   return mail.messages;
 }
 
-async function splitMail(source: Part, placement: Placement, copier: Copier): Promise<Whereabouts> {
+async function splitMail(source: StoredPartition, placement: Placement, copier: Copier): Promise<MailLocations> {
   const envelopes = await source.rows('envelopes');
-  const placeOf = placer(envelopes, placement);
-  const mail = new Whereabouts();
+  const destinationOf = placer(envelopes, placement);
+  const mail = new MailLocations();
   for await (const [{ row, ...segment }, bodies] of source.bodies(segmentsOf(envelopes))) {
     // PostgreSQL's rows have no checksums of their own.
     if (!bodies.coding) segment.checksum ??= crc32(bodies.value);
     const shares = new Map<number, Letter[]>();
     for (const letter of lettersOf(row)) {
-      const partition = placeOf(letter);
+      const partition = destinationOf(letter);
       entryOf(shares, partition, () => []).push(letter);
       mail.note(letter, partition);
     }
@@ -104,18 +104,24 @@ function placer(envelopes: Row[], placement: Placement): (letter: Letter) => num
 }
 
 /** Every partition is asked for a result, so one whose job has gone may be in any. */
-async function splitResults(source: Part, spread: Placement, mail: Whereabouts, copier: Copier): Promise<void> {
-  const placeOf = (id: string) => [mail.jobs.get(id) ?? spread.of({ name: id }, '')];
+async function splitResults(
+  source: StoredPartition,
+  spread: Placement,
+  mail: MailLocations,
+  copier: Copier,
+): Promise<void> {
+  const destinationOf = (id: string) => [mail.jobs.get(id) ?? spread.of({ name: id }, '')];
   const results = await source.rows('results');
-  for (const row of results) await copier.put(placeOf(row.key), 'results', row);
-  for await (const [{ id }, reply] of source.bodies(repliesOf(results))) await copier.put(placeOf(id), 'bodies', reply);
+  for (const row of results) await copier.put(destinationOf(row.key), 'results', row);
+  for await (const [{ id }, reply] of source.bodies(repliesOf(results)))
+    await copier.put(destinationOf(id), 'bodies', reply);
 }
 
 /**
  * A mark without `taken` tells the cluster that all up to `decided` is settled, so it goes unchanged to one partition.
  * The others need a mark only so that they keep the outcomes of its mail for the sender.
  */
-async function splitLanes(source: Part, mail: Whereabouts, copier: Copier): Promise<void> {
+async function splitLanes(source: StoredPartition, mail: MailLocations, copier: Copier): Promise<void> {
   for (const row of await source.rows('lanes')) {
     await copier.put([COMMON], 'lanes', row);
     const origin = originOf(row.key);

@@ -9,20 +9,20 @@ import { createLogger } from '../base/log.js';
 import { SharedJournal } from '../cluster/shared-journal.js';
 import { openLmdb } from '../store/lmdb.js';
 import { createExclusively, type ExclusiveDatabase, openExclusively } from '../store/postgres/exclusive.js';
-import { Part } from './part.js';
+import { StoredPartition } from './stored-partition.js';
 
 /** A store that nobody else can use until it is closed. */
-export interface Source {
+export interface SourceStore {
   /** For messages. It has no password. */
   label: string;
   storeId: string;
-  partitions: Part[];
+  partitions: StoredPartition[];
   /** Where the reflexes' storage is. */
-  shared: Part;
+  shared: StoredPartition;
   close(): Promise<void>;
 }
 
-export interface Target extends Source {
+export interface TargetStore extends SourceStore {
   /** Until then no server can see any of it, and closing discards it. */
   publish(): Promise<void>;
 }
@@ -37,7 +37,7 @@ const LEASE_MS = 30 * 86_400_000;
 const log = createLogger('silent');
 const refusal = (reason: string) => new ReflexError('STORE_FAILED', reason);
 
-export async function openFolder(folder: string): Promise<Source> {
+export async function openFolder(folder: string): Promise<SourceStore> {
   const label = resolve(folder);
   if (!existsSync(join(label, FILE))) throw refusal(`${label} has no store. Name the data directory of a server.`);
   const journal = openLmdb(label);
@@ -45,11 +45,11 @@ export async function openFolder(folder: string): Promise<Source> {
     // The advice to a second server does not fit here.
     throw / is in use /.test(error.message) ? refusal(`${label} is in use. Stop its server first.`) : error;
   });
-  const part = new Part(journal, epoch);
+  const part = new StoredPartition(journal, epoch);
   return { label, storeId, partitions: [part], shared: part, close: () => journal.close() };
 }
 
-export async function createFolder(folder: string, storeId: string): Promise<Target> {
+export async function createFolder(folder: string, storeId: string): Promise<TargetStore> {
   const label = resolve(folder);
   const draft = join(label, DRAFT);
   const requireEmpty = async () => {
@@ -68,7 +68,7 @@ export async function createFolder(folder: string, storeId: string): Promise<Tar
     await requireEmpty();
     await discard();
     await createWithId(join(draft, FILE), storeId);
-    const part = new Part(journal, (await journal.acquire()).epoch);
+    const part = new StoredPartition(journal, (await journal.acquire()).epoch);
     const publish = async () => {
       await journal.close();
       await install(join(label, FILE), (path) => rename(join(draft, FILE), path));
@@ -90,27 +90,27 @@ async function createWithId(path: string, storeId: string): Promise<void> {
   }
 }
 
-export async function openCluster(url: string): Promise<Source> {
+export async function openCluster(url: string): Promise<SourceStore> {
   return occupy(await openExclusively(url, { log }));
 }
 
-export async function createCluster(url: string, storeId: string, partitions: number): Promise<Target> {
+export async function createCluster(url: string, storeId: string, partitions: number): Promise<TargetStore> {
   return occupy(await createExclusively(url, { storeId, partitions, log }));
 }
 
-async function occupy(database: ExclusiveDatabase): Promise<Target> {
+async function occupy(database: ExclusiveDatabase): Promise<TargetStore> {
   try {
     const member = await database.join({ name: 'migrate', role: 0, url: '' }, LEASE_MS);
-    const partitions: Part[] = [];
+    const partitions: StoredPartition[] = [];
     while (partitions.length < database.partitions) {
       const journal = member.journal(partitions.length);
-      partitions.push(new Part(journal, (await journal.acquire()).epoch));
+      partitions.push(new StoredPartition(journal, (await journal.acquire()).epoch));
     }
     return {
       label: database.label,
       storeId: database.storeId,
       partitions,
-      shared: new Part(new SharedJournal(database), 0),
+      shared: new StoredPartition(new SharedJournal(database), 0),
       publish: () => member.leave().then(() => database.commit()),
       close: () => database.close(),
     };

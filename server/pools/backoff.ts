@@ -5,7 +5,7 @@ import type { PoolInfo } from '../../sdk/protocol/pools.js';
 const MAX_DELAY_MS = 30_000;
 
 /** A pool's failures, and the wait that they impose before its next start. */
-export class Backoff {
+export class RestartBackoff {
   failures = 0;
   last: PoolInfo['lastFailure'];
   /** How many generations of workers have failed in a row. */

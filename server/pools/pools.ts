@@ -5,7 +5,7 @@ import type { ServerConfig } from '../config/types.js';
 import type { Connections } from '../operations/connections.js';
 import type { TrustedPeers } from '../transport/trusted-peers.js';
 import { Guardian } from './guardian.js';
-import { plansOf } from './plans.js';
+import { specsOf } from './specs.js';
 import { Pool } from './pool.js';
 import { type WorkerPort, openWorkerPort } from './worker-port.js';
 
@@ -23,25 +23,25 @@ export class Pools {
     log: Logger,
   ) {
     const guardian = new Guardian(log);
-    this.#pools = plansOf(config).map((plan) => new Pool(plan, connections, guardian, log.child({ pool: plan.id })));
+    this.#pools = specsOf(config).map((spec) => new Pool(spec, connections, guardian, log.child({ pool: spec.id })));
   }
 
   /** Follows the listener's opening. `url` is where it listens, if it does. */
   async start(url = ''): Promise<void> {
-    if (!url.startsWith('ws:') && this.#pools.some(({ plan }) => plan.autoStart && plan.url === undefined))
+    if (!url.startsWith('ws:') && this.#pools.some(({ spec }) => spec.autoStart && spec.url === undefined))
       this.#workerPort = await openWorkerPort(this.connections, this.trustedPeers);
     // All are awaited, so that none is still opening when a failure stops them.
     const results = await Promise.allSettled(this.#pools.map((pool) => pool.start(this.#workerPort?.url ?? url)));
     for (const [index, result] of results.entries()) {
       if (result.status === 'fulfilled') continue;
-      const { id } = this.#pools[index]!.plan;
+      const { id } = this.#pools[index]!.spec;
       throw new ReflexError('INVALID_CONFIG', `the pool "${id}" cannot start: ${toFailure(result.reason).message}`);
     }
   }
 
   readonly trustedPeers: TrustedPeers = (claimed) => {
     const [, identity = '', tag] = IDENTITY.exec(claimed) ?? [];
-    return this.#pools.map((pool) => pool.crew.trustedPeer(identity, tag)).find(Boolean);
+    return this.#pools.map((pool) => pool.supervisor.trustedPeer(identity, tag)).find(Boolean);
   };
 
   async list(): Promise<PoolInfo[]> {
@@ -49,9 +49,9 @@ export class Pools {
   }
 
   async restart(id: string): Promise<{ replaced: number }> {
-    const pool = this.#pools.find(({ plan }) => plan.id === id);
-    if (pool !== undefined) return pool.turnover.restart();
-    const known = this.#pools.map(({ plan }) => plan.id).join(', ') || 'none';
+    const pool = this.#pools.find(({ spec }) => spec.id === id);
+    if (pool !== undefined) return pool.rotation.restart();
+    const known = this.#pools.map(({ spec }) => spec.id).join(', ') || 'none';
     throw new ReflexError('NOT_FOUND', `there is no pool "${id}". The pools of this server: ${known}.`);
   }
 

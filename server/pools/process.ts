@@ -8,7 +8,7 @@ import type { Logger } from '../base/log.js';
 import { HAS_GROUPS, signalGroup } from './groups.js';
 import type { Guardian } from './guardian.js';
 import { relayOutput } from './output.js';
-import type { Plan } from './plans.js';
+import type { PoolSpec } from './specs.js';
 
 /** The server's environment holds its secrets, so a worker gets only what programs need to run. */
 const INHERITED =
@@ -22,9 +22,9 @@ export class WorkerProcess {
   readonly ended: Promise<string>;
   #child: ChildProcess | undefined;
 
-  constructor(plan: Plan, bootstrap: WorkerBootstrap, log: Logger, guardian: Guardian) {
-    this.ended = this.#run(plan, bootstrap, log, guardian).catch(
-      (error: unknown) => `it could not be run in ${plan.cwd}: ${messageOf(error)}. Check "command" and "cwd".`,
+  constructor(spec: PoolSpec, bootstrap: WorkerBootstrap, log: Logger, guardian: Guardian) {
+    this.ended = this.#run(spec, bootstrap, log, guardian).catch(
+      (error: unknown) => `it could not be run in ${spec.cwd}: ${messageOf(error)}. Check "command" and "cwd".`,
     );
   }
 
@@ -47,14 +47,14 @@ export class WorkerProcess {
     if (this.pid !== undefined) signalGroup(this.pid, signal);
   }
 
-  async #run(plan: Plan, bootstrap: WorkerBootstrap, log: Logger, guardian: Guardian): Promise<string> {
+  async #run(spec: PoolSpec, bootstrap: WorkerBootstrap, log: Logger, guardian: Guardian): Promise<string> {
     const inherited = Object.fromEntries(Object.entries(process.env).filter(([name]) => INHERITED.test(name)));
-    const env = { ...inherited, ...plan.env, [WORKER_VARIABLE]: '1' };
-    const child = (this.#child = spawn(plan.command!, plan.args, { cwd: plan.cwd, env, detached: HAS_GROUPS }));
+    const env = { ...inherited, ...spec.env, [WORKER_VARIABLE]: '1' };
+    const child = (this.#child = spawn(spec.command!, spec.args, { cwd: spec.cwd, env, detached: HAS_GROUPS }));
     if (child.pid === undefined) throw (await once(child, 'error'))[0];
     guardian.watch(child.pid);
-    child.stdin.on('error', () => {}).write(`${JSON.stringify({ ...bootstrap, handlers: plan.handlers })}\n`);
-    const secrets = [bootstrap.secret, plan.secret ?? []].flat();
+    child.stdin.on('error', () => {}).write(`${JSON.stringify({ ...bootstrap, handlers: spec.handlers })}\n`);
+    const secrets = [bootstrap.secret, spec.secret ?? []].flat();
     relayOutput(child.stdout, log, 'info', secrets);
     relayOutput(child.stderr, log, 'warn', secrets);
 

@@ -5,7 +5,7 @@ import { connect, type EventOptions } from '../../sdk/index.js';
 import { bootstrap } from '../../sdk/platform/node-worker-input.js';
 import { messageOf } from '../../sdk/protocol/errors.js';
 import type { WorkerBootstrap } from '../../sdk/protocol/pools.js';
-import type { StockHandler } from './plans.js';
+import type { StockHandler } from './specs.js';
 
 type Exports = Record<string, unknown> & { default?: Record<string, unknown> };
 

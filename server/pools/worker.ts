@@ -7,7 +7,7 @@ import type { Declaration, ServiceInfo } from '../../sdk/protocol/types.js';
 import type { Connection } from '../operations/connection.js';
 import type { Sponsor } from '../operations/sponsor.js';
 import { runningAt } from './demand.js';
-import { type Plan, settingsOf } from './plans.js';
+import { type PoolSpec, settingsOf } from './specs.js';
 import type { WorkerProcess } from './process.js';
 
 /** How long a worker may be without its connection. */
@@ -42,7 +42,7 @@ export class Worker {
 
   constructor(
     readonly id: string,
-    readonly plan: Plan,
+    readonly spec: PoolSpec,
     readonly logLevel: string,
   ) {}
 
@@ -78,7 +78,7 @@ export class Worker {
   }
 
   sponsor(tag: string): Sponsor {
-    const { id: pool, user, namespace = '', params, links } = this.plan;
+    const { id: pool, user, namespace = '', params, links } = this.spec;
     return {
       credentials: { user, namespace },
       worker: { id: this.id, pool, params, links, logLevel: this.logLevel },
@@ -130,22 +130,22 @@ export class Worker {
   }
 
   #adapt(declaration: Declaration, tag: string): Declaration {
-    const { plan } = this;
+    const { spec } = this;
     // Instances with one key would replace each other, and their mail is the pool's to keep.
     const { key: _key, standby: _standby, disconnect: _disconnect, events = {}, ...own } = declaration;
     if (Object.keys(events).length > 0) this.#serve(tag);
     const withDefaults = Object.entries(events).map(([event, declared]) => {
       // Only the worker knows how many it runs at once.
-      const { concurrency: _concurrency, ...configured } = settingsOf(plan, event);
-      const timeoutMs = declared.timeoutMs ?? configured.timeoutMs ?? plan.sendTimeoutMs;
+      const { concurrency: _concurrency, ...configured } = settingsOf(spec, event);
+      const timeoutMs = declared.timeoutMs ?? configured.timeoutMs ?? spec.sendTimeoutMs;
       return [event, { ...configured, ...declared, timeoutMs }] as const;
     });
     return {
       ...own,
-      name: plan.service,
-      type: plan.type ?? own.type,
-      properties: plan.properties ? { ...own.properties, ...plan.properties } : own.properties,
-      maxSessions: plan.maxSessions ?? own.maxSessions,
+      name: spec.service,
+      type: spec.type ?? own.type,
+      properties: spec.properties ? { ...own.properties, ...spec.properties } : own.properties,
+      maxSessions: spec.maxSessions ?? own.maxSessions,
       reconnectTimeoutMs: RECONNECT_MS,
       events: Object.fromEntries(withDefaults),
       ...(this.leaving && { maxSessions: 0, priority: Number.MIN_SAFE_INTEGER }),

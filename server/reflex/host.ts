@@ -21,7 +21,7 @@ import { Senders } from './context/senders.js';
 import { Storages } from './context/storage.js';
 import { Preparer } from './preparer.js';
 import type { Reflex } from './reflex.js';
-import { stopWatchingIfIdle } from './strays.js';
+import { stopWatchingIfIdle } from './uncaught.js';
 import { Watcher } from './watcher.js';
 
 /** A folder with a reflexes.json, or a list given in code. */

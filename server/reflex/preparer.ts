@@ -6,11 +6,11 @@ import type { ReflexEntry, ReflexesConfig } from '../config/types.js';
 import { findReflex } from './bundle/find.js';
 import { contextOf } from './context/context.js';
 import type { Host } from './host.js';
-import { Ledger } from './ledger.js';
+import { ReflexStats } from './stats.js';
 import { BuildError, bundleReflex, listReflexFiles } from './loader.js';
 import { Reflex } from './reflex.js';
 import { setUp } from './setup.js';
-import { watchForStrays } from './strays.js';
+import { catchUncaught } from './uncaught.js';
 
 /** Builds the next chain aside, from what is on disk now. Reflexes that have not changed are taken over as they are. */
 export class Preparer {
@@ -18,7 +18,7 @@ export class Preparer {
   inputs: string[] = [];
   /** Every version that has been set up and not yet disposed: running, retiring or about to run. */
   readonly undisposed = new Set<Reflex>();
-  readonly #ledgers = new Map<string, Ledger>();
+  readonly #statsByEntry = new Map<string, ReflexStats>();
   #knownFiles: Set<string> | undefined;
   #fileFound = false;
   readonly #forget = (reflex: Reflex) => void this.undisposed.delete(reflex);
@@ -53,11 +53,11 @@ export class Preparer {
     );
     if (same !== undefined) return same;
     const name = entry.name ?? entry.use;
-    if (!this.#ledgers.has(name)) this.#ledgers.set(name, new Ledger());
+    if (!this.#statsByEntry.has(name)) this.#statsByEntry.set(name, new ReflexStats());
     const log = core.log.child({ reflex: name });
-    const reflex = new Reflex(entry, bundle, log, this.#ledgers.get(name)!, this.#forget);
+    const reflex = new Reflex(entry, bundle, log, this.#statsByEntry.get(name)!, this.#forget);
     this.undisposed.add(reflex);
-    if (!bundle.trusted) watchForStrays(reflex, core.log);
+    if (!bundle.trusted) catchUncaught(reflex, core.log);
     await setUp(
       reflex,
       contextOf(reflex, this.host),

@@ -10,7 +10,7 @@ import type { ReflexEntry } from '../config/types.js';
 import type { Route } from '../core/route.js';
 import type { Hooks, LocalService, Peer } from './api.js';
 import { hookNames } from './chain/generation.js';
-import type { Ledger } from './ledger.js';
+import type { ReflexStats } from './stats.js';
 import type { Bundle } from './loader.js';
 import { Sandbox } from './sandbox.js';
 
@@ -48,14 +48,14 @@ export class Reflex {
     readonly entry: ReflexEntry,
     readonly bundle: Bundle,
     readonly log: Logger,
-    readonly ledger: Ledger,
+    readonly stats: ReflexStats,
     readonly onDisposed: (reflex: Reflex) => void,
   ) {
     this.name = entry.name ?? entry.use;
     this.#events = patternsOf(entry.match?.event);
     this.#services = patternsOf(entry.match?.service);
     this.timeoutMs = entry.timeoutMs ?? DEFAULT_HOOK_TIMEOUT_MS;
-    this.sandbox = new Sandbox(SETUP_TIMEOUT_MS, (error) => this.strayed(error));
+    this.sandbox = new Sandbox(SETUP_TIMEOUT_MS, (error) => this.reportUncaught(error));
     this.live = new Promise((resolve) => (this.#goLive = resolve));
   }
 
@@ -70,7 +70,7 @@ export class Reflex {
 
   /** Comes before each call of a hook or handler. */
   enter(): void {
-    this.ledger.calls++;
+    this.stats.calls++;
     this.sandbox.enter();
   }
 
@@ -80,7 +80,7 @@ export class Reflex {
   }
 
   /** An error that no call was waiting for. Being cut short by its own retirement is none. */
-  strayed(error: unknown): void {
+  reportUncaught(error: unknown): void {
     const retired =
       this.abort.signal.aborted && (error === this.abort.signal.reason || (error as Error)?.name === 'AbortError');
     if (!retired) this.failed('a timer or callback', error);
@@ -110,7 +110,7 @@ export class Reflex {
 
   status(): ReflexStatus {
     const { name, bundle, entry, hooks } = this;
-    const { calls, refusals, failures, timeMs, values } = this.ledger;
+    const { calls, refusals, failures, timeMs, values } = this.stats;
     return {
       name,
       version: bundle.digest.slice(0, 8),
@@ -144,7 +144,7 @@ export class Reflex {
   failed(hook: string, error: unknown): Failure {
     const time = performance.now();
     const at = this.bundle.locate(error) ?? this.#whereIs(hook);
-    this.ledger.failures++;
+    this.stats.failures++;
     if (at === this.#loggedPlace && time - this.#loggedAt < LOG_INTERVAL_MS) {
       this.#unlogged++;
     } else {

@@ -5,8 +5,8 @@ import { unlimitedAbort } from '../base/abort.js';
 import type { Surroundings } from './bundle/bundle.js';
 import { LOOP_GUARD } from './bundle/loops.js';
 
-/** Reading the clock on every turn would slow a tight loop many times over. */
-const TURNS_PER_CHECK = 16;
+/** Reading the clock on every iteration would slow a tight loop many times over. */
+const ITERATIONS_PER_CHECK = 16;
 /** After this many stopped loops within `REST_MS`, a reflex is refused at once for that long. */
 const STRIKES = 3;
 const REST_MS = 10_000;
@@ -17,7 +17,7 @@ type Callback = (...args: unknown[]) => unknown;
 export class Sandbox {
   /** How long it may block the server. */
   limitMs: number;
-  #turns = 0;
+  #iterations = 0;
   #blockingSince = 0;
   #resetDue = false;
   #stoppedAt: number[] = [];
@@ -104,7 +104,7 @@ export class Sandbox {
       globals: {
         ...own,
         queueMicrotask: (callback: Callback) => queueMicrotask(() => this.#fire(callback, [])),
-        [LOOP_GUARD]: this.#turn,
+        [LOOP_GUARD]: this.#onIteration,
       },
       modules: { timers: asModule({ ...timers, ...own }), 'timers/promises': asModule(ownPromises) },
     };
@@ -130,12 +130,12 @@ export class Sandbox {
     }
   }
 
-  readonly #turn = (): void => {
-    if (++this.#turns < TURNS_PER_CHECK) return;
+  readonly #onIteration = (): void => {
+    if (++this.#iterations < ITERATIONS_PER_CHECK) return;
     const time = now();
     if (this.#blockingSince === 0) this.#startBlocking(time);
     if (time - this.#blockingSince > this.limitMs) this.#stop(time);
-    this.#turns = 0;
+    this.#iterations = 0;
   };
 
   /** Only a turn of the event loop ends the blocking, so a loop of settled promises is stopped too. */
@@ -149,7 +149,7 @@ export class Sandbox {
     });
   }
 
-  /** `#turns` stays high, so a loop that catches this is stopped again on its very next turn. */
+  /** `#iterations` stays high, so a loop that catches this is stopped again on its very next iteration. */
   #stop(time: number): never {
     if (this.#stoppedAt.at(-1) === undefined || this.#stoppedAt.at(-1)! < this.#blockingSince) {
       this.#stoppedAt = [...this.#stoppedAt.filter((at) => time - at < REST_MS), time];

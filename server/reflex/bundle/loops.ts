@@ -1,6 +1,6 @@
 import type { Node, Statement } from 'acorn';
 
-/** The name under which guarded code finds the function to call on each turn of a loop. */
+/** The name under which guarded code finds the function to call on each iteration of a loop. */
 export const LOOP_GUARD = '__reflexmqLoop';
 
 /**

@@ -47,7 +47,7 @@ export class Generation {
       doubtTaskTime();
       try {
         reflex.enter();
-        const result = --reflex.ledger.untimed < 0 ? timedCall(pass, reflex) : pass.call(reflex);
+        const result = --reflex.stats.untimed < 0 ? timedCall(pass, reflex) : pass.call(reflex);
         if (result === undefined) continue;
         if (isThenable(result)) return this.#await(pass, reflex, result);
         const refusal = take(pass, result, reflex);
@@ -99,7 +99,7 @@ function isThenable(result: unknown): result is PromiseLike<unknown> {
 }
 
 function timedCall(pass: Pass, reflex: Reflex): unknown {
-  const stop = reflex.ledger.time();
+  const stop = reflex.stats.time();
   let result: unknown;
   try {
     result = pass.call(reflex);
@@ -111,7 +111,7 @@ function timedCall(pass: Pass, reflex: Reflex): unknown {
 
 function take(pass: Pass, result: unknown, reflex: Reflex): Failure | undefined {
   const refusal = pass.take(result);
-  if (refusal !== undefined) reflex.ledger.refusals++;
+  if (refusal !== undefined) reflex.stats.refusals++;
   return refusal;
 }
 

@@ -5,12 +5,12 @@ import type { Context } from '../api.js';
 import type { Host } from '../host.js';
 import type { Reflex } from '../reflex.js';
 import { checkLocalService } from '../setup.js';
-import { handTo } from '../strays.js';
+import { attributeTo } from '../uncaught.js';
 
 /** All that `setup` is given, but for its options. */
 export function contextOf(reflex: Reflex, host: Host): Omit<Context<unknown>, 'options'> {
   const { core, config, senders, source } = host;
-  const { name, log, abort, ledger } = reflex;
+  const { name, log, abort, stats } = reflex;
   const storage = host.storages.of(name, () => (reflex.isLive ? undefined : reflex.live));
   const traced = <T>(pending: Promise<T>) => (reflex.bundle.trusted ? pending : withCallSite(reflex, pending));
   const tracing =
@@ -19,8 +19,8 @@ export function contextOf(reflex: Reflex, host: Host): Omit<Context<unknown>, 'o
       traced(call(...args));
   return {
     log,
-    state: ledger.state,
-    metrics: ledger.metrics,
+    state: stats.state,
+    metrics: stats.metrics,
     signal: abort.signal,
     server: { name: config.name, role: config.role, configFolder: typeof source === 'string' ? source : process.cwd() },
     storage: {
@@ -32,7 +32,7 @@ export function contextOf(reflex: Reflex, host: Host): Omit<Context<unknown>, 'o
           try {
             listener(key);
           } catch (error) {
-            reflex.strayed(error);
+            reflex.reportUncaught(error);
           }
         });
         abort.signal.addEventListener('abort', stop);
@@ -67,8 +67,8 @@ export function contextOf(reflex: Reflex, host: Host): Omit<Context<unknown>, 'o
 function withCallSite<T>(reflex: Reflex, pending: Promise<T>): Promise<T> {
   const site = new Error();
   return pending.catch((error: unknown) => {
-    if (!(error instanceof ReflexError)) throw handTo(reflex, error);
+    if (!(error instanceof ReflexError)) throw attributeTo(reflex, error);
     const stack = site.stack?.replace('Error', () => String(error));
-    throw handTo(reflex, Object.assign(ReflexError.from(error), { stack }));
+    throw attributeTo(reflex, Object.assign(ReflexError.from(error), { stack }));
   });
 }

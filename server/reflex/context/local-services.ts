@@ -9,7 +9,7 @@ import { IN_PROCESS } from '../../transport/in-process.js';
 import type { LocalService } from '../api.js';
 import { causedBy } from '../chain/hops.js';
 import type { Reflex } from '../reflex.js';
-import { handTo } from '../strays.js';
+import { attributeTo } from '../uncaught.js';
 
 interface Running {
   reflex: Reflex;
@@ -94,7 +94,7 @@ function optionsOf(reflex: Reflex, { events, ...service }: LocalService): Untype
     async handler(body, message) {
       if (!reflex.bundle.trusted) {
         const { signal } = message;
-        signal.addEventListener('abort', () => handTo(reflex, signal.reason));
+        signal.addEventListener('abort', () => attributeTo(reflex, signal.reason));
       }
       reflex.hold();
       try {

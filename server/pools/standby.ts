@@ -4,13 +4,13 @@ import { openClient } from '../../sdk/connect.js';
 import type { Declaration, EventDeclaration, ServiceInfo } from '../../sdk/protocol/types.js';
 import type { Connections } from '../operations/connections.js';
 import { dialInProcess, IN_PROCESS } from '../transport/in-process.js';
-import type { Plan } from './plans.js';
+import type { PoolSpec } from './specs.js';
 
 export type Events = Record<string, EventDeclaration>;
 
 /** Those who have the pool's name, on any server. */
-export interface Sighting {
-  standIn: ServiceInfo | undefined;
+export interface LoadSnapshot {
+  standbyInfo: ServiceInfo | undefined;
   instances: ServiceInfo[];
   /** Those of the instances that are this pool's. */
   own: ServiceInfo[];
@@ -23,25 +23,25 @@ export function eventsOf({ events }: ServiceInfo): Events {
 }
 
 /** The pool's own registration, which has mail accepted while no worker runs. It is the pool's only view of load. */
-export class StandIn {
+export class Standby {
   events: Events;
   #client: Client | undefined;
 
   constructor(
-    readonly plan: Plan,
+    readonly spec: PoolSpec,
     readonly connections: Connections,
   ) {
-    this.events = plan.events ?? {};
+    this.events = spec.events ?? {};
   }
 
   async open(): Promise<void> {
-    const { id, service: name, user, type, properties } = this.plan;
-    if (this.plan.events === undefined) {
+    const { id, service: name, user, type, properties } = this.spec;
+    if (this.spec.events === undefined) {
       // Read before registering, which would replace it.
       const reader = await this.#connect(() => ({}));
       const known = await this.#list(reader).finally(() => reader.close({}));
-      const standIns = known.filter((one) => one.standby && one.user === user);
-      const stored = standIns.find(({ connected }) => !connected) ?? standIns[0];
+      const standbys = known.filter((one) => one.standby && one.user === user);
+      const stored = standbys.find(({ connected }) => !connected) ?? standbys[0];
       if (stored !== undefined) this.events = eventsOf(stored);
     }
     const key = `pool/${id}/${this.connections.config.name}`.slice(0, 256);
@@ -56,11 +56,11 @@ export class StandIn {
     }));
   }
 
-  async look(isOwn: (instance: ServiceInfo) => boolean): Promise<Sighting> {
+  async look(isOwn: (instance: ServiceInfo) => boolean): Promise<LoadSnapshot> {
     const services = await this.#list(this.#client!);
     const instances = services.filter(({ standby, connected }) => connected && !standby);
     return {
-      standIn: services.find(({ id }) => id === this.#client!.latest.welcome.id),
+      standbyInfo: services.find(({ id }) => id === this.#client!.latest.welcome.id),
       instances,
       own: instances.filter(isOwn),
     };
@@ -84,11 +84,11 @@ export class StandIn {
   }
 
   async #list(client: Client): Promise<ServiceInfo[]> {
-    return (await client.session()).call('services', { match: { name: this.plan.service } });
+    return (await client.session()).call('services', { match: { name: this.spec.service } });
   }
 
   #connect(adapt: () => Declaration): Promise<Client> {
-    const { id, user, namespace = '' } = this.plan;
+    const { id, user, namespace = '' } = this.spec;
     // With the standing of a reflex, so that no rule of `authorize` can blind the pool. It sends nothing.
     const dial = dialInProcess(this.connections, `pool:${id}`, { credentials: { user, namespace }, adapt });
     return openClient({ servers: IN_PROCESS }, dial);

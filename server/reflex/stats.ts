@@ -6,7 +6,7 @@ const TIMED_EVERY_MS = 0.2;
 const MAX_UNTIMED_CALLS = 64;
 
 /** What one entry keeps from version to version. */
-export class Ledger {
+export class ReflexStats {
   readonly state: Record<string, unknown> = {};
   calls = 0;
   refusals = 0;

@@ -18,7 +18,7 @@ export function damaged(row: string, reason: string): ReflexError {
 }
 
 /** One journal of a store, read without its codecs. */
-export class Part {
+export class StoredPartition {
   #codings: Promise<Map<string, Uint8Array>> | undefined;
 
   constructor(

@@ -9,14 +9,14 @@ const SERVER_CODE = new URL('../', import.meta.url).href;
 const FILE_FRAME = /^\s+at (?!.*\bnode:).*:\d+:\d+\)?$/m;
 
 /** Versions that have been retired stay for a while: what they started may still fail. */
-const AFTERLIFE_MS = 60_000;
+const RETIRED_KEPT_MS = 60_000;
 const RETIRED_KEPT = 8;
 
 class ExitCall extends Error {}
 
 const watched = new Set<Reflex>();
 let retired: { reflex: Reflex; until: number }[] = [];
-const handedTo = new WeakMap<object, Reflex>();
+const attributed = new WeakMap<object, Reflex>();
 let unguard: (() => void) | undefined;
 let serverLog: Logger | undefined;
 let ownsProcess = false;
@@ -30,20 +30,20 @@ export function ownProcess(): void {
 }
 
 /** Keeps a reflex's uncaught errors and its `process.exit` from ending the process, until it is retired. */
-export function watchForStrays(reflex: Reflex, log: Logger): void {
+export function catchUncaught(reflex: Reflex, log: Logger): void {
   serverLog = log;
   watched.add(reflex);
   unguard ??= guardProcess();
   reflex.abort.signal.addEventListener('abort', () => {
-    handTo(reflex, reflex.abort.signal.reason);
+    attributeTo(reflex, reflex.abort.signal.reason);
     watched.delete(reflex);
-    retired = [...retired.slice(1 - RETIRED_KEPT), { reflex, until: Date.now() + AFTERLIFE_MS }];
+    retired = [...retired.slice(1 - RETIRED_KEPT), { reflex, until: Date.now() + RETIRED_KEPT_MS }];
   });
 }
 
 /** Says that an error which the server made is this reflex's to handle, whatever its stack says. */
-export function handTo(reflex: Reflex, error: unknown): unknown {
-  if (error instanceof Error) handedTo.set(error, reflex);
+export function attributeTo(reflex: Reflex, error: unknown): unknown {
+  if (error instanceof Error) attributed.set(error, reflex);
   return error;
 }
 
@@ -62,7 +62,7 @@ function recentReflexes(): Reflex[] {
 
 function culpritOf(error: unknown): Reflex | undefined {
   // Node's `AbortError` has its signal's reason as its cause.
-  const handed = handedTo.get(error as object) ?? handedTo.get((error as Error | undefined)?.cause as object);
+  const handed = attributed.get(error as object) ?? attributed.get((error as Error | undefined)?.cause as object);
   return handed ?? recentReflexes().find(({ bundle }) => bundle.locate(error) !== undefined);
 }
 
@@ -84,7 +84,7 @@ function suspectsOf(error: unknown, origin: NodeJS.UncaughtExceptionOrigin): Ref
 }
 
 function reportUnclaimed(error: unknown, suspects: Reflex[]): void {
-  if (suspects.length === 1) return suspects[0]!.strayed(error);
+  if (suspects.length === 1) return suspects[0]!.reportUncaught(error);
   const fields = { reason: messageOf(error), suspects: suspects.map(({ name }) => name) };
   serverLog?.error(fields, 'a reflex left an error unhandled, and its stack does not say which');
 }
@@ -94,7 +94,7 @@ function guardProcess(): () => void {
   const onUncaught = (error: unknown, origin: NodeJS.UncaughtExceptionOrigin) => {
     const culprit = culpritOf(error);
     const suspects = ownsProcess ? suspectsOf(error, origin) : [];
-    if (culprit !== undefined) culprit.strayed(error);
+    if (culprit !== undefined) culprit.reportUncaught(error);
     else if (suspects.length > 0) reportUnclaimed(error, suspects);
     else if (process.listenerCount('uncaughtException') === 1) {
       // Not a reflex's, and nobody else listens: the process ends as it would have without this listener.

@@ -18,7 +18,7 @@ const CONNECT_TIMEOUT_MS = 2000;
 const pause = () => once(AbortSignal.timeout(CHECK_MS), 'abort');
 
 /** The connection to one other server, kept for as long as it is used. It outlives reloads, and so does its order. */
-export class Link {
+export class ServerConnection {
   #service: Service | undefined;
   #location = '';
   readonly #waiting = new Set<{ resolve(service: Service): void; reject(error: unknown): void }>();

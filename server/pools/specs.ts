@@ -14,26 +14,26 @@ export interface StockHandler {
 }
 
 /** A pool's settings, joined with what the rest of server.json says of it. */
-export interface Plan extends Omit<PoolConfig, 'links'> {
+export interface PoolSpec extends Omit<PoolConfig, 'links'> {
   links: WorkerInfo['links'];
   handlers?: StockHandler[];
 }
 
 const STOCK_WORKER = fileURLToPath(new URL('stock-worker.js', import.meta.url));
 
-export function plansOf(config: ServerConfig): Plan[] {
+export function specsOf(config: ServerConfig): PoolSpec[] {
   const routes = moduleRoutesOf(config);
   const unserved = [...new Set(routes.map(({ service }) => service))].filter(
     (service) => !config.pools.some((pool) => pool.service === service),
   );
   return [...config.pools, ...unserved.map(implicitPool)].map((pool) => {
-    const plan = { ...pool, links: Object.fromEntries(pool.links.map((name) => [name, config.links[name]!])) };
-    if (!runsStockWorker(pool)) return plan;
+    const spec = { ...pool, links: Object.fromEntries(pool.links.map((name) => [name, config.links[name]!])) };
+    if (!runsStockWorker(pool)) return spec;
     const handlers = routes
       .filter(({ service }) => service === pool.service)
       .map((route) => ({ ...route, settings: stockSettingsOf(pool, route.event, config.routes) }));
     const events = Object.fromEntries(handlers.map(({ event, settings }) => [event, settings]));
-    return { ...plan, command: process.execPath, args: ['--enable-source-maps', STOCK_WORKER], events, handlers };
+    return { ...spec, command: process.execPath, args: ['--enable-source-maps', STOCK_WORKER], events, handlers };
   });
 }
 
@@ -47,6 +47,6 @@ function stockSettingsOf(pool: PoolConfig, event: string, routes: readonly HttpR
   return { timeoutMs: Math.max(...limits.flatMap(({ wanted, usual }) => [wanted, usual])), ...settings };
 }
 
-export function settingsOf({ events = {} }: Pick<Plan, 'events'>, event: string): EventSettings {
+export function settingsOf({ events = {} }: Pick<PoolSpec, 'events'>, event: string): EventSettings {
   return Object.hasOwn(events, event) ? events[event]! : {};
 }

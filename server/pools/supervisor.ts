@@ -2,9 +2,9 @@ import { now } from '../../sdk/base/time.js';
 import type { ServiceInfo } from '../../sdk/protocol/types.js';
 import type { Logger } from '../base/log.js';
 import type { TrustedPeer } from '../transport/trusted-peers.js';
-import { Backoff } from './backoff.js';
+import { RestartBackoff } from './backoff.js';
 import type { Guardian } from './guardian.js';
-import type { Plan } from './plans.js';
+import type { PoolSpec } from './specs.js';
 import { WorkerProcess } from './process.js';
 import { Worker } from './worker.js';
 
@@ -12,8 +12,8 @@ import { Worker } from './worker.js';
 const HEALTHY_MS = 10_000;
 
 /** A pool's workers: starts them, lets in those that join, and follows their health. */
-export class Crew {
-  readonly backoff: Backoff;
+export class Supervisor {
+  readonly backoff: RestartBackoff;
   /** Where the workers that it starts reach the server. */
   url = '';
   /** By id, oldest first. */
@@ -21,12 +21,12 @@ export class Crew {
   #serial = 0;
 
   constructor(
-    readonly plan: Plan,
+    readonly spec: PoolSpec,
     readonly guardian: Guardian,
     readonly log: Logger,
     readonly onExit: () => void,
   ) {
-    this.backoff = new Backoff(plan.restartDelayMs);
+    this.backoff = new RestartBackoff(spec.restartDelayMs);
   }
 
   get all(): Worker[] {
@@ -44,7 +44,7 @@ export class Crew {
 
   /** `tag` tells apart the clients that share a secret. */
   trustedPeer(identity: string, tag: string | undefined): TrustedPeer | undefined {
-    const { id, secret } = this.plan;
+    const { id, secret } = this.spec;
     if (identity === `pool/${id}` && secret !== undefined)
       return { secret, sponsor: () => this.#admit(`${id}#${tag ?? ++this.#serial}`).sponsor('') };
     const worker = identity.startsWith('worker/') ? this.#workers.get(identity.slice('worker/'.length)) : undefined;
@@ -52,11 +52,11 @@ export class Crew {
   }
 
   spawn(): Worker {
-    const worker = this.#admit(`${this.plan.id}-${++this.#serial}`);
+    const worker = this.#admit(`${this.spec.id}-${++this.#serial}`);
     const bootstrap = { url: this.url, identity: `worker/${worker.id}`, secret: worker.secret };
     const output = this.log.child({ worker: worker.id }, { level: worker.logLevel });
     worker.round = this.backoff.round;
-    worker.process = new WorkerProcess(this.plan, bootstrap, output, this.guardian);
+    worker.process = new WorkerProcess(this.spec, bootstrap, output, this.guardian);
     this.log.info({ worker: worker.id, workerPid: worker.process.pid }, 'a worker is starting');
     void worker.process.ended.then((how) => {
       if (worker.state === 'stopping') this.log.info({ worker: worker.id }, 'a worker has stopped');
@@ -89,7 +89,7 @@ export class Crew {
   }
 
   #checkHealth(worker: Worker): void {
-    const { startTimeoutMs } = this.plan;
+    const { startTimeoutMs } = this.spec;
     const age = now() - worker.since;
     if (worker.process === undefined) {
       if (worker.connection === undefined && age > worker.awayMs) this.#workers.delete(worker.id);
@@ -108,14 +108,14 @@ export class Crew {
     const { id, seen } = worker;
     if (worker.checked || seen === undefined) return;
     worker.checked = true;
-    const missing = Object.keys(this.plan.events ?? {}).filter((event) => !Object.hasOwn(seen.events, event));
+    const missing = Object.keys(this.spec.events ?? {}).filter((event) => !Object.hasOwn(seen.events, event));
     if (missing.length === 0) return;
     const problem = `a worker has not declared all of its pool's "events", whose mail waits for one that does`;
     this.log.warn({ worker: id, missing, declared: Object.keys(seen.events) }, problem);
   }
 
   #admit(id: string): Worker {
-    const worker = this.#workers.get(id) ?? new Worker(id, this.plan, this.plan.logLevel ?? this.log.level);
+    const worker = this.#workers.get(id) ?? new Worker(id, this.spec, this.spec.logLevel ?? this.log.level);
     this.#workers.set(id, worker);
     return worker;
   }
