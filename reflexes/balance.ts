@@ -14,8 +14,6 @@ interface Seat {
 }
 
 const MAX_REMEMBERED = 100_000;
-/** More than this many that may not have a message lose their places, or each message would have to pass them all. */
-const MAX_KEPT_WAITING = 16;
 
 /** Stride scheduling: the one that is due first has its turn. One that may not have a message keeps its place. */
 function inTurn(weightOf: (candidate: Candidate) => number): Strategy {
@@ -33,58 +31,32 @@ function inTurn(weightOf: (candidate: Candidate) => number): Strategy {
       return lastSeats.set(key, { key, position, weight, clock, dueAt: Math.max(stridesToWait, 0) / weight }).get(key)!;
     });
     line.sort((a, b) => a.dueAt - b.dueAt);
-    const sendBack = (seat: Seat, strides: number) => {
-      seat.dueAt = clock.now + strides / seat.weight;
-      line.splice(line.findLastIndex(({ dueAt }) => dueAt <= seat.dueAt) + 1, 0, seat);
-      lastSeats.set(seat.key, seat);
-    };
     return (_, mayHave) => {
       const place = line.findIndex(({ position }) => mayHave(candidates[position]!));
       if (place < 0) return undefined;
-      // Unlike `splice`, `shift` need not move the rest.
-      const seat = place === 0 ? line.shift()! : line.splice(place, 1)[0]!;
+      const seat = line.splice(place, 1)[0]!;
       clock.now = Math.max(clock.now, seat.dueAt);
-      // By chance, or mail that alternates between two kinds could always pass the same ones.
-      if (place > MAX_KEPT_WAITING) line.splice(0, place).forEach((passed) => sendBack(passed, Math.random()));
-      sendBack(seat, 1);
+      seat.dueAt = clock.now + 1 / seat.weight;
+      line.splice(line.findLastIndex(({ dueAt }) => dueAt <= seat.dueAt) + 1, 0, seat);
+      lastSeats.set(seat.key, seat);
       return candidates[seat.position];
     };
   };
 }
 
-/** The candidates are dealt into 32 groups, in 128 different ways. Groups differ in size, which the many deals even out. */
-const GROUPS = 32;
-const SLOTS = 128 * GROUPS;
-/** Fewer candidates are quickly dealt again, and not worth the memory. */
-const MIN_FOR_KEEPING = 256;
-
-/**
- * Rendezvous hashing: when a candidate comes or goes, only its own values move. A value looks in one group first, so
- * that it need not weigh thousands.
- */
+/** Rendezvous hashing: when a candidate comes or goes, only its own values move. */
 function byHeader(header: string): Strategy {
   const numberOf = (text: string) => hash('sha256', text, 'buffer').readInt32BE();
-  const known = new WeakMap<Candidate, number>();
-  return (candidates) => {
-    const seeds = candidates.map((one) => known.get(one) ?? known.set(one, numberOf(one.id)).get(one)!);
-    const everyone = [...candidates.keys()];
-    const kept = everyone.length < MIN_FOR_KEEPING ? undefined : Array.from<number[] | undefined>({ length: SLOTS });
-    const groupAt = (slot: number) => {
-      const [deal, group] = [Math.floor(slot / GROUPS), slot % GROUPS];
-      return everyone.filter((at) => (scrambled(seeds[at]! ^ deal) & (GROUPS - 1)) === group);
-    };
-    return ({ headers }, mayHave) => {
+  const seeds = new WeakMap<Candidate, number>();
+  const seedOf = (one: Candidate) => seeds.get(one) ?? seeds.set(one, numberOf(one.id)).get(one)!;
+  return (candidates) =>
+    ({ headers }, mayHave) => {
       if (!Object.hasOwn(headers, header)) return undefined;
       const value = numberOf(String(headers[header]));
-      const slot = value & (SLOTS - 1);
-      const winnerOf = (entrants: number[]): Candidate | undefined => {
-        const best = candidates[highest(entrants, (at) => scrambled(value ^ seeds[at]!)) ?? -1];
-        if (best === undefined || mayHave(best)) return best;
-        return winnerOf(entrants.filter((at) => mayHave(candidates[at]!)));
-      };
-      return winnerOf(kept === undefined ? groupAt(slot) : (kept[slot] ??= groupAt(slot))) ?? winnerOf(everyone);
+      const allowed = candidates.filter((one) => mayHave(one));
+      const scores = allowed.map((one) => scrambled(value ^ seedOf(one)));
+      return allowed[scores.indexOf(scores.reduce((a, b) => Math.max(a, b), -Infinity))];
     };
-  };
 }
 
 /** Lets each bit affect all the others, as MurmurHash3 does. A real hash for each candidate would be slow. */
@@ -101,19 +73,6 @@ const sameMachine: Strategy = (candidates, _, leastLoaded) => {
   const choosers = new Map([...near].map(([machine, some]) => [machine, leastLoaded(some)]));
   return (message, mayHave) => choosers.get(message.from.machine)?.(message, mayHave);
 };
-
-/** The first with the highest score. */
-function highest<T>(items: T[], scoreOf: (item: T) => number): T | undefined {
-  const best = { item: undefined as T | undefined, score: -Infinity };
-  // The server times each `for` loop of a reflex, which would cost more than the scoring.
-  items.forEach((item) => {
-    const score = scoreOf(item);
-    if (score <= best.score) return;
-    best.item = item;
-    best.score = score;
-  });
-  return best.item;
-}
 
 /** Addressees that have the same candidates share one chooser, and so its turns and its memory. */
 function shared(strategy: Strategy): Strategy {
