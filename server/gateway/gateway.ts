@@ -1,6 +1,7 @@
 import type { IncomingMessage, ServerResponse } from 'node:http';
 import type { Socket } from 'node:net';
 import { ReflexError } from '../../sdk/protocol/errors.js';
+import { afterTurn } from '../base/turn.js';
 import type { ServerConfig } from '../config/types.js';
 import { RESULTS_PATH } from '../config/web.js';
 import type { Connections } from '../operations/connections.js';
@@ -20,7 +21,6 @@ export class Gateway {
   readonly #routes: HttpRoutes;
   readonly #endpoints: Endpoints;
   readonly #load: Load;
-  readonly #arrivals: [Exchange, Work][] = [];
   readonly #pipelined = new WeakMap<Socket, number>();
 
   constructor(
@@ -43,13 +43,11 @@ export class Gateway {
 
   /** The calls of one turn of the event loop start together: their bodies are in, and they share frames to workers. */
   #startSoon(exchange: Exchange, work: Work): void {
-    if (this.#arrivals.push([exchange, work]) > 1) return;
-    setImmediate(() => {
-      for (const [exchange, work] of this.#arrivals.splice(0))
-        work(exchange).catch((error: unknown) => {
-          if (!(error instanceof ReflexError)) this.connections.core.log.error({ err: error }, 'an HTTP call failed');
-          exchange.fail(error);
-        });
+    afterTurn(() => {
+      work(exchange).catch((error: unknown) => {
+        if (!(error instanceof ReflexError)) this.connections.core.log.error({ err: error }, 'an HTTP call failed');
+        exchange.fail(error);
+      });
     });
   }
 
