@@ -1,4 +1,4 @@
-// A worker that a pool has started gets its bootstrap on standard input, and is to end when that does.
+// A worker that a pool has started gets its address and secret on standard input, and is to end when that does.
 import { once } from 'node:events';
 import { isMainThread, Worker } from 'node:worker_threads';
 import { within } from '../base/time.js';

@@ -17,7 +17,7 @@ class Shape {
   ) {}
 
   /** Keeps no more where so many keys have followed that they are data, and unlikely to come again. */
-  turn(key: string): Shape {
+  child(key: string): Shape {
     if (!this.kept) return new Shape(this, key, false);
     let next = this.branches?.get(key);
     if (next === undefined) {
@@ -207,7 +207,7 @@ function writeObject(writer: Writer, object: object, depth: number): void {
     if (!Object.prototype.hasOwnProperty.call(object, key)) continue;
     const value = simplify((object as Record<string, unknown>)[key], key);
     if (value === undefined) continue;
-    shape = shape.next !== undefined && shape.next.key === key ? shape.next : shape.turn(key);
+    shape = shape.next !== undefined && shape.next.key === key ? shape.next : shape.child(key);
     values.push(value);
   }
   writer.append(shape.head ?? shape.encode());

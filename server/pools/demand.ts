@@ -57,6 +57,6 @@ export function occupancy(snapshot: LoadSnapshot, own: ServiceInfo[]): number {
   const spare = holders.length > 0 && holders.every(isFull) ? 1 : 0;
   const busy = Math.max(Math.ceil(sum(own.map(share))), holding(own).length + spare);
   if (!isPaused(snapshot) && waitingIn(wantingRoom(snapshot)) > 0) return own.length;
-  // A quota, or a pause that misses the stand-in, shows only on an instance: without one the mail would start another.
+  // A quota, or a pause that misses the standby, shows only on an instance: without one the mail would start another.
   return Math.max(busy, !snapshot.standbyInfo?.paused && waitingIn(snapshot) > 0 ? 1 : 0);
 }

@@ -13,7 +13,7 @@ import { eventsOf, Standby } from './standby.js';
 import { WorkerRotation } from './rotation.js';
 
 const LOOK_MS = 50;
-/** With workers ready and none coming or going, nothing waits on the next look. */
+/** With workers ready and none coming or going, nothing waits on the next snapshot. */
 const CALM_LOOK_MS = 200;
 /** How long the server's start waits for a first worker to declare the events. */
 const LEARN_MS = 10_000;

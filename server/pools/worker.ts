@@ -64,7 +64,7 @@ export class Worker {
     return this.state === 'ready' && now() - this.since > SETTLE_MS;
   }
 
-  /** Quick handlers start and end between two looks at the load. */
+  /** Quick handlers start and end between two snapshots of the load. */
   get lastMailAt(): number {
     return this.connection?.service.lastMailAt ?? 0;
   }

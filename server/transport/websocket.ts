@@ -43,7 +43,7 @@ export class WebSocketChannel implements Channel, ThrottledReader {
     public budgets: Budgets | undefined,
   ) {}
 
-  /** Starts reader. With a challenge, the first frame must answer it. */
+  /** Starts reading. With a challenge, the first frame must answer it. */
   listen(challenge: Challenge | undefined): void {
     const { webSocket, socket } = this;
     channels.set(webSocket, this).set(socket, this);
