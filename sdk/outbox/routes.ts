@@ -79,7 +79,7 @@ export class RouteCache {
 
 function checkProfile(profile: Exclude<Profile, string>): void {
   if (typeof profile !== 'object' || profile === null)
-    throw invalid(`the addressee must be a service name or a profile, not ${profile}`);
+    throw invalid(`the addressee must be a service name or a profile, not ${String(profile)}`);
   refuseUndefined(profile);
   refuseUndefined(profile.properties ?? {});
 }

@@ -103,7 +103,7 @@ describe('flow', () => {
     quiet.add(1, false);
     for (const n of range(66_000)) new Origin(`other${n}`, handled).add(1, false);
     quiet.start({ seq: 2 });
-    assert.deepEqual(handled.jobs(), [{ seq: 2 }]);
+    assert.deepEqual(handled.deliveries(), [{ seq: 2 }]);
     assert.equal(new Origin('other0', handled).has(1), false);
   });
 });
