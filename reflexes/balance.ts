@@ -14,6 +14,8 @@ interface Seat {
 }
 
 const MAX_REMEMBERED = 100_000;
+/** More than this many that may not have a message lose their places, or each message would have to pass them all. */
+const MAX_KEPT_WAITING = 16;
 
 /** Stride scheduling: the one that is due first has its turn. One that may not have a message keeps its place. */
 function inTurn(weightOf: (candidate: Candidate) => number): Strategy {
@@ -31,14 +33,19 @@ function inTurn(weightOf: (candidate: Candidate) => number): Strategy {
       return lastSeats.set(key, { key, position, weight, clock, dueAt: Math.max(stridesToWait, 0) / weight }).get(key)!;
     });
     line.sort((a, b) => a.dueAt - b.dueAt);
+    const sendBack = (seat: Seat, strides: number) => {
+      seat.dueAt = clock.now + strides / seat.weight;
+      line.splice(line.findLastIndex(({ dueAt }) => dueAt <= seat.dueAt) + 1, 0, seat);
+      lastSeats.set(seat.key, seat);
+    };
     return (_, mayHave) => {
       const place = line.findIndex(({ position }) => mayHave(candidates[position]!));
       if (place < 0) return undefined;
       const seat = line.splice(place, 1)[0]!;
       clock.now = Math.max(clock.now, seat.dueAt);
-      seat.dueAt = clock.now + 1 / seat.weight;
-      line.splice(line.findLastIndex(({ dueAt }) => dueAt <= seat.dueAt) + 1, 0, seat);
-      lastSeats.set(seat.key, seat);
+      // By chance, or mail that alternates between two kinds could always pass the same ones.
+      if (place > MAX_KEPT_WAITING) line.splice(0, place).forEach((passed) => sendBack(passed, Math.random()));
+      sendBack(seat, 1);
       return candidates[seat.position];
     };
   };
