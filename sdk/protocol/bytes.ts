@@ -47,11 +47,7 @@ export class Writer {
   start = 0;
   at = 0;
 
-  constructor(
-    readonly chunkSize: number,
-    /** May give a chunk of at least that size, to save allocating one. */
-    readonly spare?: (size: number) => Chunk | undefined,
-  ) {}
+  constructor(readonly chunkSize: number) {}
 
   get length(): number {
     return this.at - this.start;
@@ -64,7 +60,7 @@ export class Writer {
   #grow(size: number): void {
     const piece = this.bytes.subarray(this.start, this.at);
     const needed = Math.max(this.chunkSize, piece.length * 2 + size + 256);
-    this.moveTo(this.spare?.(needed) ?? new Chunk(platform.allocate(needed)), 0);
+    this.moveTo(new Chunk(platform.allocate(needed)), 0);
     this.append(piece);
   }
 
@@ -165,23 +161,9 @@ export class Reader {
   }
 
   uint(): number {
-    const first = this.byte();
-    return first < 128 ? first : this.longUint(first);
-  }
-
-  private longUint(byte: number): number {
-    const { bytes, end } = this;
-    let { at } = this;
+    let byte = this.byte();
     let value = byte & 127;
-    for (let shift = 7; byte > 127 && shift < 28 && at < end; shift += 7)
-      value |= ((byte = bytes[at++]!) & 127) << shift;
-    this.at = at;
-    return byte > 127 ? this.hugeUint(value) : value;
-  }
-
-  /** What is past 28 bits, where shifting would overflow. */
-  private hugeUint(value: number): number {
-    for (let scale = 2 ** 28, byte = 128; byte > 127; scale *= 128) {
+    for (let scale = 128; byte > 127; scale *= 128) {
       value += ((byte = this.byte()) & 127) * scale;
       if (scale > 2 ** 49 || value > Number.MAX_SAFE_INTEGER) throw malformed('a number is too large');
     }

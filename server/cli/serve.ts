@@ -1,4 +1,3 @@
-import { tuneCollector } from './collector.js';
 import { defineCommand } from './command.js';
 import { configFolder, integerFlag, storeFlags } from './flags.js';
 
@@ -28,10 +27,9 @@ export const serve = defineCommand({
     };
     const [{ createServer }, { ownProcess }] = await Promise.all([
       import('../server.js'),
-      import('../reflex/strays.js'),
+      import('../reflex/uncaught.js'),
     ]);
     ownProcess();
-    tuneCollector();
     // The listeners stay, since `npm start` passes on a Ctrl-C that the terminal has already sent.
     const stop = new Promise((resolve) => process.on('SIGTERM', resolve).on('SIGINT', resolve));
     const server = await createServer({ config: configFolder(config), ...settings });

@@ -1,33 +1,33 @@
 import type { IncomingMessage, ServerResponse } from 'node:http';
 import type { Socket } from 'node:net';
 import { ReflexError } from '../../sdk/protocol/errors.js';
+import { afterTurn } from '../base/turn.js';
 import type { ServerConfig } from '../config/types.js';
 import { RESULTS_PATH } from '../config/web.js';
 import type { Connections } from '../operations/connections.js';
-import type { HttpHandler } from '../transport/doors.js';
+import type { HttpHandler } from '../transport/port-services.js';
 import { Endpoints } from './endpoints.js';
 import { Exchange, type Load } from './exchange.js';
 import { HttpError } from './problems.js';
-import { Routes } from './routes.js';
+import { HttpRoutes } from './routes.js';
 
 const RESULT_URL = new RegExp(`^${RESULTS_PATH}/([\\w.-]+)(/status)?$`);
 const MAX_PIPELINED = 64;
 
 type Work = (exchange: Exchange) => Promise<void>;
 
-/** Finds the endpoint for an HTTP call, and starts it in its turn. */
+/** Finds the endpoint for an HTTP call, and starts it in the order of arrival. */
 export class Gateway {
-  readonly #routes: Routes;
+  readonly #routes: HttpRoutes;
   readonly #endpoints: Endpoints;
   readonly #load: Load;
-  readonly #arrivals: [Exchange, Work][] = [];
   readonly #pipelined = new WeakMap<Socket, number>();
 
   constructor(
     readonly connections: Connections,
     config: ServerConfig,
   ) {
-    this.#routes = new Routes(config.routes);
+    this.#routes = new HttpRoutes(config.routes);
     this.#endpoints = new Endpoints(connections, config.gateway);
     this.#load = { limits: config.gateway, calls: 0, bytes: 0 };
   }
@@ -36,25 +36,23 @@ export class Gateway {
     const work = this.#workFor(request.method!, path, prefix);
     if (work === undefined) return false;
     const start = () => this.#startSoon(new Exchange(request, response, this.#load), work);
-    if (response.socket === null) this.#startInTurn(request, response, start);
+    if (response.socket === null) this.#startPipelined(request, response, start);
     else start();
     return true;
   };
 
   /** The calls of one turn of the event loop start together: their bodies are in, and they share frames to workers. */
   #startSoon(exchange: Exchange, work: Work): void {
-    if (this.#arrivals.push([exchange, work]) > 1) return;
-    setImmediate(() => {
-      for (const [exchange, work] of this.#arrivals.splice(0))
-        work(exchange).catch((error: unknown) => {
-          if (!(error instanceof ReflexError)) this.connections.core.log.error({ err: error }, 'an HTTP call failed');
-          exchange.fail(error);
-        });
+    afterTurn(() => {
+      work(exchange).catch((error: unknown) => {
+        if (!(error instanceof ReflexError)) this.connections.core.log.error({ err: error }, 'an HTTP call failed');
+        exchange.fail(error);
+      });
     });
   }
 
   /** A pipelined response is not told that its socket has closed until it has that socket. */
-  #startInTurn({ socket }: IncomingMessage, response: ServerResponse, start: () => void): void {
+  #startPipelined({ socket }: IncomingMessage, response: ServerResponse, start: () => void): void {
     const count = (step: number) => this.#pipelined.set(socket, (this.#pipelined.get(socket) ?? 0) + step).get(socket)!;
     if (count(1) > MAX_PIPELINED) return void socket.destroy();
     response.once('socket', () => {

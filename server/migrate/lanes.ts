@@ -1,6 +1,6 @@
 import { type LaneCheckpoint, mergeCheckpoints, originOf, partKey } from '../core/persistence/lane-checkpoints.js';
 import { entryOf, type Letter, recordOf, rowOf } from './mail.js';
-import type { Row } from './part.js';
+import type { Row } from './stored-partition.js';
 
 /** Gathers the marks that the partitions have for each sender. */
 export class LaneMerger {
