@@ -7,6 +7,7 @@ const anyLayout = {
     'drops a key that nothing needs while a commit is under way',
     'stores mail small and unreadable, and so does a backup',
     'keeps a straggler whole when its row is compacted',
+    'gets the reply of a job from its worker again',
   ],
   'it works on the insides of the one partition that a lone server has': [
     'makes the default time limits an hour',
