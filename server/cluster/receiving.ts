@@ -79,13 +79,15 @@ export function receivingAtEdge(cluster: Cluster): Runs {
       for (const deadline = now() + timeoutMs; ;) {
         const homes = relay.homes.sort((a, b) => +(a.partition === likeliest) - +(b.partition === likeliest));
         if (homes.length === 0) return operations.get.run(connection, { match });
-        for (const upstream of await oldestFirst(homes, match)) {
+        const isLast = now() >= deadline;
+        // A listing leaves out what a reflex rejects, and only a `get` ends that mail. So the last round asks them all.
+        for (const upstream of new Set([...(await oldestFirst(homes, match)), ...(isLast ? homes : [])])) {
           const waitMs = upstream === homes.at(-1) ? Math.max(0, Math.min(deadline - now(), GET_SLICE_MS)) : 0;
           const handed = await upstream.call('get', { match, timeoutMs: waitMs });
           if (handed !== null && upstream.session !== undefined)
             return { ...handed, tag: relay.hands.add(upstream.mail.pulled(handed)).tag };
         }
-        if (now() >= deadline || connection.service.draining) return null;
+        if (isLast || connection.service.draining) return null;
       }
     },
 
