@@ -7,7 +7,7 @@ const manifestOf = (folder) => JSON.parse(readFileSync(new URL(`../${folder}/pac
 
 describe('the inside of a library', () => {
   const reviewed = [
-    ['ajv', '8.21.0', 'server/core/schema rewrites its keywords'],
+    ['ajv', '8.21.0', 'server/schema rewrites its keywords'],
     ['lmdb', '3.5.9', 'sdk/platform/lmdb/verify.ts reads its pages'],
   ];
   for (const [name, version, use] of reviewed) {

@@ -4,7 +4,7 @@ import { once } from 'node:events';
 import { promisify } from 'node:util';
 import fc from 'fast-check';
 import { WebSocket } from 'ws';
-import { compileSchema } from '../dist/server/core/schemas.js';
+import { compileSchema } from '../dist/server/schema/validator.js';
 import { refused, useRig } from './support/rig.js';
 
 const options = { assertFormats: true, maxBytes: 65_536 };
@@ -304,7 +304,7 @@ describe('event schemas', () => {
   it('forgets schemas that nobody holds', async () => {
     const script = `
       import { setImmediate } from 'node:timers/promises';
-      import { compileSchema } from '${new URL('../dist/server/core/schemas.js', import.meta.url).href}';
+      import { compileSchema } from '${new URL('../dist/server/schema/validator.js', import.meta.url).href}';
       async function heapAfter(from) {
         for (let i = from; i < from + 1000; i++) {
           const schema = { title: 'x'.repeat(5000), properties: { ['p' + i]: { pattern: 'a' + i } } };

@@ -1,5 +1,5 @@
 import assert from 'node:assert/strict';
-import { Taken } from '../../dist/server/core/taken.js';
+import { SequenceRanges } from '../../dist/server/core/model/sequence-ranges.js';
 import { play } from '../client/helpers.js';
 import { never, takeAll } from '../delivery/support.js';
 import { startProxy } from '../support/proxy.js';
@@ -92,7 +92,7 @@ describe('a client that goes on at another server of a cluster', () => {
   });
 
   it('leaves a bounded record in a partition if it never gives a receipt', () => {
-    const taken = new Taken([0]);
+    const taken = new SequenceRanges([0]);
     for (const n of range(1000)) taken.add(2 * n + 1, 10);
     assert.ok(taken.toRecord().length <= 40);
     for (const n of range(20)) assert.equal(taken.has(1999 - n), n % 2 === 0);

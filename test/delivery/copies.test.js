@@ -123,7 +123,7 @@ describe('limited copies', () => {
     const [ofA, ofB] = [await a.get(), await b.get()];
     await ofA.nack();
     await ofB.nack();
-    const { queues } = rig.main.core.registry.services.get(a.id).consumers[0].lineup;
+    const { queues } = rig.main.core.registry.services.get(a.id).consumers[0];
     assert.equal(
       queues.reduce((sum, { length }) => sum + length, 0),
       2,

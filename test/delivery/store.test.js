@@ -6,7 +6,7 @@ describe('stored mail', () => {
   const rig = useMailRig();
   const filled = (n, size) => new Uint8Array(size).fill(n);
   const waiting = ({ id }) =>
-    rig.main.core.registry.services.get(id).consumers[0].lineup.queues.flatMap((queue) => [...queue]);
+    rig.main.core.registry.services.get(id).consumers[0].queues.flatMap((queue) => [...queue]);
 
   it('is neither confirmed nor delivered before its commit, nor overtaken', async () => {
     const worker = await rig.worker();
@@ -95,7 +95,7 @@ describe('stored mail', () => {
   it('has its bodies evicted while it waits for a retry', async () => {
     const worker = await rig.worker(throwing(new Error('down')), { concurrency: 64, retry: { backoffMs: 60_000 } });
     for (const n of range(40)) await worker.send('worker', 'job', filled(n, 2 ** 20));
-    const { timed } = rig.main.core.backlog;
+    const { timers: timed } = rig.main.core.backlog;
     await eventually(() => timed.size === 40);
     await eventually(() => [...timed.keys()].filter(({ message }) => message.body).length <= 32);
   });

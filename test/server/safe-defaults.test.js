@@ -4,7 +4,7 @@ import { createServer, get } from 'node:http';
 import { Server } from 'node:net';
 import { connect } from 'reflexmq';
 import WebSocket from 'ws';
-import { Registry } from '../../dist/server/core/registry.js';
+import { Registry } from '../../dist/server/core/registry/registry.js';
 import { Access } from '../../dist/server/reflex/chain/access.js';
 import { Generation } from '../../dist/server/reflex/chain/generation.js';
 import { isLoopback } from '../../dist/server/base/loopback.js';
