@@ -33,10 +33,12 @@ interface Deps extends Runtime {
  * earliest copy that it can take, so that no service sees mail out of order.
  */
 export class Dispatcher {
-  readonly #selector = new ConsumerSelector(this.deps.eligibility);
+  readonly #selector: ConsumerSelector;
   #isRunning = false;
 
-  constructor(readonly deps: Deps) {}
+  constructor(readonly deps: Deps) {
+    this.#selector = new ConsumerSelector(deps.eligibility);
+  }
 
   run(): void {
     if (this.#isRunning) return;

@@ -1,5 +1,5 @@
 import { backoffMs } from '../../../sdk/base/backoff.js';
-import type { Deadline } from '../../../sdk/base/deadlines.js';
+import type { Deadline, Deadlines } from '../../../sdk/base/deadlines.js';
 import { now } from '../../../sdk/base/time.js';
 import type { Copy } from '../model/copy.js';
 import type { Runtime } from '../model/runtime.js';
@@ -22,13 +22,15 @@ interface Deps extends Runtime {
 export class HookRetries {
   /** By sender and receiver. */
   readonly #held = new Map<string, Copy[]>();
-  readonly #timers = this.deps.deadlines<void>(() => this.retry(this.#round + 1));
+  readonly #timers: Deadlines<void>;
   #timer: Deadline<void> | undefined;
   #round = 0;
   /** An async hook fails after `retry` has returned, so this is how a repeated failure is known. */
   #retried = new WeakSet<Copy>();
 
-  constructor(readonly deps: Deps) {}
+  constructor(readonly deps: Deps) {
+    this.#timers = deps.deadlines(() => this.retry(this.#round + 1));
+  }
 
   hold(copy: Copy, service: Service): void {
     if (this.holdsBehind(copy, service)) return;

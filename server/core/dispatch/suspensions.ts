@@ -1,4 +1,4 @@
-import type { Deadline } from '../../../sdk/base/deadlines.js';
+import type { Deadline, Deadlines } from '../../../sdk/base/deadlines.js';
 import { failure } from '../../../sdk/protocol/errors.js';
 import { NO_TAG } from '../../../sdk/protocol/operations.js';
 import { steadyNow } from '../../base/clock.js';
@@ -51,9 +51,11 @@ interface Deps extends Runtime {
 /** Keeps running messages for a worker that has lost its link, so that they do not start on a second one. */
 export class Suspensions {
   readonly #byService = new Map<string, Suspension>();
-  readonly #timers = this.deps.deadlines<Suspension>((suspension) => this.#due(suspension), steadyNow);
+  readonly #timers: Deadlines<Suspension>;
 
-  constructor(readonly deps: Deps) {}
+  constructor(readonly deps: Deps) {
+    this.#timers = deps.deadlines((suspension) => this.#due(suspension), steadyNow);
+  }
 
   /**
    * The service's link is gone. What it can be running stays with it for `graceMs`, or until its own time is up if that

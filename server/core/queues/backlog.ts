@@ -1,4 +1,4 @@
-import type { Deadline } from '../../../sdk/base/deadlines.js';
+import type { Deadline, Deadlines } from '../../../sdk/base/deadlines.js';
 import { now } from '../../../sdk/base/time.js';
 import type { Consumer } from '../model/consumer.js';
 import { type Copy, isOneOfSeveral } from '../model/copy.js';
@@ -23,9 +23,11 @@ export class Backlog {
   lastRank = 0;
   /** When each copy that is delayed or in a backoff is due. */
   readonly timers = new Map<Copy, Deadline<Copy>>();
-  readonly #deadlines = this.deps.deadlines<Copy>((copy) => this.#due(copy));
+  readonly #deadlines: Deadlines<Copy>;
 
-  constructor(readonly deps: Deps) {}
+  constructor(readonly deps: Deps) {
+    this.#deadlines = deps.deadlines((copy) => this.#due(copy));
+  }
 
   /** Whether a new copy may be queued now. If not, it is when its wait is over. */
   isReady(copy: Copy): boolean {
