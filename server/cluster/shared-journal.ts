@@ -20,6 +20,10 @@ export class SharedJournal implements Journal {
     for (const [key, value] of rows) if (value !== undefined) visit(key, value);
   }
 
+  async scan(): Promise<never[]> {
+    return [];
+  }
+
   async readBodies(): Promise<never[]> {
     return [];
   }

@@ -1,5 +1,13 @@
 import { messageOf, ReflexError } from '../../sdk/protocol/errors.js';
-import { type Change, type Journal, type Ownership, type Table, Unreadable } from './journal.js';
+import {
+  type Change,
+  type Journal,
+  type Ownership,
+  type Table,
+  Unreadable,
+  type KeyRange,
+  type StoredRow,
+} from './journal.js';
 
 export interface RowCodec {
   name: string;
@@ -72,6 +80,10 @@ export class CodedJournal implements Journal {
       else if (skip) skip(key, decoded);
       else throw new ReflexError('STORE_FAILED', `the stored row "${table}/${key}" ${decoded.reason}. It is kept.`);
     }
+  }
+
+  scan(table: Table, range: KeyRange): Promise<StoredRow[]> {
+    return this.journal.scan(table, range);
   }
 
   async readBodies(keys: readonly string[]): Promise<(Uint8Array | Unreadable | undefined)[]> {

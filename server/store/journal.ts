@@ -10,10 +10,15 @@ export const tables = [
   'results',
   'sessions',
   'pauses',
+  'pages',
+  'runs',
+  'ids',
+  'times',
+  'totals',
 ] as const;
 export type Table = (typeof tables)[number];
 
-/** Writes `value` under `key`, or deletes the key when there is no value. Keys are ASCII, at most 256 characters. */
+/** Writes `value` under `key`, or deletes the key when there is no value. Keys are printable ASCII, at most 256 characters. */
 export interface Change {
   table: Table;
   key: string;
@@ -40,6 +45,30 @@ export class Unreadable {
   ) {}
 }
 
+/** The keys from `from` on and before `to`. */
+export interface KeyRange {
+  from: string;
+  to: string;
+  limit: number;
+  /** Highest key first. */
+  reverse?: boolean;
+}
+
+export interface StoredRow {
+  key: string;
+  value: Uint8Array | Unreadable;
+}
+
+/** About the most that one `scan` gives. */
+export const SCAN_BYTES = 4 * 1024 * 1024;
+
+/** A whole number from 0 up, as text that sorts as the number does. */
+export const sortable = (number: number): string => Math.floor(number).toString(36).padStart(11, '0');
+
+/** The first key after `key`, and the first after all that start with `prefix`. */
+export const keyAfter = (key: string): string => `${key}\x01`;
+export const keyAfterAll = (prefix: string): string => `${prefix}\x7f`;
+
 export interface Ownership {
   /** Higher than that of every earlier owner. */
   epoch: number;
@@ -64,6 +93,12 @@ export interface Journal {
     visit: (key: string, value: Uint8Array) => void,
     skip?: (key: string, cause: Unreadable) => void,
   ): Promise<void>;
+
+  /**
+   * The caller's own copies of the first rows of a range, in key order. It may give fewer than `limit` to bound the
+   * bytes, and gives none only if there are none. It is for tables that no codec sees.
+   */
+  scan(table: Table, range: KeyRange): Promise<StoredRow[]>;
 
   /** The caller's own copies of rows of `bodies`, in the order asked for; `undefined` where there is none. */
   readBodies(keys: readonly string[]): Promise<(Uint8Array | Unreadable | undefined)[]>;

@@ -2,13 +2,13 @@ import { existsSync, statSync } from 'node:fs';
 import { chmod, mkdir, readdir } from 'node:fs/promises';
 import { dirname, resolve } from 'node:path';
 import { freeDiskBytes, openEnvironment, type Environment } from '../../sdk/platform/lmdb/environment.js';
-import { readRow, scanRows, verifyRows, writeRows, type Row } from '../../sdk/platform/lmdb/rows.js';
+import { readRow, rowsBetween, scanRows, verifyRows, writeRows, type Row } from '../../sdk/platform/lmdb/rows.js';
 import { acquireStore, install, reasonOf, releaseStore, type Store } from '../../sdk/platform/lmdb/store.js';
 import { Damage, verifyFile } from '../../sdk/platform/lmdb/verify.js';
 import { Span } from '../../sdk/protocol/bytes.js';
 import { ReflexError } from '../../sdk/protocol/errors.js';
 import { unpack } from '../../sdk/protocol/frames.js';
-import { type Change, type Journal, replyKey, type Table, Unreadable } from './journal.js';
+import { type Change, type Journal, replyKey, SCAN_BYTES, type StoredRow, type Table, Unreadable } from './journal.js';
 
 const fileName = 'journal.mdb';
 
@@ -31,6 +31,11 @@ const tags: Record<Table, string> = {
   services: 's',
   sessions: 'k',
   storage: 't',
+  pages: 'g',
+  runs: 'n',
+  ids: 'd',
+  times: 'm',
+  totals: 'o',
 };
 
 /** The embedded journal: one file in `directory`, which is not touched until `acquire`. */
@@ -82,6 +87,17 @@ export function openLmdb(directory: string): Journal {
       use('read', (environment) =>
         scanRows(environment, tags[table], visit, skip && ((key) => skip(key, badChecksum))),
       ),
+
+    scan: (table, { from, to, limit, reverse }) =>
+      use('read', (environment) => {
+        const rows: StoredRow[] = [];
+        let bytes = 0;
+        for (const [key, value] of rowsBetween(environment, tags[table] + from, tags[table] + to, reverse)) {
+          rows.push({ key, value: value === 'damaged' ? badChecksum : value });
+          if (rows.length === limit || (bytes += value.length) >= SCAN_BYTES) break;
+        }
+        return rows;
+      }),
 
     readBodies: (keys) =>
       use('read', (environment) =>

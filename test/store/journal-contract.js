@@ -73,6 +73,20 @@ export function journalContract(createStore) {
     );
   });
 
+  it('scans a range of one table, forwards and backwards', async () => {
+    const rows = ['a', 'b', 'b/1', 'c', 'd'].map((key) => put('pages', key, key));
+    await journal.commit([...rows, put('runs', 'b', 'x'), put('ids', 'c', 'x')], epoch);
+    const scan = async (range) =>
+      (await journal.scan('pages', { limit: 10, ...range })).map(
+        ({ key, value }) => `${key}=${Buffer.from(value).toString()}`,
+      );
+    assert.deepEqual(await scan({ from: 'b', to: 'd' }), ['b=b', 'b/1=b/1', 'c=c']);
+    assert.deepEqual(await scan({ from: 'b', to: 'd', reverse: true }), ['c=c', 'b/1=b/1', 'b=b']);
+    assert.deepEqual(await scan({ from: '', to: '~', limit: 2 }), ['a=a', 'b=b']);
+    assert.deepEqual(await scan({ from: '', to: '~', limit: 1, reverse: true }), ['d=d']);
+    assert.deepEqual(await scan({ from: 'e', to: '~' }), []);
+  });
+
   it('applies a batch in order, and tells an empty value from a deletion', async () => {
     const remove = (key) => ({ table: 'lanes', key });
     await journal.commit([put('lanes', 'a', '1'), put('lanes', 'b', '1')], epoch);

@@ -47,6 +47,21 @@ export function scanRows(
   }
 }
 
+/** The rows from the key `from` on and before `to`, without the first character of their keys. */
+export function* rowsBetween(
+  environment: Environment,
+  from: string,
+  to: string,
+  reverse = false,
+): Generator<[key: string, value: Uint8Array | 'damaged']> {
+  const [low, high] = [Buffer.from(from), Buffer.from(to)];
+  const range = reverse
+    ? { start: high, end: low, reverse, exclusiveStart: true, inclusiveEnd: true }
+    : { start: low, end: high };
+  for (const { key, value, version } of environment.getRange({ ...range, versions: true }))
+    yield [nameOf(key), checksum(key, value) === version ? value : 'damaged'];
+}
+
 /** Reads every row, and throws `Damage` if one fails its checksum. */
 export function verifyRows(environment: Environment): void {
   for (const { key, value, version } of environment.getRange({ versions: true })) {

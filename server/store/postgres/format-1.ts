@@ -2,7 +2,7 @@
 const churned = 'toast_tuple_target = 8160, autovacuum_vacuum_cost_delay = 0, toast.autovacuum_vacuum_cost_delay = 0';
 
 /** A queue's statistics are always stale: a plan made for an empty table would scan and sort a full one. */
-const byIndex = 'set enable_seqscan = off set enable_bitmapscan = off set jit = off';
+export const byIndex = 'set enable_seqscan = off set enable_bitmapscan = off set jit = off';
 
 const tables = `
   create table reflexmq.format (version int not null);

@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { messageOf, ReflexError, toFailure } from '../../../sdk/protocol/errors.js';
 import type { Logger } from '../../base/log.js';
-import type { Change, Journal, Ownership, Table } from '../journal.js';
+import type { Change, Journal, Ownership, Table, KeyRange, StoredRow } from '../journal.js';
 import { type SqlConnections, ignore, isInDoubt, TIMEOUT_MS } from './connections.js';
 import { bodiesPage, PAGE_ROWS, type PageRow, tablePage } from './reads.js';
 import { withJoined } from './spare-buffer.js';
@@ -23,6 +23,7 @@ type Acquisition = { is: 'acquired'; epoch: number } | { is: 'held'; by: string 
 const WRITE_BATCH =
   'call reflexmq.write_batch($1, case when reflexmq.settle($1, $2, $3) then $2 end, $4, $5, $6, $7, $8)';
 
+const AFTER_ALL_KEYS = Buffer.of(0xff);
 const RELEASE_MS = 1000;
 const SETTLE_RETRY_MS = 100;
 const SENDS_PER_COMMIT = 3;
@@ -68,11 +69,17 @@ export class PostgresJournal implements Journal {
 
   async load(table: Exclude<Table, 'bodies'>, visit: (key: string, value: Uint8Array) => void): Promise<void> {
     for (let from = Buffer.alloc(0); ;) {
-      const rows = await this.#read(tablePage, [table, from]);
+      const rows = await this.#read(tablePage, [table, from, AFTER_ALL_KEYS, PAGE_ROWS, false]);
       if (rows.length === 0) return;
       for (const { key, value } of rows) visit(key.toString(), value!);
       from = Buffer.concat([rows.at(-1)!.key, Buffer.of(0)]);
     }
+  }
+
+  async scan(table: Table, { from, to, limit, reverse = false }: KeyRange): Promise<StoredRow[]> {
+    const range = [Buffer.from(from), Buffer.from(to), Math.min(limit, PAGE_ROWS), reverse];
+    const rows = await this.#read(tablePage, [table, ...range]);
+    return rows.map(({ key, value }) => ({ key: key.toString(), value: value! }));
   }
 
   async readBodies(keys: readonly string[]): Promise<(Uint8Array | undefined)[]> {

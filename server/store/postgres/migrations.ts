@@ -1,8 +1,9 @@
 import type { SqlConnections } from './connections.js';
 import { format1 } from './format-1.js';
+import { format2 } from './format-2.js';
 
 /** Each takes the schema from the format before it to the next. One that has been released never changes. */
-const migrations = [format1];
+const migrations = [format1, format2];
 
 /** "reflexmq" in ASCII. */
 const LOCK = 0x7265666c65786d71n;

@@ -1,5 +1,5 @@
-/** `pg` reads values as hex, in the event loop's time, so one answer holds about this much and at least one row. */
-const PAGE_BYTES = 4 * 1024 * 1024;
+import { SCAN_BYTES } from '../journal.js';
+
 export const PAGE_ROWS = 1000;
 
 export interface PageRow {
@@ -12,19 +12,20 @@ export interface PageRow {
 }
 
 /**
- * The start of `rows`. It has no row at all if epoch $2 has lost partition $1, whose new owner may have deleted
+ * The start of `rows`, since `pg` reads values as hex in the event loop's time.
+ * It has no row at all if epoch $2 has lost partition $1, whose new owner may have deleted
  * anything, and one without a `place` if `rows` is empty.
  */
 const page = (rows: string) => `
   select key, value, place::int, written from reflexmq.partitions left join (
     select *, sum(coalesce(octet_length(value), 0)) over (order by place) - coalesce(octet_length(value), 0) as before
     from (${rows}) as wanted
-  ) as page on before < ${PAGE_BYTES}
+  ) as page on before < ${SCAN_BYTES}
   where number = $1 and epoch = $2 order by place`;
 
-/** The rows of table $3 from key $4 on. */
+/** At most $6 rows of table $3 from key $4 on and before $5, backwards if $7. */
 export const tablePage = page(`
-  select * from reflexmq.entries_from($1, $3, $4, ${PAGE_ROWS}) with ordinality as next (key, value, place)`);
+  select * from reflexmq.entries_between($1, $3, $4, $5, $6, $7) with ordinality as next (key, value, place)`);
 
 /** The bodies with the keys $3. */
 export const bodiesPage = page(`

@@ -1,0 +1,17 @@
+import { byIndex } from './format-1.js';
+
+/** Adds reads of a range of keys. Its number also keeps servers out that would overlook the mail in `pages`. */
+export const format2 = `
+  create function reflexmq.entries_between(_partition int, _kind text, _from bytea, _to bytea, _count int, _reverse boolean)
+  returns table (key bytea, value bytea) language plpgsql stable ${byIndex} as $$ begin
+    if _reverse then
+      return query select e.key, e.value from reflexmq.entries e
+      where e.partition = _partition and e.kind = _kind and e.key >= _from and e.key < _to order by e.key desc limit _count;
+    else
+      return query select e.key, e.value from reflexmq.entries e
+      where e.partition = _partition and e.kind = _kind and e.key >= _from and e.key < _to order by e.key limit _count;
+    end if;
+  end $$;
+
+  drop function reflexmq.entries_from;
+`;
