@@ -165,7 +165,7 @@ export class Partition extends Runtime {
 
   async #sweep(): Promise<void> {
     this.addresses.sweep();
-    this.addresses.sweepDeserted(now());
+    this.addresses.sweepUnmatched(now());
     this.deadLetters.sweep();
     this.idempotency.sweep();
     this.segments.cache.sweep();

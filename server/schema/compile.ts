@@ -2,8 +2,8 @@ import { Ajv, type Options, type ValidateFunction } from 'ajv';
 import { Ajv2020 } from 'ajv/dist/2020.js';
 import { Budget, EXHAUSTED } from './budget.js';
 import { formats } from './formats.js';
+import { instrument } from './instrument.js';
 import { adaptKeywords } from './keywords.js';
-import { meter } from './metering.js';
 import { loadRe2, Patterns } from './patterns.js';
 import { TIMED_OUT, withinTime } from './time-limit.js';
 
@@ -65,7 +65,7 @@ export function compile(text: string, assertFormats: boolean, limitMs: number): 
     // Its constructor turns this on whatever it is given, and the bookkeeping grows with the square of a schema.
     ajv.opts.unevaluated &&= text.includes('"unevaluatedProperties":');
     adaptKeywords(ajv, budget);
-    meter(ajv, text, budget);
+    instrument(ajv, text, budget);
     const validate = ajv.compile(rules);
     for (const part of ajv.scope.get().validate as ValidateFunction[]) warmUp(part, budget);
     return { validate, budget, patterns };

@@ -1,7 +1,7 @@
 import { failure, ReflexError, toFailure } from '../../sdk/protocol/errors.js';
 import type { Declaration, EventDeclaration } from '../../sdk/protocol/types.js';
 import type { Limits } from '../config/limits.js';
-import { inTurn } from './turns.js';
+import { enqueueCompile } from './compile-queue.js';
 import { compileSchema, planSchema, type SchemaOptions, type Validator } from './validator.js';
 
 /** An event's declaration with its schemas compiled. */
@@ -38,7 +38,7 @@ export function shareSchemas({ declaration, validator, replyValidator }: Compile
   if (replyValidator !== undefined) declaration.reply = replyValidator.schema as EventDeclaration[Part];
 }
 
-/** Compiles the events' new schemas, one a turn and each within the time limit, and keeps them until `use` is done. */
+/** Compiles the events' new schemas, one at a time and each within the time limit, and keeps them until `use` is done. */
 export async function withSchemasCompiled(
   events: Declaration['events'],
   limits: Limits,
@@ -58,7 +58,7 @@ export async function withSchemasCompiled(
     for (const { event, part, plan } of plans) {
       if (!('run' in plan)) validators.push(plan);
       else {
-        await inTurn(plan.estimateMs, () => {
+        await enqueueCompile(plan.estimateMs, () => {
           assertWanted();
           validators.push(blaming(event, part, () => plan.run()));
         });

@@ -22,7 +22,7 @@ export interface SchemaOptions {
 }
 
 /** A schema that has yet to be compiled. */
-export interface Job {
+export interface PendingSchema {
   estimateMs: number;
   run(): Validator;
 }
@@ -45,8 +45,8 @@ export function compileSchema(schema: unknown, options: SchemaOptions): Validato
   return 'run' in planned ? planned.run() : planned;
 }
 
-/** The validator if there is one already, else the job that makes it. What is plainly over a limit is refused here. */
-export function planSchema(schema: unknown, options: SchemaOptions): Validator | Job {
+/** The validator if there is one already, else how to make it. What is plainly over a limit is refused here. */
+export function planSchema(schema: unknown, options: SchemaOptions): Validator | PendingSchema {
   const { assertFormats, maxBytes, maxCompileMs = Infinity } = options;
   const text = orRefuse(() => JSON.stringify(schema) ?? 'null');
   const bytes = Buffer.byteLength(text);

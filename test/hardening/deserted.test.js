@@ -15,7 +15,7 @@ describe('the address of a service that has left', () => {
     await sender.request('stays', 'job', 1);
     await sender.send('awaited', 'job', 2, { delivery: 'persistent' });
     const { addresses } = rig.main.core;
-    addresses.sweepDeserted(Date.now() + 60_000);
+    addresses.sweepUnmatched(Date.now() + 60_000);
     assert.deepEqual(
       [...addresses.all()].flatMap(({ profile }) => profile.name ?? []),
       ['awaited', 'stays'],

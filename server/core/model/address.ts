@@ -46,7 +46,7 @@ export class Address {
   /** Left by the consumer that went last. */
   orphanPolicy: OrphanPolicy | undefined = undefined;
   /** Under which `Addresses` finds it for a service that may match. */
-  term = '';
+  indexKey = '';
   retired = false;
   #available: readonly Consumer[] | undefined = undefined;
   /** The consumers that do not have it among their `pending`. */

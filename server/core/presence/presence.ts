@@ -46,7 +46,7 @@ interface Deps extends Runtime {
 
 /** Services coming, changing and going, and what each of those means for their mail. */
 export class Presence {
-  readonly absences = this.deps.deadlines<Service>((service) => this.#absenceIsUp(service));
+  readonly absences = this.deps.deadlines<Service>((service) => this.#onReconnectTimeout(service));
   readonly #stored = new Set<string>();
 
   constructor(readonly deps: Deps) {}
@@ -135,7 +135,7 @@ export class Presence {
       this.#change(service, undefined, () => this.#detach(service, clean));
       if (clean) this.deps.sessions.lose(service);
       else this.deps.sessions.away(service, this.deps.limits.requestGraceMs);
-      return this.#startAbsence(service);
+      return this.#awaitReconnect(service);
     }
     const mail = explicit === undefined || mode === 'warm' ? 'named successor' : mode;
     this.remove(service, { ...successorPolicy(service), mail, clearsBroadcasts: explicit === undefined }, clean);
@@ -161,7 +161,7 @@ export class Presence {
     service.paused = this.deps.pauses.covers(service);
     this.deps.registry.add(service);
     this.#stored.add(id);
-    this.#startAbsence(service);
+    this.#awaitReconnect(service);
   }
 
   #declare(service: Service, declaration: Declaration, events: Map<string, CompiledEvent>): void {
@@ -227,11 +227,11 @@ export class Presence {
     }
   }
 
-  #startAbsence(service: Service): void {
+  #awaitReconnect(service: Service): void {
     service.absenceTimer = this.absences.add(now() + service.reconnectTimeoutMs, service);
   }
 
-  #absenceIsUp(service: Service): void {
+  #onReconnectTimeout(service: Service): void {
     const { disconnect, key } = service.declaration;
     const mail = disconnect === 'success' ? 'success' : 'failure';
     this.remove(service, { ...successorPolicy(service), mail, clearsBroadcasts: (disconnect ?? key) === undefined });

@@ -6,17 +6,17 @@ import type { Route } from '../model/route.js';
 import type { Service } from '../model/service.js';
 import type { Quotas } from './quotas.js';
 import type { Registry } from './registry.js';
-import { TermsIndex } from './search-index.js';
+import { SearchIndex } from './search-index.js';
 
 const MIN_SWEEP_SIZE = 8192;
-const DESERTED_SWEEP_MS = 30_000;
+const UNMATCHED_SWEEP_MS = 30_000;
 
 /** Keeps every address matched with its consumers, so that a send looks nothing up. */
 export class Addresses {
   readonly #byKey = new Map<string, Address>();
-  readonly #index = new TermsIndex<Address>();
+  readonly #index = new SearchIndex<Address>();
   #sweepAt = MIN_SWEEP_SIZE;
-  #desertedDueAt = now() + DESERTED_SWEEP_MS;
+  #unmatchedDueAt = now() + UNMATCHED_SWEEP_MS;
 
   constructor(
     readonly registry: Registry,
@@ -49,15 +49,15 @@ export class Addresses {
     address.setConsumers(consumers);
     this.quotas.matchAddress(address);
     this.#byKey.set(key, address);
-    address.term = this.registry.terms.ofProfile(namespace, profile)[0] + event;
-    this.#index.add(address.term, address);
+    address.indexKey = this.registry.indexKeys.ofProfile(namespace, profile)[0] + event;
+    this.#index.add(address.indexKey, address);
     return address;
   }
 
   matching(namespace: string, identity: Identity, event: string): Address[] {
-    const likely = this.registry.terms
+    const likely = this.registry.indexKeys
       .ofIdentity(namespace, identity)
-      .flatMap((term) => [...this.#index.get(term + event)]);
+      .flatMap((key) => [...this.#index.get(key + event)]);
     return likely.filter((address) => matchesProfile(address.profile, identity));
   }
 
@@ -90,9 +90,9 @@ export class Addresses {
   }
 
   /** The same, from time to time, for those that no service matches, such as each closed tab leaves. */
-  sweepDeserted(time: number): void {
-    if (time < this.#desertedDueAt) return;
-    this.#desertedDueAt = time + DESERTED_SWEEP_MS;
+  sweepUnmatched(time: number): void {
+    if (time < this.#unmatchedDueAt) return;
+    this.#unmatchedDueAt = time + UNMATCHED_SWEEP_MS;
     this.#forgetEmpty([...this.#byKey.values()].filter(({ consumers }) => consumers.length === 0));
   }
 
@@ -103,7 +103,7 @@ export class Addresses {
       for (const consumer of address.consumers) consumer.addresses.delete(address);
       address.setConsumers([]);
       this.#byKey.delete(address.key);
-      this.#index.delete(address.term, address);
+      this.#index.delete(address.indexKey, address);
     }
   }
 }

@@ -2,7 +2,7 @@ import { isPattern, matchesProfile, type ProfileFields } from '../../../sdk/prot
 import type { ServiceChange, ServiceInfo } from '../../../sdk/protocol/types.js';
 import { RegistrationBytes } from '../model/registration-bytes.js';
 import type { Service } from '../model/service.js';
-import { prefixTerm, SearchTerms, TermsIndex } from './search-index.js';
+import { prefixKey, IndexKeys, SearchIndex } from './search-index.js';
 
 interface Watcher {
   namespace: string;
@@ -19,23 +19,23 @@ export class Registry {
   readonly #watchers = new Set<Watcher>();
   /** Changes whenever a declaration does. */
   version = 0;
-  readonly terms = new SearchTerms();
-  readonly #index = new TermsIndex<Service>();
+  readonly indexKeys = new IndexKeys();
+  readonly #index = new SearchIndex<Service>();
 
   find(namespace: string, profile: ProfileFields): Service[] {
     if (profile.name === undefined && profile.names?.some(isPattern) === false) {
       const named = [...new Set(profile.names)].flatMap((name) => this.named(namespace, name));
       return named.filter((service) => matchesProfile(profile, service.identity));
     }
-    this.#indexPrefixes(this.terms.learn(profile));
-    const sets = this.terms.ofProfile(namespace, profile).map((term) => this.#index.get(term));
+    this.#indexPrefixes(this.indexKeys.learn(profile));
+    const sets = this.indexKeys.ofProfile(namespace, profile).map((key) => this.#index.get(key));
     const fewest = sets.reduce((a, b) => (b.size < a.size ? b : a));
     return [...fewest].filter((service) => matchesProfile(profile, service.identity));
   }
 
   /** By the name as it is, even if it looks like a pattern. */
   named(namespace: string, name: string): Service[] {
-    return [...this.#index.get(this.terms.ofIdentity(namespace, { name })[0]!)];
+    return [...this.#index.get(this.indexKeys.ofIdentity(namespace, { name })[0]!)];
   }
 
   list(namespace: string, profile: ProfileFields): ServiceInfo[] {
@@ -55,14 +55,14 @@ export class Registry {
   add(service: Service): void {
     this.services.set(service.id, service);
     this.bytes.held += service.weight;
-    for (const term of this.terms.ofIdentity(service.namespace, service.identity)) this.#index.add(term, service);
+    for (const key of this.indexKeys.ofIdentity(service.namespace, service.identity)) this.#index.add(key, service);
     this.version++;
   }
 
   delete(service: Service): void {
     if (!this.services.delete(service.id)) return;
     this.bytes.held -= service.weight;
-    for (const term of this.terms.ofIdentity(service.namespace, service.identity)) this.#index.delete(term, service);
+    for (const key of this.indexKeys.ofIdentity(service.namespace, service.identity)) this.#index.delete(key, service);
     this.version++;
   }
 
@@ -79,8 +79,8 @@ export class Registry {
 
   #indexPrefixes(length: number | undefined): void {
     for (const service of length === undefined ? [] : this.services.values()) {
-      const term = prefixTerm(service.namespace, service.identity.name, length!);
-      if (term !== undefined) this.#index.add(term, service);
+      const key = prefixKey(service.namespace, service.identity.name, length!);
+      if (key !== undefined) this.#index.add(key, service);
     }
   }
 

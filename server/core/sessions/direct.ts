@@ -1,4 +1,4 @@
-// A direct request is an ordinary one with no body. Its lease holds a worker's place while the bodies go past the server.
+// A direct request is an ordinary one with no body. Its lease holds a worker's slot while the bodies go past the server.
 import { randomBytes } from 'node:crypto';
 import type { Span } from '../../../sdk/protocol/bytes.js';
 import { encode } from '../../../sdk/protocol/encode.js';

@@ -38,14 +38,14 @@ interface Deps extends Runtime {
 
 /** Binds the messages that share a `sticky` key to the instance that takes the first of them. */
 export class Sessions {
-  readonly idling = this.deps.deadlines<StickySession>((session) => this.#idled(session));
+  readonly idling = this.deps.deadlines<StickySession>((session) => this.#onIdle(session));
   readonly absences = this.deps.deadlines<Service>((service) => this.lose(service));
   readonly #byId = new Map<string, StickySession>();
   /** By user and key, then by addressee. */
   readonly #byKey = new Map<string, Map<string, StickySession>>();
   readonly #byInstance = new Map<string, { sessions: Set<StickySession>; absence?: Deadline<Service> }>();
   /** Sessions that are over, of an instance that has no connection to hear of it. */
-  readonly #untold = new WeakMap<Service, StickySession[]>();
+  readonly #unnotified = new WeakMap<Service, StickySession[]>();
 
   /** What `#byKey` is searched with, which is costly to spell out for each message. */
   readonly #keysOfRoutes = new WeakMap<Route, { owner: string; addressee: string }>();
@@ -93,7 +93,7 @@ export class Sessions {
     const session = opener.message.details!.session!;
     session.instance = service.id;
     session.process = digest(service.processId);
-    this.#enrol(session);
+    this.#addToInstance(session);
     this.#store(session);
     this.#moveCopies(session);
     copies.set(opener, 'queued');
@@ -103,7 +103,7 @@ export class Sessions {
       service.bindings--;
       agenda.addService(service);
     });
-    // New sessions that a reflex has chosen it for must not wait for a place that is now gone.
+    // New sessions that a reflex has chosen it for must not wait for a slot that is now gone.
     if (!service.takesSessions) agenda.addChosenQueues(service);
   }
 
@@ -140,8 +140,8 @@ export class Sessions {
 
   lose(service: Service): void {
     for (const session of this.#byInstance.get(service.id)?.sessions ?? []) {
-      this.#discharge(session);
-      this.#noteEnd(service, session);
+      this.#removeFromInstance(session);
+      this.#queueEndNotice(service, session);
       session.lost = true;
       this.#store(session);
       this.#startIdling(session);
@@ -152,13 +152,13 @@ export class Sessions {
 
   /** Tells a connected instance which of its process's sessions are over. */
   tellEnded(service: Service): void {
-    const sessions = this.#untold.get(service);
+    const sessions = this.#unnotified.get(service);
     if (sessions === undefined || service.attachment === undefined) return;
-    this.#untold.delete(service);
+    this.#unnotified.delete(service);
     for (const session of sessions) {
       // Its handlers know a session by user and key, and another with those may have begun there.
-      const namesakes = [...(this.#byKey.get(keyOf(session))?.values() ?? [])];
-      const goesOn = namesakes.some(({ instance, lost }) => instance === service.id && !lost);
+      const sameKey = [...(this.#byKey.get(keyOf(session))?.values() ?? [])];
+      const goesOn = sameKey.some(({ instance, lost }) => instance === service.id && !lost);
       if (!goesOn && session.process === digest(service.processId))
         service.attachment.link.notify('sessionEnded', { sticky: session.key, user: session.user });
     }
@@ -172,7 +172,7 @@ export class Sessions {
     this.#startIdling(session);
     if (service === undefined && session.instance !== undefined) session.lost = true;
     if (service === undefined || session.lost) return;
-    this.#enrol(session);
+    this.#addToInstance(session);
     // A client waits up to five seconds between its tries.
     this.away(service, limits.requestGraceMs + 2 * limits.arrivalGraceMs);
   }
@@ -181,9 +181,9 @@ export class Sessions {
     for (const copy of session.copies) this.deps.copies.move(copy, this.#addressOf(copy.message.route, session).main);
   }
 
-  #noteEnd(service: Service, session: StickySession): void {
-    if (!this.#untold.has(service)) this.#untold.set(service, []);
-    this.#untold.get(service)!.push(session);
+  #queueEndNotice(service: Service, session: StickySession): void {
+    if (!this.#unnotified.has(service)) this.#unnotified.set(service, []);
+    this.#unnotified.get(service)!.push(session);
   }
 
   #find(route: Route, key: string): StickySession | undefined {
@@ -210,14 +210,14 @@ export class Sessions {
     return session;
   }
 
-  #enrol(session: StickySession): void {
+  #addToInstance(session: StickySession): void {
     const held = this.#byInstance.get(session.instance!) ?? { sessions: new Set<StickySession>() };
     this.#byInstance.set(session.instance!, held);
     this.deps.registry.services.get(session.instance!)!.sessions = held.sessions.add(session).size;
   }
 
-  /** Returns the instance, if the session held one of its places. */
-  #discharge(session: StickySession): Service | undefined {
+  /** Returns the instance, if the session held one of its slots. */
+  #removeFromInstance(session: StickySession): Service | undefined {
     const held = this.#byInstance.get(session.instance!);
     if (!held?.sessions.delete(session)) return undefined;
     if (held.sessions.size === 0) {
@@ -236,26 +236,26 @@ export class Sessions {
     session.idle = this.idling.add(now() + (declared ?? this.deps.limits.sessionIdleMs), session);
   }
 
-  #idled(session: StickySession): void {
+  #onIdle(session: StickySession): void {
     if (session.copies.size === 0) this.#close(session);
     else if (this.#blocksItself(session)) this.#unbind(session);
     else this.#startIdling(session);
   }
 
-  /** Whether all its mail waits, by `orderKey`, behind sessions that in turn wait for a place such as its own. */
+  /** Whether all its mail waits, by `orderKey`, behind sessions that themselves wait for a slot such as its own. */
   #blocksItself({ copies, instance, lost }: StickySession): boolean {
     const { orderKeys, registry } = this.deps;
-    const waitsForPlace = (copy: Copy) => {
+    const waitsForSlot = (copy: Copy) => {
       const other = orderKeys.blockerOf(copy)?.details!.session;
       return other !== undefined && other.instance === undefined;
     };
-    return !lost && !registry.services.get(instance!)!.takesSessions && [...copies].every(waitsForPlace);
+    return !lost && !registry.services.get(instance!)!.takesSessions && [...copies].every(waitsForSlot);
   }
 
   /** Ends the session at its instance. Its mail begins it anew. */
   #unbind(session: StickySession): void {
-    const service = this.#discharge(session)!;
-    this.#noteEnd(service, { ...session });
+    const service = this.#removeFromInstance(session)!;
+    this.#queueEndNotice(service, { ...session });
     session.instance = session.process = undefined;
     if (session.ended) this.#store(session);
     else this.deps.committer.put('sessions', session.id, undefined);
@@ -276,9 +276,9 @@ export class Sessions {
     this.#freeKey(session);
     this.#byId.delete(session.id);
     if (session.instance !== undefined || session.ended) this.deps.committer.put('sessions', session.id, undefined);
-    const service = this.#discharge(session);
+    const service = this.#removeFromInstance(session);
     if (service === undefined) return;
-    this.#noteEnd(service, session);
+    this.#queueEndNotice(service, session);
     this.tellEnded(service);
     this.deps.agenda.addService(service);
   }

@@ -27,12 +27,12 @@ interface Deps extends Runtime {
   readonly segments: Segments;
 }
 
-/** Copies that have failed. Each stays in its message's segment, so dying and being redriven move no body. */
+/** Copies that have failed. Each stays in its message's segment, so dead-lettering and redriving move no body. */
 export class DeadLetters {
   /** Oldest first. */
   readonly #copies = new Set<Copy>();
   /** By the id of a sender that has not heard of them yet. */
-  readonly #unnoticed = new Map<string, Set<Copy>>();
+  readonly #unnotified = new Map<string, Set<Copy>>();
   /** Those of transient mail, oldest first. By namespace, so that one's failures discard none of another's. */
   readonly #transient = new Map<string, { copies: Set<Copy>; bytes: number }>();
   #textBytes = 0;
@@ -48,7 +48,7 @@ export class DeadLetters {
   }
 
   /** Cuts a failure's texts short once those that are kept fill their share of the memory. */
-  affordable(reason: Failure, thrown: Thrown | undefined): [Failure, Thrown | undefined] {
+  truncated(reason: Failure, thrown: Thrown | undefined): [Failure, Thrown | undefined] {
     if (this.#textBytes < this.deps.limits.memoryBytes / TEXTS_SHARE) return [reason, thrown];
     // Copied, since a slice would keep the whole text alive.
     const cut = (text: string) => Buffer.from(text.slice(0, SHORT_TEXT)).toString();
@@ -62,8 +62,8 @@ export class DeadLetters {
   add(copy: Copy): void {
     this.restore(copy);
     this.#added++;
-    this.#latest = deathOf(copy).reason;
-    if (!deathOf(copy).noticed) this.#notify(copy);
+    this.#latest = infoOf(copy).reason;
+    if (!infoOf(copy).noticed) this.#notify(copy);
     if (!copy.message.route.stored) this.#trim(copy.message.route.lane.namespace);
   }
 
@@ -77,13 +77,13 @@ export class DeadLetters {
       own.bytes += size + OVERHEAD_BYTES;
       this.#transient.set(route.lane.namespace, own);
     }
-    if (!deathOf(copy).noticed)
-      this.#unnoticed.set(route.from.id, (this.#unnoticed.get(route.from.id) ?? new Set<Copy>()).add(copy));
+    if (!infoOf(copy).noticed)
+      this.#unnotified.set(route.from.id, (this.#unnotified.get(route.from.id) ?? new Set<Copy>()).add(copy));
   }
 
   /** Tells a sender that has just connected what failed while it was away. */
   notifyAll(sender: Service): void {
-    for (const copy of this.#unnoticed.get(sender.id) ?? []) this.#notify(copy);
+    for (const copy of this.#unnotified.get(sender.id) ?? []) this.#notify(copy);
   }
 
   notifyNow({ message: { id, route } }: Copy, reason: Failure, onSeen?: () => void): void {
@@ -98,7 +98,7 @@ export class DeadLetters {
     const copies = this.find(namespace, match).slice(0, limit).filter(fits);
     const letters = copies.map((copy): DeadLetter => {
       const { attempt: _attempt, ...envelope } = waitingEnvelopeOf(copy, copy.message.details?.headers);
-      const { reason, diedAt, thrown } = deathOf(copy);
+      const { reason, diedAt, thrown } = infoOf(copy);
       return {
         ...envelope,
         reason,
@@ -125,7 +125,7 @@ export class DeadLetters {
   sweep(): void {
     const { limits, log } = this.deps;
     const oldestKept = now() - limits.deadLetterMs;
-    this.#discardWhile(this.#copies, (copy) => deathOf(copy).diedAt < oldestKept);
+    this.#discardWhile(this.#copies, (copy) => infoOf(copy).diedAt < oldestKept);
     if (this.#added > 0)
       log.warn({ count: this.#added, code: this.#latest!.code, latest: this.#latest!.message }, 'dead letters');
     if (this.#discarded > 0)
@@ -139,14 +139,14 @@ export class DeadLetters {
   }
 
   #notify(copy: Copy): void {
-    const death = deathOf(copy);
+    const info = infoOf(copy);
     const onSeen = () => {
-      if (copy.state !== death) return;
-      death.noticed = true;
-      this.#noticed(copy);
+      if (copy.state !== info) return;
+      info.noticed = true;
+      this.#markNotified(copy);
       this.deps.segments.touch(copy.message);
     };
-    const notify = () => this.notifyNow(copy, death.shown, onSeen);
+    const notify = () => this.notifyNow(copy, info.shown, onSeen);
     const { attachment } = this.deps.registry.services.get(copy.message.route.from.id) ?? {};
     const isStillThere = () => this.deps.registry.services.get(copy.message.route.from.id)?.attachment === attachment;
     // Until the dead letter is on disk, a crash would bring a stored message back.
@@ -154,10 +154,10 @@ export class DeadLetters {
     else if (attachment !== undefined) this.deps.committer.whenWritten(() => isStillThere() && notify());
   }
 
-  #noticed(copy: Copy): void {
+  #markNotified(copy: Copy): void {
     const { id } = copy.message.route.from;
-    const copies = this.#unnoticed.get(id);
-    if (copies?.delete(copy) && copies.size === 0) this.#unnoticed.delete(id);
+    const copies = this.#unnotified.get(id);
+    if (copies?.delete(copy) && copies.size === 0) this.#unnotified.delete(id);
   }
 
   #trim(namespace: string): void {
@@ -188,10 +188,10 @@ export class DeadLetters {
     const own = this.#transient.get(route.lane.namespace);
     this.#copies.delete(copy);
     this.#textBytes -= textBytesOf(copy);
-    this.#noticed(copy);
+    this.#markNotified(copy);
     if (own?.copies.delete(copy)) own.bytes -= size + OVERHEAD_BYTES;
     if (own?.copies.size === 0) this.#transient.delete(route.lane.namespace);
-    return deathOf(copy);
+    return infoOf(copy);
   }
 }
 
@@ -205,12 +205,12 @@ function readable(body: Span | undefined): unknown {
 }
 
 function textBytesOf(copy: Copy): number {
-  const { reason, thrown } = deathOf(copy);
+  const { reason, thrown } = infoOf(copy);
   const errors = thrown?.error === undefined ? [] : [thrown.error, ...(thrown.error.causes ?? [])];
   const texts = errors.flatMap(({ message, code = '', stack = '' }) => [message, code, stack]);
   return texts.reduce((bytes, text) => bytes + text.length, reason.message.length);
 }
 
-function deathOf(copy: Copy): DeadLetterInfo {
+function infoOf(copy: Copy): DeadLetterInfo {
   return copy.state as DeadLetterInfo;
 }

@@ -13,7 +13,7 @@ export function successorPolicy({ reconnectTimeoutMs, leavesByDefault }: Service
   return { mail: 'successor', waitMs: reconnectTimeoutMs, clearsBroadcasts: false, isDefault: leavesByDefault };
 }
 
-const PATIENT: OrphanPolicy = {
+const DEFAULT_POLICY: OrphanPolicy = {
   mail: 'successor',
   waitMs: KEYED_RECONNECT_MS,
   clearsBroadcasts: false,
@@ -61,10 +61,10 @@ export class Orphans {
       settled = false;
       const time = now();
       for (const copy of Array.from(queue)) {
-        const fate = copy.state === 'queued' ? this.#fateOf(copy, queue.orphanedSince) : Infinity;
-        if (typeof fate === 'number' && fate > time) this.#reviewAt(queue, fate);
-        else if (fate === 'success') outcomes.succeed(copy, undefined);
-        else if (fate === 'clear') outcomes.drop(copy, UNCLAIMED);
+        const resolution = copy.state === 'queued' ? this.#resolutionOf(copy, queue.orphanedSince) : Infinity;
+        if (typeof resolution === 'number' && resolution > time) this.#reviewAt(queue, resolution);
+        else if (resolution === 'success') outcomes.succeed(copy, undefined);
+        else if (resolution === 'clear') outcomes.drop(copy, UNCLAIMED);
         else outcomes.fail(copy, { ...reason, outcome: copy.outcome });
         settled ||= copy.state !== 'queued' && copy.message.details?.orderKey !== undefined;
       }
@@ -72,7 +72,7 @@ export class Orphans {
   }
 
   /** How the copy ends now, or the time at which it fails. */
-  #fateOf(copy: Copy, orphanedSince: number): 'success' | 'clear' | number {
+  #resolutionOf(copy: Copy, orphanedSince: number): 'success' | 'clear' | number {
     const { queue, message } = copy;
     const { route } = message;
     const bound = boundTo(copy) !== undefined;
@@ -81,7 +81,7 @@ export class Orphans {
     if (message.details?.session?.instance !== undefined && queue.hasConsumers) return Infinity;
     if (route.request) return Math.max(message.acceptedAt, queue.unattendedSince) + this.deps.limits.requestGraceMs;
     if (queue.hasConsumers) return Infinity;
-    const { mail, waitMs, clearsBroadcasts, isDefault } = queue.address.orphanPolicy ?? PATIENT;
+    const { mail, waitMs, clearsBroadcasts, isDefault } = queue.address.orphanPolicy ?? DEFAULT_POLICY;
     // A job that has not run has no true result but a failure.
     if (bound && clearsBroadcasts && !route.submit) return 'clear';
     if (mail === 'success' && !route.submit) return 'success';

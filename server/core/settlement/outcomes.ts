@@ -85,7 +85,7 @@ export class Outcomes {
       this.deps.lanes.touch(route.lane);
     }
     const holder = message.details?.assigned?.get(copy);
-    [reason, thrown] = deadLetters.affordable(reason, thrown);
+    [reason, thrown] = deadLetters.truncated(reason, thrown);
     this.#settle(copy, new DeadLetterInfo(reason, now(), route.request, holder, thrown));
     // Its body is on disk, or on its way there.
     if (message.open === 0) message.body = undefined;
@@ -163,7 +163,7 @@ export class Outcomes {
       if (end instanceof Span) end = undefined;
     }
     if (message.details?.remembered !== undefined) this.deps.idempotency.end(message, end);
-    this.#tell(message, end);
+    this.#reportToSender(message, end);
   }
 
   #count(copy: Copy, how: Settlement['is'], reason?: Failure): void {
@@ -171,7 +171,7 @@ export class Outcomes {
     this.deps.policy.observers.settled(copy, how, reason);
   }
 
-  #tell(message: Message, end: Failure | Span | undefined): void {
+  #reportToSender(message: Message, end: Failure | Span | undefined): void {
     const { route } = message;
     if (route.until === 'accepted' || message.details?.answered) return;
     if (message.more.forward === undefined) this.#markAnswered(message);
@@ -192,7 +192,7 @@ export class Outcomes {
   #countDelivery(message: Message): void {
     if (message.route.until !== 'delivered' || --message.details!.undelivered !== 0) return;
     if (!groupOf(message).some(({ more }) => more.undelivered > 0 && !more.part?.optional))
-      this.#tell(message, undefined);
+      this.#reportToSender(message, undefined);
   }
 
   #expire(message: Message): void {
@@ -206,7 +206,7 @@ export class Outcomes {
       forward!.stopWaitingFor(message);
       this.answer(message, reason);
     } else {
-      this.#tell(message, reason);
+      this.#reportToSender(message, reason);
     }
     this.#cancel(message, reason);
   }

@@ -45,7 +45,7 @@ type Owner = Pick<Lane, 'namespace' | 'user'>;
 
 /** What a result is taken to cost beside its reply. */
 const ENTRY_BYTES = 256;
-const REPRIEVE_MS = 1000;
+const EXPIRY_RETRY_MS = 1000;
 /** The `expiresAt` of the reply of a forwarded job whose other parts still run. */
 const HELD = 0;
 
@@ -171,7 +171,7 @@ export class Results implements Contributor {
   /** A result outlasts the parts of its job, or the end of one of those would make a second result. */
   #expire(entry: Entry): void {
     if (entry.saved && this.#openCopyOf(entry.id) === undefined) this.#delete(entry);
-    else entry.expiry = this.#expiries.add(taskTime() + REPRIEVE_MS, entry);
+    else entry.expiry = this.#expiries.add(taskTime() + EXPIRY_RETRY_MS, entry);
   }
 
   #save(id: string, { namespace, user }: Owner, end: Failure | Span, expiresAt: number): void {

@@ -7,17 +7,17 @@ const overItems = ['items', 'additionalItems', 'contains'];
 
 /**
  * Makes each keyword that loops or recurses pay first. Code without either runs once, in a time that the size of the
- * schema bounds, so that size is the price of a turn. Patterns and comparisons pay for themselves.
+ * schema bounds, so that size is the price of an iteration. Patterns and comparisons pay for themselves.
  */
-export function meter(ajv: Compiler, text: string, budget: Budget): void {
-  const turn = 20 + Math.ceil(text.length / 8);
+export function instrument(ajv: Compiler, text: string, budget: Budget): void {
+  const stepsEach = 20 + Math.ceil(text.length / 8);
   const account = ({ gen }: KeywordCxt) => gen.scopeValue('obj', { ref: budget });
   const charge = (keywords: string[], call: (context: KeywordCxt) => ReturnType<typeof _>) =>
     before(ajv, keywords, (context) => context.gen.code(_`${account(context)}.${call(context)}`));
 
-  charge(['$ref'], () => _`spend(${turn})`);
-  charge(overItems, ({ data }) => _`spend(${data}.length * ${turn})`);
-  charge(overKeys, ({ data }) => _`spendOnKeys(${data}, ${turn})`);
+  charge(['$ref'], () => _`spend(${stepsEach})`);
+  charge(overItems, ({ data }) => _`spend(${data}.length * ${stepsEach})`);
+  charge(overKeys, ({ data }) => _`spendOnKeys(${data}, ${stepsEach})`);
   charge(['minLength', 'maxLength'], ({ data }) => _`spend(${data}.length)`);
   // The expressions of some formats backtrack.
   charge(['format'], ({ data }) => _`spend(typeof ${data} == "string" ? ${data}.length ** 2 : 1)`);
