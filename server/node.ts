@@ -17,7 +17,7 @@ export type Answers = Record<string, (params: never) => unknown>;
 export type AskEach<A extends Answers> = <Question extends keyof A & string>(
   question: Question,
   ...params: Parameters<A[Question]>
-) => Promise<ReturnType<A[Question]>[]>;
+) => Promise<Awaited<ReturnType<A[Question]>>[]>;
 
 /** What differs between a server with a store of its own and one of a cluster. */
 export interface ServerNode {
@@ -67,7 +67,7 @@ export async function openNode(config: ServerConfig, log: Logger, journal: Journ
     partitions: () => [core],
     answerWith:
       (answers) =>
-      async (question, ...[params]) => [answers[question]!(params as never) as never],
+      async (question, ...[params]) => [(await answers[question]!(params as never)) as never],
     drainServer() {
       throw new ReflexError(
         'REJECTED',

@@ -7,9 +7,11 @@ const MAX_WAIT_MS = 1000;
 export interface Deadline<T> extends HeapEntry {
   readonly at: number;
   readonly item: T;
+  /** Those for one time come due in the order that they were added. */
+  readonly serial: number;
 }
 
-const isEarlier = (a: Deadline<unknown>, b: Deadline<unknown>) => a.at < b.at;
+const isEarlier = (a: Deadline<unknown>, b: Deadline<unknown>) => (a.at - b.at || a.serial - b.serial) < 0;
 
 /** Any number of deadlines on one timer, because a timer per message costs more than routing the message. */
 export class Deadlines<T> {
@@ -18,6 +20,7 @@ export class Deadlines<T> {
   readonly #now: () => number;
   #timer: ReturnType<typeof setTimeout> | undefined;
   #timerAt = Infinity;
+  #added = 0;
   #stopped = false;
 
   constructor(onDue: (item: T) => void, clock = now) {
@@ -26,7 +29,7 @@ export class Deadlines<T> {
   }
 
   add(at: number, item: T): Deadline<T> {
-    const deadline = { at, item, index: -1 };
+    const deadline = { at, item, serial: this.#added++, index: -1 };
     this.#heap.update(deadline);
     if (at < this.#timerAt) this.#arm(at);
     return deadline;

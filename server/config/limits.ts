@@ -42,6 +42,7 @@ export const limitTable = {
   paceBytes: [16 * MiB, 'The same in bytes.'],
   queueTransientMessages: [100_000, 'Transient messages in one queue. More get CAPACITY_EXCEEDED.'],
   queueTransientBytes: [64 * MiB, 'The same in bytes.'],
+  residentMessages: [32_768, 'Waiting stored messages in memory. Past it, the oldest are only on disk; no send fails.'],
   queueMessages: [1_500_000, 'Messages of any kind in one queue. More get CAPACITY_EXCEEDED.'],
   messages: [4_000_000, 'Unsettled copies and dead letters in the whole server. More get CAPACITY_EXCEEDED.'],
   memoryBytes: [512 * MiB, 'Transient bodies and all headers in the whole server. More get CAPACITY_EXCEEDED.'],

@@ -14,6 +14,7 @@ import { HookRetries } from './dispatch/hook-retries.js';
 import { Leases } from './dispatch/leases.js';
 import { Suspensions } from './dispatch/suspensions.js';
 import { Admission } from './ingress/admission.js';
+import { DeadLetterAdmin } from './ingress/dead-letter-admin.js';
 import { Enqueuer } from './ingress/enqueuer.js';
 import { FanOut } from './ingress/fan-out.js';
 import { Sequencer } from './ingress/sequencer.js';
@@ -22,8 +23,12 @@ import type { Delivery } from './model/link.js';
 import type { Quota } from './model/quota.js';
 import { Runtime } from './model/runtime.js';
 import type { Service } from './model/service.js';
+import { PageIn } from './paging/page-in.js';
+import { PageOut } from './paging/page-out.js';
+import { PagedRuns } from './paging/runs.js';
 import { DamagedRows } from './persistence/damage.js';
 import { Lanes } from './persistence/lanes.js';
+import { SegmentReader } from './persistence/segment-reader.js';
 import { Segments } from './persistence/segments.js';
 import { Pauses } from './presence/pauses.js';
 import { Presence } from './presence/presence.js';
@@ -61,6 +66,7 @@ export class Partition extends Runtime {
   readonly damaged = new DamagedRows(this.committer);
   readonly segments: Segments = new Segments(this);
   readonly lanes: Lanes = new Lanes(this);
+  readonly reader: SegmentReader = new SegmentReader(this);
 
   readonly capacity = new Capacity(this.limits);
   readonly copies: CopyStates = new CopyStates(this);
@@ -74,6 +80,10 @@ export class Partition extends Runtime {
   readonly outcomes: Outcomes = new Outcomes(this);
   readonly orphans: Orphans = new Orphans(this);
 
+  readonly runs: PagedRuns = new PagedRuns(this);
+  readonly pageOut: PageOut = new PageOut(this);
+  readonly pageIn: PageIn = new PageIn(this);
+
   readonly sessions: Sessions = new Sessions(this);
 
   readonly eligibility: Eligibility = new Eligibility(this);
@@ -86,6 +96,7 @@ export class Partition extends Runtime {
   readonly dispatcher: Dispatcher = new Dispatcher(this);
 
   readonly enqueuer: Enqueuer = new Enqueuer(this);
+  readonly deadLetterAdmin: DeadLetterAdmin = new DeadLetterAdmin(this);
   readonly fanOut: FanOut = new FanOut(this);
   readonly admission: Admission = new Admission(this);
   readonly sequencer: Sequencer = new Sequencer(this);
@@ -118,6 +129,7 @@ export class Partition extends Runtime {
     await recover(this);
     this.capacity.diskRoom = await this.committer.journal.room();
     this.committer.start();
+    this.pageOut.start();
     this.#sweeper = setInterval(() => void (this.#sweeping ??= this.#sweep()), SWEEP_MS);
   }
 
@@ -169,6 +181,7 @@ export class Partition extends Runtime {
     this.deadLetters.sweep();
     this.idempotency.sweep();
     this.segments.cache.sweep();
+    this.pageIn.loadExpired();
     try {
       this.capacity.diskRoom = await this.committer.journal.room();
       if (this.capacity.diskRoom > 0 && this.committer.problem === undefined) await this.segments.compact();

@@ -5,6 +5,7 @@ import { ReflexError } from '../../sdk/protocol/errors.js';
 import { randomSecret } from '../../sdk/protocol/ids.js';
 import type { Params, Result } from '../../sdk/protocol/operations.js';
 import { version } from '../base/version.js';
+import type { Partition } from '../core/partition.js';
 import type { AskEach, ServerNode } from '../node.js';
 import type { Host } from '../reflex/host.js';
 import { figuresOf, sumOf } from './figures.js';
@@ -25,8 +26,11 @@ function answersOf(node: ServerNode, host: Host, tracer: Tracer) {
       node.partitions().map((core) => queuesOf(core, params.namespace, params)),
     roster: (params: Within<Params<'roster'>>) =>
       node.partitions().map((core) => rosterOf(core, params.namespace, params)),
-    locate: ({ namespace, id }: Within<Params<'locate'>>) =>
-      node.partitions().flatMap((core) => locate(core, namespace, id, host.config.name)),
+    async locate({ namespace, id }: Within<Params<'locate'>>) {
+      const inOne = (core: Partition) =>
+        core.pageIn.withMessage(id, () => locate(core, namespace, id, host.config.name));
+      return (await Promise.all(node.partitions().map(inOne))).flat();
+    },
     trace: (question: TraceQuestion) => tracer.collect(question),
   };
 }

@@ -6,6 +6,7 @@ import type { Address } from '../core/model/address.js';
 import type { Consumer } from '../core/model/consumer.js';
 import type { Copy } from '../core/model/copy.js';
 import { Filter } from '../core/model/filter.js';
+import type { Queue } from '../core/model/queue.js';
 import type { Partition } from '../core/partition.js';
 
 export const DEFAULT_PAGE = 100;
@@ -23,7 +24,10 @@ export function queuesOf(core: Partition, namespace: string, params: Params<'que
   const delayed = countByAddress(core.backlog.timers.keys());
 
   const queues = addresses.slice(0, limit).map((address): QueueInfo => {
-    const counts = { running: running.get(address) ?? 0, delayed: delayed.get(address) ?? 0 };
+    const counts = {
+      running: running.get(address) ?? 0,
+      delayed: (delayed.get(address) ?? 0) + delayedOnDisk(address),
+    };
     return {
       to: address.profile,
       service: nameOf(address),
@@ -56,7 +60,7 @@ export function mergeQueues(lists: readonly Result<'queues'>[], limit = DEFAULT_
 
 /** The age of the oldest copy that is ready to go. */
 export function oldestOf({ queues }: Address): number | undefined {
-  const heads = queues.flatMap((queue) => queue.oldest(new Filter({}), 1));
+  const heads = queues.flatMap((queue) => [...queue.oldest(new Filter({}), 1), ...markersOf(queue)]);
   return largest(heads.map(({ message }) => Math.floor(now() - message.acceptedAt)));
 }
 
@@ -68,6 +72,14 @@ export function takersOf(consumers: readonly Consumer[]): Pick<QueueInfo, 'candi
     connected: services.filter(({ attachment }) => attachment !== undefined).length,
     paused: services.length > 0 && services.every(({ paused }) => paused),
   };
+}
+
+function markersOf({ runs }: Queue): Copy[] {
+  return runs.flatMap(({ record, marker }) => (record.kind === 'queued' ? marker! : []));
+}
+
+function delayedOnDisk({ main }: Address): number {
+  return main.runs.reduce((sum, { record }) => sum + (record.kind === 'delayed' ? record.copies : 0), 0);
 }
 
 function countByAddress(copies: Iterable<Copy>): Map<Address, number> {

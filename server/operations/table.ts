@@ -128,13 +128,14 @@ export const operations: { [M in Method]: Operation<M, M extends CallerMethod ? 
   status: {
     params: is.record({ id: is.name }, ['id']),
     permission: 'result',
-    run: ({ core, lane }, { id }) => core.results.status(id, lane),
+    run: ({ core, lane }, { id }) => core.pageIn.withMessage(id, () => core.results.status(id, lane)),
   },
   result: {
     params: is.record({ id: is.name, timeoutMs: is.duration() }, ['id']),
     permission: 'result',
     room: 'results',
-    run: ({ core, lane, signal }, { id, timeoutMs = 0 }) => core.results.read(id, lane, timeoutMs, signal),
+    run: ({ core, lane, signal }, { id, timeoutMs = 0 }) =>
+      core.pageIn.withMessage(id, () => core.results.read(id, lane, timeoutMs, signal)),
   },
   processing: {
     params: is.record({ to: is.profile, event: is.name }, ['to', 'event']),
@@ -161,10 +162,11 @@ export const operations: { [M in Method]: Operation<M, M extends CallerMethod ? 
     permission: 'clear',
     async run({ core, peer, lane: own }, { id }) {
       const { origin, seq } = parseId(id);
-      const lane = core.lanes.byOrigin.get(origin);
-      // Another user's message is not told apart from one that is gone.
-      if (lane === undefined || lane.namespace !== peer.namespace || lane.user !== own.user) return { cleared: false };
-      const cleared = core.sequencer.clear(lane, seq);
+      const cleared = await core.pageIn.withMessage(id, () => {
+        const lane = core.lanes.byOrigin.get(origin);
+        // Another user's message is not told apart from one that is gone.
+        return lane?.namespace === peer.namespace && lane.user === own.user && core.sequencer.clear(lane, seq);
+      });
       if (cleared) await core.committer.durable();
       return { cleared };
     },
@@ -283,14 +285,14 @@ export const operations: { [M in Method]: Operation<M, M extends CallerMethod ? 
     permission: 'administer',
     cost: 'listing',
     run: ({ core, peer }, { match = {}, limit = DEFAULT_LIMIT, bodies = false }) =>
-      core.deadLetters.list(peer.namespace, match, limit, bodies),
+      core.deadLetterAdmin.list(peer.namespace, match, limit, bodies),
   },
   redrive: {
     params: is.record({ match: is.deadLetterProfile }, ['match']),
     permission: 'administer',
     cost: 'scan',
     async run({ core, peer }, { match }) {
-      const count = core.enqueuer.redrive(peer.namespace, match);
+      const count = await core.deadLetterAdmin.redrive(peer.namespace, match);
       await core.committer.durable();
       return { count };
     },
@@ -300,7 +302,7 @@ export const operations: { [M in Method]: Operation<M, M extends CallerMethod ? 
     permission: 'administer',
     cost: 'scan',
     async run({ core, peer }, { match }) {
-      const count = core.deadLetters.purge(peer.namespace, match);
+      const count = await core.deadLetterAdmin.purge(peer.namespace, match);
       await core.committer.durable();
       return { count };
     },

@@ -1,11 +1,12 @@
-import { messageOf } from '../../../sdk/protocol/errors.js';
 import type { Agenda } from '../model/agenda.js';
 import type { Consumer } from '../model/consumer.js';
 import { type Copy, earlierOf, precedes } from '../model/copy.js';
+import { Marker } from '../model/paged-run.js';
 import type { Queue } from '../model/queue.js';
 import type { QuotaCounter } from '../model/quota.js';
 import type { Runtime } from '../model/runtime.js';
 import type { Service } from '../model/service.js';
+import type { PageIn } from '../paging/page-in.js';
 import { readAhead } from '../persistence/body-cache.js';
 import type { Backlog } from '../queues/backlog.js';
 import type { Orphans } from '../settlement/orphans.js';
@@ -15,8 +16,6 @@ import type { DeliveryPipeline } from './delivery.js';
 import type { Eligibility } from './eligibility.js';
 import type { Gets } from './gets.js';
 
-const READ_RETRY_MS = 1000;
-
 interface Deps extends Runtime {
   readonly agenda: Agenda;
   readonly backlog: Backlog;
@@ -25,6 +24,7 @@ interface Deps extends Runtime {
   readonly eligibility: Eligibility;
   readonly gets: Gets;
   readonly orphans: Orphans;
+  readonly pageIn: PageIn;
 }
 
 /**
@@ -145,7 +145,7 @@ export class Dispatcher {
   /** Either the copy leaves its queue, or the service is stalled until it can. */
   #give({ copy, consumer, isUnfinished }: Next): void {
     const { agenda, backpressure } = this.deps;
-    if (isUnfinished) setImmediate(agenda.stall(consumer.service));
+    if (isUnfinished && !(copy instanceof Marker && copy.cursor)) setImmediate(agenda.stall(consumer.service));
     else if (copy.message.body === undefined) void this.#load(copy).then(agenda.stall(consumer.service));
     else if (backpressure.admits(copy, consumer)) this.#offer(copy, consumer);
   }
@@ -159,11 +159,11 @@ export class Dispatcher {
   }
 
   async #load(first: Copy): Promise<void> {
+    const { delivery, pageIn } = this.deps;
     try {
-      await this.deps.delivery.loadBodies(readAhead(first));
+      await (first instanceof Marker ? pageIn.load(first) : delivery.loadBodies(readAhead(first)));
     } catch (error) {
-      if (!this.deps.stopped) this.deps.log.error({ reason: messageOf(error) }, 'stored mail cannot be read');
-      await this.deps.sleep(READ_RETRY_MS);
+      await pageIn.afterFailure(error);
     }
   }
 }

@@ -57,7 +57,7 @@ export class Eligibility {
   #mayBindMore({ pull, queues, held, concurrency }: Consumer, { address, head }: Queue): boolean {
     if (!address.opensSessions || pull || head === undefined || this.deps.policy.steers(head.message.route))
       return false;
-    return queues.reduce((sum, queue) => sum + (queue.address.opensSessions ? 0 : queue.length), held) < concurrency;
+    return queues.reduce((sum, queue) => sum + (queue.address.opensSessions ? 0 : queue.waiting), held) < concurrency;
   }
 }
 

@@ -12,6 +12,9 @@ import { type Message, waitingEnvelopeOf } from '../model/message.js';
 import type { Queue } from '../model/queue.js';
 import type { Runtime } from '../model/runtime.js';
 import type { Service, WaitingGet } from '../model/service.js';
+import { Listing } from '../paging/listing.js';
+import type { PageIn } from '../paging/page-in.js';
+import type { PageOut } from '../paging/page-out.js';
 import { readAhead } from '../persistence/body-cache.js';
 import type { Lanes } from '../persistence/lanes.js';
 import type { Segments } from '../persistence/segments.js';
@@ -28,6 +31,8 @@ interface Deps extends Runtime {
   readonly delivery: DeliveryPipeline;
   readonly eligibility: Eligibility;
   readonly lanes: Lanes;
+  readonly pageIn: PageIn;
+  readonly pageOut: PageOut;
   readonly segments: Segments;
 }
 
@@ -37,8 +42,15 @@ export class Gets {
 
   /** Leases the first match among the service's events without a handler, waiting up to `timeoutMs` for one. */
   get(service: Service, match: MessageProfile, timeoutMs: number): Promise<Handed | undefined> {
+    const filter = Filter.shared(match);
+    if (filter.id === undefined) return this.#wait(service, filter, timeoutMs);
+    const { attachment } = service;
+    const wait = () => (service.attachment === attachment ? this.#wait(service, filter, timeoutMs) : undefined);
+    return this.deps.pageIn.withMessage(filter.id, wait);
+  }
+
+  #wait(service: Service, filter: Filter, timeoutMs: number): Promise<Handed | undefined> {
     return new Promise((resolve) => {
-      const filter = Filter.shared(match);
       const get: WaitingGet = {
         filter,
         take(message) {
@@ -73,25 +85,37 @@ export class Gets {
 
   /** What waits that the service could be given, oldest first. A reflex that hides a message hides its envelope too. */
   async envelopes(service: Service, match: MessageProfile, limit: number): Promise<WaitingEnvelope[]> {
-    const { delivery, limits } = this.deps;
     const filter = new Filter(match);
     const consumers = service.consumers.filter(({ event }) => filter.matchesEvent(event));
+    const runsOf = ({ queues }: Consumer) =>
+      queues.flatMap(({ runs }) => runs.filter(({ record }) => record.kind === 'queued'));
+    const listing = new Listing(this.deps, filter, () => consumers.flatMap(runsOf));
+    try {
+      return await this.#visible(listing, consumers, limit);
+    } finally {
+      listing.close();
+    }
+  }
+
+  async #visible(listing: Listing, consumers: Consumer[], limit: number): Promise<WaitingEnvelope[]> {
+    const { delivery, limits } = this.deps;
     const judged = new Set<Message>();
     const envelopes: WaitingEnvelope[] = [];
     let headerBytes = 0;
     // Mail that turns out to be hidden leaves room, so the search goes deeper.
     for (let depth = limit; ; depth *= 2) {
-      const found = consumers.flatMap((consumer) =>
-        this.#oldest(consumer, filter, depth).map((copy) => ({ copy, consumer })),
+      const found = await listing.first(depth, () =>
+        consumers.flatMap((consumer) =>
+          this.#oldest(consumer, listing.filter, depth).map((copy) => ({ copy, consumer, order: copy.message.rank })),
+        ),
       );
-      found.sort((a, b) => a.copy.message.rank - b.copy.message.rank);
-      for (const { copy, consumer } of found.slice(0, depth)) {
+      for (const { copy, consumer } of found) {
         if (judged.has(copy.message)) continue;
         if (judged.size - envelopes.length > MAX_HIDDEN) return envelopes;
         judged.add(copy.message);
         if (copy.message.body === undefined) await delivery.loadBodies(readAhead(copy));
         if (copy.state !== 'queued' || copy.message.body === undefined || !suits(copy, consumer)) continue;
-        const verdict = await this.deps.policy.inspect(copy, service);
+        const verdict = await this.deps.policy.inspect(copy, consumer.service);
         if (verdict !== undefined && verdict.is !== 'changed') continue;
         const headers = verdict === undefined ? copy.message.details?.headers : verdict.headers;
         // Before they are decoded, when they take many times as much.
@@ -105,7 +129,9 @@ export class Gets {
   #search(consumer: Consumer, filter: Filter, isOpen: (queue: Queue) => boolean): Copy | undefined {
     if (!filter.matchesEvent(consumer.event)) return undefined;
     if (filter.id !== undefined) return this.#byId(consumer, filter).find(({ queue }) => isOpen(queue));
-    return consumer.earliest((queue) => (isOpen(queue) ? queue.search(filter) : undefined));
+    return consumer.earliest((queue) =>
+      isOpen(queue) ? queue.unsearched(filter).reduce(earlierOf, queue.search(filter)) : undefined,
+    );
   }
 
   #oldest(consumer: Consumer, filter: Filter, limit: number): Copy[] {
@@ -122,7 +148,7 @@ export class Gets {
   #mayBeOnItsWay(service: Service, filter: Filter): boolean {
     const { committer, segments } = this.deps;
     // There is no telling when a store that is failing will let it go.
-    if (!service.isHeldUp || segments.readsFail || committer.isBackedUp) return false;
+    if (!service.isHeldUp || segments.readsFail || committer.isBackedUp || committer.problem) return false;
     const isDecided = ({ addresses }: Consumer) =>
       service.heldUpBy.some((copy) => addresses.has(copy.queue.address) && filter.matches(copy));
     const isQueued = (consumer: Consumer) =>

@@ -11,7 +11,7 @@ export function processingOf(address: Address): Processing {
   const running = sum(consumers, ({ held, concurrency }) => Math.min(held, concurrency));
   return {
     running,
-    waiting: sum(queues, ({ length }) => length) + sum(consumers, ({ held }) => held) - running,
+    waiting: sum(queues, ({ waiting }) => waiting) + sum(consumers, ({ held }) => held) - running,
     capacity: Math.min(
       sum(working, ({ pull, concurrency, held, service }) => (pull ? held + service.gets.length : concurrency)),
       ...address.quotas.map(({ concurrency }) => concurrency),

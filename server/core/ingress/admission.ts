@@ -110,7 +110,7 @@ export class Admission {
     for (let copy = message.copy; copy !== undefined; copy = copy.sibling) {
       if (copy.state instanceof DeadLetterInfo) outcomes.overflowed(copy, copy.state);
       else if (copy.state === 'new' && enqueuer.isReady(copy) && !dispatcher.offerAtOnce(copy)) backlog.enqueue(copy);
-      if (copy.waits) shortest = Math.min(shortest, copy.queue.length);
+      if (copy.waits) shortest = Math.min(shortest, copy.queue.waiting);
     }
     // Further copies of it are yet to leave.
     if (isOneOfSeveral(message.copy!)) shortest = Math.min(shortest, message.copy!.queue.length);

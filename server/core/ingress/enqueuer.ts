@@ -1,5 +1,5 @@
 import { encode } from '../../../sdk/protocol/encode.js';
-import { type DeadLetterProfile, STICKY_HEADER } from '../../../sdk/protocol/types.js';
+import { STICKY_HEADER } from '../../../sdk/protocol/types.js';
 import type { Consumer } from '../model/consumer.js';
 import { boundTo, type Copy, isSeed } from '../model/copy.js';
 import { headersOf, type Message } from '../model/message.js';
@@ -65,29 +65,28 @@ export class Enqueuer {
     }
   }
 
-  /** Each goes back to its place in the queue with fresh attempts, and no time limit or session. Returns how many. */
-  redrive(namespace: string, match: DeadLetterProfile): number {
+  /** A dead letter goes back to its place in the queue with fresh attempts, and no time limit or session. */
+  redrive(copy: Copy): void {
     const { addresses, copies, deadLetters, outcomes, results, segments } = this.deps;
-    const letters = deadLetters.find(namespace, match);
-    for (const copy of letters) {
-      const { message } = copy;
-      const { route, details } = message;
-      const id = boundTo(copy);
-      const { holder } = deadLetters.remove(copy);
-      if (details !== undefined) {
-        if (holder !== undefined) details.takenBy!.delete(holder);
-        outcomes.expiries.cancel(details.expiry);
-        Object.assign(details, { expiresAt: 0, refusedBy: undefined });
-        if (details.sticky !== undefined) this.#leaveSession(message);
-      }
-      if (route.submit && !details?.part?.optional) results.forget(message);
-      Object.assign(copy, { attempts: 0, history: 'delivered' });
-      copies.move(copy, (id === undefined ? addresses.of(route) : addresses.get(namespace, { id }, route.event)).main);
-      copies.set(copy, 'new');
-      segments.touch(message);
-      this.enter(copy);
+    const { message } = copy;
+    const { route, details } = message;
+    const id = boundTo(copy);
+    const { holder } = deadLetters.remove(copy);
+    if (details !== undefined) {
+      if (holder !== undefined) details.takenBy!.delete(holder);
+      outcomes.expiries.cancel(details.expiry);
+      Object.assign(details, { expiresAt: 0, refusedBy: undefined });
+      if (details.sticky !== undefined) this.#leaveSession(message);
     }
-    return letters.length;
+    if (route.submit && !details?.part?.optional) results.forget(message);
+    Object.assign(copy, { attempts: 0, history: 'delivered' });
+    copies.move(
+      copy,
+      (id === undefined ? addresses.of(route) : addresses.get(route.lane.namespace, { id }, route.event)).main,
+    );
+    copies.set(copy, 'new');
+    segments.touch(message);
+    this.enter(copy);
   }
 
   /** So that no handler takes it for part of one. */

@@ -10,6 +10,7 @@ import { DeadLetterInfo } from '../model/copy.js';
 import type { Forward } from '../model/forward.js';
 import { headersOf, type Message } from '../model/message.js';
 import type { Runtime } from '../model/runtime.js';
+import { OVERHEAD_BYTES } from '../model/segment.js';
 import type { Segments } from '../persistence/segments.js';
 import type { Backlog } from '../queues/backlog.js';
 import { findCandidates, noAddressee } from '../queues/candidates.js';
@@ -103,7 +104,9 @@ export class FanOut {
     message.rank = ++this.deps.backlog.lastRank;
     const note =
       copies === 'all' ? this.#copyForAll(message, address, candidates) : this.#copyForSome(message, place, count);
-    if (message.kept > 0 && route.stored) this.deps.segments.add(message);
+    if (message.kept === 0 || !route.stored) return note;
+    this.deps.segments.add(message);
+    capacity.diskRoom -= message.size + OVERHEAD_BYTES;
     return note;
   }
 

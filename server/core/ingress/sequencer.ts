@@ -6,6 +6,7 @@ import { groupOf } from '../model/forward.js';
 import type { Lane } from '../model/lane.js';
 import type { Message } from '../model/message.js';
 import type { Runtime } from '../model/runtime.js';
+import type { PageOut } from '../paging/page-out.js';
 import type { Lanes } from '../persistence/lanes.js';
 import type { Outcomes } from '../settlement/outcomes.js';
 import type { Admission } from './admission.js';
@@ -15,6 +16,7 @@ interface Deps extends Runtime {
   readonly committer: Committer;
   readonly lanes: Lanes;
   readonly outcomes: Outcomes;
+  readonly pageOut: PageOut;
   admitsFrom(sender: Sender): boolean;
 }
 
@@ -52,7 +54,7 @@ export class Sequencer {
     for (const [lane, upTo] of covered) this.#releaseUpTo(lane, upTo, error);
     // One that fills the next commit and must wait again goes to the back.
     for (const lane of this.#held) {
-      if (!this.deps.committer.takesSends) break;
+      if (!this.#takesStored) break;
       this.#held.delete(lane);
       this.#resume(lane);
     }
@@ -75,7 +77,11 @@ export class Sequencer {
   }
 
   #mustWait({ route }: Message): boolean {
-    return route.stored && !this.deps.committer.takesSends;
+    return route.stored && !this.#takesStored;
+  }
+
+  get #takesStored(): boolean {
+    return this.deps.committer.takesSends && !this.deps.pageOut.isBehind;
   }
 
   #decide(message: Message): void {

@@ -35,6 +35,8 @@ export class Address {
   requests = 0;
   /** Its copies that have no place with a consumer, those yet to be made included. */
   waiting = 0;
+  /** Among those, the ones that wait to be tried again, which cannot be paged out. */
+  retrying = 0;
   /** The quotas that cover all its consumers, and so count `waiting`. */
   quotas = NO_QUOTAS;
   /** Persistent messages to all, which each new consumer gets a copy of. */

@@ -3,6 +3,7 @@ import { fieldsOf, isPattern, matchesProfile, matchesProperties, matchesText } f
 import type { DeadLetterProfile, MessageProfile } from '../../../sdk/protocol/types.js';
 import type { Copy } from './copy.js';
 import { headersOf } from './message.js';
+import { Marker } from './paged-run.js';
 
 const MAX_SHARED = 256;
 
@@ -10,7 +11,7 @@ const MAX_SHARED = 256;
 export class Filter {
   /** The one message that it wants, if it names one. */
   readonly id: string | undefined;
-  /** How many gets wait with it. */
+  /** How many gets or listings are using it. */
   waiters = 0;
   /** Most of the test depends on the route alone, and neighbours in a queue mostly share theirs. */
   #lastRoute = -1;
@@ -34,7 +35,9 @@ export class Filter {
     return this.profile.event === undefined || matchesText(this.profile.event, event);
   }
 
-  matches({ message }: Copy): boolean {
+  matches(copy: Copy): boolean {
+    if (copy instanceof Marker) return false;
+    const { message } = copy;
     const { id, from, to, headers } = this.profile;
     const { route } = message;
     if (route.serial !== this.#lastRoute) {

@@ -59,6 +59,8 @@ export class Lane {
   readonly #reports = new Fifo<Report>();
   #replyBytes = 0;
   #messages = new Fifo<Message>();
+  /** Those that have been read from disk, which come in any order. */
+  #restored: Map<number, Message> | undefined;
   #kept = 0;
 
   constructor(
@@ -68,6 +70,7 @@ export class Lane {
     readonly maxReplyBytes: number,
   ) {}
 
+  /** In memory. */
   get hasMail(): boolean {
     return this.#kept > 0;
   }
@@ -134,24 +137,25 @@ export class Lane {
     this.attachment?.link.confirm(upTo, urgent);
   }
 
-  /** Lists a message until `unlist`, for finding by id. Numbers must rise. */
+  /** Lists a message until `unlist`, for finding by id. The numbers of new ones must rise. */
   list(message: Message): void {
-    this.#messages.push(message);
+    if (message.segment === undefined) this.#messages.push(message);
+    else (this.#restored ??= new Map()).set(message.seq, message);
     this.#kept++;
   }
 
   /** Says that one of the listed messages is no longer kept. */
-  unlist(): void {
+  unlist({ seq }: Message): void {
     const messages = this.#messages;
-    this.#kept--;
+    if (--this.#kept === 0) this.#restored = undefined;
+    if (this.#restored !== undefined && keptOf(this.#restored.get(seq)) === undefined) this.#restored.delete(seq);
     while (messages.length > 0 && messages.at(0)!.kept === 0) messages.shift();
     if (messages.length > 1024 + this.#kept * 2)
       for (const one of messages.drain()) if (one.kept > 0) messages.push(one);
   }
 
   find(seq: number): Message | undefined {
-    const message = findBySeq(this.#messages, seq);
-    return message && groupOf(message).find(({ kept }) => kept > 0);
+    return keptOf(findBySeq(this.#messages, seq)) ?? keptOf(this.#restored?.get(seq));
   }
 
   #send(report: Report): void {
@@ -160,6 +164,10 @@ export class Lane {
     report.position = link.position;
     link.report(report.seq, report.outcome);
   }
+}
+
+function keptOf(message: Message | undefined): Message | undefined {
+  return message && groupOf(message).find(({ kept }) => kept > 0);
 }
 
 const REPLY_DROPPED = failure(

@@ -4,6 +4,7 @@ import type { Address } from './address.js';
 import type { Consumer } from './consumer.js';
 import { type Copy, precedes } from './copy.js';
 import type { Filter } from './filter.js';
+import { Marker, type PagedRun } from './paged-run.js';
 
 /** One consumer, or all that have a schema which has refused the mail. */
 export type Exclusion = Consumer | Validator;
@@ -16,7 +17,10 @@ export function exclusionKey(excluded: readonly Exclusion[]): string {
   return serials.sort((a, b) => a - b).join();
 }
 
+const NO_RUNS: readonly PagedRun[] = [];
 const NOBODY: ReadonlySet<Exclusion> = new Set();
+
+let lastSerial = 0;
 
 /** How many copies a search passes before it lets other work run. */
 const SEARCH_SLICE = 4096;
@@ -30,10 +34,14 @@ const MAX_CURSORS = 64;
  * always worth offering, and nobody scans past what they have refused.
  */
 export class Queue {
+  readonly serial = ++lastSerial;
   head: Copy | undefined = undefined;
+  /** Its copies in memory, markers included. */
   length = 0;
-  /** Unsettled copies that belong here, in whatever state. */
+  /** Unsettled copies that belong here, in whatever state, and also on disk. */
   open = 0;
+  /** Its mail that is only on disk. A main queue also has the delayed runs of its address. */
+  runs = NO_RUNS;
   isOnAgenda = false;
   /** Since when it has had no consumer, and no connected one; or 0. */
   orphanedSince = 0;
@@ -53,6 +61,19 @@ export class Queue {
     /** The only consumer that it is for, if a reflex has chosen one. */
     readonly chosen?: Consumer,
   ) {}
+
+  /** Its copies in memory and on disk. */
+  get waiting(): number {
+    return this.runs.reduce((sum, { record }) => sum + (record.kind === 'queued' ? record.copies - 1 : 0), this.length);
+  }
+
+  /** For each run that may hold a match of the filter, a marker where the search has got to. */
+  unsearched(filter: Filter): Marker[] {
+    return this.runs.flatMap((run) => {
+      const cursor = run.record.kind === 'queued' ? run.unsearched(filter) : undefined;
+      return cursor === undefined ? [] : new Marker(run, run.marker!.message.route, this, cursor);
+    });
+  }
 
   /** Whether the consumer that its copies were to wait for can no longer take them. */
   get hasLostChosen(): boolean {
@@ -114,7 +135,7 @@ export class Queue {
     for (const [filter, last] of this.#cursors) if (last === copy) this.#setCursor(filter, previous);
   }
 
-  /** The first match. After a slice of misses it gives the copy that it has got to, and goes on there next time. */
+  /** The first match in memory. After a slice of misses it gives the copy that it has got to, and goes on there next time. */
   search(filter: Filter): Copy | undefined {
     const start = this.#cursors?.get(filter);
     let last = start;

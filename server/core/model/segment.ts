@@ -1,7 +1,7 @@
 import type { Span } from '../../../sdk/protocol/bytes.js';
 import type { Message } from './message.js';
 
-const SEGMENT_MESSAGES = 128;
+export const SEGMENT_MESSAGES = 128;
 const SEGMENT_COPIES = 1024;
 const SEGMENT_BYTES = 120 * 1024;
 /** What a message is taken to cost beside its body, on disk and in the cache. */
@@ -20,8 +20,30 @@ export class Segment {
   deferrable = false;
   checksum: number | undefined = undefined;
   dirty = false;
+  headerBytes = 0;
+  /** Its share of `limits.residentMessages`, while it is among the `WaitingSegments`. */
+  weight = 0;
+  /** `out`: its envelopes are a page now. `in`: they were one, which the next commit deletes, so that must write them. */
+  paging: 'in' | 'out' | undefined = undefined;
 
   constructor(readonly key: string) {}
+
+  /** Whether its row is written and has only its live messages. */
+  get isSettled(): boolean {
+    return !this.dirty && this.unwritten === undefined && this.messages.every(({ segment }) => segment === this);
+  }
+
+  get live(): Message[] {
+    return this.messages.filter(({ segment }) => segment === this);
+  }
+
+  adopt(message: Message, offset: number): void {
+    message.segment = this;
+    message.offset = offset;
+    this.messages.push(message);
+    this.liveBytes += message.size;
+    this.headerBytes += message.details?.headers?.length ?? 0;
+  }
 
   hasRoomFor({ size }: Message): boolean {
     return (

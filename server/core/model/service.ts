@@ -153,7 +153,7 @@ export class Service {
 
   info(): ServiceInfo {
     const events = this.consumers.map(({ event, compiled, queues, held }) => {
-      const waiting = queues.reduce((sum, queue) => sum + queue.length, 0);
+      const waiting = queues.reduce((sum, queue) => sum + queue.waiting, 0);
       return [event, { ...compiled.declaration, waiting, running: held }] as const;
     });
     const status = this.active ? 'active' : 'inactive';

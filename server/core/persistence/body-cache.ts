@@ -2,6 +2,7 @@ import { Fifo } from '../../../sdk/base/fifo.js';
 import { detach, type Span } from '../../../sdk/protocol/bytes.js';
 import type { Copy } from '../model/copy.js';
 import type { Message } from '../model/message.js';
+import { Marker } from '../model/paged-run.js';
 import { OVERHEAD_BYTES } from '../model/segment.js';
 
 const CACHE_BYTES = 32 * 1024 * 1024;
@@ -70,6 +71,7 @@ export function readAhead(first: Copy): Message[] {
   let bytes = 0;
   let segments = 0;
   for (let copy: Copy | undefined = first; copy !== undefined && bytes < READ_AHEAD_BYTES; copy = copy.next) {
+    if (copy instanceof Marker) break;
     if (copy.message.segment !== messages.at(-1)?.segment && ++segments > READ_AHEAD_SEGMENTS) break;
     bytes += copy.message.size;
     if (messages.push(copy.message) === READ_AHEAD_MESSAGES) break;

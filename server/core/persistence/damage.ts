@@ -2,7 +2,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { crc32 } from 'node:zlib';
 import { failure, type Failure, messageOf } from '../../../sdk/protocol/errors.js';
 import type { Committer, Contributor } from '../../store/committer.js';
-import { type Change, rowName, type Table, Unreadable } from '../../store/journal.js';
+import { type Change, type KeyRange, rowName, type Table, Unreadable } from '../../store/journal.js';
 
 /** A row of `bodies`, as the row that points to it describes it. */
 export interface BodiesRow {
@@ -10,6 +10,11 @@ export interface BodiesRow {
   bytes: number;
   /** Of its bytes before any codec. There is none if the store has checksums of its own. */
   checksum?: number;
+}
+
+export interface Scanned<T> {
+  key: string;
+  record: T | undefined;
 }
 
 /** The waits before a row is read again, since a codec may fail only for a moment. */
@@ -52,7 +57,7 @@ export class DamagedRows implements Contributor {
     }
     return rows.map((row, at) => {
       const value = verified(row, values[at]);
-      if (value instanceof Unreadable) return isNeeded(row) ? this.#report('bodies', row.key, value) : undefined;
+      if (value instanceof Unreadable) return isNeeded(row) ? this.report('bodies', row.key, value) : undefined;
       if (this.size > 0) this.#names.delete(rowName('bodies', row.key));
       return value;
     });
@@ -65,17 +70,23 @@ export class DamagedRows implements Contributor {
     onDamaged?: (key: string, reason: Failure) => void,
   ): Promise<void> {
     const skip = (key: string, cause: Unreadable) => {
-      const reason = this.#report(table, key, cause);
+      const reason = this.report(table, key, cause);
       onDamaged?.(key, reason);
     };
     const tryVisit = (key: string, value: Uint8Array) => {
-      try {
-        visit(key, value);
-      } catch (error) {
-        skip(key, new Unreadable(`cannot be parsed (${messageOf(error)})`));
-      }
+      const result = parsed(value, () => visit(key, value));
+      if (result instanceof Unreadable) skip(key, result);
     };
     return this.committer.journal.load(table, tryVisit, skip);
+  }
+
+  /** The first rows of a range. One that is damaged has no record. */
+  async scan<T>(table: Table, range: KeyRange, parse: (value: Uint8Array) => T): Promise<Scanned<T>[]> {
+    return (await this.committer.journal.scan(table, range)).map(({ key, value }) => {
+      const record = value instanceof Unreadable ? value : parsed(value, parse);
+      if (record instanceof Unreadable) this.report(table, key, record);
+      return { key, record: record instanceof Unreadable ? undefined : record };
+    });
   }
 
   /** Comes last, to see which rows are deleted or written anew. */
@@ -86,12 +97,20 @@ export class DamagedRows implements Contributor {
     };
   }
 
-  #report(table: Table, key: string, { reason, byCodec }: Unreadable): Failure {
+  report(table: Table, key: string, { reason, byCodec }: Unreadable): Failure {
     const row = rowName(table, key);
     if (!this.#names.has(row)) this.committer.log.error({ row, reason: `it ${reason}` }, 'a stored row is damaged');
     this.#names.add(row);
     const advice = byCodec ? 'It is kept: mend the codec, then try again.' : 'Only a backup may still have it.';
     return failure('DAMAGED', `the stored row "${row}" ${reason}. ${advice}`);
+  }
+}
+
+function parsed<T>(value: Uint8Array, parse: (value: Uint8Array) => T): T | Unreadable {
+  try {
+    return parse(value);
+  } catch (error) {
+    return new Unreadable(`cannot be parsed (${messageOf(error)})`);
   }
 }
 

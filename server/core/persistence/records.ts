@@ -1,7 +1,7 @@
 import { clockLead, toSystemTime } from '../../../sdk/base/time.js';
 import { Span } from '../../../sdk/protocol/bytes.js';
 import type { Failure } from '../../../sdk/protocol/errors.js';
-import { pack, unpack } from '../../../sdk/protocol/frames.js';
+import { unpack } from '../../../sdk/protocol/frames.js';
 import type { RouteParams, Sender } from '../../../sdk/protocol/types.js';
 import { boundTo, type Copy, DeadLetterInfo, isSeed, type Thrown } from '../model/copy.js';
 import type { Part } from '../model/forward.js';
@@ -9,7 +9,7 @@ import type { Message } from '../model/message.js';
 import type { Route } from '../model/route.js';
 import type { Segment } from '../model/segment.js';
 
-// These shapes are disk format 1. Changing what a field means needs a new format number and a migration.
+// These shapes are part of the disk format. Changing what a field means needs a new format number and a migration.
 // Their times are by the system clock.
 
 export interface RouteRecord {
@@ -64,6 +64,8 @@ export interface EnvelopesRecord {
   checksum?: number;
   routes: RouteRecord[];
   messages: MessageRecord[];
+  /** Only in a page: none of its mail has ever been handed out. */
+  fresh?: boolean;
 }
 
 export function decodeEnvelopes(value: Uint8Array): EnvelopesRecord {
@@ -74,7 +76,7 @@ export function decodeEnvelopes(value: Uint8Array): EnvelopesRecord {
 }
 
 /** A message among `kept` that has ended is written as if its last copy still waited. */
-export function encodeEnvelopes({ bytes, checksum }: Segment, kept: readonly Message[]): Uint8Array {
+export function envelopesRecord({ bytes, checksum }: Segment, kept: readonly Message[]): EnvelopesRecord {
   const routes: Route[] = [];
   const lead = clockLead();
   const messages = kept.map((message) => {
@@ -85,8 +87,7 @@ export function encodeEnvelopes({ bytes, checksum }: Segment, kept: readonly Mes
     if (!isPlain(message)) record.push(detailsRecord(message));
     return record;
   });
-  const record: EnvelopesRecord = { bytes, checksum, routes: routes.map(routeRecord), messages };
-  return pack(record).toBytes();
+  return { bytes, checksum, routes: routes.map(routeRecord), messages };
 }
 
 function isPlain({ details, copy, route }: Message): boolean {

@@ -1,5 +1,6 @@
 import { Chunk, detach, Span, Writer } from '../../../sdk/protocol/bytes.js';
 import type { Failure } from '../../../sdk/protocol/errors.js';
+import { pack } from '../../../sdk/protocol/frames.js';
 import type { Committer, Contributor } from '../../store/committer.js';
 import { BATCH_BYTES, type Change } from '../../store/journal.js';
 import { type Message, sendIdOf } from '../model/message.js';
@@ -7,7 +8,8 @@ import type { Runtime } from '../model/runtime.js';
 import { OVERHEAD_BYTES, Segment } from '../model/segment.js';
 import { BodyCache } from './body-cache.js';
 import type { DamagedRows } from './damage.js';
-import { encodeEnvelopes } from './records.js';
+import { envelopesRecord } from './records.js';
+import { WaitingSegments } from './waiting-segments.js';
 
 const COMPACTIONS_PER_SWEEP = 64;
 /** The least that changing a row costs on disk. */
@@ -15,6 +17,12 @@ const PAGE_BYTES = 4096;
 
 /** Where a message was before compaction moved it. */
 type Move = [message: Message, from: Segment, offset: number];
+
+/** Groups of messages with their bodies, and the new segments that they have been moved to. */
+interface Regrouping {
+  groups: [Message, Span][][];
+  targets: Segment[];
+}
 
 interface Deps extends Runtime {
   readonly committer: Committer;
@@ -33,11 +41,12 @@ export class Segments implements Contributor {
   #rewriteBytes = BATCH_BYTES;
   /** Jobs that have ended, and stay in their rows until their results are written. */
   readonly #unsavedJobs = new Map<Message, Segment>();
-  /** Those that the next commit is to move, with their bodies. */
-  #stragglers: [Message, Span][] = [];
+  /** What the next commit is to move. */
+  readonly #regroupings: Regrouping[] = [];
   /** Mostly ended, so that they pin more disk than they use. Marked in one sweep and compacted in the next. */
   readonly #sparse = new Map<Segment, 'new' | 'old'>();
   readonly cache = new BodyCache();
+  readonly waiting = new WaitingSegments();
 
   constructor(readonly deps: Deps) {}
 
@@ -60,7 +69,7 @@ export class Segments implements Contributor {
       rows: () => {
         if (this.#openDeferrable === segment) this.#openDeferrable = undefined;
         segment.dirty = false;
-        return this.#rowsOf(segment, liveIn(segment));
+        return this.#rowsOf(segment, segment.live);
       },
       onSaved: () => this.#stopDeferring(segment, segment.dirty),
     });
@@ -76,24 +85,32 @@ export class Segments implements Contributor {
   /** Returns the segment that took it: `open` if that has room, or else a new one. */
   #append(open: Segment | undefined, message: Message, body: Span): Segment {
     const segment = open?.hasRoomFor(message) ? open : new Segment(`${++this.#lastKey}`.padStart(16, '0'));
-    this.adopt(segment, message, segment.bytes);
+    segment.adopt(message, segment.bytes);
     (segment.unwritten ??= []).push(body);
     segment.bytes += message.size;
     segment.copies += message.kept;
     return segment;
   }
 
-  restore(key: string): Segment {
+  /** Keeps a key that is on disk from being given to a new segment. */
+  reserve(key: number): void {
     // A damaged key may be anything.
-    if (Number.isSafeInteger(Number(key) * 2)) this.#lastKey = Math.max(this.#lastKey, Number(key));
-    return new Segment(key);
+    if (Number.isSafeInteger(key * 2)) this.#lastKey = Math.max(this.#lastKey, key);
   }
 
-  adopt(segment: Segment, message: Message, offset: number): void {
-    message.segment = segment;
-    message.offset = offset;
-    segment.messages.push(message);
-    segment.liveBytes += message.size;
+  /** The envelopes of a settled segment become a page. Its bodies stay where they are. */
+  pageOut(segment: Segment): void {
+    for (const message of segment.messages) message.segment = undefined;
+    Object.assign(segment, { paging: 'out', liveBytes: 0 });
+    this.#sparse.delete(segment);
+    this.waiting.delete(segment);
+    this.cache.noteEnded();
+    this.deps.committer.put('envelopes', segment.key, undefined);
+  }
+
+  pageIn(segment: Segment): void {
+    segment.paging = 'in';
+    this.#markDirty(segment);
   }
 
   /** Has the next commit write the message's state as it is then. */
@@ -103,7 +120,7 @@ export class Segments implements Contributor {
 
   /** Returns whether it was clean. */
   #markDirty(segment: Segment): boolean {
-    if (segment.dirty) return false;
+    if (segment.dirty || segment.paging === 'out') return false;
     if (!segment.deferrable) this.#dirty.push(segment);
     return (segment.dirty = true);
   }
@@ -115,7 +132,7 @@ export class Segments implements Contributor {
     segment.liveBytes -= message.size;
     message.segment = undefined;
     this.cache.noteEnded();
-    if (!segment.deferrable || liveIn(segment).length > 0) return;
+    if (!segment.deferrable || segment.live.length > 0) return;
     this.deps.committer.cancel('bodies', segment.key);
     this.#stopDeferring(segment, true);
   }
@@ -132,7 +149,7 @@ export class Segments implements Contributor {
     for (const segment of segments) if (segment.unwritten) chunks.set(segment, new Chunk(join(segment)));
     const onDisk = segments.filter((segment) => !chunks.has(segment));
     const rows = await this.deps.damaged
-      .readBodies(onDisk, (segment) => !this.deps.stopped && liveIn(segment).length > 0)
+      .readBodies(onDisk, (segment) => !this.deps.stopped && segment.live.length > 0)
       .catch((error: unknown) => {
         this.readsFail = true;
         throw error;
@@ -168,7 +185,7 @@ export class Segments implements Contributor {
   }
 
   contribute(batch: Change[]): (error: Failure | undefined) => void {
-    const moves = this.#moveStragglers();
+    const moves = this.#move();
     for (const [job, segment] of this.#unsavedJobs) {
       if (this.#awaitsResult(job)) continue;
       this.#unsavedJobs.delete(job);
@@ -179,7 +196,7 @@ export class Segments implements Contributor {
     this.#open = undefined;
     for (const segment of this.#dirty.splice(0)) {
       // Both ends of a move go in one commit.
-      if (rewritten >= this.#rewriteBytes && !segment.unwritten && moves.length === 0) {
+      if (rewritten >= this.#rewriteBytes && !segment.unwritten && moves.length === 0 && segment.paging !== 'in') {
         this.#dirty.push(segment);
         continue;
       }
@@ -209,13 +226,15 @@ export class Segments implements Contributor {
     for (const [segment, kept] of written) {
       segment.unwritten = undefined;
       segment.messages = kept;
+      if (segment.paging === 'in') segment.paging = undefined;
+      if (kept.length === 0) this.waiting.delete(segment);
       if (segment.liveBytes === 0) this.#sparse.delete(segment);
       else this.noteIfSparse(segment);
     }
   }
 
   #keptIn(segment: Segment): Message[] {
-    if (!this.deps.committer.defersAny) return liveIn(segment);
+    if (!this.deps.committer.defersAny) return segment.live;
     return segment.messages.filter((message) => {
       if (message.segment !== undefined || !this.#awaitsResult(message)) return message.segment === segment;
       this.#unsavedJobs.set(message, segment);
@@ -233,7 +252,7 @@ export class Segments implements Contributor {
     if (kept.length === 0) return (['envelopes', 'bodies'] as const).map((table) => ({ table, key }));
     const bodies = segment.unwritten && join(segment);
     if (bodies) segment.checksum = this.deps.damaged.checksumOf(bodies);
-    const envelopes: Change = { table: 'envelopes', key, value: encodeEnvelopes(segment, kept) };
+    const envelopes: Change = { table: 'envelopes', key, value: pack(envelopesRecord(segment, kept)).toBytes() };
     return bodies ? [envelopes, { table: 'bodies', key, value: bodies, holdsBodies: true }] : [envelopes];
   }
 
@@ -242,38 +261,53 @@ export class Segments implements Contributor {
       this.#sparse.set(segment, 'new');
   }
 
-  /** Has the next commit move the stragglers of sparse segments into a fresh one. */
+  /** Moves the stragglers of sparse segments into fresh ones. */
   async compact(): Promise<void> {
     const due = [...this.#sparse]
       .filter(([{ key }, age]) => age === 'old' && !this.deps.damaged.has('bodies', key))
       .slice(0, COMPACTIONS_PER_SWEEP);
     for (const segment of this.#sparse.keys()) this.#sparse.set(segment, 'old');
-    const messages = due.flatMap(([segment]) => liveIn(segment));
-    if (messages.length === 0) return;
-    const bodies = await this.read(messages);
-    this.#stragglers = messages.flatMap((message, at): [Message, Span][] =>
-      bodies[at] ? [[message, bodies[at]]] : [],
-    );
-    this.deps.committer.request();
+    if (due.length > 0) await this.regroup([due.flatMap(([segment]) => segment.live)]);
   }
 
-  #moveStragglers(): Move[] {
-    const stragglers = this.#stragglers.splice(0);
+  /** Moves each group into segments of its own, if the store has room now. Resolves to those, once they are on disk. */
+  async regroup(groups: Message[][]): Promise<Segment[]> {
+    const bodies = await this.read(groups.flat());
+    let at = 0;
+    const withBody = (message: Message): [Message, Span][] => {
+      const body = bodies[at++];
+      return body === undefined ? [] : [[message, body]];
+    };
+    const regrouping: Regrouping = { groups: groups.map((group) => group.flatMap(withBody)), targets: [] };
+    this.#regroupings.push(regrouping);
+    await this.deps.committer.flush();
+    const written = regrouping.targets.filter(({ unwritten }) => unwritten === undefined);
+    for (const segment of written) this.waiting.add(segment);
+    return written;
+  }
+
+  #move(): Move[] {
+    const regroupings = this.#regroupings.splice(0);
     const { withoutBodies, problem } = this.deps.committer;
     if (withoutBodies || problem !== undefined || this.#dirty.length * PAGE_BYTES > this.#rewriteBytes) return [];
-    return stragglers.flatMap(([message, body]): Move[] => {
-      const { segment: from, offset } = message;
-      if (from === undefined || from.unwritten) return [];
-      from.liveBytes -= message.size;
-      this.#open = this.#append(this.#open, message, body);
-      this.#markDirty(from);
-      this.#markDirty(this.#open);
-      return [[message, from, offset]];
-    });
+    const moves: Move[] = [];
+    for (const { groups, targets } of regroupings) {
+      for (const group of groups) {
+        let target: Segment | undefined;
+        for (const [message, body] of group) {
+          const { segment: from, offset } = message;
+          if (from === undefined || from.unwritten) continue;
+          from.liveBytes -= message.size;
+          target = this.#append(target, message, body);
+          this.#markDirty(from);
+          if (this.#markDirty(target)) targets.push(target);
+          moves.push([message, from, offset]);
+        }
+      }
+    }
+    return moves;
   }
 }
-
-const liveIn = (segment: Segment) => segment.messages.filter((message) => message.segment === segment);
 
 function moveBack([message, from, offset]: Move): void {
   message.offset = offset;

@@ -15,6 +15,7 @@ import type { Attachment } from '../model/link.js';
 import { weightOf } from '../model/registration-bytes.js';
 import type { Runtime } from '../model/runtime.js';
 import { Service } from '../model/service.js';
+import type { PageIn } from '../paging/page-in.js';
 import { unpace } from '../queues/pacing.js';
 import type { Addresses } from '../registry/addresses.js';
 import type { Registry } from '../registry/registry.js';
@@ -38,6 +39,7 @@ interface Deps extends Runtime {
   readonly delivery: DeliveryPipeline;
   readonly enqueuer: Enqueuer;
   readonly orphans: Orphans;
+  readonly pageIn: PageIn;
   readonly pauses: Pauses;
   readonly registry: Registry;
   readonly sessions: Sessions;
@@ -108,6 +110,7 @@ export class Presence {
     this.deps.suspensions.resume(service);
     this.deps.agenda.addService(service);
     this.deps.deadLetters.notifyAll(service);
+    this.deps.pageIn.loadUnnoticed(service);
   }
 
   /** It is closing, and takes no more mail. */

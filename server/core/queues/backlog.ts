@@ -1,5 +1,7 @@
 import type { Deadline, Deadlines } from '../../../sdk/base/deadlines.js';
+import { Heap, type HeapEntry } from '../../../sdk/base/heap.js';
 import { now } from '../../../sdk/base/time.js';
+import type { Address } from '../model/address.js';
 import type { Consumer } from '../model/consumer.js';
 import { type Copy, isOneOfSeveral } from '../model/copy.js';
 import type { Message } from '../model/message.js';
@@ -17,6 +19,20 @@ interface Deps extends Runtime {
   readonly severalCopies: SeveralCopies;
 }
 
+interface Overdue extends HeapEntry {
+  readonly copy: Copy;
+  readonly at: number;
+}
+
+const isDueFirst = (a: Overdue, b: Overdue) =>
+  a.at === b.at ? a.copy.message.rank < b.copy.message.rank : a.at < b.at;
+
+/** Whether delayed mail on disk is due before the copy. */
+function isBehindPage({ message, queue }: Copy): boolean {
+  const { dueAt } = message.details!;
+  return queue.address.main.runs.some(({ timer }) => timer !== undefined && timer.at <= dueAt);
+}
+
 /** Takes each copy to its queue, by way of whatever it must wait for first: its time, or its `orderKey`. */
 export class Backlog {
   /** The place in time of the latest message. */
@@ -24,6 +40,8 @@ export class Backlog {
   /** When each copy that is delayed or in a backoff is due. */
   readonly timers = new Map<Copy, Deadline<Copy>>();
   readonly #deadlines: Deadlines<Copy>;
+  /** Delayed copies that are due, and wait for earlier ones to be read from disk. */
+  readonly #overdue = new Map<Address, Heap<Overdue>>();
 
   constructor(readonly deps: Deps) {
     this.#deadlines = deps.deadlines((copy) => this.#due(copy));
@@ -34,8 +52,8 @@ export class Backlog {
     const { message } = copy;
     if (message.details === undefined) return true;
     const { dueAt, orderKey } = message.details;
-    if (dueAt !== 0 && dueAt > now()) {
-      this.#waitUntil(copy, 'delayed', dueAt);
+    if (dueAt !== 0 && (dueAt > now() || (copy.state === 'new' && isBehindPage(copy)))) {
+      this.delay(copy);
       return false;
     }
     if (dueAt !== 0) this.#endDelay(message);
@@ -62,6 +80,22 @@ export class Backlog {
     copies.set(copy, 'queued');
   }
 
+  delay(copy: Copy): void {
+    this.#waitUntil(copy, 'delayed', copy.message.details!.dueAt);
+  }
+
+  /** Queues the copies that are due and no longer behind a page. */
+  releaseOverdue(address: Address): void {
+    const overdue = this.#overdue.get(address);
+    for (let first; (first = overdue?.first) !== undefined;) {
+      const { copy } = first;
+      if (copy.state === 'delayed' && isBehindPage(copy)) return;
+      overdue!.delete(first);
+      if (copy.state === 'delayed') this.#release(copy);
+    }
+    this.#overdue.delete(address);
+  }
+
   retryLater(copy: Copy, delayMs: number): void {
     if (delayMs === 0) return this.enqueue(copy);
     if (isOneOfSeveral(copy)) this.deps.severalCopies.unassign(copy);
@@ -69,7 +103,7 @@ export class Backlog {
     this.#waitUntil(copy, 'backoff', now() + delayMs);
   }
 
-  /** The copy has been settled, so the next message with its `orderKey` may go. */
+  /** The copy has been settled or paged out, so the next message with its `orderKey` may go. */
   settled(copy: Copy): void {
     if (this.timers.size > 0) this.#cancelTimer(copy);
     if (copy.message.details?.orderKey === undefined) return;
@@ -87,6 +121,13 @@ export class Backlog {
   }
 
   #due(copy: Copy): void {
+    if (copy.state === 'backoff' || !isBehindPage(copy)) return this.#release(copy);
+    const { address } = copy.queue;
+    if (!this.#overdue.has(address)) this.#overdue.set(address, new Heap(isDueFirst));
+    this.#overdue.get(address)!.update({ copy, at: this.timers.get(copy)!.at, index: -1 });
+  }
+
+  #release(copy: Copy): void {
     this.timers.delete(copy);
     if (copy.state === 'backoff' || this.isReady(copy)) this.enqueue(copy);
   }

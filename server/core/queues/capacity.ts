@@ -10,6 +10,10 @@ export class Capacity {
   /** Those that are unsettled, and those that are dead letters. */
   copies = 0;
   dead = 0;
+  /** Among both, those that are only on disk. */
+  paged = 0;
+  /** Those that wait to be tried again. */
+  retrying = 0;
   memoryBytes = 0;
   storeBytes = 0;
   /** What the journal last said it had room for, less what has been accepted since. */
@@ -45,9 +49,7 @@ export class Capacity {
   /** Counts what a message holds for as long as it has any copy, open or dead. */
   countMessage(message: Message, step: 1 | -1): void {
     this.memoryBytes += step * headerBytesOf(message);
-    if (!message.route.stored) return;
-    this.storeBytes += step * (message.size + OVERHEAD_BYTES);
-    if (step > 0) this.diskRoom -= message.size + OVERHEAD_BYTES;
+    if (message.route.stored) this.storeBytes += step * (message.size + OVERHEAD_BYTES);
   }
 
   full(what: string | Address, limit: keyof Limits): Failure {

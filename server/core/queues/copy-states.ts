@@ -3,6 +3,7 @@ import type { Address } from '../model/address.js';
 import type { Agenda } from '../model/agenda.js';
 import { Copy, type CopyState, isOpen, Lease, type Leased, Reservation } from '../model/copy.js';
 import type { Message } from '../model/message.js';
+import { Marker, type PagedRun } from '../model/paged-run.js';
 import type { Queue } from '../model/queue.js';
 import type { Lanes } from '../persistence/lanes.js';
 import type { Segments } from '../persistence/segments.js';
@@ -57,6 +58,7 @@ export class CopyStates {
   move(copy: Copy, queue: Queue): void {
     const from = copy.queue;
     if (queue === from) return;
+    if (copy instanceof Marker) return this.changeRun(copy.run, () => (copy.queue = queue));
     if (copy.settled) return void (copy.queue = queue);
     const isWaiting = typeof copy.state === 'string';
     if (isWaiting) this.#countState(copy, -1);
@@ -68,6 +70,15 @@ export class CopyStates {
     if (--from.open === 0) from.address.dropQueue(from);
     copy.queue = queue;
     if (isWaiting) this.#countState(copy, 1);
+  }
+
+  /** Makes a change to a run's record or queue. */
+  changeRun(run: PagedRun, change: () => void): void {
+    const from = run.marker?.queue;
+    this.#countRun(run, -1);
+    change();
+    this.#countRun(run, 1);
+    if (from?.open === 0) from.address.dropQueue(from);
   }
 
   /** Sets how many limited copies of the message are yet to be made. Quotas count them as waiting. */
@@ -85,11 +96,13 @@ export class CopyStates {
 
   /** Counts a copy into (1) or out of (-1) all that its present state makes it part of. */
   #countState(copy: Copy, step: 1 | -1): void {
-    const { agenda, capacity, quotas } = this.deps;
+    const { agenda, capacity, quotas, segments } = this.deps;
     const { state, queue } = copy;
     if (typeof state === 'string') {
       if (state !== 'ended') quotas.countWaiting(queue.address, step);
       if (state === 'seed') (queue.address.seeds ??= new Set())[step > 0 ? 'add' : 'delete'](copy);
+      if (state === 'backoff' || state === 'hookFailed') this.#countRetry(queue.address, step);
+      if (step > 0 && (state === 'queued' || state === 'delayed')) segments.waiting.add(copy.message.segment);
       if (state !== 'queued') return;
       if (step < 0) return queue.remove(copy);
       queue.insert(copy);
@@ -99,7 +112,34 @@ export class CopyStates {
       if (state instanceof Lease) this.#countLease(copy as Leased, step);
     } else {
       capacity.dead += step;
+      if (step > 0) segments.waiting.add(copy.message.segment);
     }
+  }
+
+  #countRetry(address: Address, step: 1 | -1): void {
+    address.retrying += step;
+    this.deps.capacity.retrying += step;
+  }
+
+  #countRun(run: PagedRun, step: 1 | -1): void {
+    const { agenda, capacity, quotas } = this.deps;
+    const { marker, record } = run;
+    if (record.first === undefined) return;
+    const copies = step * record.copies;
+    capacity[marker === undefined ? 'dead' : 'copies'] += copies;
+    capacity.paged += copies;
+    capacity.storeBytes += step * record.bytes;
+    if (marker === undefined) return;
+    const { queue } = marker;
+    queue.runs = step > 0 ? [...queue.runs, run] : queue.runs.filter((other) => other !== run);
+    queue.open += copies;
+    queue.address.open += copies;
+    quotas.countWaiting(queue.address, copies);
+    if (record.kind !== 'queued') return;
+    if (step < 0) return queue.remove(marker);
+    marker.pointAt(record.first);
+    queue.insert(marker);
+    agenda.addQueue(queue);
   }
 
   #countLease(copy: Leased, step: 1 | -1): void {
@@ -161,7 +201,7 @@ export class CopyStates {
     capacity.countMessage(message, -1);
     segments.remove(message);
     message.body = undefined;
-    lane.unlist();
+    lane.unlist(message);
     if (lane.forgotten) lanes.dropIfUnused(lane);
   }
 }

@@ -1,27 +1,25 @@
-import { now, toSystemTime } from '../../../sdk/base/time.js';
-import type { Span } from '../../../sdk/protocol/bytes.js';
-import { decode } from '../../../sdk/protocol/decode.js';
+import { now } from '../../../sdk/base/time.js';
 import { type Failure, failure } from '../../../sdk/protocol/errors.js';
-import type { DeadLetter, DeadLetterProfile } from '../../../sdk/protocol/types.js';
-import { countValues } from '../../base/values.js';
+import { taskTime } from '../../base/clock.js';
 import type { Committer } from '../../store/committer.js';
-import { boundTo, type Copy, type DeadLetterInfo, type Thrown } from '../model/copy.js';
+import type { Copy, DeadLetterInfo, Thrown } from '../model/copy.js';
 import { Filter } from '../model/filter.js';
-import { waitingEnvelopeOf } from '../model/message.js';
 import type { Runtime } from '../model/runtime.js';
 import { OVERHEAD_BYTES } from '../model/segment.js';
 import type { Service } from '../model/service.js';
 import type { Segments } from '../persistence/segments.js';
+import type { Capacity } from '../queues/capacity.js';
 import type { CopyStates } from '../queues/copy-states.js';
 import type { Registry } from '../registry/registry.js';
 
-const MAX_LISTED_BYTES = 32 * 1024 * 1024;
+const DISCARDS_PER_SWEEP = 20_000;
 /** The texts of failures are bounded by this part of `limits.memoryBytes`, since any number of waiting messages may fail. */
 const TEXTS_SHARE = 4;
 const SHORT_TEXT = 100;
 
 interface Deps extends Runtime {
   readonly committer: Committer;
+  readonly capacity: Capacity;
   readonly copies: CopyStates;
   readonly registry: Registry;
   readonly segments: Segments;
@@ -29,8 +27,9 @@ interface Deps extends Runtime {
 
 /** Copies that have failed. Each stays in its message's segment, so dead-lettering and redriving move no body. */
 export class DeadLetters {
-  /** Oldest first. */
+  /** Those in memory, and a time that none of them is older than. */
   readonly #copies = new Set<Copy>();
+  #oldest = Infinity;
   /** By the id of a sender that has not heard of them yet. */
   readonly #unnotified = new Map<string, Set<Copy>>();
   /** Those of transient mail, oldest first. By namespace, so that one's failures discard none of another's. */
@@ -44,7 +43,7 @@ export class DeadLetters {
   constructor(readonly deps: Deps) {}
 
   get size(): number {
-    return this.#copies.size;
+    return this.deps.capacity.dead;
   }
 
   /** Cuts a failure's texts short once those that are kept fill their share of the memory. */
@@ -70,6 +69,7 @@ export class DeadLetters {
   restore(copy: Copy): void {
     const { route, size } = copy.message;
     this.#copies.add(copy);
+    this.#oldest = Math.min(this.#oldest, infoOf(copy).diedAt);
     this.#textBytes += textBytesOf(copy);
     if (!route.stored) {
       const own = this.#transient.get(route.lane.namespace) ?? { copies: new Set<Copy>(), bytes: 0 };
@@ -79,6 +79,20 @@ export class DeadLetters {
     }
     if (!infoOf(copy).noticed)
       this.#unnotified.set(route.from.id, (this.#unnotified.get(route.from.id) ?? new Set<Copy>()).add(copy));
+  }
+
+  /** For one that has been paged in. */
+  resume(copy: Copy): void {
+    this.restore(copy);
+    if (this.#isTooOld(copy)) this.#expire(copy);
+    else if (!infoOf(copy).noticed) this.#notify(copy);
+  }
+
+  /** Whether its sender is here and has yet to see the notice. */
+  isTelling(copy: Copy): boolean {
+    return (
+      !infoOf(copy).noticed && this.deps.registry.services.get(copy.message.route.from.id)?.attachment !== undefined
+    );
   }
 
   /** Tells a sender that has just connected what failed while it was away. */
@@ -92,40 +106,15 @@ export class DeadLetters {
     sender.attachment?.link.notify('undeliverable', { id, event: route.event, to: route.params.to, reason }, onSeen);
   }
 
-  async list(namespace: string, match: DeadLetterProfile, limit: number, withBodies: boolean): Promise<DeadLetter[]> {
-    let bytes = 0;
-    const fits = ({ message }: Copy) => !withBodies || (bytes += message.size) - message.size < MAX_LISTED_BYTES;
-    const copies = this.find(namespace, match).slice(0, limit).filter(fits);
-    const letters = copies.map((copy): DeadLetter => {
-      const { attempt: _attempt, ...envelope } = waitingEnvelopeOf(copy, copy.message.details?.headers);
-      const { reason, diedAt, thrown } = infoOf(copy);
-      return {
-        ...envelope,
-        reason,
-        error: thrown?.error,
-        attempts: copy.attempts,
-        diedAt: Math.floor(toSystemTime(diedAt)),
-        service: boundTo(copy),
-      };
-    });
-    const bodies = withBodies ? await this.deps.segments.read(copies.map(({ message }) => message)) : [];
-    // Decoded, a body can take thirty times its bytes. The first is always listed.
-    let values = 0;
-    const few = (_: unknown, index: number) =>
-      (values += bodies[index] ? countValues(bodies[index]) : 0) <= this.deps.limits.bodyValues || index === 0;
-    return letters.filter(few).map((letter, index) => ({ ...letter, body: readable(bodies[index]) }));
-  }
-
-  purge(namespace: string, match: DeadLetterProfile): number {
-    const copies = this.find(namespace, match);
-    for (const copy of copies) this.#discard(copy);
-    return copies.length;
-  }
-
   sweep(): void {
     const { limits, log } = this.deps;
-    const oldestKept = now() - limits.deadLetterMs;
-    this.#discardWhile(this.#copies, (copy) => infoOf(copy).diedAt < oldestKept);
+    if (this.#oldest <= now() - limits.deadLetterMs) {
+      this.#oldest = Infinity;
+      for (const copy of this.#copies) {
+        if (this.#isTooOld(copy) && this.#discarded < DISCARDS_PER_SWEEP) this.#expire(copy);
+        else this.#oldest = Math.min(this.#oldest, infoOf(copy).diedAt);
+      }
+    }
     if (this.#added > 0)
       log.warn({ count: this.#added, code: this.#latest!.code, latest: this.#latest!.message }, 'dead letters');
     if (this.#discarded > 0)
@@ -133,8 +122,8 @@ export class DeadLetters {
     this.#added = this.#discarded = 0;
   }
 
-  find(namespace: string, match: DeadLetterProfile): Copy[] {
-    const filter = new Filter(match);
+  /** Among those in memory. */
+  find(namespace: string, filter: Filter): Copy[] {
     return [...this.#copies].filter((copy) => copy.message.route.lane.namespace === namespace && filter.matches(copy));
   }
 
@@ -145,6 +134,7 @@ export class DeadLetters {
       info.noticed = true;
       this.#markNotified(copy);
       this.deps.segments.touch(copy.message);
+      this.deps.segments.waiting.add(copy.message.segment);
     };
     const notify = () => this.notifyNow(copy, info.shown, onSeen);
     const { attachment } = this.deps.registry.services.get(copy.message.route.from.id) ?? {};
@@ -166,18 +156,22 @@ export class DeadLetters {
     if (own.copies.size <= deadLetters && own.bytes <= deadLetterBytes) return;
     // A little more than needed, since finding the oldest of a churning Set is slow.
     const most = deadLetters - Math.floor(deadLetters / 1000);
-    this.#discardWhile(own.copies, () => own.copies.size > most || own.bytes > deadLetterBytes);
-  }
-
-  #discardWhile(copies: Set<Copy>, test: (copy: Copy) => boolean): void {
-    for (const copy of copies) {
-      if (!test(copy)) return;
-      this.#discard(copy);
-      this.#discarded++;
+    for (const copy of own.copies) {
+      if (own.copies.size <= most && own.bytes <= deadLetterBytes) return;
+      this.#expire(copy);
     }
   }
 
-  #discard(copy: Copy): void {
+  #isTooOld(copy: Copy): boolean {
+    return infoOf(copy).diedAt <= taskTime() - this.deps.limits.deadLetterMs;
+  }
+
+  #expire(copy: Copy): void {
+    this.discard(copy);
+    this.#discarded++;
+  }
+
+  discard(copy: Copy): void {
     this.remove(copy);
     this.deps.copies.set(copy, 'ended');
   }
@@ -195,15 +189,6 @@ export class DeadLetters {
   }
 }
 
-/** A damaged body may be why its message is here, and must not hide the others. */
-function readable(body: Span | undefined): unknown {
-  try {
-    return body && decode(body);
-  } catch {
-    return undefined;
-  }
-}
-
 function textBytesOf(copy: Copy): number {
   const { reason, thrown } = infoOf(copy);
   const errors = thrown?.error === undefined ? [] : [thrown.error, ...(thrown.error.causes ?? [])];
@@ -211,6 +196,6 @@ function textBytesOf(copy: Copy): number {
   return texts.reduce((bytes, text) => bytes + text.length, reason.message.length);
 }
 
-function infoOf(copy: Copy): DeadLetterInfo {
+export function infoOf(copy: Copy): DeadLetterInfo {
   return copy.state as DeadLetterInfo;
 }

@@ -8,7 +8,7 @@ import type { Committer } from '../../store/committer.js';
 import { datedKey, nameIn } from '../../store/dated-keys.js';
 import { groupOf } from '../model/forward.js';
 import type { IdempotencyEntry, IdempotencyRecord } from '../model/idempotency-record.js';
-import { type Message, NO_REPLY } from '../model/message.js';
+import { type Message, NO_REPLY, sendIdOf } from '../model/message.js';
 import type { Runtime } from '../model/runtime.js';
 import type { DamagedRows } from '../persistence/damage.js';
 import { type Lanes, REPLY_NOT_STORED } from '../persistence/lanes.js';
@@ -28,6 +28,8 @@ export class Idempotency {
   bytes = 0;
   /** In the order that they expire. */
   readonly #records = new Map<string, IdempotencyEntry>();
+  /** Those with repeats, by their first send. One may expire while that is paged out. */
+  readonly #awaited = new Map<string, IdempotencyEntry>();
 
   constructor(readonly deps: Deps) {}
 
@@ -55,6 +57,13 @@ export class Idempotency {
     this.#save(record);
   }
 
+  /** Joins a message that has been read from disk with the record of its key. */
+  relink(message: Message): void {
+    const id = sendIdOf(message);
+    const record = this.#awaited.get(id) ?? this.find(message.more.idempotencyKey!);
+    if (record?.sent.id === id) message.more.remembered = record;
+  }
+
   /** Gives `message` the outcome of the first send with its key, and makes no copy of it. */
   repeat(record: IdempotencyEntry, message: Message): Failure | undefined {
     if (record.damage !== undefined) return record.damage;
@@ -67,6 +76,7 @@ export class Idempotency {
       message.body = message.details = undefined;
       this.bytes += RECORD_BYTES;
       (record.repeats ??= []).push(message);
+      this.#awaited.set(record.sent.id!, record);
       (lane.borrowed ??= new Set()).add(message.seq);
     } else if (until !== 'accepted') {
       this.#answer(message, record.end!);
@@ -81,6 +91,7 @@ export class Idempotency {
     if (current) this.bytes += end instanceof Span ? end.length : 0;
     record.end = end instanceof Span ? new Uint8Array(end.toBytes()) : (end ?? true);
     this.bytes -= RECORD_BYTES * (record.repeats?.length ?? 0);
+    if (record.repeats !== undefined) this.#awaited.delete(record.sent.id!);
     for (const repeat of record.repeats?.splice(0) ?? []) this.#answer(repeat, record.end);
     // A request that never started has had no effect, so trying it again must be possible.
     const neverRan = message.route.request && end !== undefined && !(end instanceof Span) && end.outcome === 'refused';

@@ -3,6 +3,7 @@ import { failure } from '../../../sdk/protocol/errors.js';
 import { describeProfile } from '../../../sdk/protocol/profile.js';
 import type { OrphanPolicy } from '../model/address.js';
 import { boundTo, type Copy } from '../model/copy.js';
+import { Marker } from '../model/paged-run.js';
 import type { Queue } from '../model/queue.js';
 import type { Runtime } from '../model/runtime.js';
 import { KEYED_RECONNECT_MS, type Service } from '../model/service.js';
@@ -20,12 +21,15 @@ const DEFAULT_POLICY: OrphanPolicy = {
   isDefault: true,
 };
 
+const ENDINGS_PER_REVIEW = 4096;
+
 const UNCLAIMED = failure('CLEARED', 'a receiver with no key went away before it had processed its copy', {
   outcome: 'unknown',
 });
 
 interface Deps extends Runtime {
   readonly outcomes: Outcomes;
+  readonly pageIn: { load(marker: Marker): Promise<unknown>; afterFailure(error: unknown): Promise<void> };
 }
 
 /** Sees to it that mail which nobody is there to take still ends. */
@@ -57,18 +61,33 @@ export class Orphans {
     const nobody = queue.hasConsumers ? 'no connected service' : 'no service';
     const reason = failure('NO_ADDRESSEE', `${nobody} ${describeProfile(profile)} is left that takes this "${event}"`);
     // Settling one copy may queue the next with its `orderKey`, so this goes on until nothing more is due.
-    for (let settled = true; settled;) {
+    for (let settled = true, left = ENDINGS_PER_REVIEW; settled;) {
       settled = false;
       const time = now();
       for (const copy of Array.from(queue)) {
         const resolution = copy.state === 'queued' ? this.#resolutionOf(copy, queue.orphanedSince) : Infinity;
         if (typeof resolution === 'number' && resolution > time) this.#reviewAt(queue, resolution);
+        else if (copy instanceof Marker) this.#load(copy);
+        else if (left-- === 0) return this.#reviewSoon(queue);
         else if (resolution === 'success') outcomes.succeed(copy, undefined);
         else if (resolution === 'clear') outcomes.drop(copy, UNCLAIMED);
         else outcomes.fail(copy, { ...reason, outcome: copy.outcome });
         settled ||= copy.state !== 'queued' && copy.message.details?.orderKey !== undefined;
       }
     }
+  }
+
+  #load(marker: Marker): void {
+    const { pageIn } = this.deps;
+    void pageIn
+      .load(marker)
+      .catch((error: unknown) => pageIn.afterFailure(error))
+      .then(() => this.#reviewSoon(marker.queue));
+  }
+
+  #reviewSoon(queue: Queue): void {
+    this.reviews.cancel(queue.review);
+    queue.review = this.reviews.add(now(), queue);
   }
 
   /** How the copy ends now, or the time at which it fails. */
