@@ -4,7 +4,7 @@ import { Emitter } from './base/emitter.js';
 import { Conditions, MAX_TIMER_MS, now, within } from './base/time.js';
 import { fetchToken, keepRenewing } from './credentials.js';
 import { Inbox } from './inbox/inbox.js';
-import { reclaim } from './inbox/pull.js';
+import { rebind } from './inbox/pull.js';
 import { declarationOf, locationOf, type UntypedOptions } from './options.js';
 import { DurableArea } from './outbox/durable.js';
 import { Outbox } from './outbox/outbox.js';
@@ -90,6 +90,10 @@ export class Client implements ConnectorOwner {
     this.declaration = this.declare(options);
   }
 
+  get connectTimeoutMs(): number {
+    return this.options.connectTimeoutMs ?? 5000;
+  }
+
   /** Takes `options` as the declaration from now on. Telling the servers is the caller's part. */
   declare(options: UntypedOptions): Declaration {
     const declaration = unpack(pack({ machine: platform.machine, ...declarationOf(options) })) as Declaration;
@@ -128,7 +132,7 @@ export class Client implements ConnectorOwner {
   /** The primary session, waiting a bounded time for there to be one. */
   async session(): Promise<Session> {
     this.wake();
-    const timeoutMs = this.options.connectTimeoutMs ?? 5000;
+    const timeoutMs = this.connectTimeoutMs;
     if (this.state.is === 'connecting') await this.conditions.within(timeoutMs, () => this.state.is !== 'connecting');
     if (this.state.is === 'closed') throw ReflexError.from(this.state.reason);
     if (this.connector.primary !== undefined) return this.connector.primary;
@@ -178,8 +182,6 @@ export class Client implements ConnectorOwner {
     const channel = inbox.attach(session);
     const stopRenewing = keepRenewing(session, this.options.token, this.#report);
     outbox.greet(session);
-    // A failure leaves them to the next `get()`, or to the next session.
-    reclaim(inbox, channel).catch(() => {});
     if (this.#closing !== undefined) session.tell('drain', {});
     return {
       onDelivery: (kind, reader) => {
@@ -192,6 +194,7 @@ export class Client implements ConnectorOwner {
       onNotice: (notice) => {
         const [name, params] = notice;
         if (name === 'cancel') inbox.cancel(channel, params);
+        else if (name === 'kept') rebind(channel, params);
         else if (name === 'recalled') channel.recalling.delete(params.event);
         else if (name === 'services') this.watches.notice(session, params);
         else if (name === 'progress' || name === 'ticket') outbox.notice(session, params.id, notice);
@@ -294,12 +297,18 @@ export class Client implements ConnectorOwner {
     const deadline = now() + timeoutMs;
     const callAll = (call: (session: Session) => Promise<unknown>) => Promise.allSettled(connector.sessions.map(call));
     if (this.state.is === 'idle') await within(timeoutMs, this.session());
-    await within(
-      deadline - now(),
-      callAll((session) => session.call('drain', {})),
-    );
-    const finished = () => this.state.is === 'closed' || (inbox.idle && outbox.unconfirmed + outbox.requests === 0);
-    await this.conditions.within(deadline - now(), finished);
+    const finished = () =>
+      this.state.is === 'closed' || (inbox.idle && !inbox.owesAnswers && outbox.unconfirmed + outbox.requests === 0);
+    let drained: Session;
+    // A new session is given again what was running. That comes before the answer to its `drain`.
+    do {
+      drained = this.latest;
+      await within(
+        deadline - now(),
+        callAll((session) => session.call('drain', {})),
+      );
+      await this.conditions.within(deadline - now(), finished);
+    } while (drained !== this.latest && now() < deadline);
     await within(
       LEAVE_TIMEOUT_MS,
       callAll((session) => session.call('leave', { disconnect })),

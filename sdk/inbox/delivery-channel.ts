@@ -6,7 +6,8 @@ import { Kind, Weight } from '../protocol/frames.js';
 import type { Heading } from '../protocol/operations.js';
 import type { Session } from '../session.js';
 import type { Answer } from './answer.js';
-import { type Handled, Origin } from './handled.js';
+import { Origin } from './handled.js';
+import type { Inbox } from './inbox.js';
 import { Delivery, type InboundRoute } from './delivery.js';
 
 interface SentAnswer {
@@ -27,11 +28,12 @@ export class DeliveryChannel {
   /** Replies to stored mail, until the server has them on disk: after a crash it would ask for them again. */
   readonly #unsaved = new Fifo<SentAnswer>();
   #saving = false;
+  #caughtUp: Promise<unknown> | undefined;
   readonly #acks = new AckRun();
 
   constructor(
     readonly session: Session,
-    readonly handled: Handled,
+    readonly inbox: Inbox,
   ) {
     this.serverName = session.server.name;
   }
@@ -40,17 +42,24 @@ export class DeliveryChannel {
     return this.session.ended === undefined;
   }
 
+  /** Resolves once the notices about earlier sessions' mail have been read. `id` is any that this client holds. */
+  caughtUp(id: string): Promise<unknown> {
+    // A listing changes nothing, and in a cluster it passes through every partition that may send such a notice.
+    return (this.#caughtUp ??= this.session.call('envelopes', { match: { id } }).catch(() => {}));
+  }
+
   readHeading(reader: Reader): void {
     const slot = reader.uint();
     // Frozen, because every message of the route shares its `from` and `to`.
     const heading = decode(reader.span(), 'frozen') as Heading;
-    this.#routes[slot] = { heading, origin: new Origin(heading.origin, this.handled), channel: this };
+    this.#routes[slot] = { heading, origin: new Origin(heading.origin, this.inbox.handled), channel: this };
   }
 
   readDelivery(reader: Reader): Delivery {
     const delivery = new Delivery(this.#routes[reader.uint()]!, reader.uint(), reader.uint(), reader.uint());
     const timeLeft = reader.uint();
-    if (timeLeft !== 0) delivery.expiresAt = this.session.frames.peerClock.writtenAt! + timeLeft;
+    // 0 stands for no limit, so one whose time is up comes with 1.
+    if (timeLeft !== 0) delivery.expiresAt = this.session.frames.peerClock.writtenAt! + timeLeft - 1;
     delivery.headers = reader.optionalSpan();
     delivery.body = reader.span();
     this.lastTag = delivery.tag;
@@ -105,7 +114,8 @@ export class DeliveryChannel {
         while (count-- > 0) this.#unsaved.shift();
       }
     } catch {
-      // They stay, for the next reply to try again.
+      // A later flush that succeeds says nothing about these.
+      for (const { delivery, answer } of this.#unsaved.drain()) this.inbox.keepLost(delivery, answer);
     }
     this.#saving = false;
   }

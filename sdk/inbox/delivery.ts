@@ -42,6 +42,11 @@ export class Delivery {
     return this.route.origin.of(this.seq);
   }
 
+  /** After a reconnect it is known by the tag of its newest delivery. */
+  get current(): Delivery {
+    return this.repeats?.at(-1) ?? this;
+  }
+
   /** Made on demand: it costs more than the rest of a delivery. */
   get signal(): AbortSignal {
     return (this.#abort ??= new AbortController()).signal;
@@ -53,8 +58,7 @@ export class Delivery {
 
   /** With no value it is only a sign of life. */
   progress(value?: unknown): void {
-    // After a reconnect it is known by the tag of its newest delivery.
-    const { tag, route } = this.repeats?.at(-1) ?? this;
+    const { tag, route } = this.current;
     const { session } = route.channel;
     if (value !== undefined && encode(value, 'progress').length > session.welcome.limits.headerBytes)
       throw new ReflexError('TOO_LARGE', "progress is over the server's limits.headerBytes");

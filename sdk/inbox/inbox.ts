@@ -22,8 +22,10 @@ const LOST_FAILURE_MS = 30_000;
 export class Inbox {
   readonly handled = new Handled();
   readonly channels = new Set<DeliveryChannel>();
-  /** By id: what `get()` has taken and no server is known to have settled. */
-  readonly pulled = new Map<string, Delivery>();
+  /** How many calls of `ack()` and `nack()` wait for a reconnect. */
+  settling = 0;
+  /** Whether some answer can reach no server until there is a new session. */
+  owesAnswers = false;
   direct: DirectPort | undefined;
   readonly #runners = new Map<string, Runner>();
   /** By id: answers that went down with their link, to give when the message comes again. */
@@ -36,7 +38,7 @@ export class Inbox {
   ) {}
 
   get idle(): boolean {
-    return [...this.#runners.values()].every((runner) => runner.idle);
+    return this.settling === 0 && [...this.#runners.values()].every((runner) => runner.idle);
   }
 
   /** A runner outlives its event's removal, since deliveries may still be on their way. */
@@ -49,14 +51,15 @@ export class Inbox {
 
   attach(session: Session): DeliveryChannel {
     for (const runner of this.#runners.values()) runner.forgetPrefetch();
-    const channel = new DeliveryChannel(session, this.handled);
+    const channel = new DeliveryChannel(session, this);
+    this.owesAnswers = false;
     this.channels.add(channel);
     return channel;
   }
 
   detach(channel: DeliveryChannel): void {
     this.channels.delete(channel);
-    for (const { delivery, answer } of channel.takeUnseen()) this.keepLost(delivery, answer);
+    for (const { delivery, answer } of channel.takeUnseen()) this.owe(delivery, answer);
     for (const runner of this.#runners.values()) runner.drop((delivery) => delivery.route.channel === channel);
     for (const delivery of this.handled.deliveries()) {
       delivery.repeats = delivery.repeats?.filter((repeat) => repeat.route.channel !== channel);
@@ -111,7 +114,9 @@ export class Inbox {
     // A submitted job's reply is not kept on this disk, so after a restart it must run again to have one.
     origin.add(delivery.seq, heading.stored && !heading.request);
     if (heading.request) this.#answer(delivery, encodeReply(reply, channel.session.welcome.limits.bodyBytes));
-    else if (channel.open && !delivery.revoked) channel.acknowledge(delivery.tag);
+    else if (delivery.revoked) return;
+    else if (channel.open) channel.acknowledge(delivery.tag);
+    else this.owe(delivery);
   }
 
   fail(delivery: Delivery, error: unknown): void {
@@ -137,10 +142,18 @@ export class Inbox {
   }
 
   #answer(delivery: Delivery, answer: Answer): void {
-    if (delivery.route.channel.open && !delivery.revoked) delivery.route.channel.answer(delivery, answer);
-    // A submitted job that finished too late is tried again, perhaps here, where it will not run twice.
-    else if (!delivery.revoked || (answer instanceof Span && delivery.route.heading.stored))
-      this.keepLost(delivery, answer);
+    const { channel, heading } = delivery.route;
+    if (delivery.revoked) {
+      // A submitted job that finished too late is tried again, perhaps here, where it will not run twice.
+      if (answer instanceof Span && heading.stored) this.keepLost(delivery, answer);
+    } else if (channel.open) channel.answer(delivery, answer);
+    else this.owe(delivery, answer);
+  }
+
+  /** Notes an answer that a broken link has kept from its server. A plain success needs none: `Handled` has it. */
+  owe(delivery: Delivery, answer?: Answer): void {
+    if (answer !== undefined) this.keepLost(delivery, answer);
+    this.owesAnswers = this.channels.size === 0;
   }
 
   /** Keeps an answer that no server has taken, for when its message comes again. */

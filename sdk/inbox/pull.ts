@@ -3,12 +3,11 @@ import type { Client } from '../client.js';
 import type { PulledMessage } from '../contract.js';
 import { refuseUndefined } from '../options.js';
 import { ReflexError } from '../protocol/errors.js';
-import type { Handed } from '../protocol/operations.js';
+import type { Handed, Refusal } from '../protocol/operations.js';
 import type { MessageProfile } from '../protocol/types.js';
 import { encodeReply, refusalOf } from './answer.js';
 import type { DeliveryChannel } from './delivery-channel.js';
 import { Origin } from './handled.js';
-import type { Inbox } from './inbox.js';
 import { Delivery } from './delivery.js';
 
 /** How long `get()` waits on the preferred server at a time: with others connected, only listed, or none. */
@@ -33,7 +32,7 @@ export async function pull(
       const handed = await channel.session.call('get', params).catch((error: unknown) => {
         if (channel.open) throw error;
       });
-      const message = handed ? takePulled(inbox, channel, handed) : undefined;
+      const message = handed ? takePulled(client, channel, handed) : undefined;
       if (message !== undefined) return message;
       again ||= handed !== null;
     }
@@ -41,61 +40,70 @@ export async function pull(
   return undefined;
 }
 
-/** Asks a new session for what `get()` took over one that has ended, so that it goes to no other service meanwhile. */
-export async function reclaim(inbox: Inbox, channel: DeliveryChannel): Promise<void> {
-  for (const [id, delivery] of inbox.pulled) {
-    if ((delivery.repeats?.at(-1) ?? delivery).route.channel.open) continue;
-    const handed = await channel.session.call('get', { match: { id } });
-    if (delivery.release === undefined) inbox.pulled.delete(id);
-    // One that is new here has been refused meanwhile, with no link to say so.
-    if (handed !== null) await takePulled(inbox, channel, handed)?.nack();
-  }
+/** Takes the new tag of what `get()` took over an earlier session. */
+export function rebind(channel: DeliveryChannel, handed: Handed): void {
+  // It is new here only if the answer to its `get` was lost.
+  if (channel.inbox.isFresh(deliveryOf(channel, handed)))
+    channel.session.tell('nack', { tag: handed.tag, unrun: 'unseen' });
 }
 
-/** What `get()` returns, or nothing if this process has already handled the message or still holds it. */
-function takePulled(inbox: Inbox, channel: DeliveryChannel, handed: Handed): PulledMessage | undefined {
-  const { tag, request, aliveMs, body, ...envelope } = handed;
-  const { origin, seq } = Origin.of(handed.id, channel.handled);
-  const heading = { ...envelope, origin: origin.origin, request, stored: true };
-  const delivery = new Delivery({ heading, origin, channel }, tag, seq, handed.attempt);
-  if (origin.has(seq) && !inbox.isFresh(delivery)) return undefined;
-  const holder = origin.delivery(seq);
-  // It came back because a link broke, not because its time ran out: the first holder settles this delivery.
-  if (holder !== undefined && !holder.revoked) return void (holder.repeats ??= []).push(delivery);
-  if (holder !== undefined) origin.end(holder);
+function deliveryOf(channel: DeliveryChannel, handed: Handed): Delivery {
+  const { id, tag, attempt, event, to, from, request, aliveMs } = handed;
+  const { origin, seq } = Origin.of(id, channel.inbox.handled);
+  const heading = { event, to, from, request, aliveMs, origin: origin.origin, stored: true };
+  return new Delivery({ heading, origin, channel }, tag, seq, attempt);
+}
+
+/** What `get()` returns, or nothing if this process has already settled the message or still holds it. */
+function takePulled(client: Client, channel: DeliveryChannel, handed: Handed): PulledMessage | undefined {
+  const { inbox } = client;
+  const { tag: _tag, request, aliveMs, body, ...envelope } = handed;
+  const delivery = deliveryOf(channel, handed);
+  const { origin } = delivery.route;
+  if (!inbox.isFresh(delivery)) return undefined;
   origin.start(delivery);
   // Its caller may never settle it.
-  delivery.release = () => {
-    origin.end(delivery);
-    inbox.pulled.delete(handed.id);
-  };
-  inbox.pulled.set(handed.id, delivery);
-
+  delivery.release = () => origin.end(delivery);
   if (aliveMs !== undefined) delivery.keepAlive(aliveMs);
+
   let settled: Promise<void> | undefined;
-  const settle = async (call: (current: Delivery) => Promise<unknown>) => {
+  const settle = async (refusal: Refusal | undefined, reply?: unknown) => {
+    if (!delivery.current.route.channel.open) await awaitRebinding(client, delivery);
     delivery.vacate();
-    if (delivery.revoked)
-      throw new ReflexError('TIMEOUT', `message ${handed.id} was not settled within its event's timeoutMs`);
-    await call(delivery.repeats?.at(-1) ?? delivery);
+    if (delivery.revoked) throw delivery.signal.reason;
+    const { tag, route } = delivery.current;
+    const { session } = route.channel;
+    if (refusal === undefined) origin.add(delivery.seq, !request);
+    try {
+      await (refusal ? session.call('nack', { tag, ...refusal }) : session.call('ack', { tag, reply }));
+    } catch (error) {
+      if (request && !refusal) inbox.keepLost(delivery, encodeReply(reply, session.welcome.limits.bodyBytes));
+      if (session.ended === undefined) throw error;
+      inbox.owe(delivery, refusal);
+      // The answer is given again if the message comes back here.
+      throw ReflexError.from({ ...session.ended, message: session.ended.message, outcome: 'unknown' });
+    }
   };
   return {
     ...envelope,
     body,
     server: channel.serverName,
-    ack: (reply) =>
-      (settled ??= settle((current) => {
-        const { session } = current.route.channel;
-        origin.add(seq, !request);
-        return session.call('ack', { tag: current.tag, reply }).catch((error: unknown) => {
-          if (session.ended !== undefined) inbox.pulled.set(handed.id, delivery);
-          if (request) inbox.keepLost(delivery, encodeReply(reply, session.welcome.limits.bodyBytes));
-          throw error;
-        });
-      })),
-    nack: (reason = 'refused with nack()') =>
-      (settled ??= settle((current) =>
-        current.route.channel.session.call('nack', { tag: current.tag, ...refusalOf(reason) }),
-      )),
+    ack: (reply) => (settled ??= settle(undefined, reply)),
+    nack: (reason = 'refused with nack()') => (settled ??= settle(refusalOf(reason))),
   };
+}
+
+/** Waits a bounded time for the delivery's server to be back, and to have said whether it is still held. */
+async function awaitRebinding(client: Client, delivery: Delivery): Promise<void> {
+  const { inbox, conditions } = client;
+  const storeOf = ({ session }: DeliveryChannel) => session.welcome.server.storeId;
+  const successor = () => [...inbox.channels].find((one) => storeOf(one) === storeOf(delivery.route.channel));
+  inbox.settling++;
+  await conditions.within(
+    client.connectTimeoutMs,
+    () => delivery.revoked || client.state.is === 'closed' || !!successor(),
+  );
+  await successor()?.caughtUp(delivery.id);
+  inbox.settling--;
+  conditions.check();
 }

@@ -40,6 +40,9 @@ export class Runner {
 
   offer(delivery: Delivery): void {
     if (this.#running < this.#concurrency && this.#waiting.length === 0) return this.#start(delivery);
+    // A handler that has run on through a broken link needs the new tag now, for its progress.
+    const running = delivery.route.origin.delivery(delivery.seq);
+    if (running?.revoked === false) return void (running.repeats ??= []).push(delivery);
     this.#waiting.push(delivery);
     if (this.#prefetch.count > 0) this.#watchWaiting();
     if (delivery.route.heading.aliveMs !== undefined) this.#keepAliveInLine(delivery);

@@ -110,6 +110,40 @@ describe('mail next to a fault', () => {
       assert.equal(await first.result(id), 'done');
     });
 
+    it('is settled by calls that were made while the link was down, even just before close()', async () => {
+      await rig.server(patient);
+      const [first, shop] = [await linked(box), await rig.connect()];
+      const jobs = [await shop.submit('worker', 'job', 1), await shop.submit('worker', 'job', 2)];
+      const [good, bad] = [await first.get({}, { timeoutMs: 5000 }), await first.get({}, { timeoutMs: 5000 })];
+      await first.cut();
+      const calls = [good.ack('done'), bad.nack(Object.assign(new Error('no use'), { retryable: false }))];
+      await Promise.all([...calls, first.close(), first.heal()]);
+      assert.equal(await shop.result(jobs[0].id), 'done');
+      await refused(shop.result(jobs[1].id), 'HANDLER_FAILED', /no use/);
+    });
+
+    it('cannot be acknowledged once the server has taken it back', async () => {
+      await rig.server({ limits: { requestGraceMs: 50 } });
+      const [first, shop] = [await linked(box), await rig.connect()];
+      const { id } = await shop.submit('worker', 'job', 1);
+      const message = await first.get({}, { timeoutMs: 5000 });
+      await first.cut();
+      await eventually(async () => (await shop.status(id)).state === 'waiting');
+      await Promise.all([refused(message.ack(), 'DISCONNECTED', /took this message back/), first.heal()]);
+    });
+
+    it('is handed out again, at no cost, if it never arrived', async () => {
+      await rig.server(patient);
+      const proxy = await rig.proxy();
+      const [first, shop] = [await box({ servers: proxy.url }), await rig.connect()];
+      const { id } = await shop.submit('worker', 'job', 1);
+      proxy.halfOpen('toClient');
+      const taken = first.get({}, { timeoutMs: 10_000 });
+      await eventually(async () => (await shop.status(id)).state === 'running');
+      proxy.heal();
+      assert.equal((await taken).attempt, 1);
+    });
+
     it('can all be acknowledged once its service has returned', async () => {
       await rig.server(patient);
       const first = await linked(box);

@@ -94,6 +94,9 @@ export class Suspensions {
   resume(service: Service): void {
     const suspension = this.#byService.get(service.id);
     if (suspension === undefined) return;
+    // What needs no body comes before the answer to any call, so the process can tell when it has heard all of it.
+    for (const id of suspension.takenBack.splice(0)) revoke(service, id);
+    this.#giveAllAgain(suspension, service, ({ consumer }) => consumer.pull);
     const evicted = suspension.kept.map(({ copy }) => copy.message).filter(({ body }) => body === undefined);
     if (evicted.length === 0) return this.#resume(suspension, service);
     const { attachment } = service;
@@ -164,14 +167,21 @@ export class Suspensions {
 
   #resume(suspension: Suspension, service: Service): void {
     this.#forget(suspension);
-    for (const id of suspension.takenBack) revoke(service, id);
-    for (const { copy } of suspension.kept) if (!this.#giveAgain(copy, service)) revoke(service, copy.message.id);
+    this.#giveAllAgain(suspension, service, () => true);
+  }
+
+  #giveAllAgain(suspension: Suspension, service: Service, test: (kept: Kept) => boolean): void {
+    const picked = suspension.kept.filter(test);
+    suspension.kept = suspension.kept.filter((kept) => !test(kept));
+    for (const { copy } of picked) if (!this.#giveAgain(copy, service)) revoke(service, copy.message.id);
   }
 
   /** Returns whether the copy is still the service's. It passes the queue, since its handler has its place already. */
   #giveAgain(copy: Copy, service: Service): boolean {
-    const { addresses, copies, delivery, leases } = this.deps;
+    const { addresses, copies, delivery, leases, outcomes } = this.deps;
     const { route, body } = copy.message;
+    // Its caller has given up, and the notice of that may have been lost with the link.
+    if (route.request && outcomes.expireIfDue(copy)) return false;
     // A request is never to reach a second worker.
     if (route.request) copies.move(copy, addresses.get(service.namespace, { id: service.id }, route.event).main);
     const consumer = service.consumers.find((one) => one.addresses.has(copy.queue.address));
