@@ -2,7 +2,7 @@ import { now } from '../base/time.js';
 import type { Client } from '../client.js';
 import type { PulledMessage } from '../contract.js';
 import { refuseUndefined } from '../options.js';
-import { ReflexError } from '../protocol/errors.js';
+import type { ReflexError } from '../protocol/errors.js';
 import type { Handed, Refusal } from '../protocol/operations.js';
 import type { MessageProfile } from '../protocol/types.js';
 import { encodeReply, refusalOf } from './answer.js';
@@ -48,10 +48,10 @@ export function rebind(channel: DeliveryChannel, handed: Handed): void {
 }
 
 function deliveryOf(channel: DeliveryChannel, handed: Handed): Delivery {
-  const { id, tag, attempt, event, to, from, request, aliveMs } = handed;
-  const { origin, seq } = Origin.of(id, channel.inbox.handled);
-  const heading = { event, to, from, request, aliveMs, origin: origin.origin, stored: true };
-  return new Delivery({ heading, origin, channel }, tag, seq, attempt);
+  const { body: _body, headers: _headers, ...envelope } = handed;
+  const { origin, seq } = Origin.of(handed.id, channel.inbox.handled);
+  const heading = { ...envelope, origin: origin.origin, stored: true };
+  return new Delivery({ heading, origin, channel }, handed.tag, seq, handed.attempt);
 }
 
 /** What `get()` returns, or nothing if this process has already settled the message or still holds it. */
@@ -78,10 +78,10 @@ function takePulled(client: Client, channel: DeliveryChannel, handed: Handed): P
       await (refusal ? session.call('nack', { tag, ...refusal }) : session.call('ack', { tag, reply }));
     } catch (error) {
       if (request && !refusal) inbox.keepLost(delivery, encodeReply(reply, session.welcome.limits.bodyBytes));
-      if (session.ended === undefined) throw error;
+      if (route.channel.open) throw error;
       inbox.owe(delivery, refusal);
       // The answer is given again if the message comes back here.
-      throw ReflexError.from({ ...session.ended, message: session.ended.message, outcome: 'unknown' });
+      throw Object.assign(error as ReflexError, { outcome: 'unknown' });
     }
   };
   return {
