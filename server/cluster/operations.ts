@@ -54,7 +54,11 @@ export function edgeOperations(cluster: Cluster): typeof operations {
       return { left: false };
     },
 
-    status: (connection, params) => whereFound(everywhere(connection, 'status', params)),
+    async status(connection, params) {
+      // It does not go through the tunnels, and would overtake the progress that this client has just reported.
+      await Promise.allSettled(relayFor(connection).homes.flatMap(({ mail }) => mail.lastProgress ?? []));
+      return whereFound(everywhere(connection, 'status', params));
+    },
 
     async result(connection, { id, timeoutMs = 0 }) {
       for (const deadline = now() + timeoutMs; ;) {

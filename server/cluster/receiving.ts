@@ -36,7 +36,9 @@ export function receivingAtEdge(cluster: Cluster): Runs {
       const relayed = relayFor(connection).hands.held.get(tag);
       const session = relayed?.from?.upstream.session;
       if (session === undefined) return null;
-      return session.call('progress', { tag: relayed!.upstreamTag, value }).catch((error: unknown) => {
+      const call = session.call('progress', { tag: relayed!.upstreamTag, value });
+      relayed!.from!.lastProgress = call;
+      return call.catch((error: unknown) => {
         if (session.ended === undefined) throw error;
         return null;
       });

@@ -41,6 +41,7 @@ export class UpstreamMail {
   /** Replies to stored mail that have been passed on, and how many of them the partition has said are on disk. */
   replied = 0;
   flushed = 0;
+  lastProgress: Promise<null> | undefined;
   #sources: Source[] = [];
   #lastTag = 0;
   /** By event, the recalls that the partition has yet to answer. Deliveries until then are void. */
