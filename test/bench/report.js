@@ -64,18 +64,12 @@ const groupNotes = {
   ],
   scale: [
     'Each of the senders is a connection with one message under way.',
-    'Each of the services is a connection, and they are addressed in turn; in services-few, only ten of them.',
-    'The rivals compete for one queue. A quota allows 100,000 at once, and a full one 100. In rivals-copies three get each message.',
-    'In rivals-balance the `balance` reflex takes them in turn, and in its busy row each has mail waiting.',
-    'In rivals-hash it goes by a header that never repeats, and its quota lets half of them work at once. In rivals-warm one is connected, and the rest are away.',
-    'In the header and pattern rows each gets only its own mail. In rivals-schemas each has a schema of its own.',
-    'In rivals-same-machine half are on the machine of the sender. In rivals-async-overlap two addresses share a third of them.',
-    'In the async rows a prepared `choose`, or an `onDeliver` for requests that each begin a session, answers with a promise.',
-    'In queues mail waits at every address. In queues-sessions a worker at `maxSessions` serves its own, while a new one waits at each.',
+    'Each of the services is a connection, and they are addressed in turn.',
+    'The workers compete for one queue. A quota allows 100,000 at once, and a full one 100.',
   ],
   backlog: [
-    'A get is a send, a `get()` and an `ack()`: of the oldest, of one at priority 9, or of the newest by a header, its event or its id. envelopes lists 100, or by a header finds the newest, which is then got.',
-    'In delay and order-key, mail with a delay of 1 ms or a key passes a backlog that is held back in the same way.',
+    'In delivery each call is a send, and a handler takes the oldest message.',
+    'A get is a send, a `get()` and an `ack()`: of the oldest, of one at priority 9, or of the newest by its id.',
   ],
 };
 
@@ -183,7 +177,7 @@ export function method(systems, quick) {
     ...Object.keys(peerNotes).flatMap((peer) => (systems.has(peer) ? peerNotes[peer]() : [])),
     quick
       ? 'Each figure is from one short run (`--quick`): good for tuning, and not for quoting.'
-      : 'Each figure is the median of three runs (five in the rivals and services rows) after a warm-up. Only ratios from one run can be compared.',
+      : 'Each figure is the median of three runs (five for the workers and services in scale) after a warm-up. Only ratios from one run can be compared.',
     'For every system, a run is repeated if the host of a virtual machine took over 3% of a core from it.',
     "CPU is server + client, in µs for each message (in a broadcast, each delivery). Concurrency is that of ReflexMQ's receivers.",
     `Small bodies are about ${bodyBytes} bytes as JSON, and large ones 64 KiB. ReflexMQ checks them against a schema; no peer does.`,

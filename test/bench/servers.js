@@ -9,21 +9,14 @@ export const redisProgram = findProgram('redis-server');
 
 export const programAt = (name) => new URL(`programs/${name}.js`, import.meta.url);
 
-const USER_REFLEXES = {
-  trivial: `export default { setup: () => ({
-    onMessage(message) { if (message.body.quantity < 0) return { reject: 'A quantity cannot be negative' }; },
-  }) };`,
-  'choose-later': `import { prepareChoice } from 'reflexmq/reflex';
-    let turn = 0;
-    export default { setup: () => ({ choose: prepareChoice((all) => async () => all[turn++ % all.length]) }) };`,
-  'deliver-later': 'export default { setup: () => ({ async onDeliver() {} }) };',
-};
+const TRIVIAL_REFLEX = `export default { setup: () => ({
+  onMessage(message) { if (message.body.quantity < 0) return { reject: 'A quantity cannot be negative' }; },
+}) };`;
 
-/** Makes `folder` a config folder, in which those reflexes can be listed. */
+/** Makes `folder` a config folder, in which that reflex can be listed. */
 function writeConfig({ reflexes = [], settings = {} }, folder) {
   mkdirSync(join(folder, 'reflexes'));
-  for (const [name, source] of Object.entries(USER_REFLEXES))
-    writeFileSync(join(folder, `reflexes/${name}.ts`), source);
+  writeFileSync(join(folder, 'reflexes/trivial.ts'), TRIVIAL_REFLEX);
   writeFileSync(join(folder, 'reflexes.json'), JSON.stringify({ directory: 'reflexes', reflexes }));
   writeFileSync(join(folder, 'server.json'), JSON.stringify(settings));
   return folder;

@@ -37,14 +37,14 @@ async function oneAtATime(count, connectSender, driver) {
 /** The commands that measure.js gives. A crowd outlives a workload, so that the next can add to it. */
 export function createSession(patterns, place) {
   const crowd = [];
-  let driver, addressees;
+  let driver, crowdSize;
 
   function open({ connections }) {
     const first = crowd.length;
     return openMany(connections - first, async (offset) => {
       const number = first + offset;
       const receive = ({ id }) =>
-        id % addressees === number ? driver.arrived(id, 0) : abandon(`id ${id} went to member ${number}`);
+        id % crowdSize === number ? driver.arrived(id, 0) : abandon(`id ${id} went to member ${number}`);
       crowd.push(await patterns.member({ ...place, number, schema: orders.schema, receive }));
     }).then(() => ({}));
   }
@@ -54,7 +54,7 @@ export function createSession(patterns, place) {
 
     async prepare({ workload = place.workload }) {
       driver = new Driver(workload);
-      addressees = workload.addressees;
+      crowdSize = workload.crowd;
       if (workload.crowd) await open({ connections: workload.crowd });
       const connectSender = await patterns[workload.pattern]({
         ...place,

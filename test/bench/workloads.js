@@ -179,66 +179,19 @@ const scale = {
     'senders-durable': { ...durable, inFlight, ownConnections: true, peers: ['nats'] },
   })),
   ...scaled(2000, (workers) => {
-    const rivals = { ...rpc, peers: [], workers, concurrency: 4, inFlight: 2 * workers, ...longer };
-    const sends = { ...rivals, pattern: 'oneway', unit: 'msg/s' };
-    const copies = { ...sends, copies: 3, stops: 3, inFlight: workers };
-    const balance = (options) => ({ reflexes: [{ use: 'balance', options }] });
-    const hashed = { ...rivals, ...balance({ strategy: 'hash', header: 'customer' }), call: 'customer' };
-    const chosenLater = { ...rivals, reflexes: [{ use: 'choose-later' }], inFlight: 100 };
-    const busy = { concurrency: 1, inFlight: 4 * workers };
+    const plain = { ...rpc, peers: [], workers, concurrency: 4, inFlight: 2 * workers, ...longer };
     return {
-      rivals,
-      'rivals-quota': { ...rivals, ...quota(100_000) },
-      'rivals-full-quota': { ...rivals, ...quota(100) },
-      'rivals-get': { ...sends, pulling: true, inFlight: workers },
-      'rivals-get-header': { ...sends, pulling: true, sorted: 'value', inFlight: workers },
-      'rivals-get-pattern': { ...sends, pulling: true, sorted: 'pattern', inFlight: workers },
-      'rivals-get-patterns': { ...sends, pulling: true, sorted: 'patterns', inFlight: workers },
-      'rivals-copies': copies,
-      'rivals-schemas': { ...rivals, ownSchemas: true },
-      'rivals-async-choose': chosenLater,
-      'rivals-async-overlap': { ...chosenLater, call: 'room', rooms: 2, members: 'most' },
-      'rivals-async-rooms': { ...chosenLater, call: 'room', rooms: 100, members: 'half', inFlight: 1000 },
-      'rivals-async-sticky': { ...rivals, reflexes: [{ use: 'deliver-later' }], call: 'open', sessionIdleMs: 500 },
-      'rivals-balance': { ...rivals, ...balance(), inFlight: 100 },
-      'rivals-balance-copies': { ...copies, ...balance() },
-      'rivals-balance-busy': { ...rivals, ...balance(), ...busy },
-      'rivals-same-machine': { ...rivals, ...balance({ strategy: 'same-machine' }), ...busy, machines: 2 },
-      'rivals-hash': hashed,
-      'rivals-hash-quota': { ...hashed, ...busy, reflexes: [...hashed.reflexes, ...quota(workers / 2).reflexes] },
-      'rivals-warm': { ...rivals, workers: 1, warm: workers, inFlight: 100 },
-    };
-  }),
-  ...scaled(2000, (rooms) => {
-    const queues = { ...rpc, peers: [], call: 'room', rooms, workers: 2, concurrency: 32, inFlight: 2000 };
-    const sessions = { ...queues, call: 'sticky', workers: 1, maxSessions: 16, inFlight: 100 };
-    const mailbox = { pattern: 'mailbox', rooms, backlog: 10 * rooms, unit: 'calls/s', ...longer };
-    return {
-      queues,
-      'queues-sessions': sessions,
-      'queues-sessions-quota': { ...sessions, ...quota(8) },
-      'queues-idle-quota': { ...rpc, peers: [], workers: 1, mailboxes: rooms, ...quota(8), ...longer },
-      'queues-get-by-header': { ...mailbox, call: 'marked', inFlight: 16 },
-      'queues-get-by-id': { ...mailbox, call: 'newest', inFlight: 1 },
-      'queues-envelopes-by-header': { ...mailbox, call: 'listed', inFlight: 1 },
+      workers: plain,
+      'workers-quota': { ...plain, ...quota(100_000) },
+      'workers-full-quota': { ...plain, ...quota(100) },
     };
   }),
   ...scaled(5000, (receivers) => ({ broadcast: { ...fanout, receivers, inFlight: 10 } })),
   ...scaled(10_000, (crowd) => {
     // A warm-up comes round to every addressee, since a first message also pays for finding its receivers.
-    const each = {
-      pattern: 'crowd',
-      stage: 'services',
-      crowd,
-      addressees: crowd,
-      inFlight: 100,
-      unit: 'msg/s',
-      ...longer,
-    };
+    const each = { pattern: 'crowd', stage: 'services', crowd, inFlight: 100, unit: 'msg/s', ...longer };
     return {
-      'services-few': { ...each, by: 'wildcard', addressees: 10 },
       'services-name': { ...each, by: 'name', peers: ['nats'] },
-      'services-wildcard': { ...each, by: 'wildcard' },
       'services-property': { ...each, by: 'property', peers: ['socketio'] },
     };
   }),
@@ -246,17 +199,11 @@ const scale = {
 
 const backlog = scaled(1_000_000, (depth) => {
   const mailbox = { pattern: 'mailbox', stage: 'mailbox', backlog: depth, inFlight: 64, unit: 'calls/s' };
-  const held = (by) => varied('durable', { stage: by, held: by, backlog: depth, untilHandled: true });
   return {
+    delivery: { ...mailbox, stage: 'handler', call: 'handled', concurrency: 256 },
     get: { ...mailbox, call: 'oldest' },
     'get-priority': { ...mailbox, call: 'urgent' },
-    'get-by-header': { ...mailbox, call: 'marked' },
-    'get-by-event': { ...mailbox, call: 'noted' },
     'get-by-id': { ...mailbox, call: 'newest', inFlight: 1 },
-    envelopes: { ...mailbox, call: 'envelopes', inFlight: 1 },
-    'envelopes-by-header': { ...mailbox, call: 'listed', inFlight: 1 },
-    delay: held('delay'),
-    'order-key': held('orderKey'),
   };
 });
 

@@ -85,6 +85,6 @@ export async function member({ url, number, receive }) {
 export function crowd({ url, workload, bodies: { make } }) {
   return async () => {
     const sender = await connect(url);
-    return (id) => sender.publish(`member-${id % workload.addressees}.order`, json.encode(make(id)));
+    return (id) => sender.publish(`member-${id % workload.crowd}.order`, json.encode(make(id)));
   };
 }

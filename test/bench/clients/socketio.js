@@ -45,6 +45,6 @@ export async function member({ url, number, receive }) {
 export function crowd({ url, workload, bodies: { make } }) {
   return async () => {
     const sender = await connect(url);
-    return (id) => sender.emit('broadcast', `room-${id % workload.addressees}`, make(id));
+    return (id) => sender.emit('broadcast', `room-${id % workload.crowd}`, make(id));
   };
 }
