@@ -114,7 +114,6 @@ export class Presence {
   drain(service: Service): void {
     service.draining = true;
     service.cancelGets();
-    this.deps.agenda.addChosenQueues(service);
   }
 
   redeclare(service: Service, declaration: Declaration): void {
