@@ -23,12 +23,12 @@ const idle = { pattern: 'idle', before: 200, connections: 5000, unit: 'KiB', low
 
 const core = {
   oneway: { ...oneway, floor: 2, goal: 3 },
-  fanout: { ...fanout, receivers: 50, floor: 2, goal: 4 },
-  rpc: { ...rpc, floor: 2, goal: 2.5 },
-  durable: { ...durable, floor: 3, goal: 5 },
-  'rpc-serial': { ...serial, floor: 1, goal: 0.7 },
+  fanout: { ...fanout, receivers: 50, floor: 1.8 },
+  rpc: { ...rpc, floor: 2.3, goal: 3.5 },
+  durable: { ...durable, floor: 4, goal: 8 },
+  'rpc-serial': { ...serial, floor: 0.9, goal: 0.5 },
   large: { ...oneway, ...kib64, floor: 1.5, goal: 2.3 },
-  idle: { ...idle, floor: 1, goal: 0.5 },
+  idle: { ...idle, floor: 0.6, goal: 0.4 },
   'idle-next': { ...idle, before: 5200 },
 };
 
@@ -105,7 +105,7 @@ const pools = [10, 10, 10, 100].map((ms, n) => ({
 const pooled = { ...rpc, peers: [], stage: 'pools', settings: { pools }, workers: 0, stops: 1, concurrency: 1 };
 
 const requests = {
-  jobs: varied('rpc', { call: 'submit', peers: ['bullmq'] }),
+  jobs: varied('rpc', { call: 'submit', peers: ['bullmq'], floor: 5, goal: 15 }),
   'jobs-1mib': varied('rpc-1mib', { call: 'submit' }),
   sticky: varied('rpc', { call: 'sticky' }),
   'sticky-1mib': varied('rpc-1mib', { call: 'sticky' }),

@@ -224,13 +224,13 @@ export class DeliveryPipeline {
       details?.takenBy?.delete(service.id);
       return outcomes.skip(copy, reason);
     }
-    // A pool's stand-in goes with its workers, or the copy would wait for ever for more of them.
-    const standIns = copy.queue.address.consumers.filter(
+    // A pool's standby goes with its workers, or the copy would wait for ever for more of them.
+    const standbys = copy.queue.address.consumers.filter(
       (other) => other.service.standby && other.service.identity.name === service.identity.name,
     );
     const isBarred = reason !== undefined || route.excludes(service.id);
     const refusers = isBarred ? [consumer] : isAllowed(copy, consumer) ? refusingSchemas(copy, consumer) : [];
-    backlog.enqueue(copy, [...refusers, ...standIns]);
+    backlog.enqueue(copy, [...refusers, ...standbys]);
     if (reason !== undefined && !copy.queue.hasConsumers && !route.persistent) outcomes.fail(copy, reason);
   }
 
