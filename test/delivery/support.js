@@ -138,8 +138,8 @@ export function useMailRig() {
         orderKeys: core.orderKeys.size,
         deadLetters: deadLetters.size,
         lanes: [...lanes.byOrigin.values()].filter((lane) => lane.hasMail || lane.pendingBytes !== 0).length,
-        envelopes: (await journal.keys('envelopes')).length,
       };
+      for (const table of ['envelopes', 'pages', 'runs', 'ids']) left[table] = (await journal.keys(table)).length;
       assert.deepEqual(
         Object.entries(left).filter(([, count]) => count !== 0),
         [],

@@ -28,7 +28,7 @@ export class Listing {
     if (this.filter.id !== undefined) await pageIn.loadMessage(this.filter.id);
     for (;;) {
       const found = find()
-        .sort((a, b) => a.order - b.order)
+        .sort((a, b) => a.order - b.order || a.copy.message.rank - b.copy.message.rank)
         .slice(0, limit);
       for (const { message } of found.map(({ copy }) => copy))
         if (!this.#unpins.has(message)) this.#unpins.set(message, pageOut.pin(message.id));

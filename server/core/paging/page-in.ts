@@ -251,7 +251,7 @@ export class PageIn {
     const { backlog, copies, deadLetters, outcomes } = this.deps;
     if (kind === 'dead') return message.copies().forEach((copy) => deadLetters.resume(copy));
     if (message.details !== undefined) outcomes.watchExpiry(message);
-    if (kind === 'delayed') backlog.delay(message.copy!);
+    if (kind === 'delayed') backlog.resume(message.copy!);
     else copies.set(message.copy!, 'queued');
   }
 }

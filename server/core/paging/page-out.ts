@@ -1,5 +1,6 @@
 import { messageOf } from '../../../sdk/protocol/errors.js';
 import { pack } from '../../../sdk/protocol/frames.js';
+import { taskTime } from '../../base/clock.js';
 import { groupsOf } from '../../base/groups.js';
 import { TimeSlice } from '../../base/time-slice.js';
 import type { Committer } from '../../store/committer.js';
@@ -141,11 +142,11 @@ export class PageOut {
   }
 
   #write(group: Segment[], known: PagedRun | undefined): void {
-    const { committer, runs } = this.deps;
+    const { committer, runs, segments } = this.deps;
     const sample = group[0]!.messages[0]!;
     const kind = kindOf(sample);
     const records = group.map((segment) => envelopesRecord(segment, segment.messages));
-    const run = known ?? runs.create(group[0]!.key, emptyRun(kind, records[0]!.routes[0]!), sample.copy!.queue);
+    const run = known ?? runs.create(segments.newKey(), emptyRun(kind, records[0]!.routes[0]!), sample.copy!.queue);
     if (known === undefined) run.acceptedBy = sample.acceptedBy;
     let total = run.record;
     for (const [at, { key, messages }] of group.entries()) {
@@ -202,7 +203,7 @@ export class PageOut {
     if (queue.address.open < MIN_RUN) return false;
     // What a worker is about to get would be read again at once.
     if (state === 'queued') return queue.head!.message.segment !== message.segment || !queue.address.attended;
-    return state === 'delayed' && queue === queue.address.main;
+    return state === 'delayed' && queue === queue.address.main && details!.dueAt > taskTime();
   }
 }
 

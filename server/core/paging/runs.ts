@@ -98,7 +98,7 @@ export class PagedRuns {
     for (const [id, stored] of records) {
       const record = stored ?? (await this.#recount(id));
       if (record === undefined) continue;
-      segments.reserve(record.lastSegment);
+      segments.reserve(Math.max(record.lastSegment, Number(id)));
       backlog.lastRank = Math.max(backlog.lastRank, record.lastRank);
       if (stored === undefined) this.update(this.create(id, record), record);
       else this.#set(this.create(id, record), record);

@@ -84,12 +84,16 @@ export class Segments implements Contributor {
 
   /** Returns the segment that took it: `open` if that has room, or else a new one. */
   #append(open: Segment | undefined, message: Message, body: Span): Segment {
-    const segment = open?.hasRoomFor(message) ? open : new Segment(`${++this.#lastKey}`.padStart(16, '0'));
+    const segment = open?.hasRoomFor(message) ? open : new Segment(this.newKey());
     segment.adopt(message, segment.bytes);
     (segment.unwritten ??= []).push(body);
     segment.bytes += message.size;
     segment.copies += message.kept;
     return segment;
+  }
+
+  newKey(): string {
+    return `${++this.#lastKey}`.padStart(16, '0');
   }
 
   /** Keeps a key that is on disk from being given to a new segment. */

@@ -1,6 +1,7 @@
 import type { Deadline, Deadlines } from '../../../sdk/base/deadlines.js';
 import { Heap, type HeapEntry } from '../../../sdk/base/heap.js';
 import { now } from '../../../sdk/base/time.js';
+import { taskTime } from '../../base/clock.js';
 import type { Address } from '../model/address.js';
 import type { Consumer } from '../model/consumer.js';
 import { type Copy, isOneOfSeveral } from '../model/copy.js';
@@ -52,8 +53,8 @@ export class Backlog {
     const { message } = copy;
     if (message.details === undefined) return true;
     const { dueAt, orderKey } = message.details;
-    if (dueAt !== 0 && (dueAt > now() || (copy.state === 'new' && isBehindPage(copy)))) {
-      this.delay(copy);
+    if (dueAt !== 0 && (dueAt > now() || isBehindPage(copy))) {
+      this.#waitUntil(copy, 'delayed', dueAt);
       return false;
     }
     if (dueAt !== 0) this.#endDelay(message);
@@ -80,8 +81,11 @@ export class Backlog {
     copies.set(copy, 'queued');
   }
 
-  delay(copy: Copy): void {
-    this.#waitUntil(copy, 'delayed', copy.message.details!.dueAt);
+  /** For a delayed copy that has been paged in. `releaseOverdue` is to follow. */
+  resume(copy: Copy): void {
+    const { dueAt } = copy.message.details!;
+    this.#waitUntil(copy, 'delayed', dueAt);
+    if (dueAt <= taskTime()) this.#holdOverdue(copy);
   }
 
   /** Queues the copies that are due and no longer behind a page. */
@@ -121,8 +125,13 @@ export class Backlog {
   }
 
   #due(copy: Copy): void {
-    if (copy.state === 'backoff' || !isBehindPage(copy)) return this.#release(copy);
+    if (copy.state === 'delayed' && isBehindPage(copy)) this.#holdOverdue(copy);
+    else this.#release(copy);
+  }
+
+  #holdOverdue(copy: Copy): void {
     const { address } = copy.queue;
+    this.#deadlines.cancel(this.timers.get(copy));
     if (!this.#overdue.has(address)) this.#overdue.set(address, new Heap(isDueFirst));
     this.#overdue.get(address)!.update({ copy, at: this.timers.get(copy)!.at, index: -1 });
   }

@@ -1,0 +1,265 @@
+import assert from 'node:assert/strict';
+import { bodies, eventually, gate, range, refused } from '../support/rig.js';
+import { fatal, takeAll, throwing, useMailRig } from './support.js';
+
+const WINDOW = 64;
+const COUNT = 1500;
+
+describe('mail that is paged out', () => {
+  const rig = useMailRig();
+  const start = (limits) => rig.server({ limits: { residentMessages: WINDOW, ...limits } });
+  const inMemory = () => {
+    const { copies, dead, paged } = rig.main.core.capacity;
+    return copies + dead - paged;
+  };
+  const pagedOut = () => eventually(() => rig.main.core.capacity.paged > 0 && inMemory() <= 5 * WINDOW);
+  const fill = async (sender, options = () => ({}), count = COUNT, verb = 'send') => {
+    const sent = await Promise.all(range(count).map((n) => sender[verb]('worker', 'job', n, options(n))));
+    await pagedOut();
+    return sent.map(({ id }) => id);
+  };
+  const away = async (limits, settings) => {
+    await start(limits);
+    await rig.warm({}, settings);
+    return rig.connect({ key: 'sender' });
+  };
+  const back = (handler, settings) => rig.worker(handler, settings, { key: 'w' });
+  const failAll = async (options) => {
+    await start();
+    const sender = await rig.connect();
+    const worker = await back(throwing(fatal()), { concurrency: 50 });
+    const sent = await Promise.all(range(COUNT).map((n) => sender.send('worker', 'job', n, options?.(n))));
+    await eventually(() => rig.main.core.deadLetters.size === COUNT);
+    await worker.close();
+    await pagedOut();
+    return { sender, ids: sent.map(({ id }) => id) };
+  };
+
+  for (const restart of [false, true]) {
+    it(`keeps one order with other mail, by priority, ${restart ? 'over a restart' : 'without a restart'}`, async () => {
+      const sender = await away();
+      const optionsOf = (n) => ({
+        priority: n % 3,
+        headers: { n },
+        delivery: n % 7 === 0 ? 'persistent' : 'guaranteed',
+        orderKey: n % 50 === 0 ? `key ${n}` : undefined,
+      });
+      await fill(sender, optionsOf);
+      if (restart) await rig.restart(sender);
+      assert.equal((await sender.processing('worker', 'job')).waiting, COUNT);
+      const got = await (await back()).got.take(COUNT);
+      assert.deepEqual(
+        bodies(got),
+        range(COUNT).sort((a, b) => (b % 3) - (a % 3) || a - b),
+      );
+      assert.ok(got.every(({ body, headers }) => headers.n === body));
+      await rig.assertEmpty();
+    });
+  }
+
+  it('is gathered from many queues and from single commits, and one service gets it in order', async () => {
+    await start();
+    const events = (settings) => Object.fromEntries(range(10).map((n) => [`e${n}`, settings]));
+    const box = await rig.connect({ name: 'worker', events: events({}) });
+    for (const n of range(600)) await box.send('worker', `e${n % 10}`, n);
+    await pagedOut();
+    assert.deepEqual(bodies(await takeAll(box)), range(600));
+    await rig.assertEmpty();
+  });
+
+  it('is found by id, by get(), clear(), status() and locate', async () => {
+    await start();
+    const box = await rig.mailbox('worker');
+    const ids = await fill(box, undefined, COUNT, 'submit');
+    assert.equal((await box.status(ids[300])).state, 'waiting');
+    assert.equal((await box.admin('locate', { id: ids[500] }))[0].state, 'waiting');
+    assert.equal(await box.clear(ids[700]), true);
+    assert.equal(await box.clear(ids[700]), false);
+    assert.deepEqual(bodies(await takeAll(box, { id: ids[900] })), [900]);
+    assert.equal(await box.get({ id: `${ids[0]}00000` }), undefined);
+    assert.deepEqual(
+      bodies(await takeAll(box)),
+      range(COUNT).filter((n) => n !== 700 && n !== 900),
+    );
+  });
+
+  it('is searched in order by get() and envelopes()', async () => {
+    await start();
+    const box = await rig.mailbox('worker');
+    const ids = await fill(box, (n) => ({ headers: { kind: n % 100 } }));
+    const match = { headers: { kind: 42 } };
+    const wanted = range(COUNT).filter((n) => n % 100 === 42);
+    const idsOf = (envelopes) => envelopes.map(({ id }) => id);
+    assert.deepEqual(
+      idsOf(await box.envelopes(match)),
+      wanted.map((n) => ids[n]),
+    );
+    assert.deepEqual(idsOf(await box.envelopes({}, { limit: 700 })), ids.slice(0, 700));
+    assert.equal(await box.get({ headers: { kind: 100 } }), undefined);
+    assert.deepEqual(bodies(await takeAll(box, match)), wanted);
+    assert.deepEqual(
+      bodies(await takeAll(box)),
+      range(COUNT).filter((n) => n % 100 !== 42),
+    );
+    await rig.assertEmpty();
+  });
+
+  it('stays out of memory while a schema refuses it, and goes to the next worker', async () => {
+    const sender = await away();
+    await fill(sender);
+    const picky = await rig.worker(undefined, { schema: { type: 'integer', multipleOf: 500 } });
+    assert.deepEqual(bodies(await picky.got.take(3)), [0, 500, 1000]);
+    await sender.send('worker', 'job', 2000);
+    assert.deepEqual(bodies(await picky.got.take(1)), [2000]);
+    await pagedOut();
+    await picky.close();
+    assert.deepEqual(
+      bodies(await (await back()).got.take(COUNT - 3)),
+      range(COUNT).filter((n) => n % 500 !== 0),
+    );
+    await rig.assertEmpty();
+  });
+
+  it('comes due in order, and never early', async () => {
+    const sender = await away();
+    const sentAt = performance.now();
+    await fill(sender, (n) => ({ delayMs: n % 2 === 0 ? 1500 : 3_600_000 }));
+    await rig.restart(sender);
+    const worker = await back();
+    await worker.got.take(1);
+    assert.ok(performance.now() - sentAt >= 1490);
+    await worker.got.take(COUNT / 2 - 1);
+    assert.deepEqual(
+      bodies(worker.got.all),
+      range(COUNT).filter((n) => n % 2 === 0),
+    );
+    const [queue] = (await sender.admin('queues', {})).queues;
+    assert.equal(queue.delayed, COUNT / 2);
+  });
+
+  it('expires with no worker, and tells a sender that waits', async () => {
+    const sender = await away();
+    const waiting = refused(sender.send('worker', 'job', -1, { ttlMs: 1500, until: 'processed' }), 'TIMEOUT');
+    await fill(sender, (n) => ({ ttlMs: n % 2 === 0 ? 1500 : undefined }));
+    assert.equal((await waiting).outcome, 'refused');
+    await eventually(() => rig.main.core.deadLetters.size === COUNT / 2 + 1);
+    assert.deepEqual(
+      bodies(await (await back()).got.take(COUNT / 2)),
+      range(COUNT).filter((n) => n % 2 === 1),
+    );
+  });
+
+  it('fails when its worker stays away, unless it is persistent', async () => {
+    await start();
+    await rig.warm({ reconnectTimeoutMs: 1500 });
+    await fill(await rig.connect(), (n) => ({ delivery: n % 3 === 0 ? 'persistent' : 'guaranteed' }));
+    await eventually(() => rig.main.core.deadLetters.size === (COUNT * 2) / 3);
+    await pagedOut();
+    assert.deepEqual(
+      bodies(await (await back()).got.take(COUNT / 3)),
+      range(COUNT).filter((n) => n % 3 === 0),
+    );
+  });
+
+  it('answers the repeat of an idempotent send that waits for its end', async () => {
+    const sender = await away();
+    const options = { idempotencyKey: 'once', until: 'processed' };
+    const first = sender.send('worker', 'job', -1, options);
+    await fill(sender);
+    const repeat = sender.send('worker', 'job', -2, options);
+    const worker = await back();
+    assert.equal((await repeat).id, (await first).id);
+    assert.deepEqual(bodies(await worker.got.take(COUNT + 1)), [-1, ...range(COUNT)]);
+  });
+
+  it('counts against the limit of its queue, also after a restart', async () => {
+    const sender = await away({ queueMessages: COUNT });
+    await fill(sender);
+    await rig.restart(sender);
+    await refused(sender.send('worker', 'job', 0), 'CAPACITY_EXCEEDED');
+  });
+
+  it('is not read on while its worker fails on everything', async () => {
+    const sender = await away();
+    await fill(sender, undefined, 4000);
+    const worker = await back(throwing(new Error('down')), { retry: { backoffMs: 60_000 } });
+    await worker.got.take(WINDOW);
+    await eventually(async () => (await sender.processing('worker', 'job')).running === 0);
+    await sender.send('worker', 'job', 'last');
+    assert.ok(inMemory() < 1000, `${inMemory()} are in memory`);
+  });
+
+  it('is all there after commits have failed while it was moved', async () => {
+    const sender = await away();
+    const sent = [];
+    for (const round of range(15)) {
+      await Promise.all(
+        range(100).map((n) =>
+          sender.send('worker', 'job', (sent[round * 100 + n] = round * 100 + n), { priority: n % 2 }),
+        ),
+      );
+      rig.main.journal.failing = true;
+      await refused(sender.send('worker', 'job', 'lost'), 'STORE_FAILED');
+      rig.main.journal.failing = false;
+      await rig.main.core.committer.flush();
+    }
+    await rig.restart(sender);
+    assert.deepEqual(
+      bodies(await (await back()).got.take(COUNT)),
+      sent.sort((a, b) => (b % 2) - (a % 2) || a - b),
+    );
+    await rig.assertEmpty();
+  });
+
+  describe('as dead letters', () => {
+    it('is listed oldest first, and purged and redriven by a filter', async () => {
+      const { sender, ids } = await failAll((n) => ({ headers: { kind: n % 3 } }));
+      await rig.restart(sender);
+      const letters = await sender.deadLetters({ headers: { kind: 1 }, limit: 400, bodies: true });
+      assert.deepEqual(
+        bodies(letters),
+        range(1200).filter((n) => n % 3 === 1),
+      );
+      assert.deepEqual(bodies(await sender.deadLetters({ id: ids[1400], bodies: true })), [1400]);
+      assert.equal(await sender.purge({ id: ids[0] }), 1);
+      assert.equal(await sender.purge({ headers: { kind: 0 } }), COUNT / 3 - 1);
+      assert.equal(await sender.redrive({}), (COUNT * 2) / 3);
+      await pagedOut();
+      assert.deepEqual(
+        bodies(await (await back()).got.take((COUNT * 2) / 3)),
+        range(COUNT).filter((n) => n % 3 !== 0),
+      );
+      await rig.assertEmpty();
+    });
+
+    it('is redriven once, though it fails again meanwhile', async () => {
+      const { sender } = await failAll();
+      const worker = await back(throwing(fatal()), { concurrency: 50 });
+      assert.equal(await sender.redrive({}), COUNT);
+      await eventually(() => rig.main.core.deadLetters.size === COUNT);
+      assert.equal(worker.got.all.length, COUNT);
+    });
+
+    it('is deleted after deadLetterMs', async () => {
+      const { sender } = await failAll();
+      rig.main.options.limits.deadLetterMs = 1;
+      await rig.restart(sender);
+      await eventually(() => rig.main.core.deadLetters.size === 0);
+      await rig.assertEmpty();
+    });
+
+    it('is told to a sender that was away', async () => {
+      const sender = await away();
+      const ids = await fill(sender);
+      await sender.close();
+      await back(throwing(fatal()), { concurrency: 50 });
+      await eventually(() => rig.main.core.deadLetters.size === COUNT);
+      await pagedOut();
+      const [told, all] = [new Set(), gate()];
+      const again = await rig.connect({ key: 'sender' });
+      again.on('undeliverable', ({ id }) => told.add(id).size === COUNT && all.resolve());
+      await all;
+      assert.deepEqual([...told].sort(), ids.sort());
+    });
+  });
+});
