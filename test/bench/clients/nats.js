@@ -8,7 +8,7 @@ import { openMany } from '../session.js';
 const inNode = 'process' in globalThis;
 const overWs = async (url) => ({ socket: new WebSocket(url, { perMessageDeflate: false }), encrypted: false });
 const wsFactory = inNode ? overWs : undefined;
-const connect = (url) => wsconnect({ servers: url, wsFactory, noAsyncTraces: true, reconnect: false });
+export const connect = (url) => wsconnect({ servers: url, wsFactory, noAsyncTraces: true, reconnect: false });
 
 // Buffer.from is faster than the TextEncoder that the client would use on a string.
 const encodeJson = inNode ? (body) => Buffer.from(JSON.stringify(body)) : (body) => JSON.stringify(body);
