@@ -12,6 +12,7 @@ import { Party } from './party.js';
 
 const POLL_MS = 5;
 const START_MS = 60_000;
+const AUDIT = new URL('../audit/preload.js', import.meta.url).href;
 
 export class Rig {
   clustered = false;
@@ -99,6 +100,15 @@ export class Rig {
     }
   }
 
+  /** Has each server audit itself once more. One that finds a fault exits, as it would have during the run. */
+  async auditServers() {
+    for (const party of this.servers.filter(({ running }) => running)) {
+      const passed = party.running.logged(({ msg }) => msg === 'the audit has passed', { timeoutMs: START_MS });
+      party.signal('SIGUSR2');
+      await passed;
+    }
+  }
+
   async close() {
     await Promise.all([...this.parties.values()].map((party) => party.kill()));
     await Promise.all(this.servers.flatMap(({ proxies }) => proxies).map((proxy) => proxy.close()));
@@ -132,6 +142,7 @@ export class Rig {
         name,
         role,
         timeoutMs: 60_000,
+        nodeArgs: ['--import', AUDIT],
         ...this.serverOptions(name, process),
       });
       this.pointAt(party, server.port);

@@ -42,6 +42,7 @@ export async function judge(rig, scenario) {
   try {
     await rig.start();
     outcome = await scenario();
+    await rig.auditServers();
   } catch (error) {
     outcome = { error };
   } finally {

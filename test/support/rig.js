@@ -4,6 +4,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { pino } from 'pino';
 import { connect, ReflexError } from 'reflexmq';
 import { createServer } from 'reflexmq/server';
+import { auditAll } from '../audit/watch.js';
 import { findProgram, startServer, temporaryFolder } from './processes.js';
 import { startProxy } from './proxy.js';
 
@@ -153,7 +154,10 @@ export function useRig() {
     },
   };
 
-  afterEach(async () => {
+  afterEach(async function () {
+    const problems = auditAll();
+    // Not thrown, which would skip the rest of the suite.
+    if (problems.length > 0) this.test.error(new Error(['The audit found:', ...problems].join('\n  ')));
     rig.main = undefined;
     // All at once, so that a client behind a broken link does not wait for a server that is about to go.
     await Promise.all(cleanups.splice(0).map(async (cleanup) => cleanup()));

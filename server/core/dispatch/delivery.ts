@@ -39,8 +39,8 @@ interface Deps extends Runtime {
 export class DeliveryPipeline {
   /** Copies that wait again after an async `choose` has named nobody, with the consumers that it was asked about. */
   #unchosen = new WeakMap<Copy, readonly Consumer[]>();
-  /** The copies that hold up the services at their address. */
-  readonly #deciding = new Map<Copy, Address>();
+  /** The copies that hold up the services at their address, with all that have been there meanwhile. */
+  readonly #deciding = new Set<{ copy: Copy; address: Address; services: Set<Service> }>();
 
   constructor(readonly deps: Deps) {}
 
@@ -82,9 +82,10 @@ export class DeliveryPipeline {
 
   /** Holds up a service that has just come to an address where a hook is deciding. */
   joined(service: Service): void {
-    for (const [copy, address] of this.#deciding) {
-      const isThere = service.consumers.some(({ addresses }) => addresses.has(address));
-      if (isThere && !service.heldUpBy.includes(copy)) service.heldUpBy.push(copy);
+    for (const { copy, address, services } of this.#deciding) {
+      if (services.has(service) || !service.consumers.some(({ addresses }) => addresses.has(address))) continue;
+      services.add(service);
+      service.heldUpBy.push(copy);
     }
   }
 
@@ -168,12 +169,13 @@ export class DeliveryPipeline {
   #holdUpAll(copy: Copy): () => void {
     const { agenda } = this.deps;
     const { address } = copy.queue;
-    const services = address.consumers.map(({ service }) => service);
-    this.#deciding.set(copy, address);
+    const services = new Set(address.consumers.map(({ service }) => service));
+    const deciding = { copy, address, services };
+    this.#deciding.add(deciding);
     for (const service of services) service.heldUpBy.push(copy);
     return () => {
-      this.#deciding.delete(copy);
-      for (const service of new Set([...services, ...address.consumers.map((one) => one.service)])) {
+      this.#deciding.delete(deciding);
+      for (const service of services) {
         service.heldUpBy = service.heldUpBy.filter((other) => other !== copy);
         agenda.addService(service);
       }

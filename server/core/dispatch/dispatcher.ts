@@ -102,22 +102,26 @@ export class Dispatcher {
 
   #serve(service: Service): void {
     service.isOnAgenda = false;
-    for (let next; (next = this.#nextFor(service)) !== undefined;) {
-      const best = next.copy.queue.address.available.length > 1 ? this.#selector.select(next.copy) : undefined;
-      if (best === undefined || best.service === service || !this.#step(best.service)) this.#give(next);
-    }
+    for (let next; (next = this.#nextFor(service)) !== undefined;) this.#give(this.#bestFor(next));
   }
 
   /** Returns whether anything has changed. */
   #advance(copy: Copy): boolean {
     const best = this.#selector.select(copy);
-    return best !== undefined && this.#step(best.service);
+    const next = best && this.#nextFor(best.service);
+    if (next !== undefined) this.#give(next.copy === copy ? next : this.#bestFor(next));
+    return next !== undefined;
   }
 
-  #step(service: Service): boolean {
-    const next = this.#nextFor(service);
-    if (next !== undefined) this.#give(next);
-    return next !== undefined;
+  /** Passes a copy on to a better consumer. If that must first have earlier mail, the same goes for that mail. */
+  #bestFor(next: Next): Next {
+    while (next.copy.queue.address.available.length > 1) {
+      const best = this.#selector.select(next.copy);
+      const theirs = best === undefined || best === next.consumer ? undefined : this.#nextFor(best.service);
+      if (theirs === undefined || !precedes(theirs.copy, next.copy)) return theirs ?? next;
+      next = theirs;
+    }
+    return next;
   }
 
   /** For a queue whose head stays: a `get` may want what is behind it. */
@@ -154,8 +158,7 @@ export class Dispatcher {
     this.deps.delivery.offer(copy, consumer);
     // At once, so that the load which `choose` is shown for the next copy includes this one.
     const { chosen } = copy.queue;
-    if (chosen !== undefined && copy.state === 'queued' && this.deps.eligibility.canTake(chosen, copy))
-      this.#step(chosen.service);
+    if (chosen !== undefined && copy.state === 'queued') this.#advance(copy);
   }
 
   async #load(first: Copy): Promise<void> {

@@ -81,10 +81,12 @@ export class Lane {
   awaited(): number[] {
     const isAwaited = ({ route, open, details }: Message) =>
       open > 0 && !route.stored && route.until !== 'accepted' && !details?.answered;
-    return this.#messages
-      .toArray()
-      .filter(isAwaited)
-      .map(({ seq }) => seq);
+    return this.messages.filter(isAwaited).map(({ seq }) => seq);
+  }
+
+  /** Those that have a copy, open or dead. */
+  get messages(): Message[] {
+    return this.#messages.toArray().filter(({ kept }) => kept > 0);
   }
 
   get reports(): Report[] {
