@@ -36,7 +36,7 @@ describe('the audit', () => {
     quota: [() => core.quotas.all[0], 'running', 'waiting'],
   };
   for (const [part, [find, ...names]] of Object.entries(counters)) {
-    it(`finds each count of a ${part} that is off by one`, () => {
+    it(`finds each ${part} count that is off by one`, () => {
       for (const name of names) {
         const counted = find();
         counted[name]++;

@@ -10,7 +10,7 @@ export const isCandidate = (worker, { to, event, kind }) =>
   worker.traits[event] !== undefined &&
   (worker.traits[event].schema?.includes(kind) ?? true);
 
-const takesMail = ({ connected, paused, traits }) => connected && !paused && traits.active;
+const takesMail = ({ connected, closing, paused, traits }) => connected && !closing && !paused && traits.active;
 /** An event that is declared anew with another schema starts with all of its `concurrency` free. */
 const heldOf = ({ held, declared }, event) => held.filter(({ under }) => under === declared[event]).length;
 

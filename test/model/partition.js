@@ -86,6 +86,7 @@ export async function openPartition(on = {}) {
       core.presence.start(core.presence.join(id, NAMESPACE, undefined, declaration, attachmentOf(processId, link)));
     },
     redeclare: (id, declaration) => core.presence.redeclare(service(id), declaration),
+    beginClosing: (id) => core.presence.drain(service(id)),
     loseLink: (id) => core.presence.depart(service(id), false),
     endGrace: (id) => core.processEnded(service(id)),
     leave: (id, mode) => core.presence.depart(service(id), true, mode),

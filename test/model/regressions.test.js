@@ -41,4 +41,17 @@ describe('dispatch', () => {
     await partition.rest();
     assert.deepEqual(deliveries(), ['2 to high', '1 to low']);
   });
+
+  it('gives mail to an idle service while a better one waits for what a third has prefetched', async () => {
+    await open();
+    partition.join('quick', { name: 'worker', events: { job: {} } });
+    partition.prefetch('quick', 'job', 1);
+    for (const seq of [1, 2, 3]) send(seq, 'worker', 'job');
+    partition.join('best', { name: 'worker', type: 'crew', priority: 1, events: { job: {} } });
+    partition.join('idle', { name: 'other', type: 'crew', events: { job: {} } });
+    await partition.rest();
+    send(4, { type: 'crew' }, 'job');
+    await partition.rest();
+    assert.deepEqual(deliveries(), ['1 to quick', '2 to quick', '4 to idle']);
+  });
 });

@@ -131,6 +131,8 @@ class Run {
     const { model, partition } = this;
     await this.check();
     this.setQuotas({ quotas: [] });
+    for (let pick; (pick = this.#connected.findIndex(({ closing }) => closing)) >= 0;)
+      this.leave({ pick, how: 'warm' });
     for (const _ of model.workers) {
       this.comeBack({ pick: 0, isSameProcess: true });
       this.resume({ pick: 0 });
@@ -284,8 +286,16 @@ class Run {
 
   #connect(worker, isSameProcess) {
     if (!isSameProcess) Object.assign(worker, { process: `p${++this.#processes}`, kept: [] });
-    Object.assign(worker, { connected: true, gets: [], prefetch: {} });
+    Object.assign(worker, { connected: true, closing: false, gets: [], prefetch: {} });
     this.partition.join(worker.id, declarationOf(worker), worker.process);
+  }
+
+  beginClosing({ pick }) {
+    const worker = at(this.#connected, pick);
+    if (worker === undefined) return;
+    this.#disturb();
+    Object.assign(worker, { closing: true, gets: [] });
+    this.partition.beginClosing(worker.id);
   }
 
   leave({ pick, how }) {

@@ -108,8 +108,11 @@ export class Dispatcher {
   /** Returns whether anything has changed. */
   #advance(copy: Copy): boolean {
     const best = this.#selector.select(copy);
-    const next = best && this.#nextFor(best.service);
+    if (best === undefined) return false;
+    const next = this.#nextFor(best.service);
     if (next !== undefined) this.#give(next.copy === copy ? next : this.#bestFor(next));
+    // The best waits for earlier mail, behind what another has prefetched, so the rest get their chance.
+    else for (const { service } of copy.queue.address.available) this.deps.agenda.addService(service);
     return next !== undefined;
   }
 
