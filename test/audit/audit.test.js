@@ -42,7 +42,7 @@ describe('the audit', () => {
         counted[name]++;
         assert.match(
           audit(core).join(),
-          new RegExp(`: ${name} is ${counted[name]}, and should be ${counted[name] - 1}`),
+          new RegExp(`: ${String(name)} is ${counted[name]}, and should be ${counted[name] - 1}`),
         );
         counted[name]--;
       }

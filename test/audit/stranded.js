@@ -29,7 +29,7 @@ function* findUntaken(core, census) {
   const { queued, leases } = census;
   const usage = core.quotas.all.map((quota) => ({ quota, ...usageOf(quota, census) }));
   const free = [...core.registry.services.values()]
-    .filter((service) => takesMail(service) && !isHeldUp(service))
+    .filter((service) => isAtWork(service) && !service.draining && !isHeldUp(service))
     .flatMap(({ consumers }) => consumers)
     .filter((consumer) => hasRoom(consumer, leases.get(consumer) ?? [], core.limits));
   const prefetchedAt = new Set(
@@ -43,7 +43,8 @@ function* findUntaken(core, census) {
 
   for (const [queue, copies] of queued) {
     const { address, chosen } = queue;
-    if (chosen !== undefined && !(takesMail(chosen.service) && isOpenTo(chosen, address)))
+    // Mail waits for one that is closing until it has gone, since what it hands back comes first.
+    if (chosen !== undefined && !(isAtWork(chosen.service) && isOpenTo(chosen, address)))
       yield `${copies[0].message.id} waits for service ${chosen.service.id}, which no longer takes such mail`;
     for (const consumer of ready) {
       if ((chosen ?? consumer) !== consumer || !isOpenTo(consumer, address)) continue;
@@ -57,8 +58,8 @@ function* findUntaken(core, census) {
   }
 }
 
-function takesMail({ attachment, declaration, paused, draining }) {
-  return attachment !== undefined && declaration.status !== 'inactive' && !declaration.standby && !paused && !draining;
+function isAtWork({ attachment, declaration, paused }) {
+  return attachment !== undefined && declaration.status !== 'inactive' && !declaration.standby && !paused;
 }
 
 /** By a hook, a read from disk, a session's commit or a full socket. */

@@ -132,8 +132,8 @@ export async function openPartition(on = {}) {
 
     /** Resolves once commits and reads, and those that they lead to, are done. */
     async rest() {
-      const state = () =>
-        `${core.capacity.copies} ${[...core.registry.services.values()].map((one) => [one.lastTag, one.sessions, one.stalls, one.bindings])}`;
+      const progressOf = ({ lastTag, sessions, stalls, bindings }) => [lastTag, sessions, stalls, bindings];
+      const state = () => [core.capacity.copies, ...[...core.registry.services.values()].flatMap(progressOf)].join();
       for (let before; before !== state();) {
         before = state();
         await core.committer.flush();

@@ -54,4 +54,22 @@ describe('dispatch', () => {
     await partition.rest();
     assert.deepEqual(deliveries(), ['1 to quick', '2 to quick', '4 to idle']);
   });
+
+  it('keeps a running message for a worker that loses its link again while an async onDeliver decides', async () => {
+    const verdicts = [false, gate(), false];
+    const [, slow] = verdicts;
+    await open({ rejects: () => verdicts.shift() });
+    const worker = { name: 'worker', events: { job: {} } };
+    partition.join('flaky', worker);
+    send(1, 'worker', 'job');
+    partition.join('other', worker);
+    partition.loseLink('flaky');
+    partition.join('flaky', worker);
+    partition.loseLink('flaky');
+    slow.resolve(false);
+    await partition.rest();
+    partition.join('flaky', worker);
+    await partition.rest();
+    assert.deepEqual(deliveries(), ['1 to flaky', '1 to flaky']);
+  });
 });

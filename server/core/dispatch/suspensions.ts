@@ -4,7 +4,7 @@ import { NO_TAG } from '../../../sdk/protocol/operations.js';
 import { steadyNow } from '../../base/clock.js';
 import type { Agenda } from '../model/agenda.js';
 import type { Consumer } from '../model/consumer.js';
-import { Attempt, type Copy, Reservation } from '../model/copy.js';
+import { Attempt, type Copy, type CopyState, Lease, Reservation } from '../model/copy.js';
 import type { Runtime } from '../model/runtime.js';
 import type { Service } from '../model/service.js';
 import type { Segments } from '../persistence/segments.js';
@@ -51,6 +51,8 @@ interface Deps extends Runtime {
 /** Keeps running messages for a worker that has lost its link, so that they do not start on a second one. */
 export class Suspensions {
   readonly #byService = new Map<string, Suspension>();
+  /** What a process that is back has yet to be given again, since an async `onDeliver` is deciding on it. */
+  readonly #undecided = new WeakMap<Service, (Kept & { state: CopyState })[]>();
   readonly #timers: Deadlines<Suspension>;
 
   constructor(readonly deps: Deps) {
@@ -64,9 +66,17 @@ export class Suspensions {
   suspend(service: Service, graceMs = this.deps.limits.requestGraceMs): void {
     const { copies, leases, limits } = this.deps;
     const held = leases.interrupt(service);
-    const suspension = this.#byService.get(service.id) ?? (held.length > 0 ? this.#begin(service) : undefined);
+    const undecided = this.#undecided.get(service)?.filter(({ copy, state }) => copy.state === state) ?? [];
+    const suspension =
+      this.#byService.get(service.id) ?? (held.length + undecided.length > 0 ? this.#begin(service) : undefined);
     if (suspension === undefined) return;
     const graceEnd = steadyNow() + (graceMs === Infinity ? limits.requestGraceMs : graceMs);
+    for (const { copy, consumer, until } of undecided) {
+      suspension.forgetAt = Math.max(suspension.forgetAt, steadyNow() + consumer.timeoutMs);
+      suspension.kept.push({ copy, consumer, until: Math.max(until, graceEnd) });
+      // A new state, so that the hook's answer counts for nothing.
+      copies.set(copy, new Attempt(consumer));
+    }
     for (const { copy, started } of held) {
       const { consumer } = copy.state;
       const until = started && graceMs === Infinity ? Math.max(graceEnd, dueAtOf(copy)) : graceEnd;
@@ -174,6 +184,11 @@ export class Suspensions {
     const picked = suspension.kept.filter(test);
     suspension.kept = suspension.kept.filter((kept) => !test(kept));
     for (const { copy } of picked) if (!this.#giveAgain(copy, service)) revoke(service, copy.message.id);
+    const given = picked.map((kept) => ({ ...kept, state: kept.copy.state }));
+    this.#undecided.set(
+      service,
+      given.filter(({ state }) => state instanceof Attempt && !(state instanceof Lease)),
+    );
   }
 
   /** Returns whether the copy is still the service's. It passes the queue, since its handler has its place already. */
