@@ -155,12 +155,13 @@ export function useRig() {
   };
 
   afterEach(async function () {
-    const problems = auditAll();
-    // Not thrown, which would skip the rest of the suite.
-    if (problems.length > 0) this.test.error(new Error(['The audit found:', ...problems].join('\n  ')));
+    const atTheEnd = auditAll();
     rig.main = undefined;
     // All at once, so that a client behind a broken link does not wait for a server that is about to go.
     await Promise.all(cleanups.splice(0).map(async (cleanup) => cleanup()));
+    const problems = new Set([...atTheEnd, ...auditAll()]);
+    // Not thrown, which would skip the rest of the suite.
+    if (problems.size > 0) this.test.error(new Error(['The audit found:', ...problems].join('\n  ')));
   });
   return rig;
 }
