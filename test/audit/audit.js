@@ -14,22 +14,29 @@ export function audit(core) {
   return problems;
 }
 
-/** All the mail, found through its senders' lanes, and so by nothing that dispatch keeps. */
-function takeCensus({ lanes }) {
+/** The mail in memory is found through its senders' lanes, and so by nothing that dispatch keeps. See also pages.js. */
+function takeCensus({ lanes, runs }) {
   const messages = [...lanes.byOrigin.values()].flatMap((lane) => lane.messages);
   const copies = messages.flatMap((message) => message.copies());
   const waiting = copies.filter(({ state }) => typeof state === 'string');
   const running = copies.filter(({ state }) => state instanceof Reservation);
   const open = [...waiting, ...running];
   const leased = running.filter(({ state }) => state instanceof Lease);
+  const paged = [...runs.byId.values()];
+  const markers = paged.flatMap(({ marker }) => marker ?? []);
   return {
+    paged,
+    pagedAt: groupBy(markers, ({ queue }) => queue.address),
     messages,
     open,
     waiting,
     running,
     dead: copies.length - open.length,
     queued: groupBy(
-      waiting.filter(({ state }) => state === 'queued'),
+      [
+        ...waiting.filter(({ state }) => state === 'queued'),
+        ...markers.filter(({ run }) => run.record.kind === 'queued'),
+      ],
       ({ queue }) => queue,
     ),
     leases: groupBy(leased, ({ state }) => state.consumer),

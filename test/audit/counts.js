@@ -24,13 +24,20 @@ function* compare(describe, counters, truth) {
     if (counters[name] !== value) yield `${describe()}: ${name} is ${counters[name]}, and should be ${value}`;
 }
 
-function* ofServer({ capacity, backlog }, { messages, open, dead }) {
+const isRetrying = ({ state }) => state === 'backoff' || state === 'hookFailed';
+const pagedBehind = (markers = []) => sum(markers, ({ run }) => run.record.copies);
+
+function* ofServer({ capacity, backlog }, { messages, open, dead, paged }) {
   const bodyBytes = (message) => (!message.route.stored && message.open > 0 ? message.size : 0);
   yield* compare(() => 'capacity', capacity, {
-    copies: open.length,
-    dead,
+    copies: open.length + sum(paged, ({ record }) => record.kind !== 'dead' && record.copies),
+    dead: dead + sum(paged, ({ record }) => record.kind === 'dead' && record.copies),
+    paged: sum(paged, ({ record }) => record.copies),
+    retrying: sum(open, isRetrying),
     memoryBytes: sum(messages, (message) => bodyBytes(message) + (message.details?.headers?.length ?? 0)),
-    storeBytes: sum(messages, ({ route, size }) => route.stored && size + OVERHEAD_BYTES),
+    storeBytes:
+      sum(messages, ({ route, size }) => route.stored && size + OVERHEAD_BYTES) +
+      sum(paged, ({ record }) => record.bytes),
   });
   const timed = sum(open, ({ state }) => state === 'delayed' || state === 'backoff');
   yield* compare(() => 'the timers of delays and backoffs', backlog.timers, { size: timed });
@@ -48,25 +55,29 @@ function* ofMessages(_core, { messages }) {
 const unissuedAfter = (copy) => (copy === copy.message.copy ? (copy.message.details?.unissued ?? 0) : 0);
 const waitingAmong = (copies) => sum(copies, (copy) => (typeof copy.state === 'string') + unissuedAfter(copy));
 
-function* ofAddresses({ addresses }, { openAt, queued }) {
+function* ofAddresses({ addresses }, { openAt, pagedAt, queued }) {
   const known = new Set(addresses.all());
-  for (const address of openAt.keys()) if (!known.has(address)) yield `${nameOf(address)} is forgotten, and has mail`;
+  for (const address of [...openAt.keys(), ...pagedAt.keys()])
+    if (!known.has(address)) yield `${nameOf(address)} is forgotten, and has mail`;
   for (const address of known) {
     const open = openAt.get(address) ?? [];
+    const markers = pagedAt.get(address) ?? [];
     const transient = open.filter(({ message }) => !message.route.stored);
     const { queues, nonEmptyQueues, seeds } = address;
     const counters = { ...address, seeds: seeds?.size ?? 0, nonEmptyQueues: nonEmptyQueues.length };
     yield* compare(() => nameOf(address), counters, {
-      open: open.length,
+      open: open.length + pagedBehind(markers),
+      retrying: sum(open, isRetrying),
       transient: transient.length,
       transientBytes: sum(transient, ({ message }) => message.size),
       requests: sum(open, ({ message }) => message.route.request),
-      waiting: waitingAmong(open),
+      waiting: waitingAmong(open) + pagedBehind(markers),
       seeds: sum(open, ({ state }) => state === 'seed'),
       nonEmptyQueues: sum(queues, (queue) => queued.has(queue)),
     });
     const openIn = new Map(queues.map((queue) => [queue, 0]));
     for (const { queue } of open) openIn.set(queue, (openIn.get(queue) ?? 0) + 1);
+    for (const { queue, run } of markers) openIn.set(queue, (openIn.get(queue) ?? 0) + run.record.copies);
     if (openIn.size > queues.length) yield `${nameOf(address)} has mail in a queue that it has dropped`;
     for (const [queue, count] of openIn) yield* ofQueue(queue, count, queued.get(queue) ?? []);
   }
@@ -106,10 +117,12 @@ function* ofServices({ registry }, { leases }) {
 }
 
 /** What the quota's counters should be. */
-export function usageOf(quota, { running, openAt }) {
+export function usageOf(quota, { running, openAt, pagedAt }) {
   return {
     running: sum(running, ({ state }) => covers(quota, state.consumer)),
-    waiting: sum([...openAt], ([address, open]) => countsWaiting(quota, address) && waitingAmong(open)),
+    waiting:
+      sum([...openAt], ([address, open]) => countsWaiting(quota, address) && waitingAmong(open)) +
+      sum([...pagedAt], ([address, markers]) => countsWaiting(quota, address) && pagedBehind(markers)),
   };
 }
 

@@ -51,7 +51,8 @@ export class Rig {
   }
 
   settings() {
-    return { heartbeatMs: cast.HEARTBEAT_MS };
+    // So small that mail which waits through a fault is paged out.
+    return { heartbeatMs: cast.HEARTBEAT_MS, limits: { residentMessages: 32 } };
   }
 
   reflexes() {

@@ -87,9 +87,10 @@ export class Lane {
     return this.messages.filter(isAwaited).map(({ seq }) => seq);
   }
 
-  /** Those that have a copy, open or dead. */
+  /** Those in memory that have a copy, open or dead. */
   get messages(): Message[] {
-    return this.#messages.toArray().filter(({ kept }) => kept > 0);
+    const restored = [...(this.#restored?.values() ?? [])].flatMap(groupOf);
+    return [...this.#messages.toArray(), ...restored].filter(({ kept }) => kept > 0);
   }
 
   get reports(): Report[] {

@@ -88,7 +88,7 @@ export class PageIn {
 
   /** Reads a few more pages, and keeps those that hold a match. */
   search(cursor: PageCursor): Promise<Message[]> {
-    const { reader, runs } = this.deps;
+    const { pageOut, reader, runs } = this.deps;
     const { run, filter } = cursor;
     const holdsMatch = ({ key, record }: Page) => {
       const segment = record && reader.read(parsePageKey(key).segment, record);
@@ -99,6 +99,7 @@ export class PageIn {
       const pages = cursor.from === undefined ? [] : await runs.pages(run.id, cursor.from, SEARCH_PAGES);
       const matching = pages.find(holdsMatch);
       const messages = matching === undefined ? [] : await this.#take(run, [matching]);
+      for (const message of messages) pageOut.found.set(message, filter);
       const last = matching ?? pages.at(-1);
       cursor.from = last && keyAfter(last.key);
       // LMDB answers without a turn of the event loop.

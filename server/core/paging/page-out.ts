@@ -5,6 +5,7 @@ import { groupsOf } from '../../base/groups.js';
 import { TimeSlice } from '../../base/time-slice.js';
 import type { Committer } from '../../store/committer.js';
 import type { Copy, DeadLetterInfo } from '../model/copy.js';
+import type { Filter } from '../model/filter.js';
 import type { Message } from '../model/message.js';
 import type { PageCursor, PagedRun, RunKind } from '../model/paged-run.js';
 import type { Route } from '../model/route.js';
@@ -46,6 +47,8 @@ interface Deps extends Runtime {
 export class PageOut {
   /** How many callers need the message with this id to stay in memory. */
   readonly #pins = new Map<string, number>();
+  /** What a search has found stays while it goes on, or searching several runs could last for ever. */
+  readonly found = new WeakMap<Message, Filter>();
   /** The weight of the segments that a pass is working on. */
   #passing = 0;
   #evictions = 0;
@@ -196,6 +199,8 @@ export class PageOut {
     const { route, details, copy } = message;
     if (!route.stored || details?.forward !== undefined || (this.#pins.size > 0 && this.#pins.has(message.id)))
       return false;
+    const filter = this.found.get(message);
+    if (filter !== undefined && filter.waiters > 0 && filter.matches(copy!)) return false;
     if (message.open === 0) return !message.copies().some((one) => this.deps.deadLetters.isTelling(one));
     if (route.copies !== 1 || route.request || details?.orderKey !== undefined || details?.sticky !== undefined)
       return false;
