@@ -118,6 +118,11 @@ export class Session {
   }
 
   call<M extends Method>(method: M, params: Params<M>): Promise<Result<M>> {
+    return this.invoke(method, params);
+  }
+
+  /** Also takes the methods that only the servers of a cluster use. */
+  invoke<T>(method: string, params: unknown): Promise<T> {
     return new Promise((resolve, reject) => {
       if (this.ended !== undefined) throw ReflexError.from(this.ended);
       const call = pack([method, params]);

@@ -3,11 +3,13 @@ import { ReflexError } from '../sdk/protocol/errors.js';
 import type { Logger } from './base/log.js';
 import type { ServerConfig } from './config/types.js';
 import { Partition } from './core/partition.js';
-import type { Host } from './reflex/host.js';
+import type { Registry } from './core/registry/registry.js';
+import { LocalBroker } from './operations/local-broker.js';
 import { ChainPolicy } from './reflex/chain/policy.js';
+import { Storages } from './reflex/context/storage.js';
+import type { Host, HostOptions } from './reflex/host.js';
 import { CodedJournal } from './store/coded.js';
 import type { Journal } from './store/journal.js';
-import { openLmdb } from './store/lmdb.js';
 import type { TrustedPeers } from './transport/trusted-peers.js';
 
 /** What a server tells of itself, by the name of the question. */
@@ -20,15 +22,14 @@ export type AskEach<A extends Answers> = <Question extends keyof A & string>(
 ) => Promise<ReturnType<A[Question]>[]>;
 
 /** What differs between a server with a store of its own and one of a cluster. */
-export interface ServerNode {
-  /** The partition that clients connect to. */
-  readonly core: Partition;
-  readonly coded: CodedJournal;
+export interface ServerNode extends HostOptions {
   readonly trustedPeers: TrustedPeers;
   /** Why it cannot serve for now, if it cannot. Anybody may be told what stands before the first colon. */
   readonly problem: string | undefined;
+  /** Takes the store, and reads nothing from it yet. */
+  acquire(): Promise<void>;
   wire(host: Host): void;
-  /** Follows recovery. Puts the reflexes live and has the port opened, in the order that it needs. */
+  /** Recovers, puts the reflexes live and has the port opened, in the order that it needs. */
   start(listen: () => Promise<string | undefined>): Promise<void>;
   /** The servers of its cluster, or none. */
   servers(): ClusterServer[];
@@ -39,42 +40,81 @@ export interface ServerNode {
   drainServer(name: string | undefined): Promise<void>;
   /** Lets running handlers finish. */
   drain(): Promise<void>;
+  /** Leaves its cluster. */
   stop(): Promise<void>;
+  /** Writes what is left, and closes the store. */
+  close(): Promise<void>;
 }
 
-export async function openNode(config: ServerConfig, log: Logger, journal: Journal | undefined): Promise<ServerNode> {
-  if (config.store !== undefined && journal === undefined)
-    return (await import('./cluster/node.js')).clusterNode(config, log);
-  const coded = new CodedJournal(journal ?? openLmdb(config.data));
-  const core = new Partition(coded, config.limits, log);
-  let host: Host;
-  return {
-    core,
-    coded,
-    trustedPeers: () => undefined,
-    get problem() {
-      return core.committer.problem;
-    },
-    wire(given) {
-      host = given;
-      core.policy = new ChainPolicy(host, core, host.access);
-    },
-    async start(listen) {
-      await host.start();
-      await listen();
-    },
-    servers: () => [],
-    partitions: () => [core],
-    answerWith:
-      (answers) =>
-      async (question, ...[params]) => [answers[question]!(params as never) as never],
-    drainServer() {
-      throw new ReflexError(
-        'REJECTED',
-        'this server is no part of a cluster. To stop it in good order, send it SIGTERM.',
-      );
-    },
-    drain: () => core.drain(config.shutdownMs, (service) => host.isStuck(service)),
-    async stop() {},
-  };
+/** A server with a store of its own. */
+export class LoneNode implements ServerNode {
+  readonly journal: CodedJournal;
+  readonly broker: LocalBroker;
+  readonly storages: Storages;
+  readonly allServices: Registry;
+  readonly serviceSuffix = '';
+  readonly trustedPeers = () => undefined;
+  readonly #core: Partition;
+  #host!: Host;
+
+  constructor(
+    journal: Journal,
+    readonly config: ServerConfig,
+    log: Logger,
+  ) {
+    this.journal = new CodedJournal(journal);
+    this.#core = new Partition(this.journal, config.limits, log);
+    this.broker = new LocalBroker(this.#core);
+    this.storages = new Storages(this.#core.committer, false);
+    this.allServices = this.#core.registry;
+  }
+
+  get problem(): string | undefined {
+    return this.#core.committer.problem;
+  }
+
+  acquire(): Promise<void> {
+    return this.#core.acquire();
+  }
+
+  wire(host: Host): void {
+    this.#host = host;
+    this.#core.policy = new ChainPolicy(host, this.broker, host.access);
+    host.stats.add(this.#core);
+  }
+
+  async start(listen: () => Promise<string | undefined>): Promise<void> {
+    await this.#core.recover();
+    await this.#host.start();
+    await listen();
+  }
+
+  servers(): ClusterServer[] {
+    return [];
+  }
+
+  partitions(): Partition[] {
+    return [this.#core];
+  }
+
+  answerWith<A extends Answers>(answers: A): AskEach<A> {
+    return async (question, ...[params]) => [answers[question]!(params as never) as never];
+  }
+
+  drainServer(): never {
+    throw new ReflexError(
+      'REJECTED',
+      'this server is no part of a cluster. To stop it in good order, send it SIGTERM.',
+    );
+  }
+
+  drain(): Promise<void> {
+    return this.#core.drain(this.config.shutdownMs, (service) => this.#host.isStuck(service));
+  }
+
+  async stop(): Promise<void> {}
+
+  close(): Promise<void> {
+    return this.#core.close();
+  }
 }

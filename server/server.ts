@@ -11,10 +11,11 @@ import { Service } from '../sdk/service.js';
 import { createLogger, type Logger } from './base/log.js';
 import { temporaryData } from './base/temporary.js';
 import { readServerConfig, type ReflexEntry, reflexesConfigOf, type ServerSettings } from './config/index.js';
+import type { ServerConfig } from './config/types.js';
 import { serveConsole } from './console/serve.js';
-import { openNode } from './node.js';
+import { LoneNode, type ServerNode } from './node.js';
 import { Metrics } from './observe/metrics.js';
-import { Observatory } from './observe/observatory.js';
+import { Monitor } from './observe/monitor.js';
 import { Pools } from './pools/pools.js';
 import { Host } from './reflex/host.js';
 import { noticeSavedSettings } from './reflex/restart-notice.js';
@@ -58,6 +59,14 @@ export interface Server {
   close(): Promise<void>;
 }
 
+async function openNode(config: ServerConfig, log: Logger, journal: Journal | undefined): Promise<ServerNode> {
+  if (config.store === undefined || journal !== undefined)
+    return new LoneNode(journal ?? openLmdb(config.data), config, log);
+  // Loaded here, so that a lone server does not pay for PostgreSQL's client.
+  const { clusterNode } = await import('./cluster/node.js');
+  return clusterNode(config, log);
+}
+
 /** Joins the parts and takes the store. Nothing is read from it yet. */
 async function assemble(options: ServerOptions) {
   const {
@@ -88,19 +97,18 @@ async function assemble(options: ServerOptions) {
   };
 
   const node = await openNode(config, log, journal);
-  const { core } = node;
-  await core.acquire();
-  const host = new Host(core, node.coded, config, source, exposure);
+  await node.acquire();
+  const host = new Host(node, config, source, exposure);
   node.wire(host);
-  return { config, log, listen, listener, node, core, host };
+  return { config, log, listen, listener, node, host };
 }
 
 /** Loads the configuration and sets every reflex up, on an empty store. Resolves to their names. */
 export async function checkServer(options: ServerOptions): Promise<string[]> {
   const { data, removeData } = await temporaryData();
   try {
-    const { core, host } = await assemble({ ...options, journal: openLmdb(data), logLevel: 'warn' });
-    const close = () => host.stop().then(() => Promise.all([core.close(), host.dispose()]));
+    const { node, host } = await assemble({ ...options, journal: openLmdb(data), logLevel: 'warn' });
+    const close = () => host.stop().then(() => Promise.all([node.close(), host.dispose()]));
     return await host
       .load()
       .then((reflexes) => reflexes.map(({ name }) => name))
@@ -110,8 +118,8 @@ export async function checkServer(options: ServerOptions): Promise<string[]> {
   }
 }
 
-async function httpHandlersOf(options: ServerOptions, observatory: Observatory, pools: Pools): Promise<HttpHandler[]> {
-  const { connections, config } = observatory.host;
+async function httpHandlersOf(options: ServerOptions, monitor: Monitor, pools: Pools): Promise<HttpHandler[]> {
+  const { connections, config } = monitor.host;
   const handlers: HttpHandler[] = [];
   if (config.routes.length > 0) {
     // Loaded here, so that only a server with routes pays for a router and an XML parser.
@@ -120,19 +128,19 @@ async function httpHandlersOf(options: ServerOptions, observatory: Observatory, 
   }
   // At the root of an app, these paths stay the app's.
   const isGuest = options.server !== undefined && (options.path ?? '/') === '/';
-  if (!isGuest) handlers.push(new Metrics(observatory, pools).handle, serveConsole);
+  if (!isGuest) handlers.push(new Metrics(monitor, pools).handle, serveConsole);
   return handlers;
 }
 
 /** Resolves once it serves. If it cannot, it rejects with a `ReflexError` and leaves nothing open. */
 export async function createServer(options: ServerOptions = {}): Promise<Server> {
-  const { config, log, listen, listener, node, core, host } = await assemble(options);
+  const { config, log, listen, listener, node, host } = await assemble(options);
   const { connections } = host;
   const pools = new Pools(connections, config, log);
   const store = options.journal !== undefined ? 'custom' : config.store === undefined ? 'lmdb' : 'postgres';
-  const observatory = new Observatory(node, host, store);
+  const monitor = new Monitor(node, host, store);
   const trustedPeers: TrustedPeers = (identity) => node.trustedPeers(identity) ?? pools.trustedPeers(identity);
-  connections.parts = { pools, node, observatory };
+  connections.admin = { pools, node, monitor };
   const clients = new Set<Client>();
   let closing: Promise<void> | undefined;
   const notice = options.config === undefined ? undefined : noticeSavedSettings(options.config, log);
@@ -144,17 +152,16 @@ export async function createServer(options: ServerOptions = {}): Promise<Server>
     // The last frames to in-process clients are still on their way, and may hold replies.
     await setImmediate();
     for (const client of clients) client.abandon();
-    observatory.stop();
+    monitor.stop();
     await node.stop();
     await listener.close();
-    await core.close();
+    await node.close();
     await host.dispose();
   };
 
   try {
-    const services = { connections, trustedPeers, handlers: await httpHandlersOf(options, observatory, pools) };
+    const services = { connections, trustedPeers, handlers: await httpHandlersOf(options, monitor, pools) };
     await host.load();
-    await core.recover();
     await node.start(async () => (listen ? listener.open(services).then(() => listener.url) : undefined));
     await pools.start(listener.url);
   } catch (error) {

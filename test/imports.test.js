@@ -6,7 +6,39 @@ import { root } from './support/processes.js';
 const manifest = JSON.parse(readFileSync(join(root, 'package.json'), 'utf8'));
 const entryPoints = Object.keys(manifest.exports).map((path) => posix.join('reflexmq', path));
 const PAGE = 'server/console/page';
-const IMPORT = /^(?:import|export)( type)?\s[^;'"]*?from '([^']+)'|\bimport[ (]'([^']+)'/gm;
+/** From the lowest to the highest. A file is in the first that its path starts with. */
+const LAYERS = [
+  'base/',
+  'config/',
+  'schema/',
+  'store/',
+  'core/model/',
+  'core/registry/',
+  'core/persistence/',
+  'core/queues/',
+  'core/settlement/',
+  'core/sessions/',
+  'core/dispatch/',
+  'core/ingress/',
+  'core/presence/',
+  'core/',
+  'operations/',
+  'transport/',
+  'reflex/',
+  'node.',
+  'cluster/',
+  'gateway/',
+  'pools/',
+  'observe/',
+  'console/',
+  'contracts/',
+  'migrate/',
+  'server.',
+  'index.',
+  'testing.',
+  'cli/',
+];
+const IMPORT = /^(?:import|export)\s[^;'"]*?from '([^']+)'|\bimport[ (]'([^']+)'/gm;
 
 /** Each import under `folder`. A relative one is given from the root of the package, and is `local`. */
 function importsOf(folder) {
@@ -15,10 +47,10 @@ function importsOf(folder) {
     .filter((name) => /\.(tsx?|m?js)$/.test(name))
     .map((name) => posix.join(folder, name.replaceAll('\\', '/')))
     .flatMap((file) =>
-      [...readFileSync(join(root, file), 'utf8').matchAll(IMPORT)].map(([, typeOnly, named, bare]) => {
+      [...readFileSync(join(root, file), 'utf8').matchAll(IMPORT)].map(([, named, bare]) => {
         const specifier = named ?? bare;
         const local = specifier.startsWith('.');
-        return { file, local, typeOnly, target: local ? posix.join(file, '..', specifier) : specifier };
+        return { file, local, target: local ? posix.join(file, '..', specifier) : specifier };
       }),
     );
 }
@@ -28,6 +60,23 @@ function assertOnly(imports, allowed) {
     imports.filter((one) => !allowed(one)).map(({ file, target }) => `${file} imports ${target}`),
     [],
   );
+}
+
+const moduleOf = (path) => path.replace(/\.\w+$/, '');
+
+/** For each import from one folder into another that is part of a cycle, the shortest such cycle. */
+function cyclesAcrossFolders(imports) {
+  const edges = imports.map(({ file, target }) => [moduleOf(file), moduleOf(target)]);
+  const graph = new Map(edges.map(([from]) => [from, []]));
+  for (const [from, to] of edges) graph.get(from).push(to);
+  return edges
+    .filter(([from, to]) => posix.dirname(from) !== posix.dirname(to))
+    .flatMap(([from, to]) => {
+      const paths = new Map([[to, `${from} -> ${to}`]]);
+      for (const [module, path] of paths)
+        for (const next of graph.get(module) ?? []) if (!paths.has(next)) paths.set(next, `${path} -> ${next}`);
+      return paths.get(from) ?? [];
+    });
 }
 
 const within = (target, ...folders) => folders.some((folder) => target.startsWith(`${folder}/`));
@@ -51,30 +100,20 @@ describe('imports', () => {
     assertOnly(server, ({ local, target }) => !local || within(target, 'server', 'sdk'));
   });
 
-  it('of server code lead only to the layers below it', () => {
-    const layers = [
-      'base',
-      'config',
-      'store',
-      'core',
-      'operations',
-      'transport',
-      'reflex',
-      'cluster',
-      'gateway',
-      'pools',
-      'observe',
-      'console',
-      'contracts',
-      'migrate',
-      'node.',
-      'server.',
-      'index.',
-      'testing.',
-      'cli',
-    ];
-    const layerOf = (path) => layers.findIndex((layer) => path.startsWith(`server/${layer}`));
-    assertOnly(server, ({ file, typeOnly, target }) => typeOnly || layerOf(target) <= layerOf(file));
+  it('of server code lead only to the layers below it, types included', () => {
+    const layerOf = (path) => LAYERS.findIndex((layer) => path.startsWith(`server/${layer}`));
+    assertOnly(server, ({ file, target }) => layerOf(file) >= 0 && layerOf(target) <= layerOf(file));
+  });
+
+  it('form no cycle that crosses folders, types included', () => {
+    assert.deepEqual(cyclesAcrossFolders([...sdk, ...server]), []);
+  });
+
+  it('are seen to form one where they do', () => {
+    const planted = { file: 'server/reflex/hops.ts', target: 'server/reflex/chain/policy.js' };
+    const back = { file: 'server/reflex/chain/policy.ts', target: 'server/reflex/hops.js' };
+    assert.equal(cyclesAcrossFolders([planted, back]).length, 2);
+    assert.match(cyclesAcrossFolders([...server, planted]).join(), /reflex\/hops -> server\/reflex\/chain\/policy -> /);
   });
 
   it("of the console's page reach only the SDK's entry point and what is bundled with it", () => {

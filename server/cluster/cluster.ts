@@ -1,25 +1,28 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { now } from '../../sdk/base/time.js';
-import { type Failure, messageOf, ReflexError } from '../../sdk/protocol/errors.js';
+import { failure, type Failure, messageOf, ReflexError } from '../../sdk/protocol/errors.js';
 import { digest } from '../base/digest.js';
+import type { CallName, CallParams, CallResult } from '../operations/broker.js';
 import type { Directory } from '../reflex/context/directory.js';
 import type { Host } from '../reflex/host.js';
 import type { LivingMember } from '../store/postgres/index.js';
-import { type Answerer, MOVED, type Neighbour, type TunnelEnd, type TunnelEvents } from './link.js';
-import { Links } from './links.js';
-import { Membership, TICKS_PER_LEASE } from './membership.js';
 import {
   answerLost,
-  type CallParams,
-  type CallResult,
-  type PartitionMethod,
   tellsWhatItChanged,
-} from './partition-calls.js';
+  type LinkHandler,
+  MOVED,
+  type RemoteServer,
+  type TunnelEnd,
+  type TunnelEvents,
+} from './link.js';
+import type { Edge } from './edge.js';
+import { Links } from './links.js';
+import { Membership, TICKS_PER_LEASE } from './membership.js';
 import { Placement } from './placement.js';
 import type { Shard } from './shard.js';
 import { Shards } from './shards.js';
 import type { SharedJournal } from './shared-journal.js';
-import type { Opening, TunnelPeer } from './tunnel.js';
+import { type TunnelPeer, tunnelPeerOf, type TunnelRequest } from './tunnel.js';
 
 /** How long a call waits for its partition to have an owner that can be reached. */
 const PATIENCE_MS = 10_000;
@@ -33,16 +36,16 @@ export type ServerCalls = Omit<Directory, 'services'> & {
 };
 
 type Request =
-  | { partition: number; method: PartitionMethod; peer: TunnelPeer; params: CallParams<PartitionMethod> }
+  | { partition: number; method: CallName; peer: TunnelPeer; params: CallParams<CallName> }
   | { call: keyof ServerCalls; args: unknown[] };
 
 /** This server's part in a cluster: its membership, its partitions, and the way to every other partition. */
-export class Cluster implements Answerer {
+export class Cluster implements LinkHandler {
   readonly membership: Membership;
   readonly shards: Shards;
   readonly links: Links;
   placement: Placement;
-  /** Set by the edge. */
+  /** Set by the wiring. */
   calls!: ServerCalls;
   /** Until the reflexes are live, nothing may be delivered. */
   #live = false;
@@ -51,10 +54,10 @@ export class Cluster implements Answerer {
   constructor(
     readonly journal: SharedJournal,
     readonly host: Host,
-    readonly edge: { onLapse(): void; onTick(): void },
+    readonly edge: Edge,
   ) {
     const { database } = journal;
-    const { log, conditions } = host.core;
+    const { log, conditions } = edge;
     this.placement = new Placement(database.partitions);
     this.links = new Links(this, database.secret, log);
     this.membership = new Membership(database, host.config.cluster.leaseMs, log, {
@@ -65,16 +68,16 @@ export class Cluster implements Answerer {
       },
       onLapse: () => {
         const abandoned = this.shards.abandonAll();
-        edge.onLapse();
+        edge.closeClients(failure('STORE_FAILED', 'this server has lost its lease in the cluster'));
         this.links.close('this server has lost its lease');
         conditions.check();
         return abandoned;
       },
     });
-    this.shards = new Shards(host, this.membership);
+    this.shards = new Shards(host, this.membership, conditions);
   }
 
-  /** Changes whenever any partition has changed hands, and so may have forgotten transient mail. */
+  /** Changes whenever any partition has changed inFlight, and so may have forgotten transient mail. */
   get memory(): string {
     // An epoch alone may come twice, from a database that has gone back in time.
     return digest(...this.membership.census.owners.map(({ member, epoch }) => `${member} ${epoch}`)).slice(0, 16);
@@ -91,11 +94,11 @@ export class Cluster implements Answerer {
     await membership.start({ name, role, url });
     this.#ticker = setInterval(() => {
       links.tick(membership.census, TICKS_PER_LEASE);
-      this.edge.onTick();
+      for (const relay of this.edge.relays) relay.excuseUnstarted();
     }, membership.tickMs);
     const owned = () =>
       membership.census.owners.every(({ member }) => member !== undefined) && shards.size === shards.all().length;
-    await host.core.conditions.within(START_MS, () => owned() || shards.problem !== undefined);
+    await this.edge.conditions.within(START_MS, () => owned() || shards.problem !== undefined);
     if (shards.problem !== undefined) throw ReflexError.from(shards.problem);
     this.#live = true;
   }
@@ -111,22 +114,22 @@ export class Cluster implements Answerer {
   }
 
   /** The way to the partition's owner, if it has one that this server knows of. */
-  ownerOf(partition: number): Neighbour | undefined {
+  ownerOf(partition: number): RemoteServer | undefined {
     const { census, member } = this.membership;
     const owner = census.members.find(({ id }) => id === census.owners[partition]!.member);
     return owner && member && this.links.to(owner, member.id);
   }
 
   /** Runs an operation in a partition, following it if it moves. */
-  async call<M extends PartitionMethod>(
+  async call<M extends CallName>(
     partition: number,
     peer: TunnelPeer,
     method: M,
     params: CallParams<M>,
   ): Promise<CallResult<M>> {
-    const request: Request = { partition, method, peer, params };
+    const request: Request = { partition, method, peer: tunnelPeerOf(peer), params };
     let reason = 'it has no owner';
-    for (let deadline = Infinity; now() < deadline && !this.host.core.stopped;) {
+    for (let deadline = Infinity; now() < deadline && !this.edge.stopped;) {
       try {
         const owner = this.ownerOf(partition);
         if (owner !== undefined) return (await owner.call(request)) as CallResult<M>;
@@ -141,10 +144,6 @@ export class Cluster implements Answerer {
     throw new ReflexError('DISCONNECTED', `partition ${partition} of the cluster cannot be reached: ${reason}`, {
       outcome: 'unknown',
     });
-  }
-
-  callAll<M extends PartitionMethod>(peer: TunnelPeer, method: M, params: CallParams<M>): Promise<CallResult<M>>[] {
-    return this.partitions.map((partition) => this.call(partition, peer, method, params));
   }
 
   ask<Name extends keyof ServerCalls>(
@@ -166,9 +165,9 @@ export class Cluster implements Answerer {
     return (await Promise.allSettled(asked)).flatMap((answer) => (answer.status === 'fulfilled' ? [answer.value] : []));
   }
 
-  accept(opening: Opening, end: TunnelEnd): TunnelEvents {
-    const shard = this.#shard(opening.partition);
-    if (shard !== undefined) return shard.accept(opening, end);
+  accept(tunnelRequest: TunnelRequest, end: TunnelEnd): TunnelEvents {
+    const shard = this.#shard(tunnelRequest.partition);
+    if (shard !== undefined) return shard.accept(tunnelRequest, end);
     end.close('its partition is not here');
     return { onFrame() {}, onClose() {} };
   }

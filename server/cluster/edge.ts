@@ -1,152 +1,171 @@
-// In a cluster, clients connect to a partition that holds no mail. It authenticates and screens as a lone server's
-// does, and hands all else to each connection's relay.
+import { Conditions, now } from '../../sdk/base/time.js';
 import type { Span } from '../../sdk/protocol/bytes.js';
-import type { Failure } from '../../sdk/protocol/errors.js';
+import { type Failure, ReflexError } from '../../sdk/protocol/errors.js';
 import type { Refusal } from '../../sdk/protocol/operations.js';
-import type { Sender } from '../../sdk/protocol/types.js';
-import { Leases } from '../core/dispatch/leases.js';
-import { Admission } from '../core/ingress/admission.js';
+import type { Declaration } from '../../sdk/protocol/types.js';
+import type { Logger } from '../base/log.js';
+import type { Limits } from '../config/limits.js';
 import { Lane } from '../core/model/lane.js';
-import type { Attachment } from '../core/model/link.js';
+import type { Attachment, Delivery } from '../core/model/link.js';
 import type { Message } from '../core/model/message.js';
-import type { Eventually } from '../core/model/policy.js';
 import type { Quota } from '../core/model/quota.js';
-import type { Service } from '../core/model/service.js';
-import { Partition } from '../core/partition.js';
-import { Lanes } from '../core/persistence/lanes.js';
-import { Presence } from '../core/presence/presence.js';
-import { successorPolicy } from '../core/settlement/orphans.js';
+import { weightOf } from '../core/model/registration-bytes.js';
+import { Service } from '../core/model/service.js';
+import { checkJoin, displace } from '../core/presence/takeover.js';
+import { Registry } from '../core/registry/registry.js';
+import type { Broker, FullHello } from '../operations/broker.js';
 import type { Connection } from '../operations/connection.js';
-import { actionOf, dependsOnWhoIsThere } from '../reflex/chain/plans.js';
-import { ChainPolicy } from '../reflex/chain/policy.js';
-import type { Peer } from '../reflex/types.js';
+import type { Peer } from '../operations/peer.js';
+import type { ChainPolicy } from '../reflex/chain/policy.js';
+import { type CompiledEvent, compileEvents } from '../schema/events.js';
 import type { Cluster } from './cluster.js';
+import { edgeCalls } from './edge-calls.js';
+import { edgeOperations } from './edge-operations.js';
 import { Placement } from './placement.js';
-import type { Relay } from './relay.js';
-import type { Relayed } from './upstream-mail.js';
+import { isInternal, Relay } from './relay.js';
 
-export class EdgeLane extends Lane {
-  relay!: Relay;
-
-  override get highest(): number {
-    return Math.max(this.received, this.relay.passages.known);
-  }
-
-  override attach(attachment: Attachment): void {
-    super.attach(attachment);
-    this.relay.start();
-  }
-
-  override trim(): number {
-    this.relay.receipts.pass();
-    return super.trim();
-  }
-}
-
-export const relayFor = ({ lane }: Connection): Relay => (lane as EdgeLane).relay;
-
-export function relayOf({ attachment }: Service): Relay | undefined {
-  return ((attachment as Connection | undefined)?.lane as EdgeLane | undefined)?.relay;
-}
-
-/** Each connection has a new lane, since what is known of a sender is in the partitions. */
-class EdgeLanes extends Lanes {
-  override get(origin: string, namespace: string, user: string | undefined): Lane {
-    return new EdgeLane(origin, namespace, user, this.deps.limits.socketBytes);
-  }
-
-  override claim(lane: Lane): Lane {
-    return lane;
-  }
-}
-
-class EdgeAdmission extends Admission {
-  override admit(message: Message): void {
-    const { relay } = message.route.lane as EdgeLane;
-    if (relay.passages.passResent(message)) this.deps.sequencer.decided(message, undefined);
-    else super.admit(message);
-  }
-
-  protected override accept(message: Message): undefined {
-    const { relay } = message.route.lane as EdgeLane;
-    relay.passages.pass(message, message.route.lane.screening === LEFT_TO_PARTITION);
-    return undefined;
-  }
-}
-
-class EdgeLeases extends Leases {
-  override acknowledge(service: Service, tag: number, reply?: Span): void {
-    const relayed = relayOf(service)!.hands.take(tag);
-    relayed?.from!.acknowledge(relayed, reply);
-  }
-
-  override refuse(service: Service, tag: number, refusal: Refusal): void {
-    const relayed = relayOf(service)!.hands.take(tag);
-    relayed?.from!.upstream.session!.tell('nack', { tag: relayed.upstreamTag, ...refusal });
-  }
-}
-
-/** It lists only those who are connected here. The partitions keep them warm. */
-class EdgePresence extends Presence {
-  override depart(service: Service): void {
-    this.remove(service, successorPolicy(service));
-  }
-}
-
-const LEFT_TO_PARTITION = Symbol('left to its partition');
-
-export class EdgePolicy extends ChainPolicy {
-  override screen(message: Message): Eventually<Failure | undefined> {
-    const { route } = message;
-    const { generation } = this.host;
-    if (!dependsOnWhoIsThere(route, generation)) return super.screen(message);
-    route.lane.screening = LEFT_TO_PARTITION;
-    return this.access.refusalOf(actionOf(route, generation, this.core), route.lane.peer as Peer);
-  }
-}
-
-export class Edge extends Partition {
-  override readonly isEdge = true;
-  override readonly presence: Presence = new EdgePresence(this);
-  override readonly admission: Admission = new EdgeAdmission(this);
-  override readonly leases: Leases = new EdgeLeases(this);
-  override readonly lanes: Lanes = new EdgeLanes(this);
+/**
+ * The broker that a cluster's clients connect to. It holds no mail: it knows who is connected to this server, has the
+ * reflexes screen their sends, and passes all else through each connection's relay to the partitions.
+ */
+export class Edge implements Broker {
+  readonly registry = new Registry();
+  readonly conditions = new Conditions();
+  readonly calls = edgeCalls(this);
+  readonly operations = edgeOperations(this);
+  draining = false;
+  stopped = false;
+  /** Both need the reflex host, which needs the broker, so they are set by the wiring. */
   cluster!: Cluster;
+  policy!: ChainPolicy;
+  readonly #relays = new WeakMap<Attachment, Relay>();
+
+  constructor(
+    readonly storeId: string,
+    readonly limits: Limits,
+    readonly log: Logger,
+  ) {}
 
   get relays(): Relay[] {
-    return [...this.registry.services.values()].flatMap((service) => relayOf(service) ?? []);
+    const services = [...this.registry.services.values()];
+    return services.flatMap(({ attachment }) => (attachment && this.#relays.get(attachment)) ?? []);
+  }
+
+  /** For a connection that has been welcomed. */
+  relayOf(connection: Connection): Relay {
+    return this.#relays.get(connection)!;
   }
 
   /** Sends away those that can move to another server, and returns how many. */
   closeClients(reason: Failure, which = (_relay: Relay) => true): number {
-    const relays = this.relays.filter((relay) => !isOwnPart(relay.connection) && which(relay));
+    const relays = this.relays.filter((relay) => !isInternal(relay.connection) && which(relay));
     for (const relay of relays) relay.end(reason);
     return relays.length;
   }
 
-  override processEnded({ id, namespace }: Service): void {
-    // If a partition is not told, what it keeps returns when its time is up.
-    void Promise.allSettled(this.cluster.callAll({ address: 'in-process', namespace }, 'abandon', { id }));
+  stop(): void {
+    this.draining = this.stopped = true;
+    for (const { conditions } of [this, ...this.relays]) conditions.check();
   }
 
-  override held(service: Service, tag: number): Relayed | undefined {
-    return relayOf(service)!.hands.held.get(tag);
+  checkReady(connection: Connection): void {
+    const { membership } = this.cluster;
+    if (!membership.isLeased() && !isInternal(connection))
+      throw new ReflexError('STORE_FAILED', `this server has no lease in its cluster: ${membership.problem}`);
   }
 
-  override policyChanged(quotas: readonly Quota[]): void {
+  join(connection: Connection, { namespace, user }: Peer, id: string, declaration: Declaration): Service {
+    const events = compileEvents(declaration.events, this.limits);
+    checkJoin(this.registry, this.limits, id, declaration, connection);
+    const service = this.registry.services.get(id) ?? new Service(id, namespace, user);
+    const previous = service.attachment;
+    service.attachment = connection;
+    service.draining = true;
+    this.#declare(service, declaration, events);
+    displace(previous, connection, declaration);
+    return service;
+  }
+
+  async open(connection: Connection, origin: string, hello: FullHello) {
+    const { peer, link } = connection;
+    connection.assertOpen();
+    // A new one for each connection, since what is known of a sender is in the partitions.
+    const lane = (connection.lane = new Lane(origin, peer.namespace, peer.user, this.limits.socketBytes));
+    lane.peer = peer;
+    const relay = new Relay(this, connection, hello);
+    this.#relays.set(connection, relay);
+    await relay.open();
+    const received = relay.pendingSends.known;
+    // Where the server numbers the sends, there are no resends to let through.
+    if (link.awaitOutcome !== undefined) lane.received = lane.decided = lane.confirmed = received;
+    return { received, memory: this.cluster.memory, resend: true as const };
+  }
+
+  start(connection: Connection): void {
+    connection.service.draining = false;
+    connection.service.lastMailAt = now();
+    this.relayOf(connection).start();
+  }
+
+  redeclare(connection: Connection, declaration: Declaration): Promise<void> {
+    const { service } = connection;
+    this.registry.bytes.require(weightOf(declaration) - service.weight, this.limits);
+    this.#declare(service, declaration, compileEvents(declaration.events, this.limits));
+    return this.relayOf(connection).redeclare();
+  }
+
+  releaseLane(lane: Lane): void {
+    lane.attachment = undefined;
+    lane.forgotten = true;
+  }
+
+  /** The partitions keep it warm. */
+  disconnect(service: Service): void {
+    service.attachment = undefined;
+    this.registry.delete(service);
+  }
+
+  submit(connection: Connection, message: Message): void {
+    this.relayOf(connection).screener.submit(message);
+  }
+
+  submitRefused(connection: Connection, message: Message, reason: Failure): void {
+    this.relayOf(connection).screener.submit(message, reason);
+  }
+
+  trimReports(connection: Connection): number {
+    return this.relayOf(connection).trimReports();
+  }
+
+  held(connection: Connection, tag: number): Delivery | undefined {
+    return this.relayOf(connection).inFlight.held.get(tag);
+  }
+
+  ackNoWait(connection: Connection, tag: number, reply?: Span): void {
+    const relayed = this.relayOf(connection).inFlight.take(tag);
+    relayed?.from!.acknowledge(relayed, reply);
+  }
+
+  nackNoWait(connection: Connection, tag: number, refusal: Refusal): void {
+    const relayed = this.relayOf(connection).inFlight.take(tag);
+    relayed?.from!.upstream.session!.tell('nack', { tag: relayed.upstreamTag, ...refusal });
+  }
+
+  /** It holds nothing back: the partitions deliver by each receiver's window. */
+  watchOutput(): void {}
+
+  /** Only a partition knows. */
+  recipientsOf(): undefined {
+    return undefined;
+  }
+
+  policyChanged(quotas: readonly Quota[]): void {
     this.cluster.placement = new Placement(this.cluster.placement.partitions, quotas);
   }
 
-  /** Its own parts go on while it drains, as does a running handler, which may need to send in order to finish. */
-  override admitsFrom({ id }: Sender): boolean {
-    if (!this.draining) return true;
-    const service = this.stopped ? undefined : this.registry.services.get(id);
-    const relay = service && relayOf(service);
-    return relay !== undefined && (relay.hands.held.size > 0 || isOwnPart(relay.connection));
+  #declare(service: Service, declaration: Declaration, events: Map<string, CompiledEvent>): void {
+    this.registry.delete(service);
+    service.setDeclaration(declaration, events);
+    this.registry.add(service);
   }
-}
-
-/** Whether it is a reflex, a pool or a client in this process, none of which can move to another server. */
-export function isOwnPart({ peer, sponsor }: Connection): boolean {
-  return peer.address === 'in-process' || sponsor !== undefined;
 }

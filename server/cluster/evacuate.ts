@@ -1,10 +1,10 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { now, within } from '../../sdk/base/time.js';
 import { failure } from '../../sdk/protocol/errors.js';
-import { type Edge, isOwnPart } from './edge.js';
+import type { Edge } from './edge.js';
 import type { Membership } from './membership.js';
-import type { Relay } from './relay.js';
-import { sharesOf } from './shares.js';
+import { isInternal, type Relay } from './relay.js';
+import { assignPartitions } from './assignment.js';
 
 const POLL_MS = 10;
 /** Clients that come back before any partition has moved lose no request. They try within a quarter of a second. */
@@ -15,21 +15,21 @@ export function hasSuccessor({ census, member }: Membership): boolean {
 }
 
 /** Sends a server's clients to the other servers once their handlers have finished, and then its partitions. */
-export async function evacuate(core: Edge, { stopping }: { stopping: boolean }): Promise<void> {
-  const { host, membership, shards } = core.cluster;
+export async function evacuate(edge: Edge, { stopping }: { stopping: boolean }): Promise<void> {
+  const { host, membership, shards } = edge.cluster;
   const { config } = host;
   const deadline = now() + config.shutdownMs;
-  core.draining = true;
-  const going = core.relays.filter(({ connection }) => stopping || !isOwnPart(connection));
+  edge.draining = true;
+  const going = edge.relays.filter(({ connection }) => stopping || !isInternal(connection));
   // What a client that cannot resume is waiting for would be lost to it.
-  const isBusy = ({ ended, hands, resumable, upstreams, connection }: Relay) =>
+  const isBusy = ({ ended, inFlight, resumable, upstreams, connection }: Relay) =>
     ended === undefined &&
     !host.isStuck(connection.service) &&
-    (hands.held.size > 0 || (!resumable && [...upstreams.values()].some(({ sends }) => sends.awaiting > 0)));
+    (inFlight.held.size > 0 || (!resumable && [...upstreams.values()].some(({ sends }) => sends.awaiting > 0)));
   await within(config.shutdownMs, Promise.allSettled(going.map((relay) => relay.stopMail())));
   // A partition that changes hands while a client is between servers costs it its requests.
   const isMoving = () =>
-    sharesOf(membership.census).some((due, number) => due !== membership.census.owners[number]!.member) ||
+    assignPartitions(membership.census).some((due, number) => due !== membership.census.owners[number]!.member) ||
     going.some((relay) => relay.ended === undefined && !relay.isCurrent);
   // Whoever asked for this waits for its end.
   const asking = ({ connection }: Relay) => !stopping && connection.isCalling;
@@ -38,13 +38,13 @@ export async function evacuate(core: Edge, { stopping }: { stopping: boolean }):
   while ((going.some(isBusy) || isMoving()) && now() < deadline) {
     // They get no more mail here, and a running handler may be waiting for one of them.
     if (!isMoving())
-      left += core.closeClients(reason, (relay) => relay.homes.length > 0 && !isBusy(relay) && !asking(relay));
+      left += edge.closeClients(reason, (relay) => relay.homes.length > 0 && !isBusy(relay) && !asking(relay));
     await sleep(POLL_MS);
   }
-  left += core.closeClients(reason, (relay) => !asking(relay));
+  left += edge.closeClients(reason, (relay) => !asking(relay));
   if (left > 0) await sleep(Math.min(RECONNECT_MS, config.shutdownMs));
   membership.draining = true;
   membership.hurry();
-  await core.conditions.until(() => shards.size === 0 || !hasSuccessor(membership));
-  if (!stopping) setTimeout(() => core.closeClients(reason), RECONNECT_MS).unref();
+  await edge.conditions.until(() => shards.size === 0 || !hasSuccessor(membership));
+  if (!stopping) setTimeout(() => edge.closeClients(reason), RECONNECT_MS).unref();
 }

@@ -4,10 +4,10 @@ import { type Failure, messageOf, ReflexError, toFailure } from '../../sdk/proto
 import { Frames, pack, unpack } from '../../sdk/protocol/frames.js';
 import type { Socket, SocketEvents } from '../../sdk/transport/socket.js';
 import type { BodiesAside } from '../transport/channel.js';
-import type { Opening } from './tunnel.js';
+import type { TunnelRequest } from './tunnel.js';
 
 /** The records of a link. Each has the number of a tunnel or call, and bytes. */
-const Carried = { Open: 1, Frame: 2, Close: 3, Call: 4, Result: 5, Error: 6 } as const;
+const LinkRecord = { Open: 1, Frame: 2, Close: 3, Call: 4, Result: 5, Error: 6 } as const;
 /** So that a link's frame leaves at about 32 KiB, and the two servers work side by side. */
 const BYTES_PER_WEIGHT = 64;
 
@@ -22,20 +22,20 @@ export interface TunnelEnd {
 export type TunnelEvents = Pick<SocketEvents, 'onFrame' | 'onClose'>;
 
 /** What one server can ask of another, or of itself. */
-export interface Neighbour {
+export interface RemoteServer {
   /** Opens a tunnel, through which a client's connection goes on to a partition. */
-  open(opening: Opening, end: TunnelEvents): TunnelEnd;
+  open(tunnelRequest: TunnelRequest, end: TunnelEvents): TunnelEnd;
   call(request: unknown): Promise<unknown>;
 }
 
 /** The side that is asked. */
-export interface Answerer {
-  accept(opening: Opening, end: TunnelEnd): TunnelEvents;
+export interface LinkHandler {
+  accept(tunnelRequest: TunnelRequest, end: TunnelEnd): TunnelEvents;
   answer(request: unknown): Promise<unknown>;
 }
 
 /** One server's connection to another, which carries all of its clients' tunnels and its own calls. */
-export class ServerLink implements Neighbour, SocketEvents {
+export class ServerLink implements RemoteServer, SocketEvents {
   socket!: Socket;
   ended: string | undefined;
   readonly #frames: Frames;
@@ -46,7 +46,7 @@ export class ServerLink implements Neighbour, SocketEvents {
   #lastId = 0;
   #silentTicks = 0;
 
-  constructor(readonly answerer: Answerer) {
+  constructor(readonly handler: LinkHandler) {
     this.#frames = new Frames({
       send: (frame) => this.ended !== undefined || (this.#early?.push(frame) === undefined && this.socket.send(frame)),
       schedule: (flush) => platform.afterTask(flush),
@@ -54,18 +54,18 @@ export class ServerLink implements Neighbour, SocketEvents {
     });
   }
 
-  open(opening: Opening, events: TunnelEvents): TunnelEnd {
+  open(tunnelRequest: TunnelRequest, events: TunnelEvents): TunnelEnd {
     const id = ++this.#lastId;
     if (this.ended === undefined) this.#tunnels.set(id, events);
     else queueMicrotask(() => events.onClose(this.ended!));
-    this.#write(Carried.Open, id, pack(opening));
+    this.#write(LinkRecord.Open, id, pack(tunnelRequest));
     return this.#endOf(id);
   }
 
   call(request: unknown): Promise<unknown> {
     return new Promise((resolve, reject) => {
       if (this.ended !== undefined) throw unreachable(this.ended);
-      this.#write(Carried.Call, ++this.#lastId, pack(request));
+      this.#write(LinkRecord.Call, ++this.#lastId, pack(request));
       this.#calls.set(this.#lastId, { resolve, reject });
     });
   }
@@ -105,39 +105,39 @@ export class ServerLink implements Neighbour, SocketEvents {
   }
 
   #read(kind: number, id: number, value: Span): void {
-    if (kind === Carried.Frame) return this.#tunnels.get(id)?.onFrame(value.toBytes());
-    if (kind === Carried.Open)
-      return void this.#tunnels.set(id, this.answerer.accept(unpack(value) as Opening, this.#endOf(id)));
-    if (kind === Carried.Call) return void this.#answer(id, unpack(value));
-    if (kind === Carried.Close) {
+    if (kind === LinkRecord.Frame) return this.#tunnels.get(id)?.onFrame(value.toBytes());
+    if (kind === LinkRecord.Open)
+      return void this.#tunnels.set(id, this.handler.accept(unpack(value) as TunnelRequest, this.#endOf(id)));
+    if (kind === LinkRecord.Call) return void this.#answer(id, unpack(value));
+    if (kind === LinkRecord.Close) {
       const tunnel = this.#tunnels.get(id);
       this.#tunnels.delete(id);
       return tunnel?.onClose(unpack(value) as string);
     }
     const call = this.#calls.get(id);
     this.#calls.delete(id);
-    if (kind === Carried.Result) call?.resolve(unpack(value));
+    if (kind === LinkRecord.Result) call?.resolve(unpack(value));
     else call?.reject(ReflexError.from(unpack(value) as Failure));
   }
 
   async #answer(id: number, request: unknown): Promise<void> {
     try {
-      this.#write(Carried.Result, id, pack(await this.answerer.answer(request)));
+      this.#write(LinkRecord.Result, id, pack(await this.handler.answer(request)));
     } catch (error) {
-      this.#write(Carried.Error, id, pack(toFailure(error)));
+      this.#write(LinkRecord.Error, id, pack(toFailure(error)));
     }
   }
 
   #endOf(id: number): TunnelEnd {
     return {
       send: (frame) => {
-        this.#write(Carried.Frame, id, Span.of(frame));
+        this.#write(LinkRecord.Frame, id, Span.of(frame));
         return true;
       },
       close: (reason) => {
         // Later, since a tunnel may be refused before it has been listed.
         queueMicrotask(() => this.#tunnels.delete(id));
-        this.#write(Carried.Close, id, pack(reason));
+        this.#write(LinkRecord.Close, id, pack(reason));
       },
     };
   }
@@ -149,6 +149,16 @@ export class ServerLink implements Neighbour, SocketEvents {
 
 /** The code of a failure that is to be tried again wherever its partition is next. No client sees it. */
 export const MOVED = 'MOVED';
+
+/** Made a second time, such a call would say that there was nothing to change. */
+export function tellsWhatItChanged(method: string): boolean {
+  return ['clear', 'redrive', 'purge', 'endSession'].includes(method);
+}
+
+export function answerLost(method: string): ReflexError {
+  const message = `a partition moved during ${method}(), which may have taken effect. Call it again.`;
+  return new ReflexError('DISCONNECTED', message, { outcome: 'unknown' });
+}
 
 function unreachable(reason: string, outcome?: Failure['outcome']): ReflexError {
   return new ReflexError(MOVED, `the link to its server is down: ${reason}`, { outcome });

@@ -3,31 +3,31 @@ import type { Socket } from '../../sdk/transport/socket.js';
 import type { Logger } from '../base/log.js';
 import type { Census, LivingMember } from '../store/postgres/index.js';
 import type { TrustedPeers } from '../transport/trusted-peers.js';
-import { type Answerer, type Neighbour, ServerLink } from './link.js';
+import { type LinkHandler, type RemoteServer, ServerLink } from './link.js';
 import { selfLink } from './self-link.js';
 
 const IDENTITY = 'cluster';
 
 /** This server's links: one to each server that it has needed, and those that others have made to it. */
 export class Links {
-  readonly #self: Neighbour;
+  readonly #self: RemoteServer;
   readonly #outgoing = new Map<string, ServerLink>();
   readonly #incoming = new Set<ServerLink>();
   /** Why each link was last lost, so that a lasting fault is logged once. */
   readonly #problems = new Map<string, string>();
 
   constructor(
-    readonly answerer: Answerer,
+    readonly handler: LinkHandler,
     readonly secret: string,
     readonly log: Logger,
   ) {
-    this.#self = selfLink(answerer);
+    this.#self = selfLink(handler);
   }
 
   readonly trustedPeers: TrustedPeers = (identity) => {
     if (identity !== IDENTITY) return undefined;
     const takeOver = (socket: Socket) => {
-      const link = Object.assign(new ServerLink(this.answerer), { socket });
+      const link = Object.assign(new ServerLink(this.handler), { socket });
       link.onOpen();
       this.#incoming.add(link);
       return link;
@@ -36,10 +36,10 @@ export class Links {
   };
 
   /** A link that has broken is made anew at the next tick, not before. */
-  to({ id, url }: LivingMember, selfId: string | undefined): Neighbour {
+  to({ id, url }: LivingMember, selfId: string | undefined): RemoteServer {
     if (id === selfId) return this.#self;
     if (!this.#outgoing.has(id)) {
-      const link = new ServerLink(this.answerer);
+      const link = new ServerLink(this.handler);
       link.socket = dialer({ identity: IDENTITY, secret: this.secret })(url, link);
       this.#outgoing.set(id, link);
     }

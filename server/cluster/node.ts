@@ -1,21 +1,23 @@
 import { networkInterfaces } from 'node:os';
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { ClusterServer } from '../../sdk/protocol/admin.js';
-import { failure, type Failure, messageOf, ReflexError } from '../../sdk/protocol/errors.js';
+import { type Failure, messageOf, ReflexError } from '../../sdk/protocol/errors.js';
 import type { Logger } from '../base/log.js';
 import type { ServerConfig } from '../config/types.js';
 import type { Partition } from '../core/partition.js';
 import type { Answers, AskEach, ServerNode } from '../node.js';
+import { ChainPolicy } from '../reflex/chain/policy.js';
+import { Storages } from '../reflex/context/storage.js';
 import type { Host } from '../reflex/host.js';
 import { CodedJournal } from '../store/coded.js';
+import { Committer } from '../store/committer.js';
 import { openDatabase } from '../store/postgres/index.js';
 import type { TrustedPeers } from '../transport/trusted-peers.js';
 import { Cluster } from './cluster.js';
 import { clusterDirectory } from './directory.js';
-import { Edge, EdgePolicy } from './edge.js';
+import { Edge } from './edge.js';
 import { evacuate, hasSuccessor } from './evacuate.js';
 import { MOVED } from './link.js';
-import { edgeOperations } from './operations.js';
 import { SharedJournal } from './shared-journal.js';
 
 /** A server whose store is a cluster's database. */
@@ -25,52 +27,63 @@ export async function clusterNode(config: ServerConfig, log: Logger): Promise<Se
 }
 
 class ClusterNode implements ServerNode {
-  readonly core: Edge;
-  readonly coded: CodedJournal;
+  readonly broker: Edge;
+  readonly journal: CodedJournal;
+  readonly storages: Storages;
+  readonly allServices = undefined;
+  readonly serviceSuffix: string;
+  /** Writes only the reflexes' storage. */
+  readonly #committer: Committer;
   #answers: Answers = {};
   #host!: Host;
   #cluster!: Cluster;
 
   constructor(
-    readonly journal: SharedJournal,
+    readonly shared: SharedJournal,
     readonly config: ServerConfig,
     log: Logger,
   ) {
-    this.coded = new CodedJournal(journal);
-    this.core = new Edge(this.coded, config.limits, log);
+    this.broker = new Edge(shared.database.storeId, config.limits, log);
+    this.journal = new CodedJournal(shared);
+    this.#committer = new Committer(this.journal, log);
+    this.storages = new Storages(this.#committer, true);
+    this.serviceSuffix = `@${config.name}`;
   }
 
   readonly trustedPeers: TrustedPeers = (identity) => this.#cluster.links.trustedPeers(identity);
 
+  async acquire(): Promise<void> {
+    await this.journal.acquire();
+  }
+
   wire(host: Host): void {
-    const { core } = this;
-    const lapsed = failure('STORE_FAILED', 'this server has lost its lease in the cluster');
-    const cluster = new Cluster(this.journal, host, {
-      onLapse: () => core.closeClients(lapsed),
-      onTick() {
-        for (const relay of core.relays) relay.excuseUnstarted();
-      },
-    });
-    [this.#host, this.#cluster, core.cluster] = [host, cluster, cluster];
-    core.policy = new EdgePolicy(host, core, host.access);
+    const edge = this.broker;
+    const cluster = new Cluster(this.shared, host, edge);
+    [this.#host, this.#cluster, edge.cluster] = [host, cluster, cluster];
+    edge.policy = new ChainPolicy(host, edge, host.access);
     cluster.calls = {
       ...host.directory,
-      drain: () => evacuate(core, { stopping: false }),
+      drain: () => evacuate(edge, { stopping: false }),
       answer: async (question, params) => this.#answers[question]!(params as never),
     };
     host.directory = clusterDirectory(cluster);
-    host.connections.operations = edgeOperations(cluster);
   }
 
   get problem(): string | undefined {
     const { membership } = this.#cluster;
     if (!membership.isLeased()) return `it has no lease in its cluster: ${membership.problem}`;
-    return [this.core, ...this.partitions()].map(({ committer }) => committer.problem).find(Boolean);
+    return (
+      this.#committer.problem ??
+      this.partitions()
+        .map(({ committer }) => committer.problem)
+        .find(Boolean)
+    );
   }
 
   async start(listen: () => Promise<string | undefined>): Promise<void> {
+    this.#committer.start();
     // The port opens early, for the other servers. Until the reflexes are live, nothing would authenticate a client.
-    this.core.draining = true;
+    this.broker.draining = true;
     const listening = await listen();
     const url = this.config.cluster.url ?? (listening && reachableUrl(listening, this.config.host));
     if (url === undefined)
@@ -79,9 +92,9 @@ class ClusterNode implements ServerNode {
         'a server of a cluster must listen, or have "cluster.url", for the others to reach it',
       );
     await this.#cluster.start(url);
-    this.core.draining = false;
+    this.broker.draining = false;
     await this.#host.start();
-    this.core.log.info(
+    this.broker.log.info(
       { url, servers: this.#cluster.membership.census.members.map(({ name }) => name) },
       'joined the cluster',
     );
@@ -122,18 +135,22 @@ class ClusterNode implements ServerNode {
   }
 
   async drain(): Promise<void> {
-    if (hasSuccessor(this.#cluster.membership)) await evacuate(this.core, { stopping: true });
-    this.core.draining = true;
+    if (hasSuccessor(this.#cluster.membership)) await evacuate(this.broker, { stopping: true });
+    this.broker.draining = true;
     this.#cluster.membership.draining = true;
     await this.#cluster.shards.giveUpAll();
     // What the partitions said last is still on its way to the clients.
     await sleep(0);
-    this.core.stopped = true;
-    for (const { conditions } of this.core.relays) conditions.check();
+    this.broker.stop();
   }
 
   async stop(): Promise<void> {
     await this.#cluster.stop();
+  }
+
+  close(): Promise<void> {
+    this.broker.stop();
+    return this.#committer.close();
   }
 }
 

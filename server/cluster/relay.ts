@@ -4,19 +4,27 @@ import { changeablePartOf, type Hello, type Notice, type Params } from '../../sd
 import type { Declaration } from '../../sdk/protocol/types.js';
 import type { Session } from '../../sdk/session.js';
 import { digest } from '../base/digest.js';
+import type { Lane } from '../core/model/lane.js';
+import type { FullHello } from '../operations/broker.js';
 import type { Connection } from '../operations/connection.js';
-import type { Peer } from '../reflex/types.js';
+import type { Peer } from '../operations/peer.js';
 import type { Cluster } from './cluster.js';
-import type { EdgeLane } from './edge.js';
-import { Hands } from './hands.js';
-import { Passages } from './passages.js';
+import type { Edge } from './edge.js';
+import { InFlightDeliveries } from './in-flight.js';
+import { PendingSends } from './pending-sends.js';
 import { COMMON } from './placement.js';
 import { Receipts } from './receipts.js';
-import { type Claim, type Opening, Parting, type TunnelPeer, type TunnelWelcome, UNSTARTED } from './tunnel.js';
+import { RelayedGets } from './relayed-gets.js';
+import { Screener } from './screener.js';
+import {
+  type ConnectionClaim,
+  type TunnelRequest,
+  CloseReason,
+  tunnelPeerOf,
+  type TunnelWelcome,
+  UNSTARTED,
+} from './tunnel.js';
 import { Upstream } from './upstream.js';
-
-/** A hello with nothing left for the server to choose, so that every partition arrives at the same ids. */
-export type FullHello = Hello & Required<Pick<Hello, 'secret' | 'process'>>;
 
 /**
  * One client's connection, carried on to the partitions that it deals with. It keeps nothing that must last: when the
@@ -25,30 +33,35 @@ export type FullHello = Hello & Required<Pick<Hello, 'secret' | 'process'>>;
 export class Relay {
   readonly upstreams = new Map<number, Upstream>();
   readonly conditions = new Conditions();
-  readonly passages = new Passages(this);
+  readonly pendingSends = new PendingSends(this);
+  readonly screener = new Screener(this);
+  readonly gets = new RelayedGets(this);
   readonly receipts = new Receipts(this);
-  readonly hands: Hands;
-  readonly lane: EdgeLane;
+  readonly inFlight: InFlightDeliveries;
+  readonly lane: Lane;
+  readonly cluster: Cluster;
+  /** Whether the client knows its secret, and so can come back. */
+  readonly resumable: boolean;
   readonly watches = new Map<number, Params<'watch'>>();
   /** Whether the client has had its welcome. */
   started = false;
   ended: Failure | undefined;
   /** What the partitions are told when its tunnels close. */
-  parting: string;
+  closeReason: string;
   readonly #hello: FullHello;
-  readonly #claim: Claim;
+  readonly #claim: ConnectionClaim;
 
   constructor(
-    readonly cluster: Cluster,
+    readonly edge: Edge,
     readonly connection: Connection,
     hello: FullHello,
-    /** Whether the client knows its secret, and so can come back. */
-    readonly resumable: boolean,
   ) {
     this.#hello = hello;
-    this.parting = resumable ? Parting.Gone : Parting.GoneForGood;
-    this.hands = new Hands(connection);
-    this.lane = Object.assign(connection.lane as EdgeLane, { relay: this });
+    this.cluster = edge.cluster;
+    this.resumable = hello.resumable;
+    this.closeReason = hello.resumable ? CloseReason.Gone : CloseReason.GoneForGood;
+    this.inFlight = new InFlightDeliveries(connection);
+    this.lane = connection.lane;
     this.#claim = {
       client: this.lane.origin,
       process: digest(hello.process.id),
@@ -64,11 +77,6 @@ export class Relay {
 
   get isCurrent(): boolean {
     return [...this.upstreams.values()].every(({ isCurrent }) => isCurrent);
-  }
-
-  get peer(): TunnelPeer {
-    const { address, namespace, user, reflex } = this.connection.peer;
-    return { address, namespace, user, reflex };
   }
 
   /** Registers the service wherever it may have mail, and finds what the partitions know of its earlier sends. */
@@ -88,7 +96,7 @@ export class Relay {
       resumes || declaration.key !== undefined ? cluster.partitions.map((number) => this.upstream(number)) : [];
     if (!resumes) return;
     await Promise.all(all.map((upstream) => upstream.reached()));
-    this.passages.known = Math.max(...all.map(({ sends }) => Math.max(sends.received, sends.taken.floor)));
+    this.pendingSends.known = Math.max(...all.map(({ sends }) => Math.max(sends.received, sends.taken.floor)));
     const unused = all.filter(({ home, sends }) => !home && sends.received === 0 && declaration.key === undefined);
     for (const upstream of unused) {
       this.upstreams.delete(upstream.partition);
@@ -101,6 +109,7 @@ export class Relay {
     const before = [...this.upstreams.values()];
     await this.#reach(this.cluster.placement.homesOf(this.connection.service.declaration));
     await Promise.all(before.map((upstream) => upstream.call('declare', changeablePartOf(upstream.declaration))));
+    this.gets.restart();
   }
 
   start(): void {
@@ -127,14 +136,14 @@ export class Relay {
     return upstream;
   }
 
-  opening(partition: number): Opening {
-    const { peer, sponsor } = this.connection;
+  tunnelRequest(partition: number): TunnelRequest {
+    const { peer, preAuth } = this.connection;
     const claims =
       partition === COMMON && peer.claims ? (JSON.parse(JSON.stringify(peer.claims)) as Peer['claims']) : undefined;
     return {
       partition,
-      peer: { ...this.peer, claims },
-      vouched: (sponsor ?? peer.reflex) !== undefined,
+      peer: { ...tunnelPeerOf(peer), claims },
+      vouched: (preAuth ?? peer.reflex) !== undefined,
       claim: this.#claim,
     };
   }
@@ -148,15 +157,16 @@ export class Relay {
   attached(upstream: Upstream, session: Session): void {
     if (this.lane.graceUntil > now()) session.tell('moved', {});
     if (this.started && this.connection.service.draining) session.tell('drain', {});
-    for (const [event, count] of upstream.home ? this.hands.prefetch : []) upstream.mail.prefetch(event, count);
+    for (const [event, count] of upstream.home ? this.inFlight.prefetch : []) upstream.mail.prefetch(event, count);
     if (upstream.partition === COMMON) for (const watch of this.watches.values()) session.tell('watch', watch);
   }
 
   notice(upstream: Upstream, [name, params]: Notice): void {
     const { link } = this.connection;
     upstream.owesReceipt = true;
-    if (name === 'cancel') this.hands.cancel(upstream.mail, params);
-    else if (name === 'kept') link.notify(name, { ...params, tag: this.hands.add(upstream.mail.pulled(params)).tag });
+    if (name === 'cancel') this.inFlight.cancel(upstream.mail, params);
+    else if (name === 'kept')
+      link.notify(name, { ...params, tag: this.inFlight.add(upstream.mail.pulled(params)).tag });
     else if (name === 'recalled') upstream.mail.recalled(params.event);
     // Asking to know when it is seen is what draws the client's receipt.
     else if (name === 'undeliverable') link.notify(name, params, () => {});
@@ -165,10 +175,10 @@ export class Relay {
 
   /** Each partition takes what it has delivered to have started. Time behind another's mail is not the handler's. */
   excuseUnstarted(): void {
-    if (this.hands.held.size === 0) return;
+    if (this.inFlight.held.size === 0) return;
     const busy = this.homes.filter(({ mail }) => mail.held.size > 0);
     if (busy.length < 2) return;
-    const started = this.hands.started();
+    const started = this.inFlight.started();
     for (const { mail, session } of busy) {
       for (const relayed of mail.held.all())
         if (!started.has(relayed)) session!.frames.begin(UNSTARTED).uint(relayed.upstreamTag);
@@ -176,12 +186,18 @@ export class Relay {
   }
 
   frameRead(): void {
-    if (this.connection.state === 'open') this.lane.trim();
+    if (this.connection.state === 'open') this.trimReports();
+  }
+
+  trimReports(): number {
+    this.receipts.pass();
+    return this.lane.trim();
   }
 
   end(reason: Failure): void {
     this.ended ??= reason;
-    if (this.resumable || this.connection.service.declaration.key !== undefined) this.parting = Parting.Expected;
+    if (this.resumable || this.connection.service.declaration.key !== undefined)
+      this.closeReason = CloseReason.Expected;
     // It has been told of all that the moves so far have cost it, so at its next server it need not assume the worst.
     if (this.started && this.connection.link.awaitOutcome === undefined && this.isCurrent)
       this.connection.link.notify('memory', this.cluster.memory);
@@ -196,10 +212,15 @@ export class Relay {
 
   #close(): void {
     this.ended ??= failure('DISCONNECTED', 'the connection has ended');
-    if (this.connection.graceMs === Infinity && this.resumable) this.parting = Parting.Silent;
-    if (this.connection.service.attachment !== this.connection) this.parting = Parting.Expected;
+    if (this.connection.graceMs === Infinity && this.resumable) this.closeReason = CloseReason.Silent;
+    if (this.connection.service.attachment !== this.connection) this.closeReason = CloseReason.Expected;
     for (const upstream of this.upstreams.values()) upstream.close();
-    this.hands.close();
+    this.inFlight.close();
     this.conditions.check();
   }
+}
+
+/** Whether it is a reflex, a pool or a client in this process, none of which can move to another server. */
+export function isInternal({ peer, preAuth }: Connection): boolean {
+  return peer.address === 'in-process' || preAuth !== undefined;
 }

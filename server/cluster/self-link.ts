@@ -1,19 +1,19 @@
 import { Fifo } from '../../sdk/base/fifo.js';
 import { Span } from '../../sdk/protocol/bytes.js';
-import type { Answerer, Neighbour, TunnelEnd, TunnelEvents } from './link.js';
+import type { LinkHandler, RemoteServer, TunnelEnd, TunnelEvents } from './link.js';
 
 const LEFT_OUT = Span.of(new Uint8Array(0));
 
-/** A server as its own neighbour. Frames cross in memory, each way in order and never at once. */
-export function selfLink(answerer: Answerer): Neighbour {
+/** A server's link to itself. Frames cross in memory, each way in order and never at once. */
+export function selfLink(handler: LinkHandler): RemoteServer {
   return {
-    open(opening, near) {
+    open(tunnelRequest, near) {
       const [outward, inward] = [new Fifo<Span>(), new Fifo<Span>()];
       const farEnd = endTo(() => near, inward, outward);
-      const far = answerer.accept(opening, farEnd);
+      const far = handler.accept(tunnelRequest, farEnd);
       return endTo(() => far, outward, inward);
     },
-    call: (request) => answerer.answer(request),
+    call: (request) => handler.answer(request),
   };
 }
 

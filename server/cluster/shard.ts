@@ -8,18 +8,19 @@ import type { Eventually } from '../core/model/policy.js';
 import type { Quota } from '../core/model/quota.js';
 import type { Service } from '../core/model/service.js';
 import { Partition } from '../core/partition.js';
+import type { CallName, CallParams, CallResult } from '../operations/broker.js';
 import type { Connection } from '../operations/connection.js';
 import { Connections } from '../operations/connections.js';
+import { LocalBroker } from '../operations/local-broker.js';
 import { Access } from '../reflex/chain/access.js';
 import { ChainPolicy } from '../reflex/chain/policy.js';
 import type { Host } from '../reflex/host.js';
 import { CodedJournal } from '../store/coded.js';
 import type { Journal } from '../store/journal.js';
 import type { Channel } from '../transport/channel.js';
-import { Admissions } from './admissions.js';
+import { TunnelGate } from './tunnel-gate.js';
 import { MOVED, type TunnelEnd, type TunnelEvents } from './link.js';
-import { type CallParams, type CallResult, partitionCalls, type PartitionMethod } from './partition-calls.js';
-import { type Opening, Parting, TunnelEncoding, type TunnelPeer, type TunnelRoute } from './tunnel.js';
+import { type TunnelRequest, CloseReason, TunnelEncoding, type TunnelPeer, type TunnelRoute } from './tunnel.js';
 
 /** The edge has asked `authorize` already. */
 class EdgeHasAuthorized extends Access {
@@ -48,7 +49,7 @@ class ShardCore extends Partition {
 
   override policyChanged(quotas: readonly Quota[]): void {
     super.policyChanged(quotas);
-    this.shard.admissions.recheckGuests();
+    this.shard.gate.recheckGuests();
   }
 }
 
@@ -61,9 +62,10 @@ const UNOBSERVED = { joined() {}, disconnected() {}, refused() {} };
 /** A partition that this server owns: a whole server's core, whose clients are all tunnels from edges. */
 export class Shard {
   readonly core: Partition;
-  readonly admissions: Admissions;
+  readonly gate: TunnelGate;
   /** Set once it has been recovered, and until it is closed. */
   serving = false;
+  readonly #broker: LocalBroker;
   readonly #journal: CodedJournal;
   readonly #connections: Connections;
   readonly #closing = unlimitedAbort();
@@ -79,12 +81,13 @@ export class Shard {
     readonly siblings: () => Shard[],
   ) {
     this.#journal = new CodedJournal(journal);
-    const log = host.core.log.child({ partition: number });
+    const log = host.broker.log.child({ partition: number });
     this.core = Object.assign(new ShardCore(this.#journal, host.config.limits, log), { shard: this });
-    this.admissions = new Admissions(this.core.registry, host.access);
+    this.#broker = new LocalBroker(this.core);
+    this.gate = new TunnelGate(this.core.registry, host.access);
     const access = new EdgeHasAuthorized(host, host.exposure, undefined);
-    this.core.policy = new ShardPolicy(host, this.core, access);
-    this.#connections = new Connections(this.core, access, UNOBSERVED, host.config, host.connections.routeBudget);
+    this.core.policy = new ShardPolicy(host, this.#broker, access);
+    this.#connections = new Connections(this.#broker, access, UNOBSERVED, host.config, host.connections.routeBudget);
   }
 
   /** Whether a handler is worth waiting for, or transient mail waits for a service that is still following it here. */
@@ -100,15 +103,18 @@ export class Shard {
 
   async open(): Promise<void> {
     await this.core.acquire();
-    if (this.#closed === undefined) this.host.adopt(this.core, this.#journal);
-    if (this.#closed === undefined) await this.core.recover();
+    if (this.#closed === undefined) {
+      this.host.adopt(this.#broker, this.#journal);
+      this.host.stats.add(this.core);
+      await this.core.recover();
+    }
     this.serving = this.#closed === undefined;
     this.#openedAt = now();
     // It was closed too early for that to stop all that has started since.
     if (!this.serving) await this.#close();
   }
 
-  accept(opening: Opening, end: TunnelEnd): TunnelEvents {
+  accept(tunnelRequest: TunnelRequest, end: TunnelEnd): TunnelEvents {
     const channel: Channel = {
       // An owner that wakes from a pause may have a successor, and must say nothing more.
       send: (frame) => !this.isLeased() || end.send(frame as Uint8Array),
@@ -119,9 +125,14 @@ export class Shard {
       heard: () => true,
       close: ({ message }) => end.close(message),
     };
-    const encoding = new TunnelEncoding(this.#connections, channel, merged(opening.peer, { headers: {} }));
+    const encoding = new TunnelEncoding(
+      this.core,
+      this.#connections,
+      channel,
+      merged(tunnelRequest.peer, { headers: {} }),
+    );
     const { connection } = encoding;
-    connection.sponsor = this.admissions.sponsorFor(opening);
+    connection.preAuth = this.gate.preAuthFor(tunnelRequest);
     return {
       // Nor may it act on what it hears, or its reflexes would be told of outcomes that no disk will have.
       onFrame: (frame) => this.isLeased() && connection.state !== 'closed' && encoding.receive(frame),
@@ -129,11 +140,8 @@ export class Shard {
     };
   }
 
-  async run<M extends PartitionMethod>(method: M, from: TunnelPeer, params: CallParams<M>): Promise<CallResult<M>> {
-    const peer = { ...from, headers: {} };
-    const lane = { namespace: peer.namespace, user: peer.user };
-    const caller = { core: this.core, context: this.#connections, peer, lane, signal: this.#closing.signal };
-    const run = async () => partitionCalls[method].run(caller, params);
+  async run<M extends CallName>(method: M, peer: TunnelPeer, params: CallParams<M>): Promise<CallResult<M>> {
+    const run = async () => this.#broker.calls[method]({ peer, signal: this.#closing.signal }, params);
     const [outcome] = await Promise.allSettled([run()]);
     // What it says may no longer be so, and its successor is to be asked.
     if (!this.serving || !this.isLeased())
@@ -160,13 +168,14 @@ export class Shard {
     this.#connections.close(reason);
     this.#closing.abort();
     await this.core.close();
-    this.host.disown(this.core);
+    this.host.disown(this.#broker);
+    this.host.stats.retire(this.core);
   }
 
   /** A service that has not gone gets one lease to be back, before a `disconnect` mode settles its mail. */
   #tunnelClosed(connection: Connection, reason: string): void {
     const { lane, service, state } = connection;
-    const gone = reason === Parting.Gone || reason === Parting.GoneForGood || reason === Parting.Silent;
+    const gone = reason === CloseReason.Gone || reason === CloseReason.GoneForGood || reason === CloseReason.Silent;
     const { leaseMs } = this.host.config.cluster;
     if (!gone && state === 'open' && (service.declaration.disconnect ?? 'warm') !== 'warm') {
       this.core.presence.drain(service);
@@ -175,9 +184,9 @@ export class Shard {
       connection.deadline = this.#connections.deadlines.add(now() + leaseMs, connection);
       return;
     }
-    if (reason === Parting.GoneForGood && lane?.attachment === connection) lane.retentionMs = 0;
+    if (reason === CloseReason.GoneForGood && lane?.attachment === connection) lane.retentionMs = 0;
     // A client whose edge has died can say hello at another only once that edge's partitions have a new owner.
     const graceMs = this.core.limits.requestGraceMs + (gone ? 0 : leaseMs);
-    connection.close(failure('DISCONNECTED', reason), reason === Parting.Silent ? Infinity : graceMs);
+    connection.close(failure('DISCONNECTED', reason), reason === CloseReason.Silent ? Infinity : graceMs);
   }
 }

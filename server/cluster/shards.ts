@@ -1,11 +1,11 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import { now } from '../../sdk/base/time.js';
+import { type Conditions, now } from '../../sdk/base/time.js';
 import { type Failure, toFailure } from '../../sdk/protocol/errors.js';
 import type { Host } from '../reflex/host.js';
 import type { Member } from '../store/postgres/index.js';
 import type { Membership } from './membership.js';
 import { Shard } from './shard.js';
-import { sharesOf } from './shares.js';
+import { assignPartitions } from './assignment.js';
 
 const RETRY_MS = 1000;
 const POLL_MS = 10;
@@ -20,6 +20,8 @@ export class Shards {
   constructor(
     readonly host: Host,
     readonly membership: Membership,
+    /** Checked whenever a partition has gone. */
+    readonly conditions: Conditions,
   ) {}
 
   get size(): number {
@@ -42,7 +44,7 @@ export class Shards {
 
   follow(member: Member): void {
     const { census, draining } = this.membership;
-    for (const [number, due] of sharesOf(census).entries()) {
+    for (const [number, due] of assignPartitions(census).entries()) {
       const shard = this.#byNumber.get(number);
       if (due !== member.id) this.#failures.delete(number);
       if (shard?.serving && due !== member.id && !shard.core.draining) void this.#giveUp(shard);
@@ -55,7 +57,7 @@ export class Shards {
   /** All stay until the last handler has finished, since it may need any of them and they may have no successor. */
   async giveUpAll(): Promise<void> {
     const shards = [...this.#byNumber.values()];
-    const quiet = this.#quieten(shards);
+    const quiet = this.#quiesce(shards);
     await Promise.all(shards.map((shard) => this.#giveUp(shard, quiet)));
   }
 
@@ -66,7 +68,7 @@ export class Shards {
   }
 
   async #take(number: number, member: Member): Promise<void> {
-    const { log } = this.host.core;
+    const { log } = this.host.broker;
     const shard = new Shard(
       number,
       member.journal(number),
@@ -93,7 +95,7 @@ export class Shards {
   }
 
   /** Starts nothing new in them, and resolves once what is running has finished or `shutdownMs` is up. */
-  async #quieten(shards: Shard[]): Promise<void> {
+  async #quiesce(shards: Shard[]): Promise<void> {
     const deadline = now() + this.host.config.shutdownMs;
     for (const { core } of shards) core.draining = true;
     await Promise.all(shards.map(({ core }) => core.committer.flush()));
@@ -101,11 +103,11 @@ export class Shards {
   }
 
   async #giveUp(shard: Shard, quiet?: Promise<void>): Promise<void> {
-    if (this.#leaving.has(shard)) return this.host.core.conditions.until(() => !this.#leaving.has(shard));
+    if (this.#leaving.has(shard)) return this.conditions.until(() => !this.#leaving.has(shard));
     this.#leaving.add(shard);
-    await (quiet ?? this.#quieten([shard]));
+    await (quiet ?? this.#quiesce([shard]));
     await shard.handOver();
-    this.host.core.log.info({ partition: shard.number }, 'gave up a partition');
+    this.host.broker.log.info({ partition: shard.number }, 'gave up a partition');
     this.#leaving.delete(shard);
     this.#forget(shard);
     this.membership.hurry();
@@ -113,6 +115,6 @@ export class Shards {
 
   #forget(shard: Shard): void {
     if (this.#byNumber.get(shard.number) === shard) this.#byNumber.delete(shard.number);
-    this.host.core.conditions.check();
+    this.conditions.check();
   }
 }

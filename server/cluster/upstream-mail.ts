@@ -11,12 +11,16 @@ import type { Session } from '../../sdk/session.js';
 import type { Delivery } from '../core/model/link.js';
 import type { Upstream } from './upstream.js';
 
-type Source = Delivery['message']['route'];
+type DeliveryRoute = Delivery['message']['route'];
 
-const sourceOf = (heading: Heading): Source => ({ serial: nextSerial(), heading, request: heading.request });
+const deliveryRouteOf = (heading: Heading): DeliveryRoute => ({
+  serial: nextSerial(),
+  heading,
+  request: heading.request,
+});
 
-/** A partition's delivery in a client's hands. Each of the two knows it by a tag of its own. */
-export class Relayed implements Delivery {
+/** A partition's delivery that a client holds. Each of the two knows it by a tag of its own. */
+export class RelayedDelivery implements Delivery {
   /** Given when it goes on to the client. */
   tag = 0;
   readonly message = this;
@@ -26,13 +30,13 @@ export class Relayed implements Delivery {
     /** Absent once its tunnel has ended. The partition then hands it out again, and this one settles nothing. */
     public from: UpstreamMail | undefined,
     readonly upstreamTag: number,
-    readonly route: Source,
+    readonly route: DeliveryRoute,
     readonly seq: number,
     readonly attempts: number,
   ) {}
 }
 
-const upstreamTagOf = ({ upstreamTag }: Relayed) => upstreamTag;
+const upstreamTagOf = ({ upstreamTag }: RelayedDelivery) => upstreamTag;
 
 /** What one partition has delivered for one client, and the client's answers on their way back. */
 export class UpstreamMail {
@@ -42,7 +46,7 @@ export class UpstreamMail {
   replied = 0;
   flushed = 0;
   lastProgress: Promise<null> | undefined;
-  #sources: Source[] = [];
+  #routes: DeliveryRoute[] = [];
   #lastTag = 0;
   /** By event, the recalls that the partition has yet to answer. Deliveries until then are void. */
   readonly #recalling = new Map<string, number>();
@@ -53,30 +57,30 @@ export class UpstreamMail {
     const slot = reader.uint();
     if (kind === Kind.Route) {
       const heading = decode(reader.span(), 'frozen') as Heading;
-      return void (this.#sources[slot] = sourceOf(heading));
+      return void (this.#routes[slot] = deliveryRouteOf(heading));
     }
-    const source = this.#sources[slot]!;
-    const relayed = new Relayed(this, (this.#lastTag = reader.uint()), source, reader.uint(), reader.uint() - 1);
+    const route = this.#routes[slot]!;
+    const relayed = new RelayedDelivery(this, (this.#lastTag = reader.uint()), route, reader.uint(), reader.uint() - 1);
     const timeLeft = reader.uint();
     if (timeLeft !== 0) relayed.details = { expiresAt: session.frames.peerClock.writtenAt! + timeLeft };
     const headers = reader.optionalSpan();
     const written = reader.span();
     const body = this.upstream.bodies?.take() ?? written;
-    if (this.#recalling.size > 0 && this.#recalling.has(source.heading.event)) return;
+    if (this.#recalling.size > 0 && this.#recalling.has(route.heading.event)) return;
     this.held.add(relayed);
-    this.upstream.relay.hands.give(relayed, body, headers);
+    this.upstream.relay.inFlight.give(relayed, body, headers);
   }
 
   /** Takes what `get` has brought. */
-  pulled({ id, tag, attempt, event, to, from, request, aliveMs }: Handed): Relayed {
+  pulled({ id, tag, attempt, event, to, from, request, aliveMs }: Handed): RelayedDelivery {
     const { origin, seq } = parseId(id);
     const heading = { origin, event, to, from, request, aliveMs, stored: true };
-    const relayed = new Relayed(this, tag, sourceOf(heading), seq, attempt - 1);
+    const relayed = new RelayedDelivery(this, tag, deliveryRouteOf(heading), seq, attempt - 1);
     this.held.add(relayed);
     return relayed;
   }
 
-  acknowledge(relayed: Relayed, reply: Span | undefined): void {
+  acknowledge(relayed: RelayedDelivery, reply: Span | undefined): void {
     const { frames } = this.upstream.session!;
     if (reply === undefined) return this.acks.add(frames, relayed.upstreamTag);
     if (relayed.route.heading.stored) this.replied++;
@@ -84,7 +88,7 @@ export class UpstreamMail {
   }
 
   /** `recalled` are the client's unstarted deliveries from this partition, if it wants to hand them back. */
-  prefetch(event: string, count: number, recalled?: Relayed[]): void {
+  prefetch(event: string, count: number, recalled?: RelayedDelivery[]): void {
     const { session } = this.upstream;
     if (session === undefined) return;
     if (recalled !== undefined) this.#recalling.set(event, (this.#recalling.get(event) ?? 0) + 1);
@@ -102,9 +106,9 @@ export class UpstreamMail {
     const orphans = this.held.all();
     const jobs = orphans.some(({ route: { heading } }) => heading.stored && heading.request);
     const unsaved = !inOrder && this.replied > this.flushed;
-    [this.held, this.acks, this.#sources, this.#lastTag] = [new Ring(upstreamTagOf), new AckRun(), [], 0];
+    [this.held, this.acks, this.#routes, this.#lastTag] = [new Ring(upstreamTagOf), new AckRun(), [], 0];
     this.#recalling.clear();
-    relay.hands.orphan(orphans);
+    relay.inFlight.orphan(orphans);
     // The SDK keeps a job's reply for its next delivery only when it sees the link break.
     if ((jobs || unsaved) && relay.resumable) relay.end(failure('DISCONNECTED', 'a partition changed hands'));
   }

@@ -10,8 +10,8 @@ import type { Session } from '../../sdk/session.js';
 import { taskTime } from '../base/clock.js';
 import type { Route } from '../core/model/route.js';
 import { SequenceRanges } from '../core/model/sequence-ranges.js';
-import { lifetimeMsOf, packParticulars } from './particulars.js';
-import type { Passage } from './passages.js';
+import { lifetimeMsOf, packMetadata } from './send-metadata.js';
+import type { PendingSend } from './pending-sends.js';
 import type { TunnelRoute, TunnelWelcome } from './tunnel.js';
 import type { Upstream } from './upstream.js';
 
@@ -31,7 +31,7 @@ export class UpstreamSends {
   /** What the partition had when the tunnel opened, and the highest number among that. */
   taken = new SequenceRanges([0]);
   received = 0;
-  readonly #unconfirmed = new Fifo<Passage>();
+  readonly #unconfirmed = new Fifo<PendingSend>();
   /** Transient sends whose end is yet to be told, which an owner takes with it when it goes. */
   readonly #awaited = new Set<number>();
   readonly #paced = new Set<number>();
@@ -48,20 +48,18 @@ export class UpstreamSends {
     return this.#awaited.size + this.#unconfirmed.length;
   }
 
-  pass(passage: Passage): void {
+  pass(send: PendingSend): void {
     const { session } = this.upstream;
-    if (session !== undefined) this.#offer(session, passage);
-    if (passage.state !== 'confirmed') this.#unconfirmed.push(passage);
+    if (session !== undefined) this.#offer(session, send);
+    if (send.state !== 'confirmed') this.#unconfirmed.push(send);
   }
 
   /** Withdraws a message that no partition has had yet. Returns whether it was one. */
   retract(seq: number): boolean {
-    const passage = this.#unconfirmed
-      .toArray()
-      .find(({ message, state }) => message.seq === seq && state === 'waiting');
-    if (passage !== undefined) this.#refuse(passage, failure('CLEARED', `message ${passage.message.id} was cleared`));
-    this.upstream.relay.passages.confirm();
-    return passage !== undefined;
+    const send = this.#unconfirmed.toArray().find(({ message, state }) => message.seq === seq && state === 'waiting');
+    if (send !== undefined) this.#refuse(send, failure('CLEARED', `message ${send.message.id} was cleared`));
+    this.upstream.relay.pendingSends.confirm();
+    return send !== undefined;
   }
 
   resume(session: Session, { taken, received, memory, awaited }: TunnelWelcome): void {
@@ -70,11 +68,11 @@ export class UpstreamSends {
     this.#slots = new RouteSlots<Route>(session.frames, (route) =>
       (this.#unscreened ? describeUnscreened : describe)(route),
     );
-    const passages = this.#unconfirmed.drain().filter(({ state }) => state !== 'confirmed');
-    if (forgotten) this.#forget(passages);
+    const sends = this.#unconfirmed.drain().filter(({ state }) => state !== 'confirmed');
+    if (forgotten) this.#forget(sends);
     for (const seq of awaited) this.#awaited.add(seq);
-    for (const passage of passages) if (passage.state !== 'confirmed') this.pass(passage);
-    this.upstream.relay.passages.confirm();
+    for (const send of sends) if (send.state !== 'confirmed') this.pass(send);
+    this.upstream.relay.pendingSends.confirm();
   }
 
   lost(inOrder: boolean): void {
@@ -84,17 +82,17 @@ export class UpstreamSends {
   /** While there is no owner, nobody else keeps the time of the messages that wait for one. */
   expire(): void {
     const time = now();
-    for (const passage of this.#unconfirmed.toArray()) {
-      const { details, route } = passage.message;
+    for (const send of this.#unconfirmed.toArray()) {
+      const { details, route } = send.message;
       const expired = details !== undefined && details.expiresAt !== 0 && details.expiresAt <= time;
-      if (!expired || passage.state === 'confirmed') continue;
-      const outcome = passage.state === 'waiting' ? 'refused' : 'unknown';
+      if (!expired || send.state === 'confirmed') continue;
+      const outcome = send.state === 'waiting' ? 'refused' : 'unknown';
       this.#refuse(
-        passage,
+        send,
         failure('TIMEOUT', `"${route.event}" ran out of time while its partition had no owner`, { outcome }),
       );
     }
-    this.upstream.relay.passages.confirm();
+    this.upstream.relay.pendingSends.confirm();
   }
 
   confirm(upTo: number): void {
@@ -102,7 +100,7 @@ export class UpstreamSends {
     this.#confirmed = upTo;
     this.upstream.owesReceipt = true;
     while (unconfirmed.length > 0 && unconfirmed.at(0)!.message.seq <= upTo) unconfirmed.shift()!.state = 'confirmed';
-    this.upstream.relay.passages.confirm();
+    this.upstream.relay.pendingSends.confirm();
   }
 
   report(seq: number, outcome: Outcome | Span): void {
@@ -120,50 +118,47 @@ export class UpstreamSends {
   }
 
   /** A new owner knows nothing of transient mail. What was sent again could run twice, so that is told as well. */
-  #forget(unconfirmed: Passage[]): void {
-    for (const passage of unconfirmed) {
-      const { seq, route } = passage.message;
-      if (route.stored || route.until === 'accepted' || passage.state === 'waiting') continue;
-      if (this.taken.has(seq) || (route.request && !this.#leftInOrder)) this.#refuse(passage, FORGOTTEN);
+  #forget(unconfirmed: PendingSend[]): void {
+    for (const send of unconfirmed) {
+      const { seq, route } = send.message;
+      if (route.stored || route.until === 'accepted' || send.state === 'waiting') continue;
+      if (this.taken.has(seq) || (route.request && !this.#leftInOrder)) this.#refuse(send, FORGOTTEN);
       else this.#awaited.delete(seq);
     }
     for (const seq of this.#awaited) this.report(seq, { error: FORGOTTEN });
     for (const seq of this.#paced) this.report(seq, { done: true });
   }
 
-  #offer(session: Session, passage: Passage): void {
-    const { seq } = passage.message;
-    if (seq <= this.received && this.taken.has(seq)) passage.state = seq <= this.#confirmed ? 'confirmed' : 'resent';
-    else if (passage.state === 'resent')
+  #offer(session: Session, send: PendingSend): void {
+    const { seq } = send.message;
+    if (seq <= this.received && this.taken.has(seq)) send.state = seq <= this.#confirmed ? 'confirmed' : 'resent';
+    else if (send.state === 'resent')
       this.upstream.relay.end(failure('DISCONNECTED', 'a partition changed hands during the reconnect'));
-    else if (seq <= this.received) this.#refuse(passage, OVERTAKEN);
-    else this.#write(session, passage);
+    else if (seq <= this.received) this.#refuse(send, OVERTAKEN);
+    else this.#write(session, send);
   }
 
-  #write({ frames, welcome }: Session, passage: Passage): void {
-    const { message } = passage;
+  #write({ frames, welcome }: Session, send: PendingSend): void {
+    const { message } = send;
     const { route, seq } = message;
     const time = message.details === undefined ? 0 : taskTime();
-    const particulars = packParticulars(message, time);
-    if (particulars !== undefined && particulars.length + message.size > 2 * welcome.limits.bodyBytes) {
-      return this.#refuse(
-        passage,
-        failure('TOO_LARGE', 'the bodies of a forward are over twice limits.bodyBytes in all'),
-      );
+    const metadata = packMetadata(message, time);
+    if (metadata !== undefined && metadata.length + message.size > 2 * welcome.limits.bodyBytes) {
+      return this.#refuse(send, failure('TOO_LARGE', 'the bodies of a forward are over twice limits.bodyBytes in all'));
     }
-    if (passage.unscreened !== this.#unscreened) this.#slots!.forget();
-    this.#unscreened = passage.unscreened;
-    passage.state = 'written';
+    if (send.unscreened !== this.#unscreened) this.#slots!.forget();
+    this.#unscreened = send.unscreened;
+    send.state = 'written';
     if (!route.stored && route.until !== 'accepted') this.#awaited.add(seq);
     const slot = this.#slots!.slotOf(route);
     const lifetimeMs = lifetimeMsOf(message, time);
     if (lifetimeMs !== 0) frames.stamp(time);
     const body = this.upstream.bodies?.put(message.body!) ?? message.body!;
-    writeSend(frames, slot, seq, lifetimeMs, particulars, body, route.request);
+    writeSend(frames, slot, seq, lifetimeMs, metadata, body, route.request);
   }
 
-  #refuse(passage: Passage, error: Failure): void {
-    passage.state = 'confirmed';
-    this.report(passage.message.seq, { error });
+  #refuse(send: PendingSend, error: Failure): void {
+    send.state = 'confirmed';
+    this.report(send.message.seq, { error });
   }
 }

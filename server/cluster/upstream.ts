@@ -1,11 +1,11 @@
+import { backoffMs } from '../../sdk/base/backoff.js';
 import { failure, type Failure, ReflexError } from '../../sdk/protocol/errors.js';
 import { changeablePartOf, type Method, type Params, type Result } from '../../sdk/protocol/operations.js';
 import type { Declaration } from '../../sdk/protocol/types.js';
 import { Session, type SessionListener } from '../../sdk/session.js';
 import type { Dial } from '../../sdk/transport/socket.js';
 import type { BodiesAside } from '../transport/channel.js';
-import { MOVED } from './link.js';
-import { answerLost, tellsWhatItChanged } from './partition-calls.js';
+import { answerLost, MOVED, tellsWhatItChanged } from './link.js';
 import { COMMON } from './placement.js';
 import type { Relay } from './relay.js';
 import { SUPERSEDED, type TunnelWelcome } from './tunnel.js';
@@ -63,19 +63,19 @@ export class Upstream {
     this.#epoch = this.#latestEpoch;
     const dial: Dial = (_url, events) => {
       let welcomed = false;
-      const inTurn = (task: () => void) => (welcomed && !relay.started ? this.#held.push(task) : task());
-      const end = owner.open(relay.opening(this.partition), {
+      const afterWelcome = (task: () => void) => (welcomed && !relay.started ? this.#held.push(task) : task());
+      const end = owner.open(relay.tunnelRequest(this.partition), {
         onFrame(frame) {
-          inTurn(() => events.onFrame(frame));
+          afterWelcome(() => events.onFrame(frame));
           welcomed ||= session.welcome !== undefined;
         },
-        onClose: (reason) => inTurn(() => events.onClose(reason)),
+        onClose: (reason) => afterWelcome(() => events.onClose(reason)),
       });
       this.bodies = end.bodies;
       queueMicrotask(() => events.onOpen());
       return {
         send: (frame) => end.send(frame),
-        close: () => end.close(this.#closed ? relay.parting : 'the edge closed its end'),
+        close: () => end.close(this.#closed ? relay.closeReason : 'the edge closed its end'),
       };
     };
     let declared: Declaration;
@@ -100,7 +100,7 @@ export class Upstream {
   /** Resolves once there is a session. Rejects if the client's connection ends first, or this server stops. */
   async reached(): Promise<Session> {
     const { relay } = this;
-    const isHopeless = () => this.#closed || (this.session === undefined && relay.connection.core.stopped);
+    const isHopeless = () => this.#closed || (this.session === undefined && relay.edge.stopped);
     await relay.conditions.until(() => this.session !== undefined || isHopeless());
     if (isHopeless()) throw ReflexError.from(relay.ended ?? failure('DISCONNECTED', 'the connection has ended'));
     return this.session ?? this.reached();
@@ -177,7 +177,7 @@ export class Upstream {
   #connectLater(): void {
     this.sends.expire();
     if (this.#closed) return;
-    const delayMs = Math.min(MAX_RETRY_MS, FIRST_RETRY_MS * 2 ** this.#retries++);
+    const delayMs = backoffMs(this.#retries++, FIRST_RETRY_MS, MAX_RETRY_MS);
     this.#retry = setTimeout(() => this.connect(), (delayMs * (1 + Math.random())) / 2);
   }
 }

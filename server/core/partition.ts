@@ -18,7 +18,6 @@ import { Enqueuer } from './ingress/enqueuer.js';
 import { FanOut } from './ingress/fan-out.js';
 import { Sequencer } from './ingress/sequencer.js';
 import { Agenda } from './model/agenda.js';
-import type { Delivery } from './model/link.js';
 import type { Quota } from './model/quota.js';
 import { Runtime } from './model/runtime.js';
 import type { Service } from './model/service.js';
@@ -93,8 +92,6 @@ export class Partition extends Runtime {
   readonly presence: Presence = new Presence(this);
   readonly pauses: Pauses = new Pauses(this);
 
-  /** Whether it is the edge of a server in a cluster, which knows only the services that are connected to it. */
-  readonly isEdge: boolean = false;
   storeId = '';
   #sweeper: NodeJS.Timeout | undefined;
   #sweeping: Promise<void> | undefined;
@@ -125,15 +122,6 @@ export class Partition extends Runtime {
     this.quotas.set(quotas, this.addresses.all());
     this.delivery.askAgain();
     this.hookRetries.retry();
-  }
-
-  /** The process of a service that has lost its link has ended, so nothing need be kept for it. */
-  processEnded({ id }: Service): void {
-    this.suspensions.abandon(id);
-  }
-
-  held(service: Service, tag: number): Delivery | undefined {
-    return service.leases.get(tag);
   }
 
   /** While draining, only a running handler or a reflex may send: it may need to in order to finish. */

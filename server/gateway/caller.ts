@@ -4,7 +4,7 @@ import { formatId } from '../../sdk/protocol/ids.js';
 import type { Method, Params, Result, Welcome } from '../../sdk/protocol/operations.js';
 import type { Route } from '../core/model/route.js';
 import type { Connection, Wire } from '../operations/connection.js';
-import type { Peer } from '../reflex/api.js';
+import type { Peer } from '../operations/peer.js';
 import { CallWire } from '../transport/call-wire.js';
 import type { Callers } from './callers.js';
 
@@ -13,7 +13,7 @@ export class Caller extends CallWire implements Wire {
   readonly connection: Connection;
   readonly congested = false;
   /** The reflexes that it was opened under. */
-  readonly generation: unknown;
+  readonly accessVersion: number;
   /** These are set once it is welcomed. */
   welcome!: Welcome;
   owner = '';
@@ -27,7 +27,7 @@ export class Caller extends CallWire implements Wire {
     peer: Peer,
   ) {
     super();
-    this.generation = callers.connections.access.chain.generation;
+    this.accessVersion = callers.connections.access.version;
     this.connection = callers.connections.add(this, peer);
   }
 

@@ -1,7 +1,7 @@
 import { ReflexError } from '../../sdk/protocol/errors.js';
 import { taskTime } from '../base/clock.js';
 import type { Connections } from '../operations/connections.js';
-import type { Peer } from '../reflex/api.js';
+import type { Peer } from '../operations/peer.js';
 import { Caller } from './caller.js';
 import { HttpError } from './problems.js';
 
@@ -27,17 +27,15 @@ export class Callers {
     const caller = this.#byOwner.get(ownerOf(peer))?.at(-1);
     if (caller === undefined) return this.open(peer);
     this.forget(caller);
-    const hooks = access.chain.generation.with;
     try {
       // Its hello was allowed to other credentials.
-      if (hooks.authorize.length + hooks.onRegister.length > 0)
-        await access.admitService(peer, caller.welcome.id, { user: peer.user }, ignore);
+      if (access.checksServices) await access.admitService(peer, caller.welcome.id, { user: peer.user }, ignore);
     } catch (error) {
       this.giveBack(caller);
       throw error;
     }
     // A reload judges the last call's credentials again, and might close the connection under this one.
-    if (caller.generation !== access.chain.generation || caller.connection.state !== 'open') {
+    if (caller.accessVersion !== access.version || caller.connection.state !== 'open') {
       caller.close('the reflexes have changed');
       return this.open(peer);
     }
@@ -48,15 +46,15 @@ export class Callers {
   /** The same, but one that nobody has used. */
   async open(peer: Peer): Promise<Caller> {
     const { connections } = this;
-    const isFull = () => connections.size >= connections.core.limits.connections;
+    const isFull = () => connections.size >= connections.broker.limits.connections;
     if (isFull()) this.#closeOldest();
     if (isFull()) throw new HttpError(503, 'CAPACITY_EXCEEDED', 'the server is at limits.connections');
-    if (connections.core.draining) throw shuttingDown();
+    if (connections.broker.draining) throw shuttingDown();
     const caller = new Caller(this, peer);
     try {
       caller.welcome = await caller.call('hello', {});
     } catch (error) {
-      const reloaded = caller.generation !== connections.access.chain.generation;
+      const reloaded = caller.accessVersion !== connections.access.version;
       if (reloaded && (error as ReflexError).code === 'DISCONNECTED') return this.open(peer);
       throw error;
     }
@@ -66,7 +64,7 @@ export class Callers {
 
   giveBack(caller: Caller): void {
     if (caller.connection.state !== 'open') return;
-    caller.connection.lane.trim();
+    caller.connection.broker.trimReports(caller.connection);
     caller.idleSince = taskTime();
     this.#idle.add(caller);
     const others = this.#byOwner.get(caller.owner);

@@ -3,7 +3,7 @@ import type { JobResult } from '../../sdk/protocol/types.js';
 import { type GatewayLimits, RESULTS_PATH } from '../config/web.js';
 import type { Connections } from '../operations/connections.js';
 import { tooManyValues } from '../operations/sizes.js';
-import type { Peer } from '../reflex/api.js';
+import type { Peer } from '../operations/peer.js';
 import { hasMoreJsonValues } from '../transport/json.js';
 import { peerOf } from '../transport/peer.js';
 import type { Caller } from './caller.js';
@@ -77,20 +77,20 @@ export class Endpoints {
     // An image or a link on another site makes a GET that has no Origin.
     if (origin === undefined && (site === 'cross-site' || site === 'same-site'))
       throw new ReflexError('FORBIDDEN', 'a page of another origin must call with fetch(), from a listed origin');
-    if (this.connections.core.draining) throw shuttingDown();
+    if (this.connections.broker.draining) throw shuttingDown();
     if (!admitted) throw overloaded('calls');
     if (load.bytes > load.limits.bufferBytes) throw overloaded('bufferBytes');
     return this.connections.access.authenticate(peerOf(request));
   }
 
   #read({ format }: Exchange, bytes: Buffer): unknown {
-    const { limits } = this.connections.core;
+    const { limits } = this.connections.broker;
     if (format === json && hasMoreJsonValues(bytes, limits.bodyValues)) throw tooManyValues(limits);
     return format.read(textOf(bytes));
   }
 
   #receive(exchange: Exchange): Buffer | Promise<Buffer> {
-    const { bodyBytes } = this.connections.core.limits;
+    const { bodyBytes } = this.connections.broker.limits;
     const { xmlBytes } = exchange.load.limits;
     return exchange.format !== json && xmlBytes < bodyBytes
       ? exchange.receive(xmlBytes, 'gateway.xmlBytes')

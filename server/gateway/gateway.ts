@@ -45,7 +45,7 @@ export class Gateway {
   #startSoon(exchange: Exchange, work: Work): void {
     afterTurn(() => {
       work(exchange).catch((error: unknown) => {
-        if (!(error instanceof ReflexError)) this.connections.core.log.error({ err: error }, 'an HTTP call failed');
+        if (!(error instanceof ReflexError)) this.connections.broker.log.error({ err: error }, 'an HTTP call failed');
         exchange.fail(error);
       });
     });

@@ -10,33 +10,33 @@ export function runWatched(
   pass: Pass,
   report: (happening: Happening) => void,
 ): Eventually<Failure | undefined> {
-  let turn: { reflex: string; since: number } | undefined;
-  const endTurn = (decision: Decision, detail?: string) => {
-    if (turn === undefined) return;
-    const tookMs = Math.round((performance.now() - turn.since) * 1000) / 1000;
-    report({ is: 'reflex', reflex: turn.reflex, hook: pass.hook, decision, detail: detail?.slice(0, 1000), tookMs });
-    turn = undefined;
+  let running: { reflex: string; since: number } | undefined;
+  const endCall = (decision: Decision, detail?: string) => {
+    if (running === undefined) return;
+    const tookMs = Math.round((performance.now() - running.since) * 1000) / 1000;
+    report({ is: 'reflex', reflex: running.reflex, hook: pass.hook, decision, detail: detail?.slice(0, 1000), tookMs });
+    running = undefined;
   };
   const refusal = generation.run({
     hook: pass.hook,
     next() {
-      endTurn('passed');
+      endCall('passed');
       return pass.next();
     },
     call(reflex) {
-      turn = { reflex: reflex.name, since: performance.now() };
+      running = { reflex: reflex.name, since: performance.now() };
       return pass.call(reflex);
     },
     take(result) {
       const reason = pass.take(result);
-      if (reason === undefined) endTurn(...decisionIn(pass, result as object));
-      else endTurn('rejected', reason.message);
+      if (reason === undefined) endCall(...decisionIn(pass, result as object));
+      else endCall('rejected', reason.message);
       return reason;
     },
   });
-  // A turn that is still open at the end has thrown or timed out.
+  // A call that is still open at the end has thrown or timed out.
   const finish = (reason: Failure | undefined) => {
-    endTurn('failed', reason?.message);
+    endCall('failed', reason?.message);
     return reason;
   };
   return refusal instanceof Promise ? refusal.then(finish) : finish(refusal);

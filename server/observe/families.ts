@@ -2,8 +2,8 @@
 import { now } from '../../sdk/base/time.js';
 import { version } from '../base/version.js';
 import type { Pools } from '../pools/pools.js';
-import { figuresOf } from './figures.js';
-import type { Observatory } from './observatory.js';
+import { snapshotOf } from './snapshot.js';
+import type { Monitor } from './monitor.js';
 import { oldestOf, takersOf } from './queues.js';
 
 const WORKER_STATES = ['starting', 'ready', 'away', 'retiring', 'stopping'];
@@ -12,18 +12,18 @@ type Series = [labels: Record<string, string | number>, value: number][];
 /** One whose name ends in `_total` is a counter. */
 export type Family = [name: string, help: string, values: number | Series];
 
-export async function familiesOf(observatory: Observatory, pools: Pools): Promise<Family[]> {
-  return [...ofMail(observatory), ...ofReflexes(observatory), ...(await ofPools(pools)), ...ofServer(observatory)];
+export async function familiesOf(monitor: Monitor, pools: Pools): Promise<Family[]> {
+  return [...ofMail(monitor), ...ofReflexes(monitor), ...(await ofPools(pools)), ...ofServer(monitor)];
 }
 
-function ofMail({ host, node }: Observatory): Family[] {
+function ofMail({ host, node }: Monitor): Family[] {
   const partitions = node.partitions();
-  const { totals, waiting, running, deadLetters, damagedRows, connections, services } = figuresOf(host, partitions);
+  const { totals, waiting, running, deadLetters, damagedRows, connections, services } = snapshotOf(host, partitions);
   const addresses = partitions.flatMap((core) => [...core.addresses.all()].filter(({ open }) => open > 0));
   const unserved = addresses.filter(({ consumers }) => takersOf(consumers).connected === 0);
   const oldestMs = addresses.reduce((most, address) => Math.max(most, oldestOf(address) ?? 0), 0);
   const ends = ['acknowledged', 'cleared', 'failed'] as const;
-  const refusals = new Map([['REJECTED', 0], ...host.tally.refusals]);
+  const refusals = new Map([['REJECTED', 0], ...host.stats.refusals]);
   return [
     ['reflexmq_messages_accepted_total', 'Messages accepted.', totals.accepted],
     [
@@ -48,8 +48,8 @@ function ofMail({ host, node }: Observatory): Family[] {
   ];
 }
 
-function ofReflexes(observatory: Observatory): Family[] {
-  const { reflexes, loadError } = observatory.reflexes();
+function ofReflexes(monitor: Monitor): Family[] {
+  const { reflexes, loadError } = monitor.reflexes();
   const each = (value: (one: (typeof reflexes)[number]) => number): Series =>
     reflexes.map((one) => [{ reflex: one.name }, value(one)]);
   const own = reflexes.flatMap(({ name: reflex, metrics }): Series =>
@@ -81,7 +81,7 @@ async function ofPools(all: Pools): Promise<Family[]> {
   ];
 }
 
-function ofServer({ host, node, store, startedAt }: Observatory): Family[] {
+function ofServer({ host, node, store, startedAt }: Monitor): Family[] {
   const { user, system } = process.cpuUsage();
   const { rss, heapUsed } = process.memoryUsage();
   const cluster: Family[] = [
@@ -93,7 +93,7 @@ function ofServer({ host, node, store, startedAt }: Observatory): Family[] {
     [
       'reflexmq_serving',
       '0 while it drains, cannot write to its store or has no lease in its cluster.',
-      Number(!node.core.draining && node.problem === undefined),
+      Number(!node.broker.draining && node.problem === undefined),
     ],
     ['reflexmq_uptime_seconds', 'Since the server started.', (now() - startedAt) / 1000],
     ...(store === 'postgres' ? cluster : []),

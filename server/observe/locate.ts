@@ -6,6 +6,7 @@ import { groupOf } from '../core/model/forward.js';
 import { sendIdOf, waitingEnvelopeOf } from '../core/model/message.js';
 import type { Service } from '../core/model/service.js';
 import type { Partition } from '../core/partition.js';
+import type { Registry } from '../core/registry/registry.js';
 import { takersOf } from './queues.js';
 
 export const MAX_LOCATED = 1000;
@@ -23,7 +24,7 @@ export function locate(core: Partition, namespace: string, id: string, server: s
       ...waitingEnvelopeOf(copy, copy.message.details?.headers),
       ...stateOf(copy, core),
       ...takersOf(copy.queue.consumers),
-      service: serviceOf(copy, core),
+      service: serviceOf(copy, core.registry),
       server,
     }));
 }
@@ -33,10 +34,10 @@ export function nameOf({ identity: { id, name } }: Service): ServiceName {
 }
 
 /** Who holds a copy, or the one service that it is for. */
-export function serviceOf(copy: Copy, core: Partition): ServiceName | undefined {
+export function serviceOf(copy: Copy, registry: Registry): ServiceName | undefined {
   if (copy.state instanceof Attempt) return nameOf(copy.state.consumer.service);
   const id = boundTo(copy);
-  return id === undefined ? undefined : { id, name: core.registry.services.get(id)?.identity.name };
+  return id === undefined ? undefined : { id, name: registry.services.get(id)?.identity.name };
 }
 
 function stateOf(copy: Copy, { backlog }: Partition): Pick<CopyLocation, 'state' | 'dueAt' | 'reason'> {

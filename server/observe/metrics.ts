@@ -6,7 +6,7 @@ import type { Pools } from '../pools/pools.js';
 import type { HttpHandler } from '../transport/port-services.js';
 import { peerOf } from '../transport/peer.js';
 import { familiesOf, type Family } from './families.js';
-import type { Observatory } from './observatory.js';
+import type { Monitor } from './monitor.js';
 
 const LATENCY_BUCKETS = [0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 60, 600];
 
@@ -15,10 +15,10 @@ export class Metrics {
   readonly #latency = new LatencyHistogram();
 
   constructor(
-    readonly observatory: Observatory,
+    readonly monitor: Monitor,
     readonly pools: Pools,
   ) {
-    observatory.host.tally.onLatency = (ms) => this.#latency.observe(ms / 1000);
+    monitor.host.stats.onLatency = (ms) => this.#latency.observe(ms / 1000);
   }
 
   readonly handle: HttpHandler = (request, response, path) => {
@@ -30,7 +30,7 @@ export class Metrics {
   };
 
   async #answer(request: IncomingMessage, response: ServerResponse): Promise<void> {
-    const { access, core } = this.observatory.host;
+    const { access, broker } = this.monitor.host;
     const reply = (status: number, type: string, text: string) => {
       // An app that embeds the server may have answered meanwhile.
       if (response.headersSent) return;
@@ -45,7 +45,7 @@ export class Metrics {
       const registry = await this.#gather();
       reply(200, registry.contentType, await registry.metrics());
     } catch (error) {
-      if (!(error instanceof ReflexError)) core.log.error({ err: error }, 'metrics cannot be gathered');
+      if (!(error instanceof ReflexError)) broker.log.error({ err: error }, 'metrics cannot be gathered');
       const reason = toFailure(error);
       reply(statusOf(reason), 'text/plain; charset=utf-8', `${reason.code}: ${reason.message}\n`);
     }
@@ -55,7 +55,7 @@ export class Metrics {
   async #gather(): Promise<Registry> {
     // Loaded here, so that a server that nobody scrapes never pays for it.
     const { AggregatorRegistry } = await import('prom-client');
-    const families = (await familiesOf(this.observatory, this.pools)).flatMap(metricOf);
+    const families = (await familiesOf(this.monitor, this.pools)).flatMap(metricOf);
     const metrics = [this.#latency.metric(), ...families];
     return AggregatorRegistry.aggregate([metrics.map((metric) => ({ ...metric, aggregator: 'sum' }))]);
   }

@@ -8,9 +8,8 @@ import type { Copy } from '../core/model/copy.js';
 import { Filter } from '../core/model/filter.js';
 import { groupOf } from '../core/model/forward.js';
 import { type Message, sendIdOf } from '../core/model/message.js';
-import type { Partition } from '../core/partition.js';
-import type { ChainPolicy } from '../reflex/chain/policy.js';
-import { attempt, type Recorder, TracedPolicy } from './traced-policy.js';
+import type { Tap } from '../reflex/chain/chain.js';
+import { attempt, type Recorder, TraceTap } from './trace-tap.js';
 
 const MAX_TRACES = 64;
 const MAX_TRACES_IN_NAMESPACE = 16;
@@ -73,14 +72,13 @@ class Trace {
   }
 }
 
-/** One server's part of every trace. While there is none, the partitions do not know of it. */
+/** One server's part of every trace. */
 export class Tracer implements Recorder {
   readonly #traces = new Map<string, Trace>();
-  readonly #policies = new Set<TracedPolicy>();
 
   constructor(
     readonly server: string,
-    readonly partitions: () => Partition[],
+    readonly chain: { tap: Tap | undefined },
   ) {}
 
   /** Starts the trace if it is not running, and hands over its steps. */
@@ -89,7 +87,6 @@ export class Tracer implements Recorder {
     const trace = this.#traces.get(key) ?? (question.stop ? undefined : this.#start(key, question));
     trace?.idle.refresh();
     if (question.stop) this.#end(key);
-    else this.#attach();
     return trace?.collect() ?? { steps: [], missed: 0 };
   }
 
@@ -111,27 +108,18 @@ export class Tracer implements Recorder {
   }
 
   #start(key: string, question: TraceQuestion): Trace {
-    const neighbours = [...this.#traces.values()].filter((one) => one.question.namespace === question.namespace);
-    if (this.#traces.size >= MAX_TRACES || neighbours.length >= MAX_TRACES_IN_NAMESPACE)
+    const inNamespace = [...this.#traces.values()].filter((one) => one.question.namespace === question.namespace);
+    if (this.#traces.size >= MAX_TRACES || inNamespace.length >= MAX_TRACES_IN_NAMESPACE)
       throw new ReflexError('CAPACITY_EXCEEDED', 'too many traces are running. Stop one, or close its connection.');
     const trace = new Trace(question, setTimeout(() => this.#end(key), TRACE_IDLE_MS).unref());
     this.#traces.set(key, trace);
+    this.chain.tap ??= new TraceTap(this);
     return trace;
-  }
-
-  /** Comes with each call, since a cluster's partitions come and go. */
-  #attach(): void {
-    for (const policy of this.#policies) if (policy.usual.core.stopped) this.#policies.delete(policy);
-    for (const core of this.partitions())
-      if (!(core.policy instanceof TracedPolicy))
-        this.#policies.add((core.policy = new TracedPolicy(core.policy as ChainPolicy, this)));
   }
 
   #end(key: string): void {
     clearTimeout(this.#traces.get(key)?.idle);
     this.#traces.delete(key);
-    if (this.#traces.size > 0) return;
-    for (const policy of this.#policies) policy.remove();
-    this.#policies.clear();
+    if (this.#traces.size === 0) this.chain.tap = undefined;
   }
 }

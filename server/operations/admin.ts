@@ -1,25 +1,32 @@
 import type { AdminOperations, ClusterServer } from '../../sdk/protocol/admin.js';
 import { ReflexError } from '../../sdk/protocol/errors.js';
 import type { PoolInfo } from '../../sdk/protocol/pools.js';
-import type { Observatory } from '../observe/observatory.js';
+import type { Params, Result } from '../../sdk/protocol/operations.js';
 import type { Connection } from './connection.js';
 import * as is from './shapes.js';
 import type { Operation } from './table.js';
 
 /** The parts of the server that stand above its connections, as operators reach them. */
-export interface Parts {
+export interface Administration {
   node: {
     readonly problem: string | undefined;
     servers(): ClusterServer[];
     drainServer(name: string | undefined): Promise<void>;
   };
-  observatory: Observatory;
+  monitor: {
+    server(): Promise<Result<'server'>>;
+    reflexes(): Result<'reflexes'>;
+    queues(namespace: string, params: Params<'queues'>): Promise<Result<'queues'>>;
+    roster(namespace: string, params: Params<'roster'>): Promise<Result<'roster'>>;
+    locate(namespace: string, id: string): Promise<Result<'locate'>>;
+    trace(namespace: string, params: Params<'trace'>, signal: AbortSignal): Promise<Result<'trace'>>;
+  };
   pools: { list(): Promise<PoolInfo[]>; restart(id: string): Promise<{ replaced: number }> };
 }
 
 /** The server belongs to no namespace, so an administrator of one does not get to see or change it. */
-function partsOf({ context, peer }: Connection): Parts {
-  if (peer.namespace === '') return context.parts;
+function wholeServer({ context, peer }: Connection): Administration {
+  if (peer.namespace === '') return context.admin;
   throw new ReflexError('FORBIDDEN', 'this concerns the whole server, and is closed to users in a namespace');
 }
 
@@ -29,30 +36,30 @@ export const adminOperations: { [M in keyof AdminOperations]: Operation<M> } = {
   server: {
     params: is.record({}),
     permission: 'administer',
-    run: (connection) => partsOf(connection).observatory.server(),
+    run: (connection) => wholeServer(connection).monitor.server(),
   },
   reflexes: {
     params: is.record({}),
     permission: 'administer',
-    run: (connection) => partsOf(connection).observatory.reflexes(),
+    run: (connection) => wholeServer(connection).monitor.reflexes(),
   },
   queues: {
     params: is.record({ to: is.profile, event: is.name, limit }),
     permission: 'administer',
     cost: 'listing',
-    run: ({ context, peer }, params) => context.parts.observatory.queues(peer.namespace, params),
+    run: ({ context, peer }, params) => context.admin.monitor.queues(peer.namespace, params),
   },
   roster: {
     params: is.record({ search: is.text(256), limit, schemas: is.flag }),
     permission: 'administer',
     cost: 'listing',
-    run: ({ context, peer }, params) => context.parts.observatory.roster(peer.namespace, params),
+    run: ({ context, peer }, params) => context.admin.monitor.roster(peer.namespace, params),
   },
   locate: {
     params: is.record({ id: is.name }, ['id']),
     permission: 'administer',
     cost: 'scan',
-    run: ({ context, peer }, { id }) => context.parts.observatory.locate(peer.namespace, id),
+    run: ({ context, peer }, { id }) => context.admin.monitor.locate(peer.namespace, id),
   },
   trace: {
     params: is.record({
@@ -63,21 +70,25 @@ export const adminOperations: { [M in keyof AdminOperations]: Operation<M> } = {
       stop: is.flag,
     }),
     permission: 'administer',
-    run: ({ context, peer, signal }, params) => context.parts.observatory.trace(peer.namespace, params, signal),
+    run: ({ context, peer, signal }, params) => context.admin.monitor.trace(peer.namespace, params, signal),
   },
-  pools: { params: is.record({}), permission: 'administer', run: (connection) => partsOf(connection).pools.list() },
-  servers: { params: is.record({}), permission: 'administer', run: (connection) => partsOf(connection).node.servers() },
+  pools: { params: is.record({}), permission: 'administer', run: (connection) => wholeServer(connection).pools.list() },
+  servers: {
+    params: is.record({}),
+    permission: 'administer',
+    run: (connection) => wholeServer(connection).node.servers(),
+  },
   drainServer: {
     params: is.record({ name: is.name }),
     permission: 'administer',
     run: (connection, { name }) =>
-      partsOf(connection)
+      wholeServer(connection)
         .node.drainServer(name)
         .then(() => null),
   },
   restartPool: {
     params: is.record({ id: is.name }, ['id']),
     permission: 'administer',
-    run: (connection, { id }) => partsOf(connection).pools.restart(id),
+    run: (connection, { id }) => wholeServer(connection).pools.restart(id),
   },
 };

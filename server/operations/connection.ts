@@ -2,7 +2,7 @@ import type { Deadline } from '../../sdk/base/deadlines.js';
 import { fromSystemTime } from '../../sdk/base/time.js';
 import type { Span } from '../../sdk/protocol/bytes.js';
 import { failure, type Failure, ReflexError, toFailure } from '../../sdk/protocol/errors.js';
-import type { Method } from '../../sdk/protocol/operations.js';
+import type { Method, Welcome } from '../../sdk/protocol/operations.js';
 import { unlimitedAbort } from '../base/abort.js';
 import { hasMoreValues } from '../base/values.js';
 import type { Limits } from '../config/limits.js';
@@ -10,14 +10,14 @@ import type { Lane } from '../core/model/lane.js';
 import type { Attachment, Link } from '../core/model/link.js';
 import type { Route } from '../core/model/route.js';
 import type { Service } from '../core/model/service.js';
-import type { Partition } from '../core/partition.js';
-import type { Peer } from '../reflex/api.js';
+import type { Broker } from './broker.js';
+import type { Peer } from './peer.js';
 import type { Connections } from './connections.js';
+import { ScanQueue } from './scan-queue.js';
 import { shape } from './shapes.js';
 import { checkListing, checkProfile, excessDepthOf, tooManyValues } from './sizes.js';
-import type { Sponsor } from './sponsor.js';
-import { type Operation, operations, type Room } from './table.js';
-import { Turns } from './turns.js';
+import type { PreAuthenticated } from './pre-authenticated.js';
+import { type Operation, operations, type CallClass } from './table.js';
 
 /** A link as an encoding provides it. */
 export interface Wire extends Link {
@@ -49,16 +49,20 @@ export function isMethod(method: unknown): method is Method {
   return checks.has(method as string);
 }
 
+export function connectionOf(service: Service | undefined): Connection | undefined {
+  return service?.attachment instanceof Connection ? service.attachment : undefined;
+}
+
 /** One peer, whatever its transport and encoding: runs its calls, and lets go of what it holds when it ends. */
 export class Connection implements Attachment {
-  readonly core: Partition;
+  readonly broker: Broker;
   /** These are set by `hello`, which comes before any other operation. */
   service!: Service;
   lane!: Lane;
   process!: Attachment['process'];
   durable = false;
   /** Set before hello, if at all. */
-  sponsor: Sponsor | undefined = undefined;
+  preAuth: PreAuthenticated | undefined = undefined;
   state: 'new' | 'greeting' | 'open' | 'left' | 'closed' = 'new';
   watchers: Map<number, () => void> | undefined = undefined;
   silentBeats = 0;
@@ -67,8 +71,8 @@ export class Connection implements Attachment {
   deadline: Deadline<Connection> | undefined = undefined;
   /** Calls that wait for the welcome. */
   #early: Call[] | undefined = undefined;
-  #pending: Record<Room, number> | undefined = undefined;
-  #turns: Turns | undefined = undefined;
+  #pending: Record<CallClass, number> | undefined = undefined;
+  #scans: ScanQueue | undefined = undefined;
   #leaving: AbortController | undefined = undefined;
 
   constructor(
@@ -76,7 +80,7 @@ export class Connection implements Attachment {
     readonly link: Wire,
     public peer: Peer,
   ) {
-    this.core = context.core;
+    this.broker = context.broker;
   }
 
   get address(): string {
@@ -97,27 +101,27 @@ export class Connection implements Attachment {
     if (method === 'hello' && this.state === 'new') return this.#greet(params, answer);
     // A peer that needs no name or token may leave its hello out.
     if (this.state === 'new') this.#greet({}, () => {});
-    if (this.state === 'greeting' && this.#early!.length < this.core.limits.pendingCalls) {
+    if (this.state === 'greeting' && this.#early!.length < this.broker.limits.pendingCalls) {
       return void this.#early!.push([method, params, answer]);
     }
     if (this.state === 'left' || this.state === 'closed') return answer(failure('CLOSED', 'this connection has ended'));
     if (method === 'hello') return answer(failure('INVALID_ARGUMENT', 'hello comes once, before any other call'));
     if (this.state === 'greeting') return answer(tooManyCalls('pendingCalls'));
-    const { room = 'calls' } = operations[method];
-    if (room === 'none') return this.#run(method, params, answer);
-    const limit = room === 'results' ? 'pendingResults' : 'pendingCalls';
+    const { countsAs = 'calls' } = operations[method];
+    if (countsAs === 'none') return this.#run(method, params, answer);
+    const limit = countsAs === 'results' ? 'pendingResults' : 'pendingCalls';
     const pending = (this.#pending ??= { calls: 0, results: 0, upkeep: 0 });
-    if (pending[room] >= this.core.limits[limit]) return answer(tooManyCalls(limit));
-    pending[room]++;
+    if (pending[countsAs] >= this.broker.limits[limit]) return answer(tooManyCalls(limit));
+    pending[countsAs]++;
     this.#run(method, params, (error, result) => {
-      pending[room]--;
+      pending[countsAs]--;
       answer(error, result);
     });
   }
 
   /** Whether the delivery that it holds under this tag is to be answered with a reply. */
   wantsReply(tag: number): boolean {
-    return this.core.held(this.service, tag)?.message.route.heading.request === true;
+    return this.broker.held(this, tag)?.message.route.heading.request === true;
   }
 
   checkSize(body: Span): Span {
@@ -128,7 +132,7 @@ export class Connection implements Attachment {
 
   /** Why a body or reply is too large, if it is. */
   excessOf(body: Span): ReflexError | undefined {
-    const { limits } = this.core;
+    const { limits } = this.broker;
     if (body.length <= limits.bodyBytes)
       return hasMoreValues(body, limits.bodyValues) ? tooManyValues(limits) : excessDepthOf(body, limits);
     const message = `${body.length} bytes is over the server's limits.bodyBytes of ${limits.bodyBytes}`;
@@ -151,7 +155,7 @@ export class Connection implements Attachment {
 
   /** Asks the reflexes again who this is. Its mail belongs to the user it was, so it cannot become another. */
   async reauthenticate(token = this.peer.token): Promise<void> {
-    if (this.sponsor !== undefined) return;
+    if (this.preAuth !== undefined) return;
     const peer = await this.context.access.authenticate({ ...this.peer, token });
     if (peer.user === this.peer.user && peer.namespace === this.peer.namespace) return this.setPeer(peer);
     throw new ReflexError('UNAUTHENTICATED', 'the credentials of this connection now belong to another user');
@@ -167,12 +171,12 @@ export class Connection implements Attachment {
     if (this.state !== 'closed') this.state = 'left';
     this.#leaving?.abort();
     for (const watch of this.watchers?.keys() ?? []) this.unwatch(watch);
-    if (this.core.stopped) {
+    if (this.broker.stopped) {
       // The service stays as it is for the next start, but the timer of a waiting get would keep the process alive.
       this.service?.cancelGets();
       return;
     }
-    if (this.lane?.attachment === this) this.core.lanes.release(this.lane);
+    if (this.lane?.attachment === this) this.broker.releaseLane(this.lane);
     if (this.service?.attachment === this) leave();
   }
 
@@ -182,7 +186,7 @@ export class Connection implements Attachment {
     this.context.remove(this, reason);
     this.state = 'closed';
     this.link.end(reason);
-    this.depart(() => this.core.presence.depart(this.service, false));
+    this.depart(() => this.broker.disconnect(this.service));
   }
 
   #greet(params: unknown, answer: Answer): void {
@@ -193,43 +197,43 @@ export class Connection implements Attachment {
       if (error === undefined && this.lane.attachment !== undefined)
         error = failure('DISCONNECTED', 'the client has connected again');
       // Nothing may come between the welcome and the replay, or they would disagree.
-      answer(
-        error,
-        error === undefined
-          ? { ...(welcome as object), ...this.sponsor?.welcome?.(this), received: this.lane.highest }
-          : undefined,
-      );
+      answer(error, error === undefined ? this.#upToDate(welcome as Welcome) : undefined);
       this.#early = undefined;
       if (error !== undefined) {
         for (const [, , answerEarly] of early) answerEarly(error);
         return this.close(error);
       }
-      if (this.state === 'closed') return this.core.lanes.release(this.lane);
+      if (this.state === 'closed') return this.broker.releaseLane(this.lane);
       this.state = 'open';
       this.link.welcomed();
       this.context.opened(this);
       this.lane.attach(this);
-      this.core.presence.start(this.service);
+      this.broker.start(this);
       for (const call of early) this.call(...call);
     });
   }
 
-  #inTurn(run: () => unknown, lists: boolean): unknown {
-    const checked = (items: unknown) => (checkListing(items, this.core.limits), items);
+  /** An older connection may have sent more since the welcome was made. */
+  #upToDate(welcome: Welcome): Welcome {
+    return { ...welcome, ...this.preAuth?.welcome?.(this), received: Math.max(welcome.received, this.lane.received) };
+  }
+
+  #queueScan(run: () => unknown, lists: boolean): unknown {
+    const checked = (items: unknown) => (checkListing(items, this.broker.limits), items);
     const list = () => {
       const items = run();
       return items instanceof Promise ? items.then(checked) : checked(items);
     };
-    return (this.#turns ??= new Turns()).take(lists ? list : run, lists);
+    return (this.#scans ??= new ScanQueue()).run(lists ? list : run, lists);
   }
 
   #run(method: Method, params: unknown, answer: Answer): void {
-    const operation = this.context.operations[method] as Operation<Method>;
+    const operation = operations[method] as Operation<Method>;
     const { permission, cost } = operation;
-    const isSend = permission === 'send' && operation.room === 'none';
+    const isSend = permission === 'send' && operation.countsAs === 'none';
     let result: unknown;
     const fail = (error: unknown) => {
-      if (!(error instanceof ReflexError)) this.core.log.error({ err: error, method }, 'an operation failed');
+      if (!(error instanceof ReflexError)) this.broker.log.error({ err: error, method }, 'an operation failed');
       const reason = toFailure(error);
       // A refused send has been reported with its message, and being passed over is no refusal.
       if (!(isSend && result !== undefined) && reason.code !== 'NOT_NEEDED')
@@ -248,7 +252,7 @@ export class Connection implements Attachment {
         this.assertOpen();
         return operation.run(this, checked);
       };
-      const start = cost === undefined ? run : () => this.#inTurn(run, cost === 'listing');
+      const start = cost === undefined ? run : () => this.#queueScan(run, cost === 'listing');
       result = allowed instanceof Promise ? allowed.then(start) : start();
     } catch (error) {
       return fail(error);

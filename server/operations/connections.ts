@@ -3,32 +3,29 @@ import { now } from '../../sdk/base/time.js';
 import { failure, type Failure, toFailure } from '../../sdk/protocol/errors.js';
 import { MISSED_HEARTBEATS } from '../../sdk/protocol/operations.js';
 import type { ServerConfig } from '../config/types.js';
-import type { Partition } from '../core/partition.js';
-import type { Access } from '../reflex/chain/access.js';
-import type { Peer } from '../reflex/api.js';
-import type { Observers } from '../reflex/chain/observers.js';
-import type { Parts } from './admin.js';
+import type { AccessControl, ConnectionObserver } from './hooks.js';
+import type { Peer } from './peer.js';
+import type { Broker } from './broker.js';
+import type { Administration } from './admin.js';
 import { Connection, type Wire } from './connection.js';
 import { ShortRoutes } from './short-routes.js';
-import { operations } from './table.js';
 
 /** Every open connection, with the timers that watch over them all. */
 export class Connections {
   readonly deadlines = new Deadlines<Connection>((connection) => this.#overdue(connection));
   /** Set by the wiring, before anybody connects. */
-  parts!: Parts;
-  operations = operations;
+  admin!: Administration;
   readonly #open = new Set<Connection>();
   #compressAbove = Infinity;
   readonly #heartbeat: NodeJS.Timeout;
 
   constructor(
-    readonly core: Partition,
-    readonly access: Access,
-    readonly observers: Pick<Observers, 'joined' | 'disconnected' | 'refused'>,
+    readonly broker: Broker,
+    readonly access: AccessControl,
+    readonly observers: ConnectionObserver,
     readonly config: ServerConfig,
     /** One for the whole server, however many partitions it owns. */
-    readonly routeBudget = ShortRoutes.budget(core.limits),
+    readonly routeBudget = ShortRoutes.budget(broker.limits),
   ) {
     this.#heartbeat = setInterval(() => this.#beat(), config.heartbeatMs);
   }
@@ -42,14 +39,14 @@ export class Connections {
     const connection = new Connection(this, link, peer);
     this.#open.add(connection);
     if (!patient || this.access.authenticates)
-      connection.deadline = this.deadlines.add(now() + this.core.limits.helloMs, connection);
+      connection.deadline = this.deadlines.add(now() + this.broker.limits.helloMs, connection);
     return connection;
   }
 
   /** Its welcome has gone out. */
   opened(connection: Connection): void {
     if (this.#compressAbove !== Infinity) this.#compress(connection);
-    connection.sponsor?.onOpen?.(connection);
+    connection.preAuth?.onOpen?.(connection);
     this.observers.joined(connection.service, connection.peer);
   }
 
@@ -62,12 +59,12 @@ export class Connections {
   remove(connection: Connection, reason: Failure): void {
     this.#open.delete(connection);
     this.deadlines.cancel(connection.deadline);
-    connection.sponsor?.onClose?.(connection);
+    connection.preAuth?.onClose?.(connection);
     const { state, service, peer } = connection;
     const { address } = peer;
     if (state === 'open' || state === 'left')
       this.observers.disconnected(service, peer, state === 'left' ? failure('CLOSED', 'it left') : reason);
-    this.core.log.debug(
+    this.broker.log.debug(
       { address, service: service?.identity.name, code: reason.code, reason: reason.message },
       'disconnected',
     );
@@ -86,7 +83,7 @@ export class Connections {
         await this.access.require({ operation: 'watch', permission: 'list', params: {} }, peer);
     };
     const connections = [...this.#open].filter(
-      ({ state, peer, sponsor }) => state !== 'new' && peer.reflex === undefined && sponsor === undefined,
+      ({ state, peer, preAuth }) => state !== 'new' && peer.reflex === undefined && preAuth === undefined,
     );
     await Promise.all(
       connections.map(async (connection) => {
@@ -111,7 +108,7 @@ export class Connections {
 
   #overdue(connection: Connection): void {
     const expired = failure('UNAUTHENTICATED', 'the credentials have expired. A token function renews them in time.');
-    const late = failure('TIMEOUT', `hello was not done within limits.helloMs of ${this.core.limits.helloMs}`);
+    const late = failure('TIMEOUT', `hello was not done within limits.helloMs of ${this.broker.limits.helloMs}`);
     connection.close(connection.state === 'open' ? expired : late);
   }
 

@@ -28,12 +28,12 @@ export const checkRoute = is.shape<RouteParams>(
 export const checkExtras = is.shape<Extras>(is.record(is.extraFields), 'the send');
 
 /** Throws if the parameters contradict each other. */
-export function routeOf({ lane, service, core }: Connection, params: RouteParams): Route {
-  const problem = contradictionIn(params, core.limits);
+export function routeOf({ lane, service, broker }: Connection, params: RouteParams): Route {
+  const problem = contradictionIn(params, broker.limits);
   if (problem !== undefined) throw new ReflexError('INVALID_ARGUMENT', problem);
   checkProfile(params.to, "the addressee's profile");
   const { name, type, names = [] } = fieldsOf(params.to);
-  checkNames([params.event, name, type, ...names], core.limits);
+  checkNames([params.event, name, type, ...names], broker.limits);
   return new Route(lane, service.sender, params);
 }
 
@@ -58,24 +58,23 @@ export function submit(
   extras: Extras | undefined,
   body: Span,
 ): void {
-  const { core } = connection;
+  const { broker } = connection;
   const message = new Message(route, seq, body);
   try {
     connection.checkSize(body);
-    if (extras !== undefined) applyExtras(message, extras, core.limits.headerBytes);
+    if (extras !== undefined) applyExtras(message, extras, broker.limits.headerBytes);
   } catch (error) {
     return submitRefusal(connection, seq, toFailure(error));
   }
   if (expiresAt !== 0 || route.request)
     message.more.expiresAt = expiresAt || taskTime() + requestTimeoutMs(route.params);
-  core.sequencer.submit(message);
+  broker.submit(connection, message);
 }
 
-/** A send that is malformed still has a number, so its refusal takes its turn like any other. */
+/** A send that is malformed still has a number, so its refusal is reported in order like any other. */
 export function submitRefusal(connection: Connection, seq: number, reason: Failure): void {
   const message = new Message(routeOf(connection, { verb: 'send', to: '?', event: '?' }), seq, undefined);
-  connection.core.admission.refusals.set(message, reason);
-  connection.core.sequencer.submit(message);
+  connection.broker.submitRefused(connection, message, reason);
 }
 
 /** Sets what is given and leaves the rest. */
@@ -126,13 +125,13 @@ function repeatedRouteOf(connection: Connection, verb: Verb, params: SendParams)
 
 /** A send as an ordinary call, which the server numbers. */
 export function sendByCall(connection: Connection, verb: Verb, params: SendParams): Promise<unknown> {
-  const { core, lane, link } = connection;
+  const { broker, lane, link } = connection;
   const { body, ttlMs, timeoutMs, headers, delayMs, orderKey, idempotencyKey, sticky } = params;
   const hasExtras = (headers ?? delayMs ?? orderKey ?? idempotencyKey ?? sticky) !== undefined;
   if (link.awaitOutcome === undefined) {
     throw new ReflexError('INVALID_ARGUMENT', 'in the binary encoding a send is a Message record, not a call');
   }
-  const { sendWindow, sendWindowBytes } = core.limits;
+  const { sendWindow, sendWindowBytes } = broker.limits;
   if (lane.received - lane.confirmed >= sendWindow || lane.pendingBytes > sendWindowBytes) {
     throw new ReflexError(
       'CAPACITY_EXCEEDED',

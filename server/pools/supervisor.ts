@@ -46,9 +46,9 @@ export class Supervisor {
   trustedPeer(identity: string, tag: string | undefined): TrustedPeer | undefined {
     const { id, secret } = this.spec;
     if (identity === `pool/${id}` && secret !== undefined)
-      return { secret, sponsor: () => this.#admit(`${id}#${tag ?? ++this.#serial}`).sponsor('') };
+      return { secret, preAuth: () => this.#admit(`${id}#${tag ?? ++this.#serial}`).preAuth('') };
     const worker = identity.startsWith('worker/') ? this.#workers.get(identity.slice('worker/'.length)) : undefined;
-    return worker?.process && { secret: worker.secret, sponsor: () => worker.sponsor(tag ?? '') };
+    return worker?.process && { secret: worker.secret, preAuth: () => worker.preAuth(tag ?? '') };
   }
 
   spawn(): Worker {

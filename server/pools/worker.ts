@@ -5,7 +5,7 @@ import { changeablePartOf, type Method, type Params } from '../../sdk/protocol/o
 import type { InstanceInfo } from '../../sdk/protocol/pools.js';
 import type { Declaration, ServiceInfo } from '../../sdk/protocol/types.js';
 import type { Connection } from '../operations/connection.js';
-import type { Sponsor } from '../operations/sponsor.js';
+import type { PreAuthenticated } from '../operations/pre-authenticated.js';
 import { runningAt } from './demand.js';
 import { type PoolSpec, settingsOf } from './specs.js';
 import type { WorkerProcess } from './process.js';
@@ -77,7 +77,7 @@ export class Worker {
     if (state !== this.state) [this.state, this.since] = [state, now()];
   }
 
-  sponsor(tag: string): Sponsor {
+  preAuth(tag: string): PreAuthenticated {
     const { id: pool, user, namespace = '', params, links } = this.spec;
     return {
       credentials: { user, namespace },
@@ -116,7 +116,7 @@ export class Worker {
   /** Its process is gone, which over `ssh` its sockets may be slow to show. */
   disconnect(): void {
     for (const connection of this.#connections.values()) connection.close(failure('KICKED', 'this worker has ended'));
-    this.#lost?.core.processEnded(this.#lost.service);
+    void this.#lost?.broker.calls.abandon(this.#lost, { id: this.#lost.service.id });
   }
 
   info(): InstanceInfo {

@@ -27,7 +27,7 @@ import type {
 export { ReflexError } from '../../sdk/protocol/errors.js';
 export { matchesText as matches } from '../../sdk/protocol/profile.js';
 export { readServers } from '../../sdk/transport/servers.js';
-export { HOPS_HEADER, MAX_HOPS } from './chain/hops.js';
+export { HOPS_HEADER, MAX_HOPS } from './hops.js';
 export { checkPassword, hashPassword } from './passwords.js';
 export type { FromSchema };
 export type * from './types.js';

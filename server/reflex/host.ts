@@ -4,21 +4,23 @@ import { sameItems } from '../base/same-items.js';
 import type { ReflexesConfig, ServerConfig } from '../config/types.js';
 import type { Quota } from '../core/model/quota.js';
 import type { Service } from '../core/model/service.js';
-import type { Partition } from '../core/partition.js';
-import { Tally } from '../core/tally.js';
-import type { Connection } from '../operations/connection.js';
+import type { Registry } from '../core/registry/registry.js';
+import { ServerStats } from '../core/stats.js';
+import type { Broker } from '../operations/broker.js';
+import { connectionOf } from '../operations/connection.js';
 import { Connections } from '../operations/connections.js';
 import type { CodedJournal, RowCodec } from '../store/coded.js';
 import { dialInProcess } from '../transport/in-process.js';
 import { Access } from './chain/access.js';
 import type { Exposure } from './chain/authentication.js';
+import type { Chain, Tap } from './chain/chain.js';
 import { Generation } from './chain/generation.js';
 import { Observers } from './chain/observers.js';
 import { codecsOf } from './codecs.js';
 import { type Directory, localDirectory } from './context/directory.js';
 import { LocalServices } from './context/local-services.js';
 import { Senders } from './context/senders.js';
-import { Storages } from './context/storage.js';
+import type { Storages } from './context/storage.js';
 import { Preparer } from './preparer.js';
 import type { Reflex } from './reflex.js';
 import { stopWatchingIfIdle } from './uncaught.js';
@@ -27,13 +29,27 @@ import { Watcher } from './watcher.js';
 /** A folder with a reflexes.json, or a list given in code. */
 export type ReflexSource = string | ReflexesConfig;
 
+export interface HostOptions {
+  /** The one that clients connect to. */
+  readonly broker: Broker;
+  /** Where `storages` writes, which needs the reflexes' codecs. */
+  readonly journal: CodedJournal;
+  readonly storages: Storages;
+  /** Says who holds a name. Absent in a cluster, where a partition does. */
+  readonly allServices: Registry | undefined;
+  /** Tells this server's instance of a reflex's service from those of other servers. */
+  readonly serviceSuffix: string;
+}
+
 /** Keeps the chain current. A reload prepares the new one aside, swaps it in at once, and retires the old. */
-export class Host {
+export class Host implements Chain {
+  readonly broker: Broker;
+  tap: Tap | undefined = undefined;
   generation = new Generation([]);
   directory: Directory;
   /** Why the last reload failed, until one succeeds. */
   loadError: LoadError | undefined;
-  readonly tally = new Tally();
+  readonly stats = new ServerStats();
   readonly access: Access;
   readonly observers: Observers;
   readonly connections: Connections;
@@ -43,9 +59,9 @@ export class Host {
   readonly #preparer = new Preparer(this);
   readonly #watcher = new Watcher(
     () => void this.reload(),
-    (error) => this.core.log.error({ reason: messageOf(error) }, 'reflexes cannot be watched'),
+    (error) => this.broker.log.error({ reason: messageOf(error) }, 'reflexes cannot be watched'),
   );
-  readonly #partitions = new Map<Partition, CodedJournal>();
+  readonly #brokers = new Map<Broker, CodedJournal>();
   #codecs: readonly RowCodec[] = [];
   #first: Reflex[] = [];
   #reloading = Promise.resolve();
@@ -53,35 +69,30 @@ export class Host {
   #closed = false;
 
   constructor(
-    readonly core: Partition,
-    journal: CodedJournal,
+    { broker, journal, storages, allServices, serviceSuffix }: HostOptions,
     readonly config: ServerConfig,
     readonly source: ReflexSource,
     readonly exposure: Exposure,
   ) {
-    this.access = new Access(this, exposure, core.isEdge ? undefined : core.registry);
-    this.directory = localDirectory(core, this.access);
-    this.#partitions.set(core, journal);
-    this.tally.add(core);
-    // Each server of a cluster has an instance of its own.
-    const suffix = core.isEdge ? `@${config.name}` : '';
-    this.services = new LocalServices((reflex) => dialInProcess(this.connections, reflex), suffix);
-    this.observers = new Observers(this, core);
-    this.connections = new Connections(core, this.access, this.observers, config);
-    this.storages = new Storages(core.committer, core.isEdge);
+    this.broker = broker;
+    this.storages = storages;
+    this.access = new Access(this, exposure, allServices);
+    this.directory = localDirectory(broker, this.access);
+    this.#brokers.set(broker, journal);
+    this.services = new LocalServices((reflex) => dialInProcess(this.connections, reflex), serviceSuffix);
+    this.observers = new Observers(this, broker);
+    this.connections = new Connections(broker, this.access, this.observers, config);
   }
 
   /** Makes the chain that of one more partition. Throws if its stored mail needs a codec that the chain lacks. */
-  adopt(core: Partition, journal: CodedJournal): void {
+  adopt(broker: Broker, journal: CodedJournal): void {
     journal.use(this.#codecs);
-    core.policyChanged(this.#quotas);
-    this.#partitions.set(core, journal);
-    this.tally.add(core);
+    broker.policyChanged(this.#quotas);
+    this.#brokers.set(broker, journal);
   }
 
-  disown(core: Partition): void {
-    this.#partitions.delete(core);
-    this.tally.retire(core);
+  disown(broker: Broker): void {
+    this.#brokers.delete(broker);
   }
 
   /** Sets the first chain up, before recovery, which may need its codecs. Throws what keeps it from loading. */
@@ -109,8 +120,7 @@ export class Host {
   /** Whether it is the local service of a reflex that says its handlers are not worth waiting for. */
   isStuck({ id }: Service): boolean {
     // It is one of this server's only if it is connected here.
-    const attachment = this.core.registry.services.get(id)?.attachment;
-    const owner = (attachment as Connection | undefined)?.peer.reflex;
+    const owner = connectionOf(this.broker.registry.services.get(id))?.peer.reflex;
     return this.generation.reflexes.some((reflex) => reflex.name === owner && reflex.isStuck());
   }
 
@@ -135,7 +145,7 @@ export class Host {
   }
 
   async #reload(): Promise<void> {
-    const { log } = this.core;
+    const { log } = this.broker;
     this.#reloadQueued = false;
     try {
       const changed = await this.#swap(await this.#preparer.prepare((reflexes) => this.#accept(reflexes)));
@@ -163,8 +173,8 @@ export class Host {
     }
     // Last, since it takes effect.
     const codecs = codecsOf(reflexes);
-    for (const journal of this.#partitions.values()) journal.check(codecs);
-    for (const journal of this.#partitions.values()) journal.use(codecs);
+    for (const journal of this.#brokers.values()) journal.check(codecs);
+    for (const journal of this.#brokers.values()) journal.use(codecs);
     this.#codecs = codecs;
   }
 
@@ -179,7 +189,7 @@ export class Host {
     for (const reflex of reflexes) reflex.goLive();
     const updating = this.services.update(reflexes);
     this.connections.compressAbove(Math.min(...reflexes.map((reflex) => reflex.hooks.compressFramesAbove ?? Infinity)));
-    for (const core of this.#partitions.keys()) core.policyChanged(this.#quotas);
+    for (const broker of this.#brokers.keys()) broker.policyChanged(this.#quotas);
     const accessChanged = (['onConnect', 'authorize', 'onRegister'] as const).some(
       (hook) => !sameItems(old.with[hook], hooks[hook]),
     );

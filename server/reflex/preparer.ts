@@ -4,7 +4,7 @@ import { ReflexError } from '../../sdk/protocol/errors.js';
 import { readReflexesConfig } from '../config/reflexes.js';
 import type { ReflexEntry, ReflexesConfig } from '../config/types.js';
 import { findReflex } from './bundle/find.js';
-import { contextOf } from './context/context.js';
+import { contextOf } from './create-context.js';
 import type { Host } from './host.js';
 import { ReflexStats } from './stats.js';
 import { BuildError, bundleReflex, listReflexFiles } from './loader.js';
@@ -45,7 +45,7 @@ export class Preparer {
   }
 
   async #load(entry: ReflexEntry, index: number, listed: ReflexesConfig, running: readonly Reflex[]): Promise<Reflex> {
-    const { core } = this.host;
+    const { broker } = this.host;
     const bundle = await bundleReflex(entry.use, listed.directory, listed.locate(['reflexes', index, 'use']));
     if (!bundle.trusted) this.inputs.push(...bundle.inputs);
     const same = running.find(
@@ -54,15 +54,15 @@ export class Preparer {
     if (same !== undefined) return same;
     const name = entry.name ?? entry.use;
     if (!this.#statsByEntry.has(name)) this.#statsByEntry.set(name, new ReflexStats());
-    const log = core.log.child({ reflex: name });
+    const log = broker.log.child({ reflex: name });
     const reflex = new Reflex(entry, bundle, log, this.#statsByEntry.get(name)!, this.#forget);
     this.undisposed.add(reflex);
-    if (!bundle.trusted) catchUncaught(reflex, core.log);
+    if (!bundle.trusted) catchUncaught(reflex, broker.log);
     await setUp(
       reflex,
       contextOf(reflex, this.host),
       (path) => listed.locate(['reflexes', index, 'options', ...path]),
-      core.limits,
+      broker.limits,
     );
     return reflex;
   }
@@ -88,7 +88,7 @@ export class Preparer {
       const version = `${use} ${await savedAt(directory, use)}`;
       versions.add(version);
       if (this.#knownFiles?.has(version) !== false || reflexes.some((entry) => entry.use === use)) continue;
-      this.host.core.log.info(
+      this.host.broker.log.info(
         { entry: { use } },
         `to run the reflex "${use}", add ${JSON.stringify({ use })} to reflexes.json`,
       );

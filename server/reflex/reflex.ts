@@ -9,7 +9,7 @@ import { patternsOf } from '../config/match.js';
 import type { ReflexEntry } from '../config/types.js';
 import type { Route } from '../core/model/route.js';
 import type { Hooks, LocalService, Peer } from './api.js';
-import { hookNames } from './chain/generation.js';
+import { hookNames } from './hook-names.js';
 import type { ReflexStats } from './stats.js';
 import type { Bundle } from './loader.js';
 import { Sandbox } from './sandbox.js';

@@ -7,7 +7,7 @@ import type { Limits } from '../config/limits.js';
 import { closest, invalid, type Locate } from '../config/problems.js';
 import { compileEvents } from '../schema/events.js';
 import type { Context, LocalService, ReflexDefinition } from './api.js';
-import { hookNames } from './chain/generation.js';
+import { hookNames } from './hook-names.js';
 import { type Reflex, SETUP_TIMEOUT_MS } from './reflex.js';
 import * as is from '../operations/shapes.js';
 

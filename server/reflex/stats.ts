@@ -27,7 +27,7 @@ export class ReflexStats {
     },
   };
 
-  /** Starts timing the call whose turn it is. Returns what ends that. */
+  /** Starts timing the next call. Returns what ends that. */
   time(): () => void {
     const weight = this.#weight;
     const startedAt = performance.now();
@@ -37,7 +37,7 @@ export class ReflexStats {
       const tookMs = performance.now() - startedAt;
       this.timeMs += tookMs * weight;
       if (this.#weight > 1) return;
-      // At random, or hooks that take turns would always have the same one timed.
+      // At random, or hooks that alternate would always have the same one timed.
       this.untimed = Math.floor(Math.random() * Math.min(TIMED_EVERY_MS / tookMs, MAX_UNTIMED_CALLS));
       this.#weight = this.untimed + 1;
     };

@@ -1,41 +1,11 @@
-import type { IncomingHttpHeaders } from 'node:http';
 import type { Failure } from '../../sdk/protocol/errors.js';
 import type { Identity, Profile } from '../../sdk/protocol/profile.js';
-import type { Declaration, Delivery, Envelope as BaseEnvelope, Headers } from '../../sdk/protocol/types.js';
+import type { Delivery, Envelope as BaseEnvelope, Headers } from '../../sdk/protocol/types.js';
+import type { Peer } from '../operations/peer.js';
 
 export type { Settlement } from '../core/model/policy.js';
 export type { Quota } from '../core/model/quota.js';
-
-/** Who is at the other end of a connection. */
-export interface Peer {
-  /** From the hello, or an `Authorization: Bearer` header. */
-  readonly token?: string | undefined;
-  /** The same object for as long as the connection lasts, so it can key a `WeakMap`. */
-  readonly headers: Readonly<IncomingHttpHeaders>;
-  /** An IP address, or `'in-process'`. */
-  readonly address: string;
-  /** These are set by `onConnect`, never by the client. The default namespace is `''`. */
-  readonly user?: string | undefined;
-  readonly namespace: string;
-  readonly claims?: Readonly<Record<string, unknown>> | undefined;
-  readonly expiresAt?: number | undefined;
-  /** The name of the reflex, if this is one. */
-  readonly reflex?: string | undefined;
-}
-
-export type Permission =
-  'send' | 'register' | 'receive' | 'clear' | 'result' | 'list' | 'route' | 'administer' | 'metrics';
-
-/** What a peer asks for. */
-export type Action =
-  | { operation: string; permission: 'send'; to: Profile; event: string }
-  /** `shared`: another user has a service of this name, so it takes `{ allow: true }`. */
-  | { operation: string; permission: 'register'; service: DeclaredService; shared: boolean }
-  | { operation: string; permission: Exclude<Permission, 'send' | 'register'>; params: object };
-
-export interface DeclaredService extends Readonly<Identity>, Readonly<Omit<Declaration, keyof Identity | 'key'>> {
-  readonly namespace: string;
-}
+export type { Action, DeclaredService, Peer, Permission } from '../operations/peer.js';
 
 /** A message without its body. */
 export interface Envelope extends Readonly<BaseEnvelope> {

@@ -9,7 +9,7 @@ import { afterTurn } from '../base/turn.js';
 import { type Limits, maxFrameBytes } from '../config/limits.js';
 import type { Lane } from '../core/model/lane.js';
 import type { Delivery } from '../core/model/link.js';
-import type { Wire } from '../operations/connection.js';
+import type { Connection, Wire } from '../operations/connection.js';
 import { type Channel, CONGESTED_BYTES } from './channel.js';
 import { busyPoll } from './busy-poll.js';
 
@@ -133,8 +133,9 @@ export class BinaryWire implements Wire, FrameSink {
   }
 
   /** Lets go of what the client's last frame shows it to have. Throws if it goes on without ever saying so. */
-  takeReceipt(lane: Lane | undefined): void {
-    if (lane !== undefined && lane.trim() > MAX_UNSEEN) this.#requireReceipt(lane);
+  takeReceipt(connection: Connection | undefined): void {
+    if (connection !== undefined && connection.broker.trimReports(connection) > MAX_UNSEEN)
+      this.#requireReceipt(connection.lane);
     while (this.#onSeen?.length && this.#onSeen.at(0)!.position <= this.seen) this.#onSeen.shift()!.call();
   }
 

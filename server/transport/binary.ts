@@ -7,12 +7,12 @@ import type { Extras } from '../../sdk/protocol/types.js';
 import { taskTime } from '../base/clock.js';
 import { hasMoreValues } from '../base/values.js';
 import { Route } from '../core/model/route.js';
-import { type Connection, isMethod } from '../operations/connection.js';
+import { type Answer, type Connection, isMethod } from '../operations/connection.js';
 import type { Connections } from '../operations/connections.js';
 import { checkExtras, checkRoute, routeOf, submit, submitRefusal } from '../operations/sends.js';
 import { ShortRoutes } from '../operations/short-routes.js';
 import { maxCallValues, tooManyValues } from '../operations/sizes.js';
-import type { Peer } from '../reflex/api.js';
+import type { Peer } from '../operations/peer.js';
 import { BinaryWire } from './binary-wire.js';
 import { type Channel, type Encoding, maxHelloBytes, type Remainder } from './channel.js';
 
@@ -41,7 +41,7 @@ export class BinaryEncoding implements Encoding {
 
   constructor(connections: Connections, channel: Channel, peer: Peer) {
     this.#channel = channel;
-    this.#wire = new BinaryWire(channel, connections.core.limits);
+    this.#wire = new BinaryWire(channel, connections.broker.limits);
     this.#frames = this.#wire.frames;
     this.connection = connections.add(this.#wire, peer);
   }
@@ -73,6 +73,11 @@ export class BinaryEncoding implements Encoding {
     submit(this.connection, route, seq, expiresAt, extras, body);
   }
 
+  protected call(method: unknown, params: unknown, answer: Answer): void {
+    if (isMethod(method)) this.connection.call(method, params, answer);
+    else answer(failure('INVALID_ARGUMENT', 'this server has no such operation'));
+  }
+
   protected readOther(kind: number, _number: number): void {
     throw malformed(`unknown record ${kind}`);
   }
@@ -80,7 +85,7 @@ export class BinaryEncoding implements Encoding {
   #readRecords(reader: Reader, count: number): Remainder {
     const { connection } = this;
     try {
-      const { frameRecords } = connection.core.limits;
+      const { frameRecords } = connection.broker.limits;
       for (let checkedAt = reader.at, records = 0; reader.at < reader.end && connection.state !== 'closed'; records++) {
         if (records === RECORDS_PER_CHECK || reader.at - checkedAt > BYTES_PER_CHECK) {
           if (this.#channel.sliceIsOver?.()) return this.#remainderOf(reader, count);
@@ -93,7 +98,7 @@ export class BinaryEncoding implements Encoding {
         this.#readRecord(reader);
       }
       this.#frames.receipt = undefined;
-      this.#wire.takeReceipt(connection.state === 'open' ? connection.lane : undefined);
+      this.#wire.takeReceipt(connection.state === 'open' ? connection : undefined);
     } catch (error) {
       this.#fail(error);
     }
@@ -105,12 +110,13 @@ export class BinaryEncoding implements Encoding {
   }
 
   #fail(error: unknown): void {
-    if (!(error instanceof ReflexError)) this.connection.core.log.error({ err: error }, 'a frame could not be handled');
+    if (!(error instanceof ReflexError))
+      this.connection.broker.log.error({ err: error }, 'a frame could not be handled');
     this.connection.close(toFailure(error));
   }
 
   #bounded(params: Span): Span {
-    const { limits } = this.connection.core;
+    const { limits } = this.connection.broker;
     if (hasMoreValues(params, maxCallValues(limits))) throw tooManyValues(limits);
     return params;
   }
@@ -130,20 +136,21 @@ export class BinaryEncoding implements Encoding {
   }
 
   #readReply(tag: number, reply: Span): void {
-    const { core, service } = this.connection;
-    const excess = this.connection.excessOf(reply);
-    if (excess === undefined) core.leases.acknowledge(service, tag, reply);
-    else core.leases.refuse(service, tag, { reason: excess.message, retryable: false, expose: true });
+    const { connection } = this;
+    const excess = connection.excessOf(reply);
+    if (excess === undefined) connection.broker.ackNoWait(connection, tag, reply);
+    else connection.broker.nackNoWait(connection, tag, { reason: excess.message, retryable: false, expose: true });
   }
 
   #readAcks(firstTag: number, count: number): void {
-    const { core, service } = this.connection;
+    const { connection } = this;
+    const { broker, service } = connection;
     // In all, too: or a small frame of repeated runs could keep the server busy for seconds.
     this.#acknowledged += count;
     const highest = Math.max(firstTag + count - 1, this.#acknowledged - MAX_ACK_RUN);
     if (count === 0 || count > MAX_ACK_RUN || highest > service.lastTag)
       throw malformed('it acknowledges what was never delivered');
-    for (let tag = firstTag; tag < firstTag + count; tag++) core.leases.acknowledge(service, tag);
+    for (let tag = firstTag; tag < firstTag + count; tag++) broker.ackNoWait(connection, tag);
   }
 
   /** The first reading is answered, so that the client has one from before anything can hold it up. */
@@ -154,11 +161,11 @@ export class BinaryEncoding implements Encoding {
   }
 
   #readCall(id: number, packed: Span): void {
-    const { state, core } = this.connection;
-    if (state === 'greeting' && (this.#earlyBytes += packed.length) > 2 * maxHelloBytes(core.limits))
+    const { state, broker } = this.connection;
+    if (state === 'greeting' && (this.#earlyBytes += packed.length) > 2 * maxHelloBytes(broker.limits))
       throw new ReflexError('TOO_LARGE', 'the calls behind hello are far over limits.declarationBytes. Wait for it.');
-    if (id !== 0 && state === 'open' && hasMoreValues(packed, maxCallValues(core.limits)))
-      return this.#frames.record(Kind.Error, id, pack(toFailure(tooManyValues(core.limits))));
+    if (id !== 0 && state === 'open' && hasMoreValues(packed, maxCallValues(broker.limits)))
+      return this.#frames.record(Kind.Error, id, pack(toFailure(tooManyValues(broker.limits))));
     const call = unpack(this.#bounded(packed));
     const [method, params] = Array.isArray(call) ? (call as unknown[]) : [];
     const answer = (error: Failure | undefined, result?: unknown) => {
@@ -166,8 +173,7 @@ export class BinaryEncoding implements Encoding {
       // Not in one frame with large mail: until it has the welcome, a client on a slow link gives no sign of life.
       if (method === 'hello') this.#frames.flush();
     };
-    if (isMethod(method)) this.connection.call(method, params, answer);
-    else answer(failure('INVALID_ARGUMENT', 'this server has no such operation'));
+    this.call(method, params, answer);
   }
 
   #readRoute(slot: number, params: Span): void {
@@ -190,7 +196,7 @@ export class BinaryEncoding implements Encoding {
 
   #readMessage(reader: Reader): void {
     const { connection } = this;
-    const { lane, core } = connection;
+    const { lane, broker } = connection;
     const slot = reader.uint();
     const route = slot < WIDE_SLOTS ? this.#routes[slot] : this.#shortRoutes?.get(slot);
     const seq = reader.uint();
@@ -202,7 +208,7 @@ export class BinaryEncoding implements Encoding {
     if (seq <= lane.received) return;
     if (seq > MAX_SEQ) throw malformed('message numbers end at 2^52');
     // Twice the window, since a client that has reconnected no longer counts the sends it gave up on.
-    const { sendWindow, sendWindowBytes, bodyBytes } = core.limits;
+    const { sendWindow, sendWindowBytes, bodyBytes } = broker.limits;
     if (
       lane.undecided.length + lane.unreleased.length > 2 * sendWindow ||
       lane.pendingBytes > 2 * (sendWindowBytes + bodyBytes)

@@ -1,7 +1,7 @@
 import { failure } from '../../sdk/protocol/errors.js';
 import type { Dial } from '../../sdk/transport/socket.js';
 import type { Connections } from '../operations/connections.js';
-import type { Sponsor } from '../operations/sponsor.js';
+import type { PreAuthenticated } from '../operations/pre-authenticated.js';
 import { BinaryEncoding } from './binary.js';
 import type { Channel } from './channel.js';
 
@@ -9,9 +9,9 @@ import type { Channel } from './channel.js';
 export const IN_PROCESS = [{ url: 'ws://in-process' }];
 
 /** Hands frames across in memory, so that a client in this process takes the same path as any other. */
-export function dialInProcess(connections: Connections, reflex?: string, sponsor?: Sponsor): Dial {
+export function dialInProcess(connections: Connections, reflex?: string, preAuth?: PreAuthenticated): Dial {
   return (_url, events) => {
-    if (connections.core.stopped) {
+    if (connections.broker.stopped) {
       setImmediate(() => events.onClose('the server has been closed'));
       return { send: () => true, close() {} };
     }
@@ -34,7 +34,7 @@ export function dialInProcess(connections: Connections, reflex?: string, sponsor
       namespace: '',
       reflex,
     });
-    encoding.connection.sponsor = sponsor;
+    encoding.connection.preAuth = preAuth;
     queueMicrotask(() => events.onOpen());
     return {
       send(frame) {

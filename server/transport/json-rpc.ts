@@ -6,7 +6,7 @@ import { handedOf } from '../core/model/message.js';
 import { type Answer, type Connection, isMethod, type Wire } from '../operations/connection.js';
 import type { Connections } from '../operations/connections.js';
 import { maxCallValues, tooManyValues } from '../operations/sizes.js';
-import type { Peer } from '../reflex/api.js';
+import type { Peer } from '../operations/peer.js';
 import { CallWire } from './call-wire.js';
 import { type Channel, CONGESTED_BYTES, type Encoding, type Remainder } from './channel.js';
 import { fromUtf8, hasMoreJsonValues, parseCalls, toJson, withBytes } from './json.js';
@@ -46,7 +46,7 @@ export class JsonRpcEncoding extends CallWire implements Encoding, Wire {
   }
 
   receive(frame: Uint8Array): Remainder {
-    const { limits } = this.connection.core;
+    const { limits } = this.connection.broker;
     // Its id cannot be known without parsing it, and a caller must not be left waiting.
     if (hasMoreJsonValues(frame, maxCallValues(limits))) {
       this.connection.close(toFailure(tooManyValues(limits)));
@@ -63,7 +63,7 @@ export class JsonRpcEncoding extends CallWire implements Encoding, Wire {
     if (!Array.isArray(parsed)) this.#handle(parsed, (response) => response && this.#write(response));
     else if (parsed.length > 0 && parsed.length <= MAX_BATCH) remainder = this.#handleBatch(parsed);
     else this.#write(errorOf(null, Code.InvalidRequest, `Invalid Request: a batch holds 1 to ${MAX_BATCH} calls`));
-    if (this.connection.state === 'open') this.connection.lane.trim();
+    if (this.connection.state === 'open') this.connection.broker.trimReports(this.connection);
     return remainder;
   }
 
@@ -117,7 +117,7 @@ export class JsonRpcEncoding extends CallWire implements Encoding, Wire {
   }
 
   #handleBatch(batch: unknown[]): Remainder {
-    const { listBytes } = this.connection.core.limits;
+    const { listBytes } = this.connection.broker.limits;
     const responses: string[] = [];
     let left = batch.length;
     let size = 0;

@@ -71,7 +71,7 @@ export class Listener {
 
   async open(services: PortServices): Promise<void> {
     const { connections, trustedPeers } = services;
-    const { log } = connections.core;
+    const { log } = connections.broker;
     const accept = acceptWebSockets(connections, trustedPeers);
     const onUpgrade = (request: IncomingMessage, socket: Duplex, head: Buffer) => {
       if (this.attach !== undefined && this.#pathOf(request) !== '/') {
@@ -114,8 +114,8 @@ export class Listener {
       response.writeHead(status, { 'content-type': 'text/plain' }).end(`${text}\n`);
     if (refusal !== undefined) reply(403, refusal);
     else if (path !== '/healthz') reply(404, 'This ReflexMQ server has no route for this path.');
-    else if (connections.core.draining) reply(503, 'shutting down');
-    else if (connections.parts.node.problem !== undefined) reply(503, connections.parts.node.problem.split(':')[0]!);
+    else if (connections.broker.draining) reply(503, 'shutting down');
+    else if (connections.admin.node.problem !== undefined) reply(503, connections.admin.node.problem.split(':')[0]!);
     else reply(200, 'ok');
     return true;
   }

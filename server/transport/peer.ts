@@ -1,7 +1,7 @@
 import type { IncomingMessage } from 'node:http';
 import { BlockList, isIP, isIPv6 } from 'node:net';
 import { networkOf } from '../config/web.js';
-import type { Peer } from '../reflex/types.js';
+import type { Peer } from '../operations/peer.js';
 
 const forwardedFor = new WeakMap<IncomingMessage, string>();
 

@@ -12,6 +12,6 @@ export type HttpHandler = (request: IncomingMessage, response: ServerResponse, p
 export interface PortServices {
   connections: Connections;
   trustedPeers: TrustedPeers;
-  /** Tried in turn. */
+  /** Tried in order. */
   handlers: HttpHandler[];
 }

@@ -3,15 +3,15 @@ import { unescape } from 'node:querystring';
 import { isProof, PROOF_HEADER, proofOf } from '../../sdk/platform/proof.js';
 import { randomSecret } from '../../sdk/protocol/ids.js';
 import type { Socket, SocketEvents } from '../../sdk/transport/socket.js';
-import type { Sponsor } from '../operations/sponsor.js';
+import type { PreAuthenticated } from '../operations/pre-authenticated.js';
 
 /** A peer that shares a secret with this server: a worker of a pool, or another server of the cluster. */
-export type TrustedPeer = SponsoredClient | LinkedServer;
+export type TrustedPeer = PreAuthenticatedClient | LinkedServer;
 
-interface SponsoredClient {
+interface PreAuthenticatedClient {
   readonly secret: string;
   /** Vouches for its connection. Asked once it has proved itself. */
-  sponsor(): Sponsor;
+  preAuth(): PreAuthenticated;
 }
 
 interface LinkedServer {

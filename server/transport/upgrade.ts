@@ -12,7 +12,7 @@ import { peerOf } from './peer.js';
 import { budgetsOf, CLOSE_TIMEOUT_MS, WebSocketChannel } from './websocket.js';
 
 /** So that a server full of clients can still be reached by its workers and the rest of its cluster. */
-const ROOM_FOR_INSIDERS = 256;
+const ROOM_FOR_TRUSTED_PEERS = 256;
 
 /** `ws` closes by itself at a frame that is too large, and gives no reason. */
 class ExplainingWebSocket extends WebSocket {
@@ -50,8 +50,8 @@ export function acceptWebSockets(
   connections: Connections,
   trustedPeers: TrustedPeers,
 ): (request: IncomingMessage, socket: Duplex, head: Buffer) => void {
-  const { limits } = connections.core;
-  const budgets = budgetsOf(connections.core);
+  const { limits } = connections.broker;
+  const budgets = budgetsOf(connections.broker);
   const forClients = webSocketServer(maxFrameBytes(limits));
   // A link's frame may hold a whole forward, which is more than any client sent.
   const forLinks = webSocketServer(Math.max(maxFrameBytes(limits), ampleFrameBytes(limits)));
@@ -64,9 +64,9 @@ export function acceptWebSockets(
 
   return (request, socket, head) => {
     const challenge = Challenge.of(request, trustedPeers);
-    if (connections.core.draining && challenge === undefined)
+    if (connections.broker.draining && challenge === undefined)
       return refuseUpgrade(socket, 503, 'The server is shutting down');
-    if (connections.size >= limits.connections + (challenge === undefined ? 0 : ROOM_FOR_INSIDERS))
+    if (connections.size >= limits.connections + (challenge === undefined ? 0 : ROOM_FOR_TRUSTED_PEERS))
       return refuseUpgrade(socket, 503, 'The server is at limits.connections');
     if (challenge === 'unknown') return refuseUpgrade(socket, 401, 'This server has no such worker, pool or cluster');
     if (challenge !== undefined) challenges.set(request, challenge);

@@ -6,7 +6,7 @@ import { failure, type Failure } from '../../sdk/protocol/errors.js';
 import { Budget, UNCOUNTED_BYTES } from '../base/budget.js';
 import { afterTurn } from '../base/turn.js';
 import type { Limits } from '../config/limits.js';
-import type { Partition } from '../core/partition.js';
+import type { Broker } from '../operations/broker.js';
 import { type Channel, type Encoding, maxHelloBytes, type Remainder } from './channel.js';
 import { Challenge } from './trusted-peers.js';
 import { inputHasCome } from './busy-poll.js';
@@ -55,7 +55,7 @@ export class WebSocketChannel implements Channel, ThrottledReader {
   }
 
   send(frame: Uint8Array | string): boolean {
-    const { socketBytes } = this.encoding.connection.core.limits;
+    const { socketBytes } = this.encoding.connection.broker.limits;
     let done = true;
     if (this.unsent > socketBytes) this.dropUnread('socketBytes');
     else if (typeof frame === 'string') this.#gather(frame, Math.min(socketBytes, UNCOUNTED_BYTES));
@@ -96,10 +96,10 @@ export class WebSocketChannel implements Channel, ThrottledReader {
 
   #drop(limit: keyof Limits, why: string): Failure {
     if (this.dropped !== undefined) return this.dropped;
-    const { core, address } = this.encoding.connection;
+    const { broker, address } = this.encoding.connection;
     this.leaveBudgets();
-    this.dropped = failure('DISCONNECTED', `${why}: limits.${limit} is ${core.limits[limit]}`);
-    core.log.warn({ address, reason: this.dropped.message }, 'a connection was dropped');
+    this.dropped = failure('DISCONNECTED', `${why}: limits.${limit} is ${broker.limits[limit]}`);
+    broker.log.warn({ address, reason: this.dropped.message }, 'a connection was dropped');
     return this.dropped;
   }
 
@@ -143,7 +143,7 @@ export class WebSocketChannel implements Channel, ThrottledReader {
   /** Stops reading from an unauthenticated peer that has sent more than a hello needs. Only its welcome starts that again. */
   #boundUntilWelcome(): void {
     const { connection } = this.encoding;
-    const maxBytes = maxHelloBytes(connection.core.limits);
+    const maxBytes = maxHelloBytes(connection.broker.limits);
     this.#onEarlyData = () => {
       if (this.socket.bytesRead <= maxBytes) return;
       if (connection.state === 'new') {
@@ -171,8 +171,8 @@ export class WebSocketChannel implements Channel, ThrottledReader {
     if (connection.state === 'closed') return;
     if (!challenge.isAnsweredBy(frame))
       return connection.close(failure('UNAUTHENTICATED', 'its first frame does not prove that it has the secret'));
-    if ('sponsor' in trustedPeer) {
-      connection.sponsor = trustedPeer.sponsor();
+    if ('preAuth' in trustedPeer) {
+      connection.preAuth = trustedPeer.preAuth();
       return void webSocket.on('message', onMessage);
     }
     // Until now it was a connection, for the bounds on an unauthenticated peer's time and bytes.
@@ -237,8 +237,9 @@ function onClose(this: WebSocket): void {
   });
 }
 
-/** What all sockets hold together. The core holds deliveries back by the output. */
-export function budgetsOf({ limits, backpressure }: Partition): Budgets {
+/** What all sockets hold together. The broker holds deliveries back by the output. */
+export function budgetsOf(broker: Broker): Budgets {
+  const { limits } = broker;
   const budgets: Budgets = {
     input: new Budget(
       limits.inputBytes,
@@ -251,7 +252,7 @@ export function budgetsOf({ limits, backpressure }: Partition): Budgets {
       (channel) => channel.dropUnread('outputBytes'),
     ),
   };
-  backpressure.unsent = {
+  broker.watchOutput({
     get total() {
       return budgets.output.total;
     },
@@ -259,6 +260,6 @@ export function budgetsOf({ limits, backpressure }: Partition): Budgets {
       for (const channel of budgets.output.refresh())
         if (hasStoppedReading(channel.socket, limits.outputStallMs)) channel.dropUnread('outputBytes');
     },
-  };
+  });
   return budgets;
 }

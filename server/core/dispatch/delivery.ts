@@ -156,6 +156,8 @@ export class DeliveryPipeline {
     this.#await(copy, verdict, resume, (result) => {
       const isThere = service.attachment === attachment && consumer.addresses.has(address);
       if (isThere && mayBeRunning) return this.#apply(copy, consumer, body, result);
+      // A probe may have come in place of the `get` that it was meant for.
+      if (consumer.pull) service.answerProbes(copy);
       // What has been handed back meanwhile comes before it.
       const isNext = consumer.recalls === recalls && copy.queue.address === address;
       const hasRoom = eligibility.hasRoomFor(consumer, copy) && (!address.opensSessions || service.takesSessions);

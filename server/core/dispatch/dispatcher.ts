@@ -60,10 +60,7 @@ export class Dispatcher {
   offerAtOnce(copy: Copy): boolean {
     if (this.#isRunning || copy.queue.length > 0 || copy.message.body === undefined) return false;
     const consumer = this.#selector.select(copy);
-    if (consumer === undefined || consumer.pending.size > 0 || !this.deps.backpressure.admits(copy, consumer))
-      return false;
-    this.#offer(copy, consumer);
-    return true;
+    return consumer !== undefined && consumer.pending.size === 0 && this.#offer(copy, consumer);
   }
 
   /** A quota's room goes to the queues that it has blocked, the oldest mail first. */
@@ -149,19 +146,23 @@ export class Dispatcher {
   readonly #headFor = (queue: Queue, consumer: Consumer): Copy | undefined =>
     this.deps.eligibility.mayTakeFrom(consumer, queue) ? queue.head : undefined;
 
-  /** Either the copy leaves its queue, or the service is stalled until it can. */
+  /** Either the copy leaves its queue, or a probe is answered, or the service is stalled. */
   #give({ copy, consumer, isUnfinished }: Next): void {
-    const { agenda, backpressure } = this.deps;
+    const { agenda } = this.deps;
     if (isUnfinished) setImmediate(agenda.stall(consumer.service));
     else if (copy.message.body === undefined) void this.#load(copy).then(agenda.stall(consumer.service));
-    else if (backpressure.admits(copy, consumer)) this.#offer(copy, consumer);
+    else this.#offer(copy, consumer);
   }
 
-  #offer(copy: Copy, consumer: Consumer): void {
+  /** Returns whether the copy has gone on to delivery. */
+  #offer(copy: Copy, consumer: Consumer): boolean {
+    if (!this.deps.backpressure.admits(copy, consumer)) return false;
+    if (consumer.pull && consumer.service.answerProbes(copy)) return false;
     this.deps.delivery.offer(copy, consumer);
     // At once, so that the load which `choose` is shown for the next copy includes this one.
     const { chosen } = copy.queue;
     if (chosen !== undefined && copy.state === 'queued') this.#advance(copy);
+    return true;
   }
 
   async #load(first: Copy): Promise<void> {

@@ -22,6 +22,13 @@ import { type Eligibility, fitsQuotas } from './eligibility.js';
 /** How much mail a listing passes that the service's schema refuses or a reflex hides. Each body must be read. */
 const MAX_HIDDEN = 10_000;
 
+/** For the edge of a cluster, which waits at several partitions for one message. */
+interface GetOptions {
+  isProbe?: boolean;
+  /** Ends the wait as if its time were up. */
+  signal?: AbortSignal;
+}
+
 interface Deps extends Runtime {
   readonly agenda: Agenda;
   readonly committer: Committer;
@@ -36,11 +43,17 @@ export class Gets {
   constructor(readonly deps: Deps) {}
 
   /** Leases the first match among the service's events without a handler, waiting up to `timeoutMs` for one. */
-  get(service: Service, match: MessageProfile, timeoutMs: number): Promise<Handed | undefined> {
+  get(
+    service: Service,
+    match: MessageProfile,
+    timeoutMs: number,
+    options: GetOptions = {},
+  ): Promise<Handed | undefined> {
     return new Promise((resolve) => {
       const filter = Filter.shared(match);
       const get: WaitingGet = {
         filter,
+        isProbe: options.isProbe === true,
         take(message) {
           clearTimeout(timer);
           filter.waiters--;
@@ -50,6 +63,7 @@ export class Gets {
       };
       const giveUp = () => {
         if (!service.gets.includes(get)) return;
+        clearTimeout(timer);
         if (this.#mayBeOnItsWay(service, filter)) timer = setTimeout(giveUp, 1);
         else get.take(undefined);
       };
@@ -59,6 +73,7 @@ export class Gets {
       this.deps.agenda.addService(service);
       // The dispatcher has run by then.
       if (timeoutMs === 0) queueMicrotask(giveUp);
+      options.signal?.addEventListener('abort', () => queueMicrotask(giveUp));
     });
   }
 

@@ -72,11 +72,6 @@ export class Lane {
     return this.#kept > 0;
   }
 
-  /** The highest of its sender's numbers that the server has. */
-  get highest(): number {
-    return this.received;
-  }
-
   /** The transient sends whose end their sender is yet to be told. */
   awaited(): number[] {
     const isAwaited = ({ route, open, details }: Message) =>

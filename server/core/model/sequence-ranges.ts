@@ -1,3 +1,5 @@
+import { countLeading } from '../../../sdk/base/search.js';
+
 export type RangesRecord = [floor: number, ...bounds: number[]];
 
 /**
@@ -41,12 +43,6 @@ export class SequenceRanges {
 
   /** The place of the first run that ends at `seq` or later. */
   #runFrom(seq: number): number {
-    let [low, high] = [0, this.#bounds.length / 2];
-    while (low < high) {
-      const middle = (low + high) >>> 1;
-      if (this.#bounds[2 * middle + 1]! < seq) low = middle + 1;
-      else high = middle;
-    }
-    return 2 * low;
+    return 2 * countLeading(this.#bounds.length / 2, (run) => this.#bounds[2 * run + 1]! < seq);
   }
 }

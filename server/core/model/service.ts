@@ -16,6 +16,8 @@ const KEYLESS_RECONNECT_MS = 60_000;
 /** A `get` that has not been answered. */
 export interface WaitingGet {
   readonly filter: Filter;
+  /** It only wants to know when there is a match that it could take, and is answered with nothing. */
+  readonly isProbe: boolean;
   take(message: Handed | undefined): void;
 }
 
@@ -115,6 +117,13 @@ export class Service {
 
   getFor(copy: Copy): WaitingGet | undefined {
     return this.gets.find(({ filter }) => filter.matches(copy));
+  }
+
+  /** Answers the probes that the copy matches. Returns whether there were any. */
+  answerProbes(copy: Copy): boolean {
+    const probes = this.gets.filter(({ isProbe, filter }) => isProbe && filter.matches(copy));
+    for (const probe of probes) probe.take(undefined);
+    return probes.length > 0;
   }
 
   /** Answers its waiting gets with nothing. */

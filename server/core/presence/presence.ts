@@ -1,6 +1,5 @@
 import { now } from '../../../sdk/base/time.js';
 import { Span } from '../../../sdk/protocol/bytes.js';
-import { failure, ReflexError } from '../../../sdk/protocol/errors.js';
 import { pack, unpack } from '../../../sdk/protocol/frames.js';
 import type { Declaration, DisconnectMode } from '../../../sdk/protocol/types.js';
 import { type CompiledEvent, compileEvents } from '../../schema/events.js';
@@ -22,6 +21,7 @@ import type { Sessions } from '../sessions/sessions.js';
 import type { DeadLetters } from '../settlement/dead-letters.js';
 import { type Orphans, successorPolicy } from '../settlement/orphans.js';
 import type { Pauses } from './pauses.js';
+import { checkJoin, displace } from './takeover.js';
 
 interface ServiceRecord {
   namespace: string;
@@ -61,21 +61,9 @@ export class Presence {
   ): Service {
     const { registry, limits, sessions, suspensions } = this.deps;
     const events = compileEvents(declaration.events, limits);
-    const current = registry.services.get(id)?.attachment;
-    const replaced = failure('REPLACED', `a newer process has connected with the key "${declaration.key}"`);
-    if (
-      current !== undefined &&
-      current.process.id !== attachment.process.id &&
-      current.process.startedAt > attachment.process.startedAt
-    ) {
-      throw ReflexError.from(replaced);
-    }
+    checkJoin(registry, limits, id, declaration, attachment);
     const service = registry.services.get(id) ?? new Service(id, namespace, owner);
-    if (!registry.services.has(id) && registry.services.size >= limits.services) {
-      throw new ReflexError('CAPACITY_EXCEEDED', `the server is full: limits.services is ${limits.services}`);
-    }
-    registry.bytes.require(weightOf(declaration) - service.weight, limits);
-    const sameProcess = service.processId === attachment.process.id;
+    const previous = service.attachment;
     this.#detach(service, false);
     this.absences.cancel(service.absenceTimer);
     service.draining = true;
@@ -86,7 +74,7 @@ export class Presence {
     });
     sessions.returned(service);
     suspensions.joined(service);
-    current?.close(sameProcess ? failure('DISCONNECTED', 'the client has connected again') : replaced);
+    displace(previous, attachment, declaration);
     return service;
   }
 

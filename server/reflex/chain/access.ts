@@ -2,6 +2,7 @@ import { failure, type Failure, ReflexError } from '../../../sdk/protocol/errors
 import type { Declaration } from '../../../sdk/protocol/types.js';
 import { andThen, type Eventually } from '../../core/model/policy.js';
 import type { Registry } from '../../core/registry/registry.js';
+import type { AccessControl } from '../../operations/hooks.js';
 import type { Action, DeclaredService, Peer, Permission } from '../api.js';
 import type { Reflex } from '../reflex.js';
 import { authenticate, type Exposure } from './authentication.js';
@@ -13,7 +14,7 @@ import { serviceView } from './views.js';
 const CLOSED_PERMISSIONS = new Set<Permission>(['route', 'administer', 'metrics']);
 
 /** Who a peer is and what it may do: the reflexes' word, over the rules that hold without one. */
-export class Access {
+export class Access implements AccessControl {
   constructor(
     readonly chain: { readonly generation: Generation },
     readonly exposure: Exposure,
@@ -23,6 +24,15 @@ export class Access {
 
   get authenticates(): boolean {
     return this.chain.generation.with.onConnect.length > 0;
+  }
+
+  get checksServices(): boolean {
+    const { authorize, onRegister } = this.chain.generation.with;
+    return authorize.length + onRegister.length > 0;
+  }
+
+  get version(): number {
+    return this.chain.generation.serial;
   }
 
   authenticate(peer: Peer): Promise<Peer> {
@@ -50,7 +60,6 @@ export class Access {
     return andThen(this.refusalOf(action, peer), raise);
   }
 
-  /** Calls `admit` if the peer may have this declaration, in the same step as the last look at who holds its name. */
   async admitService(
     peer: Peer,
     id: string,
@@ -61,10 +70,7 @@ export class Access {
     const { generation } = this.chain;
     const { namespace } = peer;
     const { name } = declaration;
-    const service =
-      generation.with.authorize.length + generation.with.onRegister.length > 0
-        ? serviceView({ id, namespace, declaration })
-        : { id, name, namespace };
+    const service = this.checksServices ? serviceView({ id, namespace, declaration }) : { id, name, namespace };
     const isShared = () => this.registry !== undefined && this.#isHeldByAnother(this.registry, peer, name);
     const shared = isShared();
     const onRegister = passThrough(

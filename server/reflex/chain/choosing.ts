@@ -3,8 +3,8 @@ import { andThen, type Choices, type Eventually } from '../../core/model/policy.
 import type { Candidate, Message, PreparedChoice } from '../api.js';
 import type { Reflex } from '../reflex.js';
 import type { Generation } from './generation.js';
-import { causedBy } from './hops.js';
-import { leastLoaded, Slate } from './slate.js';
+import { causedBy } from '../hops.js';
+import { leastLoaded, CandidateList } from './candidate-list.js';
 import { messageView } from './views.js';
 
 /** Runs the `choose` chain until a reflex names one of the candidates. Each is shown those that its entry matches. */
@@ -13,59 +13,59 @@ export function choose(choices: Choices, generation: Generation): Eventually<Con
   const reflexes = generation.with.choose.filter((reflex) => reflex.sees(message.route));
   const body = message.body!;
   let view: Message | undefined;
-  let ballot: Ballot;
+  let asking: ChooseCall;
   let chosen: Consumer | undefined;
 
   const refusal = generation.run({
     hook: 'choose',
     next() {
       for (let reflex; chosen === undefined && (reflex = reflexes.shift()) !== undefined;) {
-        const slate = Slate.of(reflex, choices);
-        if (!slate.hasAnyOf(choices)) continue;
-        ballot = new Ballot(slate, choices);
+        const list = CandidateList.of(reflex, choices);
+        if (!list.hasAnyOf(choices)) continue;
+        asking = new ChooseCall(list, choices);
         view ??= messageView(message, body, message.details?.headers, attempts + 1);
         return reflex;
       }
       return undefined;
     },
-    call: (reflex) => causedBy(view!.headers, () => ballot.ask(reflex, view!)),
+    call: (reflex) => causedBy(view!.headers, () => asking.ask(reflex, view!)),
     take(result) {
-      chosen = ballot.consumerNamed(result as Candidate | null);
+      chosen = asking.consumerNamed(result as Candidate | null);
       return undefined;
     },
   });
   return andThen(refusal, (reason) => (reason === undefined ? chosen : 'failed'));
 }
 
-/** One reflex's say on one copy. */
-class Ballot {
+/** One call of one reflex's `choose`, for one copy. */
+class ChooseCall {
   /** Whom it was told the copy may go to. It is no fault of the reflex if that changes while it waits. */
   #allowed: Candidate[] = [];
 
   constructor(
-    readonly slate: Slate,
+    readonly list: CandidateList,
     readonly choices: Choices,
   ) {}
 
   ask({ hooks }: Reflex, message: Message): unknown {
-    const { slate } = this;
+    const { list } = this;
     const { prepare } = (hooks as { choose: Partial<PreparedChoice> }).choose;
     if (prepare === undefined) {
-      this.#allowed = slate.allowedBy(this.choices);
+      this.#allowed = list.allowedBy(this.choices);
       return hooks.choose!(message, this.#allowed.slice());
     }
-    const chooser = (slate.chooser ??= prepare(slate.candidates.slice(), message.event, leastLoaded));
+    const chooser = (list.chooser ??= prepare(list.candidates.slice(), message.event, leastLoaded));
     return chooser(message, (candidate) => this.#mayHave(candidate) && this.#allowed.push(candidate) > 0);
   }
 
   consumerNamed(named: Candidate | null): Consumer {
-    const consumer = this.slate.consumerOf(named);
+    const consumer = this.list.consumerOf(named);
     if (consumer !== undefined && (this.choices.has(consumer) || this.#allowed.includes(named!))) return consumer;
     throw new Error('what it returned is not one of the candidates');
   }
 
   #mayHave(candidate: Candidate): boolean {
-    const consumer = this.slate.consumerOf(candidate);
+    const consumer = this.list.consumerOf(candidate);
     return consumer !== undefined && this.choices.has(consumer);
   }
 }

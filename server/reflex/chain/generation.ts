@@ -2,25 +2,13 @@ import { now } from '../../../sdk/base/time.js';
 import type { Failure } from '../../../sdk/protocol/errors.js';
 import { doubtTaskTime } from '../../base/clock.js';
 import type { Eventually } from '../../core/model/policy.js';
+import { type HookName, hookNames } from '../hook-names.js';
 import type { Reflex } from '../reflex.js';
-
-const observerNames = ['onJoin', 'onAccept', 'onRefuse', 'onSettle', 'onDisconnect'] as const;
-export const hookNames = [
-  'onConnect',
-  'authorize',
-  'onRegister',
-  'onMessage',
-  'choose',
-  'onDeliver',
-  ...observerNames,
-] as const;
-export type ObserverName = (typeof observerNames)[number];
-export type HookName = (typeof hookNames)[number];
 
 /** One trip through a chain. */
 export interface Pass {
   readonly hook: HookName;
-  /** The reflex whose turn it is. */
+  /** The next reflex to call. */
   next(): Reflex | undefined;
   call(reflex: Reflex): unknown;
   /** Takes a result other than `undefined`. Gives the refusal that ends the pass, and throws if it is no verdict. */

@@ -4,7 +4,7 @@ import { andThen, type DeliveryVerdict, type Eventually } from '../../core/model
 import type { Service } from '../../core/model/service.js';
 import { encodeHeaders } from '../../operations/sends.js';
 import { type Generation, passThrough } from './generation.js';
-import { causedBy } from './hops.js';
+import { causedBy } from '../hops.js';
 import { checkCopyChange, encodeBody, rejectionIn } from './verdicts.js';
 import { messageView, serviceView } from './views.js';
 

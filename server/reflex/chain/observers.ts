@@ -2,29 +2,32 @@ import type { Failure } from '../../../sdk/protocol/errors.js';
 import { Attempt, type Copy } from '../../core/model/copy.js';
 import type { Message } from '../../core/model/message.js';
 import type { Service } from '../../core/model/service.js';
-import type { Partition } from '../../core/partition.js';
-import type { Tally } from '../../core/tally.js';
+import type { Broker } from '../../operations/broker.js';
+import type { ServerStats } from '../../core/stats.js';
+import type { ObserverName } from '../hook-names.js';
 import type { Reflex } from '../reflex.js';
-import { type Generation, type ObserverName, passThrough } from './generation.js';
-import { causedBy } from './hops.js';
-import { type MessageHook, placesFor } from './plans.js';
+import type { Chain } from './chain.js';
+import { passThrough } from './generation.js';
+import { causedBy } from '../hops.js';
+import { type MessageHook, positionsFor } from './plans.js';
 import { envelopeView, messageView, serviceView } from './views.js';
 import type * as api from '../api.js';
 
 /** Tells reflexes what has happened. They are called once the server has moved on, and nobody waits for them. */
 export class Observers {
   #due: (() => void)[] = [];
-  readonly #tally: Tally;
+  readonly #stats: ServerStats;
 
   constructor(
-    readonly chain: { readonly generation: Generation; readonly tally: Tally },
-    readonly core: Partition,
+    readonly chain: Chain,
+    readonly broker: Broker,
   ) {
-    this.#tally = chain.tally;
+    this.#stats = chain.stats;
   }
 
   accepted(message: Message): void {
-    this.#tally.accepted++;
+    this.chain.tap?.accepted(message);
+    this.#stats.accepted++;
     if (this.chain.generation.with.onAccept.length === 0) return;
     const reflexes = this.#matching('onAccept', message);
     if (reflexes.length === 0) return;
@@ -42,14 +45,17 @@ export class Observers {
   }
 
   refusedMessage(message: Message, reason: Failure): void {
+    this.chain.tap?.refused(message, reason);
     // The SDK sends it again the usual way, and its caller never knows.
     if (reason.code === 'NOT_DIRECT') return;
-    this.#tally.refuse(reason.code);
+    this.#stats.refuse(reason.code);
     this.refused(message.route.params.verb, reason, message.route.lane.peer as api.Peer, message);
   }
 
-  settled({ message, attempts, state }: Copy, is: api.Settlement['is'], reason?: Failure): void {
-    if (--this.#tally.unsampled < 0 && is === 'acknowledged') this.#tally.sample(message.acceptedAt);
+  settled(copy: Copy, is: api.Settlement['is'], reason?: Failure): void {
+    const { message, attempts, state } = copy;
+    this.chain.tap?.settled(copy, is, reason, this.broker.registry);
+    if (--this.#stats.unsampled < 0 && is === 'acknowledged') this.#stats.sample(message.acceptedAt);
     if (this.chain.generation.with.onSettle.length === 0) return;
     const reflexes = this.#matching('onSettle', message);
     if (reflexes.length === 0) return;
@@ -80,7 +86,9 @@ export class Observers {
 
   #matching(hook: MessageHook & ObserverName, message: Message): readonly Reflex[] {
     const { generation } = this.chain;
-    return placesFor(hook, message.route, generation, this.core).map((place) => generation.with[hook][place]!);
+    return positionsFor(hook, message.route, generation, this.broker).map(
+      (position) => generation.with[hook][position]!,
+    );
   }
 
   /** A reflex's own connections are part of the server. */

@@ -1,6 +1,6 @@
 import { isPattern } from '../../../sdk/protocol/profile.js';
 import type { Route } from '../../core/model/route.js';
-import type { Partition } from '../../core/partition.js';
+import type { Broker } from '../../operations/broker.js';
 import type { Action } from '../api.js';
 import type { Reflex } from '../reflex.js';
 import { ChangedRoutes } from './changed-routes.js';
@@ -12,36 +12,42 @@ export type MessageHook = 'onMessage' | 'onAccept' | 'onRefuse' | 'onSettle' | '
 interface Plan {
   generation: number;
   version: number;
-  /** Places in `Generation.with`, since a route must not keep retired reflexes alive. */
-  places: Partial<Record<MessageHook, number[]>>;
+  /** Positions in `Generation.with`, since a route must not keep retired reflexes alive. */
+  positions: Partial<Record<MessageHook, number[]>>;
   changed: ChangedRoutes | undefined;
   action: Action | undefined;
 }
 
-function planOf(route: Route, { serial }: Generation, { registry: { version } }: Partition): Plan {
+function planOf(route: Route, { serial }: Generation, { registry: { version } }: Broker): Plan {
   const plan = route.screening as Plan | undefined;
   if (plan?.generation === serial && plan.version === version) return plan;
-  return (route.screening = { generation: serial, version, places: {}, changed: plan?.changed, action: plan?.action });
+  return (route.screening = {
+    generation: serial,
+    version,
+    positions: {},
+    changed: plan?.changed,
+    action: plan?.action,
+  });
 }
 
 /** What `authorize` is asked about each message of a route. */
-export function actionOf(route: Route, generation: Generation, core: Partition): Action {
+export function actionOf(route: Route, generation: Generation, broker: Broker): Action {
   const { verb: operation, to, event } = route.params;
-  return (planOf(route, generation, core).action ??= Object.freeze({ operation, permission: 'send', to, event }));
+  return (planOf(route, generation, broker).action ??= Object.freeze({ operation, permission: 'send', to, event }));
 }
 
 /** Worked out once for a route, so a reflex that does not match costs its messages nothing. */
-export function placesFor(hook: MessageHook, route: Route, generation: Generation, core: Partition): number[] {
-  return planOf(route, generation, core).places[hook] ?? findPlaces(hook, route, generation, core);
+export function positionsFor(hook: MessageHook, route: Route, generation: Generation, broker: Broker): number[] {
+  return planOf(route, generation, broker).positions[hook] ?? findPositions(hook, route, generation, broker);
 }
 
-function findPlaces(hook: MessageHook, route: Route, generation: Generation, core: Partition): number[] {
-  return (planOf(route, generation, core).places[hook] = generation.with[hook].flatMap((reflex, place) =>
-    reflex.sees(route) && couldReach(route, reflex, core) ? [place] : [],
+function findPositions(hook: MessageHook, route: Route, generation: Generation, broker: Broker): number[] {
+  return (planOf(route, generation, broker).positions[hook] = generation.with[hook].flatMap((reflex, position) =>
+    reflex.sees(route) && couldReach(route, reflex, broker) ? [position] : [],
   ));
 }
 
-/** For a route that has been through `placesFor`. */
+/** For a route that has been through `positionsFor`. */
 export function changesOf(route: Route): ChangedRoutes {
   return ((route.screening as Plan).changed ??= new ChangedRoutes(route));
 }
@@ -58,14 +64,10 @@ export function dependsOnWhoIsThere(route: Route, { with: { onMessage } }: Gener
 }
 
 /** Whether a message on this route could come to a service that the reflex's entry names, now or later. */
-function couldReach(route: Route, reflex: Reflex, core: Partition): boolean {
-  const { id, name = '*', names } = route.profile;
+function couldReach(route: Route, reflex: Reflex, broker: Broker): boolean {
+  const { name = '*', names } = route.profile;
   if (reflex.entry.match?.service === undefined) return true;
   if (!reflex.couldMatchService(name) || names?.some((one) => reflex.couldMatchService(one)) === false) return false;
-  if (!isPattern(name) || core.isEdge) return true;
-  const byId = id === undefined ? undefined : core.registry.services.get(id);
-  if (byId !== undefined) return reflex.matchesService(byId.identity.name);
-  // Only a plain broadcast is bound at once. Anything else may wait for a service that is yet to come.
-  if (route.copies !== 'all' || route.persistent) return true;
-  return core.addresses.of(route).consumers.some(({ service }) => reflex.matchesService(service.identity.name));
+  if (!isPattern(name)) return true;
+  return broker.recipientsOf(route)?.some(({ identity }) => reflex.matchesService(identity.name)) ?? true;
 }

@@ -6,29 +6,27 @@ import type { Message } from '../../core/model/message.js';
 import type { Choices, DeliveryVerdict, Eventually, Policy } from '../../core/model/policy.js';
 import type { Route } from '../../core/model/route.js';
 import type { Service } from '../../core/model/service.js';
-import type { Partition } from '../../core/partition.js';
+import type { Broker } from '../../operations/broker.js';
 import type { Peer } from '../api.js';
-import type { Host } from '../host.js';
 import type { Access } from './access.js';
+import type { Chain } from './chain.js';
 import { choose } from './choosing.js';
 import type { Generation } from './generation.js';
 import { inspect } from './inspection.js';
 import { Observers } from './observers.js';
-import { actionOf, type MessageHook, placesFor } from './plans.js';
+import { actionOf, type MessageHook, positionsFor } from './plans.js';
 import { Screening } from './screening.js';
 
 /** The running chain, as one partition asks it. A cluster's server has several partitions and one chain. */
 export class ChainPolicy implements Policy {
   readonly observers: Observers;
-  /** Set while somebody traces: gives the chain that a message is to go through. */
-  watch: ((generation: Generation, message: Message) => Generation) | undefined = undefined;
 
   constructor(
-    readonly host: Host,
-    readonly core: Partition,
+    readonly chain: Chain,
+    readonly broker: Broker,
     readonly access: Access,
   ) {
-    this.observers = new Observers(host, core);
+    this.observers = new Observers(chain, broker);
   }
 
   get hidesErrors(): boolean {
@@ -36,28 +34,37 @@ export class ChainPolicy implements Policy {
   }
 
   chooses(route: Route): boolean {
-    return this.host.generation.with.choose.length > 0 && this.#meets(route, ['choose']);
+    return this.chain.generation.with.choose.length > 0 && this.#meets(route, ['choose']);
   }
 
   /** Runs `authorize` and then `onMessage`. A message that has had to wait goes on from where it was. */
   screen(message: Message): Eventually<Failure | undefined> {
     const { route } = message;
-    const generation = this.#chainFor(message);
+    const generation = this.#generationFor(message);
     const begun = route.lane.screening as Screening | undefined;
     if (begun !== undefined) return generation.run(begun.again(generation));
     if (generation.with.authorize.length === 0) return this.#onMessage(message, generation);
-    const refusal = this.access.refusalOf(actionOf(route, generation, this.core), route.lane.peer as Peer, generation);
+    const refusal = this.access.refusalOf(
+      actionOf(route, generation, this.broker),
+      route.lane.peer as Peer,
+      generation,
+    );
     if (refusal instanceof Promise) return this.#onMessageAfter(refusal, message, generation);
     return refusal ?? this.#onMessage(message, generation);
   }
 
   choose(choices: Choices): Eventually<Consumer | 'failed' | undefined> {
-    return choose(choices, this.#chainFor(choices.copy.message));
+    return choose(choices, this.#generationFor(choices.copy.message));
   }
 
   inspect(copy: Copy, service: Service): Eventually<DeliveryVerdict> {
-    if (this.host.generation.with.onDeliver.length === 0) return undefined;
-    return inspect(copy, service, this.#chainFor(copy.message), this.core.limits);
+    const { generation, tap } = this.chain;
+    const verdict =
+      generation.with.onDeliver.length === 0
+        ? undefined
+        : inspect(copy, service, this.#generationFor(copy.message), this.broker.limits);
+    tap?.inspected(copy, service, verdict);
+    return verdict;
   }
 
   seesBodies(route: Route): boolean {
@@ -69,20 +76,20 @@ export class ChainPolicy implements Policy {
   }
 
   allowsDirect(service: string | undefined, event: string): boolean {
-    return this.host.config.direct.some((match) => matchCovers(match, service, event));
+    return this.chain.config.direct.some((match) => matchCovers(match, service, event));
   }
 
   #meets(route: Route, hooks: MessageHook[]): boolean {
-    return hooks.some((hook) => placesFor(hook, route, this.host.generation, this.core).length > 0);
+    return hooks.some((hook) => positionsFor(hook, route, this.chain.generation, this.broker).length > 0);
   }
 
   #onMessage(message: Message, generation: Generation): Eventually<Failure | undefined> {
     if (generation.with.onMessage.length === 0) return undefined;
     const { route } = message;
-    const places = placesFor('onMessage', route, generation, this.core);
-    if (places.length === 0) return undefined;
+    const positions = positionsFor('onMessage', route, generation, this.broker);
+    if (positions.length === 0) return undefined;
     if (route.direct) return failure('NOT_DIRECT', 'a reflex sees its body, so it must go through the server');
-    return generation.run((route.lane.screening = new Screening(message, places, generation, this.core)));
+    return generation.run((route.lane.screening = new Screening(message, positions, generation, this.broker)));
   }
 
   /** Apart, since a closure in `screen` would cost each message an allocation. */
@@ -91,8 +98,8 @@ export class ChainPolicy implements Policy {
     return refusal.then((reason) => reason ?? this.#onMessage(message, generation)).finally(() => generation.release());
   }
 
-  #chainFor(message: Message): Generation {
-    const { generation } = this.host;
-    return this.watch === undefined ? generation : this.watch(generation, message);
+  #generationFor(message: Message): Generation {
+    const { generation, tap } = this.chain;
+    return tap === undefined ? generation : tap.watch(generation, message);
   }
 }

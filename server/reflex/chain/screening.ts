@@ -2,13 +2,13 @@ import { now } from '../../../sdk/base/time.js';
 import { type Failure, messageOf } from '../../../sdk/protocol/errors.js';
 import { Forward, type Part } from '../../core/model/forward.js';
 import { Message } from '../../core/model/message.js';
-import type { Partition } from '../../core/partition.js';
+import type { Broker } from '../../operations/broker.js';
 import { noteDecoded } from '../../core/queues/candidates.js';
 import { applyExtras } from '../../operations/sends.js';
 import type { Reflex } from '../reflex.js';
 import type { Generation, Pass } from './generation.js';
-import { causedBy, needsCause } from './hops.js';
-import { changesOf, placesFor } from './plans.js';
+import { causedBy, needsCause } from '../hops.js';
+import { changesOf, positionsFor } from './plans.js';
 import { checkMessageVerdict, encodeBody, rejectionIn } from './verdicts.js';
 import { messageView } from './views.js';
 import type * as api from '../api.js';
@@ -21,13 +21,13 @@ interface Branch {
   /** Absent from a change until another reflex looks. */
   view: api.Message | undefined;
   viewHasBody: boolean;
-  /** The reflexes that match it now, as places in `chain`, and how many of those it has passed. */
+  /** The reflexes that match it now, as positions in `chain`, and how many of those it has passed. */
   chain: readonly Reflex[];
-  places: readonly number[];
+  positions: readonly number[];
   passed: number;
-  /** Of the registry when `places` was found, or `STALE` if its route or the chain has changed since. */
+  /** Of the registry when `positions` was found, or `STALE` if its route or the chain has changed since. */
   version: number;
-  /** The names of those that had their turn while it matched others. */
+  /** The names of those that saw it while it matched others. */
   earlier: readonly string[];
 }
 
@@ -37,21 +37,21 @@ const STALE = -1;
 function branchOf(
   message: Message,
   chain: Branch['chain'],
-  places: Branch['places'],
+  positions: Branch['positions'],
   version: number,
   earlier: Branch['earlier'],
 ): Branch {
-  return { message, view: undefined, viewHasBody: false, chain, places, passed: 0, version, earlier };
+  return { message, view: undefined, viewHasBody: false, chain, positions, passed: 0, version, earlier };
 }
 
-function namesDone({ chain, places, passed, earlier }: Branch): readonly string[] {
-  return passed === 0 ? earlier : [...earlier, ...places.slice(0, passed).map((place) => chain[place]!.name)];
+function namesDone({ chain, positions, passed, earlier }: Branch): readonly string[] {
+  return passed === 0 ? earlier : [...earlier, ...positions.slice(0, passed).map((position) => chain[position]!.name)];
 }
 
 /**
  * One message's trip through the `onMessage` hooks.
  *
- * Always takes the first matching reflex that has not had its turn. That is the listed order, and it also brings in
+ * Always takes the first matching reflex that has not seen the message. That is the listed order, and it also brings in
  * a reflex that matches only since a change of address or the arrival of a service.
  */
 export class Screening implements Pass {
@@ -61,11 +61,11 @@ export class Screening implements Pass {
 
   constructor(
     message: Message,
-    places: readonly number[],
+    positions: readonly number[],
     public generation: Generation,
-    readonly core: Partition,
+    readonly broker: Broker,
   ) {
-    this.#branches = [branchOf(message, generation.with.onMessage, places, core.registry.version, NONE)];
+    this.#branches = [branchOf(message, generation.with.onMessage, positions, broker.registry.version, NONE)];
   }
 
   again(generation: Generation): this {
@@ -78,9 +78,9 @@ export class Screening implements Pass {
   next(): Reflex | undefined {
     for (; this.#current < this.#branches.length; this.#current++) {
       const branch = this.#branches[this.#current]!;
-      if (branch.version !== this.core.registry.version) this.#rematch(branch);
-      while (branch.passed < branch.places.length) {
-        const reflex = branch.chain[branch.places[branch.passed++]!]!;
+      if (branch.version !== this.broker.registry.version) this.#rematch(branch);
+      while (branch.passed < branch.positions.length) {
+        const reflex = branch.chain[branch.positions[branch.passed++]!]!;
         if (branch.earlier === NONE || !branch.earlier.includes(reflex.name)) return reflex;
       }
     }
@@ -88,12 +88,12 @@ export class Screening implements Pass {
   }
 
   #rematch(branch: Branch): void {
-    const places = placesFor('onMessage', branch.message.route, this.generation, this.core);
-    branch.version = this.core.registry.version;
-    if (places === branch.places) return;
+    const positions = positionsFor('onMessage', branch.message.route, this.generation, this.broker);
+    branch.version = this.broker.registry.version;
+    if (positions === branch.positions) return;
     branch.earlier = namesDone(branch);
     branch.chain = this.generation.with.onMessage;
-    branch.places = places;
+    branch.positions = positions;
     branch.passed = 0;
   }
 
@@ -139,7 +139,7 @@ export class Screening implements Pass {
 
   #apply(branch: Branch, change: api.MessageChange, number: number): void {
     const { message } = branch;
-    const { limits } = this.core;
+    const { limits } = this.broker;
     const { to, event, copies, priority, ttlMs, headers, delayMs, orderKey, sticky } = change;
     if ('body' in change) message.size = (message.body = encodeBody(change.body, limits)).length;
     if ((to ?? event ?? copies ?? priority) !== undefined || number !== message.route.branch)

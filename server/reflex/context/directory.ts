@@ -1,9 +1,8 @@
 import { failure } from '../../../sdk/protocol/errors.js';
 import type { ProfileFields } from '../../../sdk/protocol/profile.js';
 import type { ServiceInfo } from '../../../sdk/protocol/types.js';
-import type { Service } from '../../core/model/service.js';
-import type { Partition } from '../../core/partition.js';
-import type { Connection } from '../../operations/connection.js';
+import type { Broker } from '../../operations/broker.js';
+import { connectionOf } from '../../operations/connection.js';
 import type { Access } from '../chain/access.js';
 
 /** What reflexes may learn of, and do to, those who are connected. In a cluster it spans the servers. */
@@ -15,8 +14,7 @@ export interface Directory {
   granted(serviceId: string, operation: string, permission: 'route' | 'administer'): Promise<boolean>;
 }
 
-export function localDirectory({ registry }: Partition, access: Access): Directory {
-  const connectionOf = (service: Service | undefined) => service?.attachment as Connection | undefined;
+export function localDirectory({ registry }: Broker, access: Access): Directory {
   return {
     services: async (namespace, profile) => registry.list(namespace, profile),
 

@@ -7,7 +7,7 @@ import { changeablePartOf } from '../../../sdk/protocol/operations.js';
 import type { Dial } from '../../../sdk/transport/socket.js';
 import { IN_PROCESS } from '../../transport/in-process.js';
 import type { LocalService } from '../api.js';
-import { causedBy } from '../chain/hops.js';
+import { causedBy } from '../hops.js';
 import type { Reflex } from '../reflex.js';
 import { attributeTo } from '../uncaught.js';
 

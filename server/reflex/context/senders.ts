@@ -8,7 +8,7 @@ import type { Profile } from '../../../sdk/protocol/profile.js';
 import type { Verb } from '../../../sdk/protocol/types.js';
 import type { Dial } from '../../../sdk/transport/socket.js';
 import { IN_PROCESS } from '../../transport/in-process.js';
-import { currentHops, HOPS_HEADER, hopsOf, MAX_HOPS } from '../chain/hops.js';
+import { currentHops, HOPS_HEADER, hopsOf, MAX_HOPS } from '../hops.js';
 import type { Reflex } from '../reflex.js';
 
 /** What reflexes send. Each entry has one client for all of its versions, which is what keeps its order. */

@@ -1,15 +1,15 @@
-import { ReflexError } from '../../../sdk/protocol/errors.js';
-import { fieldsOf } from '../../../sdk/protocol/profile.js';
-import type { Sent } from '../../../sdk/protocol/types.js';
-import type { Context } from '../api.js';
-import type { Host } from '../host.js';
-import type { Reflex } from '../reflex.js';
-import { checkLocalService } from '../setup.js';
-import { attributeTo } from '../uncaught.js';
+import { ReflexError } from '../../sdk/protocol/errors.js';
+import { fieldsOf } from '../../sdk/protocol/profile.js';
+import type { Sent } from '../../sdk/protocol/types.js';
+import type { Context } from './api.js';
+import type { Host } from './host.js';
+import type { Reflex } from './reflex.js';
+import { checkLocalService } from './setup.js';
+import { attributeTo } from './uncaught.js';
 
 /** All that `setup` is given, but for its options. */
 export function contextOf(reflex: Reflex, host: Host): Omit<Context<unknown>, 'options'> {
-  const { core, config, senders, source } = host;
+  const { broker, config, senders, source } = host;
   const { name, log, abort, stats } = reflex;
   const storage = host.storages.of(name, () => (reflex.isLive ? undefined : reflex.live));
   const traced = <T>(pending: Promise<T>) => (reflex.bundle.trusted ? pending : withCallSite(reflex, pending));
@@ -55,7 +55,7 @@ export function contextOf(reflex: Reflex, host: Host): Omit<Context<unknown>, 'o
     granted: ({ from, event }, permission) => host.directory.granted(from.id, event, permission),
 
     declare: tracing(async (service) => {
-      checkLocalService(service, core.limits);
+      checkLocalService(service, broker.limits);
       await reflex.live;
       reflex.service = service;
       await host.services.update(host.generation.reflexes);

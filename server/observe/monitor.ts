@@ -7,10 +7,10 @@ import type { Params, Result } from '../../sdk/protocol/operations.js';
 import { version } from '../base/version.js';
 import type { AskEach, ServerNode } from '../node.js';
 import type { Host } from '../reflex/host.js';
-import { figuresOf, sumOf } from './figures.js';
+import { snapshotOf, sumOf } from './snapshot.js';
 import { locate, MAX_LOCATED } from './locate.js';
 import { mergeQueues, queuesOf } from './queues.js';
-import { mergeRosters, rosterOf } from './roster.js';
+import { mergeServiceLists, searchServices } from './service-list.js';
 import { type TraceQuestion, Tracer } from './tracer.js';
 
 const TRACE_POLL_MS = 100;
@@ -20,11 +20,11 @@ type Within<P> = P & { namespace: string };
 /** What each server says of the partitions that it owns. */
 function answersOf(node: ServerNode, host: Host, tracer: Tracer) {
   return {
-    figures: () => figuresOf(host, node.partitions()),
+    figures: () => snapshotOf(host, node.partitions()),
     queues: (params: Within<Params<'queues'>>) =>
       node.partitions().map((core) => queuesOf(core, params.namespace, params)),
     roster: (params: Within<Params<'roster'>>) =>
-      node.partitions().map((core) => rosterOf(core, params.namespace, params)),
+      node.partitions().map((core) => searchServices(core, params.namespace, params)),
     locate: ({ namespace, id }: Within<Params<'locate'>>) =>
       node.partitions().flatMap((core) => locate(core, namespace, id, host.config.name)),
     trace: (question: TraceQuestion) => tracer.collect(question),
@@ -32,7 +32,7 @@ function answersOf(node: ServerNode, host: Host, tracer: Tracer) {
 }
 
 /** Answers an operator's questions, by putting each to every server and joining what they say. */
-export class Observatory {
+export class Monitor {
   readonly startedAt = now();
   readonly #tracer: Tracer;
   readonly #ask: AskEach<ReturnType<typeof answersOf>>;
@@ -43,7 +43,7 @@ export class Observatory {
     readonly host: Host,
     readonly store: ServerStatus['store'],
   ) {
-    this.#tracer = new Tracer(host.config.name, () => [node.core, ...node.partitions()]);
+    this.#tracer = new Tracer(host.config.name, host);
     this.#ask = node.answerWith(answersOf(node, host, this.#tracer));
   }
 
@@ -64,7 +64,7 @@ export class Observatory {
   }
 
   async roster(namespace: string, params: Params<'roster'>): Promise<Result<'roster'>> {
-    return mergeRosters((await this.#ask('roster', { ...params, namespace })).flat(), params.limit);
+    return mergeServiceLists((await this.#ask('roster', { ...params, namespace })).flat(), params.limit);
   }
 
   async locate(namespace: string, id: string): Promise<CopyLocation[]> {

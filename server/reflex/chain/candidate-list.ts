@@ -6,10 +6,10 @@ import type { Candidate, Chooser } from '../api.js';
 import type { Reflex } from '../reflex.js';
 import { serviceView } from './views.js';
 
-const kept = new WeakMap<Reflex, WeakMap<readonly Consumer[], Slate>>();
+const kept = new WeakMap<Reflex, WeakMap<readonly Consumer[], CandidateList>>();
 
 /** The consumers of a pool that one reflex's entry matches, and what it is shown of each. It serves for many copies. */
-export class Slate {
+export class CandidateList {
   readonly candidates: readonly Candidate[];
   /** What the reflex has prepared for them, if it prepares. */
   chooser: Chooser | undefined = undefined;
@@ -17,9 +17,9 @@ export class Slate {
   /** By service id. */
   readonly #positions: Map<string | undefined, number>;
 
-  static of(reflex: Reflex, { pool }: Choices): Slate {
-    const slates = kept.get(reflex) ?? kept.set(reflex, new WeakMap()).get(reflex)!;
-    return slates.get(pool) ?? slates.set(pool, new Slate(reflex, pool)).get(pool)!;
+  static of(reflex: Reflex, { pool }: Choices): CandidateList {
+    const lists = kept.get(reflex) ?? kept.set(reflex, new WeakMap()).get(reflex)!;
+    return lists.get(pool) ?? lists.set(pool, new CandidateList(reflex, pool)).get(pool)!;
   }
 
   private constructor(reflex: Reflex, pool: readonly Consumer[]) {
@@ -54,7 +54,7 @@ export function leastLoaded(some: readonly Candidate[]): Chooser {
   let last = -1;
   return (_message, mayHave) => {
     let best: number | undefined;
-    // From behind the last one chosen, so that equals take turns.
+    // From behind the last one chosen, so that equals are chosen round-robin.
     for (let step = 1; step <= consumers.length; step++) {
       const at = (last + step) % consumers.length;
       const { isFree, load } = consumers[at]!;

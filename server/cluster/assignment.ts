@@ -4,7 +4,7 @@ import type { Census } from '../store/postgres/index.js';
  * Who should own each partition: the servers of the lowest role in equal shares, with as few moves as that allows.
  * Every server works this out alone, and gets the same from the same census.
  */
-export function sharesOf({ members, owners }: Census): (string | undefined)[] {
+export function assignPartitions({ members, owners }: Census): (string | undefined)[] {
   const willing = members.filter(({ draining }) => !draining);
   const role = Math.min(...willing.map((member) => member.role));
   const owned = (id: string) => owners.filter(({ member }) => member === id).length;

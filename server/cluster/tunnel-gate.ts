@@ -3,38 +3,38 @@ import type { Welcome } from '../../sdk/protocol/operations.js';
 import type { Declaration } from '../../sdk/protocol/types.js';
 import { SequenceRanges } from '../core/model/sequence-ranges.js';
 import type { Registry } from '../core/registry/registry.js';
-import type { Connection } from '../operations/connection.js';
-import type { Sponsor } from '../operations/sponsor.js';
+import { connectionOf } from '../operations/connection.js';
+import type { PreAuthenticated } from '../operations/pre-authenticated.js';
 import type { Access } from '../reflex/chain/access.js';
 import { COMMON } from './placement.js';
-import { type Claim, type Opening, SUPERSEDED, type TunnelWelcome } from './tunnel.js';
+import { type ConnectionClaim, type TunnelRequest, SUPERSEDED, type TunnelWelcome } from './tunnel.js';
 
 /** Who may come into one partition through a tunnel. The edges have checked all that they can know. */
-export class Admissions {
+export class TunnelGate {
   /** The latest of each client that has a tunnel. */
-  readonly #claims = new Map<string, Claim>();
+  readonly #claims = new Map<string, ConnectionClaim>();
 
   constructor(
     readonly registry: Registry,
     readonly access: Access,
   ) {}
 
-  sponsorFor({ partition, peer, vouched, claim }: Opening): Sponsor {
+  preAuthFor({ partition, peer, vouched, claim }: TunnelRequest): PreAuthenticated {
     const { registry } = this;
     let before: Declaration | undefined;
     return {
       credentials: peer,
       adapt: (declaration) => declaration,
       admit: async (caller, id, declaration, join) => {
-        const inTurn = (shared: boolean) => {
+        const joinIfLatest = (shared: boolean) => {
           if (supersedes(this.#claims.get(claim.client), claim))
             throw new ReflexError(SUPERSEDED, 'the client has connected again');
           this.#claims.set(claim.client, claim);
           before = registry.services.get(id)?.declaration;
           join(shared);
         };
-        if (vouched || partition !== COMMON) inTurn(false);
-        else await this.access.admitName(registry, caller, id, declaration, inTurn);
+        if (vouched || partition !== COMMON) joinIfLatest(false);
+        else await this.access.admitName(registry, caller, id, declaration, joinIfLatest);
       },
       welcome: ({ lane }): Omit<TunnelWelcome, keyof Welcome> => ({
         taken: (lane.taken ??= new SequenceRanges([lane.received])).toRecord(),
@@ -51,8 +51,9 @@ export class Admissions {
   /** Closes those who share another user's name, if the reflexes no longer allow it. No edge can tell who does. */
   recheckGuests(): void {
     const { registry } = this;
-    for (const { id, guest, declaration, attachment } of registry.services.values()) {
-      const connection = attachment as Connection | undefined;
+    for (const service of registry.services.values()) {
+      const { id, guest, declaration } = service;
+      const connection = connectionOf(service);
       if (!guest || connection === undefined) continue;
       this.access
         .admitName(registry, connection.peer, id, declaration, () => {})
@@ -62,7 +63,7 @@ export class Admissions {
 }
 
 /** One process's own clock orders its connections. Only between processes do the edges' clocks have to. */
-function supersedes(known: Claim | undefined, claim: Claim): boolean {
+function supersedes(known: ConnectionClaim | undefined, claim: ConnectionClaim): boolean {
   if (known === undefined) return false;
   return known.process === claim.process && known.ageMs !== claim.ageMs
     ? known.ageMs > claim.ageMs

@@ -7,51 +7,51 @@ import { formatId } from '../../sdk/protocol/ids.js';
 import { NO_TAG, type Notices } from '../../sdk/protocol/operations.js';
 import { handlerTimeoutMs } from '../../sdk/protocol/types.js';
 import type { Connection } from '../operations/connection.js';
-import type { Relayed, UpstreamMail } from './upstream-mail.js';
+import type { RelayedDelivery, UpstreamMail } from './upstream-mail.js';
 
-const tagOf = ({ tag }: Relayed) => tag;
+const tagOf = ({ tag }: RelayedDelivery) => tag;
 
 /** All that one client holds, from every partition. */
-export class Hands {
+export class InFlightDeliveries {
   readonly held = new Ring(tagOf);
   readonly prefetch = new Map<string, number>();
   /**
    * Each partition gives an event its whole `concurrency`. The SDK keeps the surplus waiting; for any other client
    * it waits here.
    */
-  readonly #turns: Map<string, { running: number; waiting: Fifo<() => void> }> | undefined;
+  readonly #slots: Map<string, { running: number; waiting: Fifo<() => void> }> | undefined;
   readonly #timers = new Set<NodeJS.Timeout>();
 
   constructor(readonly connection: Connection) {
-    this.#turns = connection.link.awaitOutcome && new Map();
+    this.#slots = connection.link.awaitOutcome && new Map();
   }
 
-  give(relayed: Relayed, body: Span, headers: Span | undefined): void {
-    if (this.#turns !== undefined && !this.#takeTurn(relayed, body, headers)) return;
+  give(relayed: RelayedDelivery, body: Span, headers: Span | undefined): void {
+    if (this.#slots !== undefined && !this.#acquireSlot(relayed, body, headers)) return;
     this.connection.link.deliver(this.add(relayed), body, headers);
   }
 
-  add(relayed: Relayed): Relayed {
+  add(relayed: RelayedDelivery): RelayedDelivery {
     relayed.tag = ++this.connection.service.lastTag;
     this.held.add(relayed);
     return relayed;
   }
 
-  /** Takes a delivery out of the client's hands, and returns it if its partition still waits to hear of it. */
-  take(tag: number): Relayed | undefined {
+  /** Takes a delivery out of the client's inFlight, and returns it if its partition still waits to hear of it. */
+  take(tag: number): RelayedDelivery | undefined {
     const relayed = this.held.get(tag);
     if (relayed === undefined) return undefined;
     this.held.delete(relayed);
     relayed.from?.held.delete(relayed);
-    if (this.#turns !== undefined) this.#endTurn(relayed);
+    if (this.#slots !== undefined) this.#releaseSlot(relayed);
     return relayed.from === undefined ? undefined : relayed;
   }
 
   /** Of an event with a handler, only the first `concurrency` can be running. */
-  started(): Set<Relayed> {
+  started(): Set<RelayedDelivery> {
     const { consumers } = this.connection.service;
     const room = new Map(consumers.map(({ event, pull, concurrency }) => [event, pull ? Infinity : concurrency]));
-    const takesRoom = ({ route: { heading } }: Relayed) => {
+    const takesRoom = ({ route: { heading } }: RelayedDelivery) => {
       const left = room.get(heading.event) ?? Infinity;
       room.set(heading.event, left - 1);
       return left > 0;
@@ -71,9 +71,9 @@ export class Hands {
   }
 
   /** Their partition no longer times them, and a handler that never ends must not keep its place for ever. */
-  orphan(orphans: Relayed[]): void {
+  orphan(orphans: RelayedDelivery[]): void {
     const { events } = this.connection.service.declaration;
-    const byTimeout = new Map<number, Relayed[]>();
+    const byTimeout = new Map<number, RelayedDelivery[]>();
     for (const relayed of orphans) {
       const { event, aliveMs } = relayed.route.heading;
       const timeoutMs = Math.min(handlerTimeoutMs(events?.[event]?.timeoutMs, aliveMs), MAX_TIMER_MS);
@@ -92,14 +92,14 @@ export class Hands {
 
   /** It came through an earlier tunnel, of this connection or of another. */
   #cancelEarlier(notice: Notices['cancel']): void {
-    const isIt = ({ from, route, seq }: Relayed) =>
+    const isIt = ({ from, route, seq }: RelayedDelivery) =>
       from === undefined && formatId(route.heading.origin, seq) === notice.id;
     const tag = this.held.all().find(isIt)?.tag ?? NO_TAG;
     this.connection.link.notify('cancel', { ...notice, tag });
     this.take(tag);
   }
 
-  #revoke(orphans: Relayed[], timeoutMs: number): void {
+  #revoke(orphans: RelayedDelivery[], timeoutMs: number): void {
     const reason = failure('TIMEOUT', `the handler ran past its ${timeoutMs} ms`, { outcome: 'unknown' });
     for (const { tag, route, seq } of orphans.filter((one) => this.held.get(one.tag) === one)) {
       this.connection.link.notify('cancel', { tag, id: formatId(route.heading.origin, seq), reason, revoked: true });
@@ -107,21 +107,21 @@ export class Hands {
     }
   }
 
-  #takeTurn(relayed: Relayed, body: Span, headers: Span | undefined): boolean {
+  #acquireSlot(relayed: RelayedDelivery, body: Span, headers: Span | undefined): boolean {
     const { event } = relayed.route.heading;
-    const turn = this.#turns!.get(event) ?? { running: 0, waiting: new Fifo<() => void>() };
-    this.#turns!.set(event, turn);
-    const room = turn.running < this.#roomOf(event);
-    if (room) turn.running++;
-    else turn.waiting.push(() => relayed.from !== undefined && this.give(relayed, body, headers));
+    const slots = this.#slots!.get(event) ?? { running: 0, waiting: new Fifo<() => void>() };
+    this.#slots!.set(event, slots);
+    const room = slots.running < this.#roomOf(event);
+    if (room) slots.running++;
+    else slots.waiting.push(() => relayed.from !== undefined && this.give(relayed, body, headers));
     return room;
   }
 
-  #endTurn({ route: { heading } }: Relayed): void {
-    const turn = this.#turns!.get(heading.event);
-    if (turn === undefined || turn.running === 0) return;
-    turn.running--;
-    while (turn.waiting.length > 0 && turn.running < this.#roomOf(heading.event)) turn.waiting.shift()!();
+  #releaseSlot({ route: { heading } }: RelayedDelivery): void {
+    const slots = this.#slots!.get(heading.event);
+    if (slots === undefined || slots.running === 0) return;
+    slots.running--;
+    while (slots.waiting.length > 0 && slots.running < this.#roomOf(heading.event)) slots.waiting.shift()!();
   }
 
   #roomOf(event: string): number {

@@ -1,5 +1,5 @@
 import { AsyncLocalStorage } from 'node:async_hooks';
-import type { Headers } from '../../../sdk/protocol/types.js';
+import type { Headers } from '../../sdk/protocol/types.js';
 
 /** Counts the reflexes that have sent a message in answer to a message, so that a loop among them ends. */
 export const HOPS_HEADER = 'reflexmq-hops';

@@ -5,7 +5,7 @@ import type { Service } from '../core/model/service.js';
 import type { Partition } from '../core/partition.js';
 import { DEFAULT_PAGE } from './queues.js';
 
-export function rosterOf(core: Partition, namespace: string, params: Params<'roster'>): Result<'roster'> {
+export function searchServices(core: Partition, namespace: string, params: Params<'roster'>): Result<'roster'> {
   const { search = '', limit = DEFAULT_PAGE, schemas = false } = params;
   const sought = search.toLowerCase();
   const fits = ({ identity: { id, name, user, type }, consumers }: Service) =>
@@ -20,15 +20,15 @@ export function rosterOf(core: Partition, namespace: string, params: Params<'ros
 }
 
 /** One partition of a cluster has every service. The others have some of the same, with the mail that they hold. */
-export function mergeRosters(rosters: readonly Result<'roster'>[], limit = DEFAULT_PAGE): Result<'roster'> {
+export function mergeServiceLists(lists: readonly Result<'roster'>[], limit = DEFAULT_PAGE): Result<'roster'> {
   const byId = new Map<string, ServiceInfo>();
-  for (const service of rosters.flatMap(({ services }) => services)) {
+  for (const service of lists.flatMap(({ services }) => services)) {
     const known = byId.get(service.id);
     if (known === undefined) byId.set(service.id, service);
     else known.events = { ...service.events, ...addCounts(known.events, service.events) };
   }
   const services = [...byId.values()].sort(byName).slice(0, limit);
-  return { services, total: Math.max(services.length, ...rosters.map(({ total }) => total)) };
+  return { services, total: Math.max(services.length, ...lists.map(({ total }) => total)) };
 }
 
 function addCounts(events: ServiceInfo['events'], more: ServiceInfo['events']): ServiceInfo['events'] {

@@ -1,6 +1,6 @@
 import type { Latency, ServerStatus } from '../../sdk/protocol/admin.js';
 import type { Partition } from '../core/partition.js';
-import { addTo, type Sample } from '../core/tally.js';
+import { addTo, type Sample } from '../core/stats.js';
 import type { Host } from '../reflex/host.js';
 
 type Counts = Pick<
@@ -9,11 +9,11 @@ type Counts = Pick<
 >;
 
 /** One server's share of the status. */
-export interface Figures extends Counts {
+export interface Snapshot extends Counts {
   latencies: Sample[];
 }
 
-export function figuresOf({ connections, tally }: Host, partitions: readonly Partition[]): Figures {
+export function snapshotOf({ connections, stats }: Host, partitions: readonly Partition[]): Snapshot {
   const counts = { services: 0, waiting: 0, running: 0, deadLetters: 0, damagedRows: 0 };
   for (const { registry, capacity, deadLetters, damaged } of partitions) {
     let listed = 0;
@@ -32,17 +32,17 @@ export function figuresOf({ connections, tally }: Host, partitions: readonly Par
       damagedRows: damaged.size,
     });
   }
-  return { ...counts, connections: connections.size, totals: tally.totals(), latencies: tally.latencies() };
+  return { ...counts, connections: connections.size, totals: stats.totals(), latencies: stats.latencies() };
 }
 
-export function sumOf(all: readonly Figures[]): Counts & { latency?: Latency } {
+export function sumOf(all: readonly Snapshot[]): Counts & { latency?: Latency } {
   const counts = { connections: 0, waiting: 0, running: 0, deadLetters: 0, damagedRows: 0 };
   const totals = { accepted: 0, refused: 0, acknowledged: 0, cleared: 0, failed: 0 };
-  for (const figures of all) {
-    addTo(counts, figures);
-    addTo(totals, figures.totals);
+  for (const snapshot of all) {
+    addTo(counts, snapshot);
+    addTo(totals, snapshot.totals);
   }
-  const services = Math.max(0, ...all.map((figures) => figures.services));
+  const services = Math.max(0, ...all.map((snapshot) => snapshot.services));
   return { ...counts, services, totals, latency: latencyOf(all.flatMap(({ latencies }) => latencies)) };
 }
 

@@ -7,7 +7,7 @@ import type { Relay } from './relay.js';
 import type { Upstream } from './upstream.js';
 
 /** A message between its screening at the edge and its partition's confirmation. */
-export class Passage {
+export class PendingSend {
   /** `resent`: a partition had it from an earlier connection, so it has not been screened again. */
   state: 'waiting' | 'written' | 'resent' | 'confirmed' = 'waiting';
 
@@ -22,10 +22,10 @@ export class Passage {
 }
 
 /** One client's sends, each passed to its partition and confirmed to the client in the order that they came. */
-export class Passages {
+export class PendingSends {
   /** The highest of this sender's numbers that any partition had at hello. */
   known = 0;
-  readonly #unreleased = new Fifo<Passage>();
+  readonly #unreleased = new Fifo<PendingSend>();
   #last: { route: Route; placement: Placement; upstream: Upstream } | undefined;
 
   constructor(readonly relay: Relay) {}
@@ -58,13 +58,13 @@ export class Passages {
     this.relay.lane.confirm(true);
   }
 
-  #enter(message: Message, unscreened: boolean): Passage {
+  #enter(message: Message, unscreened: boolean): PendingSend {
     const { lane } = this.relay;
-    const passage = new Passage(message, unscreened);
-    this.#unreleased.push(passage);
+    const send = new PendingSend(message, unscreened);
+    this.#unreleased.push(send);
     lane.unreleased.push(message);
     lane.pendingBytes += message.size;
-    return passage;
+    return send;
   }
 
   #release(): void {
@@ -80,8 +80,8 @@ export class Passages {
     const { route, details } = message;
     const { placement } = relay.cluster;
     if (details !== undefined && (details.forward ?? details.orderKey ?? details.sticky) !== undefined) {
-      const places = new Set(groupOf(message).map((one) => placement.ofMessage(one)));
-      return relay.upstream(places.size === 1 ? [...places][0]! : COMMON);
+      const partitions = new Set(groupOf(message).map((one) => placement.ofMessage(one)));
+      return relay.upstream(partitions.size === 1 ? [...partitions][0]! : COMMON);
     }
     if (this.#last?.route !== route || this.#last.placement !== placement)
       this.#last = { route, placement, upstream: relay.upstream(placement.ofMessage(message)) };

@@ -8,7 +8,7 @@ import { type Details, Message } from '../core/model/message.js';
 import type { Route } from '../core/model/route.js';
 
 /** Times are counted from the writing, since the two clocks differ. */
-interface Particulars {
+interface SendMetadata {
   headers?: Uint8Array;
   dueInMs?: number;
   orderKey?: string;
@@ -16,7 +16,7 @@ interface Particulars {
   sticky?: string;
   part?: Part;
   /** The further messages of a forward. One with no body has the first one's. */
-  forks?: (Particulars & { params: RouteParams; branch: number; lifetimeMs: number; body?: Uint8Array })[];
+  forks?: (SendMetadata & { params: RouteParams; branch: number; lifetimeMs: number; body?: Uint8Array })[];
 }
 
 /** 0 for a message with no time limit. */
@@ -25,33 +25,33 @@ export function lifetimeMsOf({ details }: Message, time: number): number {
 }
 
 /** Nothing for the many messages that have none. */
-export function packParticulars(message: Message, time: number): Span | undefined {
+export function packMetadata(message: Message, time: number): Span | undefined {
   const { details } = message;
   if (details === undefined) return undefined;
   const { headers, dueAt, orderKey, idempotencyKey, sticky, forward } = details;
   if (dueAt === 0 && (headers ?? orderKey ?? idempotencyKey ?? sticky ?? forward) === undefined) return undefined;
   const forks = forward?.messages.slice(1).map((fork) => ({
-    ...particularsOf(fork.details!, time),
+    ...metadataOf(fork.details!, time),
     params: fork.route.params,
     branch: fork.route.branch,
     lifetimeMs: lifetimeMsOf(fork, time),
     body: fork.body === message.body ? undefined : fork.body!.toBytes(),
   }));
-  return pack({ ...particularsOf(details, time), forks } satisfies Particulars);
+  return pack({ ...metadataOf(details, time), forks } satisfies SendMetadata);
 }
 
-export function applyParticulars(
+export function applyMetadata(
   message: Message,
   packed: Span,
   routeFor: (params: RouteParams, branch: number) => Route,
 ): void {
-  const { forks, ...particulars } = unpack(packed) as Particulars;
+  const { forks, ...metadata } = unpack(packed) as SendMetadata;
   const forward = forks && new Forward();
-  const apply = (one: Message, { headers, dueInMs, part, ...keys }: Particulars) => {
+  const apply = (one: Message, { headers, dueInMs, part, ...keys }: SendMetadata) => {
     Object.assign(one.more, keys, { headers: headers && Span.of(headers), dueAt: dueInMs ? taskTime() + dueInMs : 0 });
     forward?.add(one, part!);
   };
-  apply(message, particulars);
+  apply(message, metadata);
   for (const { params, branch, lifetimeMs, body, ...rest } of forks ?? []) {
     const fork = new Message(routeFor(params, branch), message.seq, body ? Span.of(body) : message.body);
     fork.more.expiresAt = lifetimeMs && taskTime() + lifetimeMs;
@@ -59,7 +59,7 @@ export function applyParticulars(
   }
 }
 
-function particularsOf({ headers, dueAt, orderKey, idempotencyKey, sticky, part }: Details, time: number): Particulars {
+function metadataOf({ headers, dueAt, orderKey, idempotencyKey, sticky, part }: Details, time: number): SendMetadata {
   return {
     headers: headers?.toBytes(),
     dueInMs: dueAt > time ? dueAt - time : undefined,

@@ -17,7 +17,7 @@ export interface Sample {
 }
 
 /** What one server has done since it started, over all the partitions that it has owned. */
-export class Tally {
+export class ServerStats {
   accepted = 0;
   /** By error code. The codes that reflexes make up count as `REJECTED`, which bounds it. */
   readonly refusals = new Map<string, number>();

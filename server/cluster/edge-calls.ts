@@ -1,0 +1,81 @@
+import { now } from '../../sdk/base/time.js';
+import type { ReflexError } from '../../sdk/protocol/errors.js';
+import { clearedByAny } from '../../sdk/protocol/operations.js';
+import { fieldsOf } from '../../sdk/protocol/profile.js';
+import {
+  type CallName,
+  type CallParams,
+  DEFAULT_LIMIT,
+  type PartitionCalls,
+  type Requester,
+} from '../operations/broker.js';
+import { listServices } from './directory.js';
+import type { Edge } from './edge.js';
+import { COMMON } from './placement.js';
+
+/** A wait is asked for this long at a time, so that none outlasts its client by much. */
+const RESULT_SLICE_MS = 30_000;
+
+const sum = async (counts: Promise<{ count: number }>[]) => ({
+  count: (await Promise.all(counts)).reduce((total, { count }) => total + count, 0),
+});
+
+/** How an edge answers the calls that need no connection: it asks the partitions, and joins what they say. */
+export function edgeCalls(edge: Edge): PartitionCalls {
+  const everywhere = <Name extends CallName>({ peer }: Requester, name: Name, params: CallParams<Name>) =>
+    edge.cluster.partitions.map((partition) => edge.cluster.call(partition, peer, name, params));
+
+  return {
+    status: (from, params) => whereFound(everywhere(from, 'status', params)),
+    services: ({ peer }, { match = {} }) => listServices(edge.cluster, peer.namespace, fieldsOf(match)),
+    clear: async (from, params) => ({ cleared: await clearedByAny(everywhere(from, 'clear', params)) }),
+    endSession: (from, params) => sum(everywhere(from, 'endSession', params)),
+    redrive: (from, params) => sum(everywhere(from, 'redrive', params)),
+    purge: (from, params) => sum(everywhere(from, 'purge', params)),
+    pause: async (from, params) => (await Promise.all(everywhere(from, 'pause', params)))[COMMON]!,
+    resume: async (from, params) => (await Promise.all(everywhere(from, 'resume', params)))[COMMON]!,
+
+    async result(from, { id, timeoutMs = 0 }) {
+      for (const deadline = now() + timeoutMs; ;) {
+        const params = { id, timeoutMs: Math.max(0, Math.min(deadline - now(), RESULT_SLICE_MS)) };
+        const result = await whereFound(everywhere(from, 'result', params));
+        if (result.expiresAt !== undefined || now() >= deadline || from.signal.aborted) return result;
+      }
+    },
+
+    async deadLetters(from, params) {
+      const lists = await Promise.all(everywhere(from, 'deadLetters', params));
+      return lists
+        .flat()
+        .sort((a, b) => a.diedAt - b.diedAt)
+        .slice(0, params.limit ?? DEFAULT_LIMIT);
+    },
+
+    processing({ peer }, params) {
+      const { cluster } = edge;
+      return cluster.call(cluster.placement.of(fieldsOf(params.to), params.event), peer, 'processing', params);
+    },
+
+    async hasMail({ peer }, identity) {
+      const { cluster } = edge;
+      const homes = cluster.placement.homesOf(identity);
+      return (await Promise.all(homes.map((home) => cluster.call(home, peer, 'hasMail', identity)))).includes(true);
+    },
+
+    async abandon(from, params) {
+      // If a partition is not told, what it keeps returns when its time is up.
+      await Promise.allSettled(everywhere(from, 'abandon', params));
+      return null;
+    },
+  };
+}
+
+/** The one answer that is not NOT_FOUND. */
+async function whereFound<T>(answers: Promise<T>[]): Promise<T> {
+  try {
+    return await Promise.any(answers);
+  } catch (all) {
+    const errors = (all as AggregateError).errors as ReflexError[];
+    throw errors.find(({ code }) => code !== 'NOT_FOUND') ?? errors[0]!;
+  }
+}

@@ -1,0 +1,81 @@
+import { parseId } from '../../sdk/protocol/ids.js';
+import { fieldsOf } from '../../sdk/protocol/profile.js';
+import { processingOf } from '../core/dispatch/processing.js';
+import type { Address } from '../core/model/address.js';
+import type { Partition } from '../core/partition.js';
+import { DEFAULT_LIMIT, type PartitionCalls, type Requester } from './broker.js';
+
+const ownerOf = ({ peer: { namespace, user } }: Requester) => ({ namespace, user });
+
+/** How one partition answers the calls that need no connection. */
+export function localCalls(core: Partition): PartitionCalls {
+  const pausing =
+    (change: 'add' | 'lift'): PartitionCalls['pause'] =>
+    async ({ peer }, { match }) => {
+      core.pauses[change](peer.namespace, fieldsOf(match));
+      await core.committer.durable();
+      return { paused: core.pauses.list(peer.namespace) };
+    };
+
+  return {
+    status: (from, { id }) => core.results.status(id, ownerOf(from)),
+    result: (from, { id, timeoutMs = 0 }) => core.results.read(id, ownerOf(from), timeoutMs, from.signal),
+    services: ({ peer }, { match = {} }) => core.registry.list(peer.namespace, fieldsOf(match)),
+    pause: pausing('add'),
+    resume: pausing('lift'),
+
+    processing({ peer }, { to, event }) {
+      core.addresses.sweep();
+      return processingOf(core.addresses.get(peer.namespace, fieldsOf(to), event));
+    },
+
+    async endSession(from, { sticky }) {
+      const count = core.sessions.end(ownerOf(from), sticky);
+      if (count > 0) await core.committer.durable();
+      return { count };
+    },
+
+    async clear({ peer }, { id }) {
+      const { origin, seq } = parseId(id);
+      const lane = core.lanes.byOrigin.get(origin);
+      // Another user's message is not told apart from one that is gone.
+      if (lane === undefined || lane.namespace !== peer.namespace || lane.user !== peer.user) return { cleared: false };
+      const cleared = core.sequencer.clear(lane, seq);
+      if (cleared) await core.committer.durable();
+      return { cleared };
+    },
+
+    deadLetters: ({ peer }, { match = {}, limit = DEFAULT_LIMIT, bodies = false }) =>
+      core.deadLetters.list(peer.namespace, match, limit, bodies),
+
+    async redrive({ peer }, { match }) {
+      const count = core.enqueuer.redrive(peer.namespace, match);
+      await core.committer.durable();
+      return { count };
+    },
+
+    async purge({ peer }, { match }) {
+      const count = core.deadLetters.purge(peer.namespace, match);
+      await core.committer.durable();
+      return { count };
+    },
+
+    hasMail({ peer }, identity) {
+      if (core.registry.services.has(identity.id)) return true;
+      return Object.keys(identity.events ?? {})
+        .flatMap((event) => core.addresses.matching(peer.namespace, identity, event))
+        .some((address) => holdsMail(address, identity));
+    },
+
+    abandon(_from, { id }) {
+      core.suspensions.abandon(id);
+      return null;
+    },
+  };
+}
+
+/** A seed stays after its copy is taken. Without a key, who took it is forgotten on leaving, so it counts for ever. */
+export function holdsMail({ open, seeds }: Address, { id, key }: { id: string; key?: string }): boolean {
+  if (open > (seeds?.size ?? 0)) return true;
+  return [...(seeds ?? [])].some(({ message }) => key === undefined || !message.details?.takenBy?.has(id));
+}
