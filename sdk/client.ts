@@ -4,7 +4,7 @@ import { Emitter } from './base/emitter.js';
 import { Conditions, MAX_TIMER_MS, now, within } from './base/time.js';
 import { fetchToken, keepRenewing } from './credentials.js';
 import { Inbox } from './inbox/inbox.js';
-import { rebind } from './inbox/pull.js';
+import { rebind } from './pull.js';
 import { declarationOf, locationOf, type UntypedOptions } from './options.js';
 import { DurableArea } from './outbox/durable.js';
 import { Outbox } from './outbox/outbox.js';

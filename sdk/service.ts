@@ -1,7 +1,7 @@
 import { nodeOnly } from '#node-only';
 import type { Client, CloseOptions, ServiceEvents, State } from './client.js';
 import type * as C from './contract.js';
-import { pull } from './inbox/pull.js';
+import { pull } from './pull.js';
 import { checkCallOptions, checkListener, invalid, isObject, refuseUndefined, type UntypedOptions } from './options.js';
 import type { AnySendOptions } from './outbox/send-options.js';
 import type { AdminOperations } from './protocol/admin.js';

@@ -62,7 +62,8 @@ function assertOnly(imports, allowed) {
   );
 }
 
-const moduleOf = (path) => path.replace(/\.\w+$/, '');
+/** An alias such as `#platform` stands for its file in Node. */
+const moduleOf = (path) => (manifest.imports[path]?.default ?? path).replace(/^\.\/dist\/|\.\w+$/g, '');
 
 /** For each import from one folder into another that is part of a cycle, the shortest such cycle. */
 function cyclesAcrossFolders(imports) {

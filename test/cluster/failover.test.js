@@ -92,6 +92,10 @@ describe('a cluster of real processes', () => {
     // Within the lease a send fails, or waits if its commit may have been made. After it, the client waits to connect.
     const early = send('early').catch((error) => assert.equal(error.code, 'STORE_FAILED'));
     await eventually(async () => (await healthOf(server)) === 503);
+    // A failed commit makes it unhealthy too, while its lease still holds.
+    await eventually(async () =>
+      /no lease/.test(await (await fetch(`http://127.0.0.1:${server.port}/healthz`)).text()),
+    );
     const late = send('late');
     await refused(rig.connect({ connectTimeoutMs: 3000 }), 'STORE_FAILED', /no lease in its cluster.*the store at 127/);
     assert.deepEqual(confirmed, []);

@@ -1,27 +1,33 @@
 import { Lru } from '../../base/lru.js';
 import { now, within } from '../../base/time.js';
-import type { Client } from '../../client.js';
 import type { RequestOptions } from '../../contract.js';
-import { tooLarge } from '../../outbox/outbox.js';
+import { type Outbox, tooLarge } from '../../outbox/outbox.js';
 import { decode } from '../../protocol/decode.js';
 import { encode } from '../../protocol/encode.js';
 import { messageOf, ReflexError } from '../../protocol/errors.js';
 import type { Profile } from '../../protocol/profile.js';
 import { requestTimeoutMs } from '../../protocol/types.js';
+import type { Session } from '../../session.js';
 import { DirectCall } from './call.js';
 
 /** How long requests that could not go directly are sent the usual way before it is tried again. */
 const FALLBACK_MS = 10_000;
 const MAX_FALLBACKS = 1024;
 
-const fallbacks = new WeakMap<Client, Lru<string, number>>();
+/** As much of a client as a direct request needs. */
+interface Sender {
+  readonly outbox: Outbox;
+  readonly latest: Session;
+}
+
+const fallbacks = new WeakMap<Sender, Lru<string, number>>();
 
 /**
  * Asks the server for a worker, and takes the body there. The worker tells the server whether its handler ran, so
  * going through the server after all never runs a request twice.
  */
 export async function requestDirectly(
-  client: Client,
+  client: Sender,
   to: Profile,
   event: string,
   body: unknown,

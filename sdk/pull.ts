@@ -1,14 +1,14 @@
-import { now } from '../base/time.js';
-import type { Client } from '../client.js';
-import type { PulledMessage } from '../contract.js';
-import { refuseUndefined } from '../options.js';
-import type { ReflexError } from '../protocol/errors.js';
-import type { Handed, Refusal } from '../protocol/operations.js';
-import type { MessageProfile } from '../protocol/types.js';
-import { encodeReply, refusalOf } from './answer.js';
-import type { DeliveryChannel } from './delivery-channel.js';
-import { Origin } from './handled.js';
-import { Delivery } from './delivery.js';
+import { now } from './base/time.js';
+import type { Client } from './client.js';
+import type { PulledMessage } from './contract.js';
+import { refuseUndefined } from './options.js';
+import type { ReflexError } from './protocol/errors.js';
+import type { Handed, Refusal } from './protocol/operations.js';
+import type { MessageProfile } from './protocol/types.js';
+import { encodeReply, refusalOf } from './inbox/answer.js';
+import type { DeliveryChannel } from './inbox/delivery-channel.js';
+import { Origin } from './inbox/handled.js';
+import { Delivery } from './inbox/delivery.js';
 
 /** How long `get()` waits on the preferred server at a time: with others connected, only listed, or none. */
 const GET_SLICE_MS = { shared: 250, listed: 2000, alone: 60_000 };
