@@ -30,7 +30,7 @@ const RETRY_MS = 50;
 const START_MS = 60_000;
 
 /** What a server answers for itself, whichever partitions it has. */
-export type ServerCalls = Omit<Directory, 'services'> & {
+export type ServerCalls = Directory & {
   drain(): Promise<void>;
   answer(question: string, params: unknown): Promise<unknown>;
 };

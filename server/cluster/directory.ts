@@ -27,7 +27,6 @@ export async function listServices(cluster: Cluster, namespace: string, match: P
 /** Only its edge knows who a connection is, so these ask every server. One that cannot be reached counts for nothing. */
 export function clusterDirectory(cluster: Cluster): Directory {
   return {
-    services: (namespace, profile) => listServices(cluster, namespace, profile),
     disconnect: async (...args) => (await cluster.askAll('disconnect', ...args)).reduce((sum, count) => sum + count, 0),
     granted: async (...args) => (await cluster.askAll('granted', ...args)).includes(true),
   };

@@ -25,13 +25,14 @@ export function edgeOperations(edge: Edge): ConnectionOperations {
       const relay = edge.relayOf(connection);
       const upstreams = params.ifQuietMs === undefined ? [...relay.upstreams.values()] : relay.homes;
       const answers = await Promise.all(upstreams.map((upstream) => upstream.call('leave', params)));
-      const left = answers.every((answer) => answer.left);
-      if (left) connection.depart(() => edge.disconnect(connection.service));
-      // Otherwise it stays after all, and registers anew where it has left.
-      else
-        for (const [index, answer] of answers.entries())
-          if (answer.left) upstreams[index]!.session?.close(failure(MOVED, 'it has mail in another partition'));
-      return { left };
+      if (answers.every(({ left }) => left)) {
+        connection.depart(() => edge.disconnect(connection.service));
+        return { left: true };
+      }
+      // It stays after all, and registers anew where it has left.
+      for (const [index, { left }] of answers.entries())
+        if (left) upstreams[index]!.session?.close(failure(MOVED, 'it has mail in another partition'));
+      return { left: false };
     },
 
     async status(connection, params) {

@@ -37,7 +37,7 @@ export class InFlightDeliveries {
     return relayed;
   }
 
-  /** Takes a delivery out of the client's inFlight, and returns it if its partition still waits to hear of it. */
+  /** Takes a delivery from the client, and returns it if its partition still waits to hear of it. */
   take(tag: number): RelayedDelivery | undefined {
     const relayed = this.held.get(tag);
     if (relayed === undefined) return undefined;

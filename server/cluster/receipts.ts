@@ -6,35 +6,41 @@ import type { Relay } from './relay.js';
 interface Checkpoint {
   position: number;
   confirmed: number;
-  frames: [session: Session, received: number][];
+  /** How many frames had come from each partition. */
+  frames: Map<Session, number>;
 }
 
 /** A partition keeps an outcome until the client has it, not only the edge, which may be the next thing to fail. */
 export class Receipts {
-  #checkpoint: Checkpoint | undefined;
+  /** Oldest first, and at most two: the first stays until it is seen, and the second takes in all that follows. */
+  readonly #checkpoints: Checkpoint[] = [];
 
   constructor(readonly relay: Relay) {}
 
   pass(): void {
     const { connection, lane, upstreams } = this.relay;
     const { link } = connection;
-    if (this.#checkpoint !== undefined && this.#checkpoint.position <= link.seen) this.#tell(this.#checkpoint);
-    if (this.#checkpoint !== undefined) return;
+    this.#tellSeen();
     let frames: Checkpoint['frames'] | undefined;
     for (const upstream of upstreams.values()) {
-      if (upstream.owesReceipt && upstream.session)
-        (frames ??= []).push([upstream.session, upstream.session.frames.received]);
+      if (upstream.owesReceipt && upstream.session) {
+        frames ??= this.#checkpoints.length === 2 ? this.#checkpoints.pop()!.frames : new Map();
+        frames.set(upstream.session, upstream.session.frames.received);
+      }
       upstream.owesReceipt = false;
     }
-    this.#checkpoint = frames && { position: link.position, confirmed: lane.confirmed, frames };
-    if (frames !== undefined && link.position <= link.seen) this.#tell(this.#checkpoint!);
+    if (frames === undefined) return;
+    this.#checkpoints.push({ position: link.position, confirmed: lane.confirmed, frames });
+    this.#tellSeen();
   }
 
-  #tell({ confirmed, frames }: Checkpoint): void {
-    this.#checkpoint = undefined;
-    for (const [session, received] of frames) {
-      session.frames.receipt = received;
-      session.frames.begin(Kind.Confirm).uint(confirmed);
+  #tellSeen(): void {
+    while (this.#checkpoints.length > 0 && this.#checkpoints[0]!.position <= this.relay.connection.link.seen) {
+      const { confirmed, frames } = this.#checkpoints.shift()!;
+      for (const [session, received] of frames) {
+        session.frames.receipt = received;
+        session.frames.begin(Kind.Confirm).uint(confirmed);
+      }
     }
   }
 }

@@ -43,7 +43,7 @@ export function contextOf(reflex: Reflex, host: Host): Omit<Context<unknown>, 'o
     broadcast: (...args) => traced(senders.send(reflex, 'broadcast', ...args)) as Promise<Sent & { copies: number }>,
     request: (...args) => traced(senders.send(reflex, 'request', ...args)),
     services: tracing(async (profile = {}, { namespace = '' } = {}) =>
-      host.directory.services(namespace, fieldsOf(profile)),
+      broker.calls.services({ peer: { address: 'in-process', namespace }, signal: abort.signal }, { match: profile }),
     ),
 
     disconnect: tracing(async (profile, reason, { namespace = '' } = {}) => {

@@ -51,8 +51,8 @@ function namesDone({ chain, positions, passed, earlier }: Branch): readonly stri
 /**
  * One message's trip through the `onMessage` hooks.
  *
- * Always takes the first matching reflex that has not seen the message. That is the listed order, and it also brings in
- * a reflex that matches only since a change of address or the arrival of a service.
+ * Always takes the first matching reflex that has not seen the message. That is the listed order, and it also
+ * brings in a reflex that matches only since a change of address or the arrival of a service.
  */
 export class Screening implements Pass {
   readonly hook = 'onMessage';

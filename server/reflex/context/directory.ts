@@ -1,13 +1,11 @@
 import { failure } from '../../../sdk/protocol/errors.js';
 import type { ProfileFields } from '../../../sdk/protocol/profile.js';
-import type { ServiceInfo } from '../../../sdk/protocol/types.js';
 import type { Broker } from '../../operations/broker.js';
 import { connectionOf } from '../../operations/connection.js';
 import type { Access } from '../chain/access.js';
 
 /** What reflexes may learn of, and do to, those who are connected. In a cluster it spans the servers. */
 export interface Directory {
-  services(namespace: string, profile: ProfileFields): Promise<ServiceInfo[]>;
   /** Resolves to how many connections it closed. */
   disconnect(namespace: string, profile: ProfileFields, reason: string): Promise<number>;
   /** False for a service that is not connected. */
@@ -16,8 +14,6 @@ export interface Directory {
 
 export function localDirectory({ registry }: Broker, access: Access): Directory {
   return {
-    services: async (namespace, profile) => registry.list(namespace, profile),
-
     async disconnect(namespace, profile, reason) {
       const connections = registry.find(namespace, profile).flatMap((service) => connectionOf(service) ?? []);
       const others = connections.filter(({ peer }) => peer.reflex === undefined);
