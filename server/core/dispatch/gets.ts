@@ -25,6 +25,13 @@ import { type Eligibility, fitsQuotas } from './eligibility.js';
 /** How much mail a listing passes that the service's schema refuses or a reflex hides. Each body must be read. */
 const MAX_HIDDEN = 10_000;
 
+/** For the edge of a cluster, which waits at several partitions for one message. */
+interface GetOptions {
+  isProbe?: boolean;
+  /** Ends the wait as if its time were up. */
+  signal?: AbortSignal;
+}
+
 interface Deps extends Runtime {
   readonly agenda: Agenda;
   readonly committer: Committer;
@@ -41,18 +48,24 @@ export class Gets {
   constructor(readonly deps: Deps) {}
 
   /** Leases the first match among the service's events without a handler, waiting up to `timeoutMs` for one. */
-  get(service: Service, match: MessageProfile, timeoutMs: number): Promise<Handed | undefined> {
+  get(
+    service: Service,
+    match: MessageProfile,
+    timeoutMs: number,
+    options: GetOptions = {},
+  ): Promise<Handed | undefined> {
     const filter = Filter.shared(match);
-    if (filter.id === undefined) return this.#wait(service, filter, timeoutMs);
     const { attachment } = service;
-    const wait = () => (service.attachment === attachment ? this.#wait(service, filter, timeoutMs) : undefined);
-    return this.deps.pageIn.withMessage(filter.id, wait);
+    const wait = () => this.#wait(service, filter, timeoutMs, options);
+    if (filter.id === undefined) return wait();
+    return this.deps.pageIn.withMessage(filter.id, () => (service.attachment === attachment ? wait() : undefined));
   }
 
-  #wait(service: Service, filter: Filter, timeoutMs: number): Promise<Handed | undefined> {
+  #wait(service: Service, filter: Filter, timeoutMs: number, options: GetOptions): Promise<Handed | undefined> {
     return new Promise((resolve) => {
       const get: WaitingGet = {
         filter,
+        isProbe: options.isProbe === true,
         take(message) {
           clearTimeout(timer);
           filter.waiters--;
@@ -62,6 +75,7 @@ export class Gets {
       };
       const giveUp = () => {
         if (!service.gets.includes(get)) return;
+        clearTimeout(timer);
         if (this.#mayBeOnItsWay(service, filter)) timer = setTimeout(giveUp, 1);
         else get.take(undefined);
       };
@@ -70,7 +84,8 @@ export class Gets {
       service.gets = [...service.gets, get];
       this.deps.agenda.addService(service);
       // The dispatcher has run by then.
-      if (timeoutMs === 0) queueMicrotask(giveUp);
+      if (timeoutMs === 0 || options.signal?.aborted) queueMicrotask(giveUp);
+      options.signal?.addEventListener('abort', () => queueMicrotask(giveUp));
     });
   }
 
