@@ -24,6 +24,10 @@ export class SharedJournal implements Journal {
     return [];
   }
 
+  async read(): Promise<never[]> {
+    return [];
+  }
+
   async readBodies(): Promise<never[]> {
     return [];
   }

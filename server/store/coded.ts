@@ -86,6 +86,10 @@ export class CodedJournal implements Journal {
     return this.journal.scan(table, range);
   }
 
+  read(table: Table, keys: readonly string[]): Promise<(Uint8Array | Unreadable | undefined)[]> {
+    return this.journal.read(table, keys);
+  }
+
   async readBodies(keys: readonly string[]): Promise<(Uint8Array | Unreadable | undefined)[]> {
     const codings = keys.map((key) => this.#codings.get(`bodies/${key}`));
     // Taken now: during the read a row may be deleted, and then its codec dropped.

@@ -100,7 +100,13 @@ export interface Journal {
    */
   scan(table: Table, range: KeyRange): Promise<StoredRow[]>;
 
-  /** The caller's own copies of rows of `bodies`, in the order asked for; `undefined` where there is none. */
+  /**
+   * The caller's own copies of rows, in the order asked for; `undefined` where there is none. It is for tables that no
+   * codec sees.
+   */
+  read(table: Table, keys: readonly string[]): Promise<(Uint8Array | Unreadable | undefined)[]>;
+
+  /** Like `read`, for rows of `bodies`. */
   readBodies(keys: readonly string[]): Promise<(Uint8Array | Unreadable | undefined)[]>;
 
   /**

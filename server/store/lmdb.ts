@@ -66,6 +66,11 @@ export function openLmdb(directory: string): Journal {
     }
   }
 
+  const read: Journal['read'] = (table, keys) =>
+    use('read', (environment) =>
+      keys.map((key) => readRow(environment, tags[table] + key)).map((row) => (row === 'damaged' ? badChecksum : row)),
+    );
+
   return {
     hasChecksums: true,
 
@@ -99,12 +104,9 @@ export function openLmdb(directory: string): Journal {
         return rows;
       }),
 
-    readBodies: (keys) =>
-      use('read', (environment) =>
-        keys
-          .map((key) => readRow(environment, tags.bodies + key))
-          .map((row) => (row === 'damaged' ? badChecksum : row)),
-      ),
+    read,
+
+    readBodies: (keys) => read('bodies', keys),
 
     commit: (batch, epoch) =>
       use('write to', (environment) => {

@@ -87,6 +87,14 @@ export function journalContract(createStore) {
     assert.deepEqual(await scan({ from: 'e', to: '~' }), []);
   });
 
+  it('reads rows of one table by their keys', async () => {
+    await journal.commit([put('results', 'a', '1'), put('results', 'b', '2'), put('totals', 'c', 'x')], epoch);
+    assert.deepEqual(
+      (await journal.read('results', ['b', 'c', 'a'])).map((value) => value && Buffer.from(value).toString()),
+      ['2', undefined, '1'],
+    );
+  });
+
   it('applies a batch in order, and tells an empty value from a deletion', async () => {
     const remove = (key) => ({ table: 'lanes', key });
     await journal.commit([put('lanes', 'a', '1'), put('lanes', 'b', '1')], epoch);

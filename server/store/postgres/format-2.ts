@@ -13,5 +13,12 @@ export const format2 = `
     end if;
   end $$;
 
-  drop function reflexmq.entries_from;
+  create function reflexmq.entries_of(_partition int, _kind text, _keys bytea[])
+  returns table (key bytea, value bytea) language plpgsql stable ${byIndex} as $$ begin
+    return query select asked, (
+      select e.value from reflexmq.entries e where e.partition = _partition and e.kind = _kind and e.key = asked
+    ) from unnest(_keys) as asked;
+  end $$;
+
+  drop function reflexmq.entries_from, reflexmq.bodies_of;
 `;

@@ -3,7 +3,7 @@ import { messageOf, ReflexError, toFailure } from '../../../sdk/protocol/errors.
 import type { Logger } from '../../base/log.js';
 import type { Change, Journal, Ownership, Table, KeyRange, StoredRow } from '../journal.js';
 import { type SqlConnections, ignore, isInDoubt, TIMEOUT_MS } from './connections.js';
-import { bodiesPage, PAGE_ROWS, type PageRow, tablePage } from './reads.js';
+import { keysPage, PAGE_ROWS, type PageRow, tablePage } from './reads.js';
 import { withJoined } from './spare-buffer.js';
 import { type Claims, Tenure } from './tenure.js';
 import type { Vacuum } from './vacuum.js';
@@ -82,13 +82,17 @@ export class PostgresJournal implements Journal {
     return rows.map(({ key, value }) => ({ key: key.toString(), value: value! }));
   }
 
-  async readBodies(keys: readonly string[]): Promise<(Uint8Array | undefined)[]> {
-    const bodies: (Uint8Array | undefined)[] = [];
+  async read(table: Table, keys: readonly string[]): Promise<(Uint8Array | undefined)[]> {
+    const values: (Uint8Array | undefined)[] = [];
     do {
-      const next = keys.slice(bodies.length, bodies.length + PAGE_ROWS).map((key) => Buffer.from(key));
-      for (const { value } of await this.#read(bodiesPage, [next])) bodies.push(value ?? undefined);
-    } while (bodies.length < keys.length);
-    return bodies;
+      const next = keys.slice(values.length, values.length + PAGE_ROWS).map((key) => Buffer.from(key));
+      for (const { value } of await this.#read(keysPage, [table, next])) values.push(value ?? undefined);
+    } while (values.length < keys.length);
+    return values;
+  }
+
+  readBodies(keys: readonly string[]): Promise<(Uint8Array | undefined)[]> {
+    return this.read('bodies', keys);
   }
 
   async commit(batch: readonly Change[], epoch: number): Promise<void> {

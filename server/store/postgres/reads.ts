@@ -27,6 +27,6 @@ const page = (rows: string) => `
 export const tablePage = page(`
   select * from reflexmq.entries_between($1, $3, $4, $5, $6, $7) with ordinality as next (key, value, place)`);
 
-/** The bodies with the keys $3. */
-export const bodiesPage = page(`
-  select * from reflexmq.bodies_of($1, $3) with ordinality as asked (key, value, place)`);
+/** The rows of table $3 with the keys $4. */
+export const keysPage = page(`
+  select * from reflexmq.entries_of($1, $3, $4) with ordinality as asked (key, value, place)`);
