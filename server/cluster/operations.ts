@@ -1,6 +1,6 @@
 // The operations as an edge runs them. Their shapes and permissions are those of the one table.
 import { now } from '../../sdk/base/time.js';
-import { failure, type ReflexError } from '../../sdk/protocol/errors.js';
+import { failure } from '../../sdk/protocol/errors.js';
 import { parseId } from '../../sdk/protocol/ids.js';
 import { clearedByAny, type Method } from '../../sdk/protocol/operations.js';
 import { fieldsOf } from '../../sdk/protocol/profile.js';
@@ -11,6 +11,7 @@ import type { Cluster } from './cluster.js';
 import { listServices } from './directory.js';
 import { relayFor } from './edge.js';
 import { greetAtEdge } from './greeting.js';
+import { callAboutJob } from './job-calls.js';
 import { MOVED } from './link.js';
 import type { CallParams, PartitionMethod } from './partition-calls.js';
 import { COMMON } from './placement.js';
@@ -57,13 +58,13 @@ export function edgeOperations(cluster: Cluster): typeof operations {
     async status(connection, params) {
       // It does not go through the tunnels, and would overtake the progress that this client has just reported.
       await Promise.allSettled(relayFor(connection).homes.flatMap(({ mail }) => mail.lastProgress ?? []));
-      return whereFound(everywhere(connection, 'status', params));
+      return callAboutJob(cluster, relayFor(connection).peer, 'status', params);
     },
 
     async result(connection, { id, timeoutMs = 0 }) {
       for (const deadline = now() + timeoutMs; ;) {
         const params = { id, timeoutMs: Math.max(0, Math.min(deadline - now(), RESULT_SLICE_MS)) };
-        const result = await whereFound(everywhere(connection, 'result', params));
+        const result = await callAboutJob(cluster, relayFor(connection).peer, 'result', params);
         if (result.expiresAt !== undefined || now() >= deadline || connection.signal.aborted) return result;
       }
     },
@@ -128,14 +129,4 @@ export function edgeOperations(cluster: Cluster): typeof operations {
     { ...row, run: runs[method as Method] ?? row.run },
   ]);
   return Object.fromEntries(rows) as typeof operations;
-}
-
-/** The one answer that is not NOT_FOUND. */
-async function whereFound<T>(answers: Promise<T>[]): Promise<T> {
-  try {
-    return await Promise.any(answers);
-  } catch (all) {
-    const errors = (all as AggregateError).errors as ReflexError[];
-    throw errors.find(({ code }) => code !== 'NOT_FOUND') ?? errors[0]!;
-  }
 }

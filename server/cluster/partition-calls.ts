@@ -8,6 +8,7 @@ import { type Caller, type CallerMethod, operations } from '../operations/table.
 
 interface PartitionCalls extends Pick<Operations, CallerMethod> {
   hasMail: { params: Declaration & { id: string }; result: boolean };
+  knowsJob: { params: { id: string }; result: boolean };
   abandon: { params: { id: string }; result: null };
 }
 
@@ -20,6 +21,7 @@ export const partitionCalls: {
 } = {
   ...operations,
   hasMail: { run: ({ core, peer }, identity) => hasMailFor(core, peer.namespace, identity) },
+  knowsJob: { run: ({ core }, { id }) => core.results.knows(id) },
   abandon: {
     run({ core }, { id }) {
       core.suspensions.abandon(id);

@@ -15,11 +15,13 @@ export async function recover(core: Partition): Promise<void> {
     await journal.load('pauses', (key, value) => core.pauses.restore(key, value));
     await core.damaged.load('services', (id, value) => core.presence.restore(id, value));
     await journal.load('sessions', (id, value) => core.sessions.restore(id, value));
-    await core.damaged.load('results', (id, value) => core.results.restore(id, value));
     await core.lanes.restore();
     await core.idempotency.restore();
     await core.runs.restore();
-    enter(core, await loadMessages(core));
+    const messages = await loadMessages(core);
+    await core.results.recall(messages);
+    await core.results.open();
+    enter(core, messages);
   } catch (error) {
     if (error instanceof ReflexError && error.code === 'STORE_FAILED') throw error;
     throw new ReflexError(

@@ -11,7 +11,7 @@ import {
   type MessageRecord,
   type RouteRecord,
 } from '../core/persistence/records.js';
-import type { ResultRecord } from '../core/settlement/results.js';
+import type { ResultRecord } from '../core/settlement/results/result.js';
 import { replyKey } from '../store/journal.js';
 import { damaged, type Row } from './stored-partition.js';
 

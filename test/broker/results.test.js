@@ -113,8 +113,9 @@ describe('submitted jobs', () => {
     const { id } = await shop.submit('worker', 'job', 1, { keepMs: 1000, until: 'processed' });
     await refused(shop.submit('worker', 'job', 2), 'CAPACITY_EXCEEDED', /limits.results/);
     await eventually(() => isGone(shop, id));
+    await eventually(async () => (await journal.keys('results')).length === 0);
     await rig.assertEmpty();
-    assert.deepEqual([await journal.keys('results'), await journal.keys('bodies')], [[], []]);
+    for (const table of ['bodies', 'times', 'totals']) assert.deepEqual(await journal.keys(table), []);
     assert.equal(await run(shop, 3), 3);
   });
 

@@ -37,6 +37,10 @@ function controlled(inner) {
       journal.commits.push(batch.map(({ table, key }) => `${table}/${key}`));
       return inner.commit(batch, epoch);
     },
+    read(table, keys) {
+      journal.reads += keys.length;
+      return inner.read(table, keys);
+    },
     readBodies(keys) {
       journal.reads += keys.length;
       return inner.readBodies(keys);

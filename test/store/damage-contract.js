@@ -142,8 +142,8 @@ export function damageContract(rig, { serve, flip, remove, spoil, migrate }) {
     await spoil('idempotency', 'sent');
     await serve();
     const client = await rig.connect();
-    assert.ok((await damagedRows(client)) >= 3);
     await refused(client.result(job), 'NOT_FOUND');
+    assert.ok((await damagedRows(client)) >= 3);
     await refused(store(client, 'twice', { idempotencyKey: 'k' }), 'DAMAGED');
     assert.deepEqual(bodies(await (await rig.receiver('box', 'put')).got.take(1)), ['once']);
   });

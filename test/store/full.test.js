@@ -197,7 +197,7 @@ for (const kind of ['the embedded store', 'PostgreSQL']) {
       await job.ack('reply');
       assert.deepEqual(
         disk.batches.map((tables) => tables.sort()),
-        [['bodies', 'bodies', 'envelopes', 'results']],
+        [['bodies', 'bodies', 'envelopes', 'results', 'times', 'totals']],
       );
     });
   });

@@ -63,6 +63,19 @@ export class DamagedRows implements Contributor {
     });
   }
 
+  /** What `parse` makes of a row that has been read. A row that is missing or damaged gives nothing. */
+  parse<T>(
+    table: Table,
+    key: string,
+    value: Uint8Array | Unreadable | undefined,
+    parse: (value: Uint8Array) => T,
+  ): T | undefined {
+    const record = value instanceof Uint8Array ? parsed(value, parse) : value;
+    if (!(record instanceof Unreadable)) return record;
+    this.report(table, key, record);
+    return undefined;
+  }
+
   /** Loads a table that the rest can do without a row of. A row is damaged also if `visit` throws. */
   load(
     table: Exclude<Table, 'bodies'>,
@@ -82,11 +95,8 @@ export class DamagedRows implements Contributor {
 
   /** The first rows of a range. One that is damaged has no record. */
   async scan<T>(table: Table, range: KeyRange, parse: (value: Uint8Array) => T): Promise<Scanned<T>[]> {
-    return (await this.committer.journal.scan(table, range)).map(({ key, value }) => {
-      const record = value instanceof Unreadable ? value : parsed(value, parse);
-      if (record instanceof Unreadable) this.report(table, key, record);
-      return { key, record: record instanceof Unreadable ? undefined : record };
-    });
+    const rows = await this.committer.journal.scan(table, range);
+    return rows.map(({ key, value }) => ({ key, record: this.parse(table, key, value, parse) }));
   }
 
   /** Comes last, to see which rows are deleted or written anew. */

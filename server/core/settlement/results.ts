@@ -1,9 +1,7 @@
-import type { Deadline, Deadlines } from '../../../sdk/base/deadlines.js';
-import { fromSystemTime, toSystemTime } from '../../../sdk/base/time.js';
+import { now, toSystemTime } from '../../../sdk/base/time.js';
 import { Span } from '../../../sdk/protocol/bytes.js';
 import { decode } from '../../../sdk/protocol/decode.js';
 import { failure, type Failure, ReflexError } from '../../../sdk/protocol/errors.js';
-import { pack, unpack } from '../../../sdk/protocol/frames.js';
 import { parseId } from '../../../sdk/protocol/ids.js';
 import { Tag } from '../../../sdk/protocol/tags.js';
 import type { JobResult, JobStatus } from '../../../sdk/protocol/types.js';
@@ -18,36 +16,22 @@ import type { Runtime } from '../model/runtime.js';
 import type { DamagedRows } from '../persistence/damage.js';
 import type { Lanes } from '../persistence/lanes.js';
 import type { Capacity } from '../queues/capacity.js';
-import { Waits } from './waits.js';
-
-/** A result on disk. Its reply is a row of `bodies`, so that it need not stay in memory. */
-export interface ResultRecord {
-  namespace: string;
-  user?: string;
-  expiresAt: number;
-  /** Of the reply. */
-  size: number;
-  /** The CRC-32 of the reply before any codec. It may be left out. */
-  checksum?: number;
-  error?: Failure;
-}
-
-interface Entry extends ResultRecord {
-  id: string;
-  /** Nobody is told of it before it is on disk, since after a crash the job would run again and might end otherwise. */
-  saved: boolean;
-  expiry: Deadline<Entry> | undefined;
-  /** Only until it is on disk. */
-  reply: Span | undefined;
-}
+import { ExpiryIndex } from './results/expiry-index.js';
+import { openIndex } from './results/open-index.js';
+import { HELD, type Result } from './results/result.js';
+import { ResultRows } from './results/rows.js';
+import { Sweeper } from './results/sweeper.js';
+import { Waits } from './results/waits.js';
 
 type Owner = Pick<Lane, 'namespace' | 'user'>;
 
-/** What a result is taken to cost beside its reply. */
-const ENTRY_BYTES = 256;
-const EXPIRY_RETRY_MS = 1000;
-/** The `expiresAt` of the reply of a forwarded job whose other parts still run. */
-const HELD = 0;
+/** A result that is on disk, with its reply if that is in memory too. */
+interface Ended {
+  result: Result;
+  reply: Span | undefined;
+}
+
+const RECALL_JOBS = 1000;
 
 interface Deps extends Runtime {
   readonly capacity: Capacity;
@@ -56,188 +40,201 @@ interface Deps extends Runtime {
   readonly lanes: Lanes;
 }
 
-/** How submitted jobs have ended. No job ends on disk without its result. */
+/** How submitted jobs have ended. No job ends on disk without its result, and its first end counts. */
 export class Results implements Contributor {
-  readonly #expiries: Deadlines<Entry>;
-  readonly #byId = new Map<string, Entry>();
-  /** By job. They are woken with its reply, if that is still in memory. */
-  readonly #waits = new Waits<Span>();
-  /** Those that the next commit is sure to take, as they have no reply to write. */
-  #unsaved: Entry[] = [];
-  #bytes = 0;
+  readonly #index: ExpiryIndex;
+  readonly #rows: ResultRows;
+  readonly #sweeper: Sweeper;
+  readonly #waits = new Waits<Ended>();
+  /** The results of messages that may end again, so that no end needs a read to tell whether it is the first. */
+  readonly #pinned = new WeakMap<Message, Result>();
 
   constructor(readonly deps: Deps) {
-    this.#expiries = deps.deadlines((entry) => this.#expire(entry));
+    this.#index = new ExpiryIndex(deps, (dueAt) => this.#sweeper.schedule(dueAt));
+    this.#rows = new ResultRows(deps, this.#index, (result, reply) => {
+      if (result.expiresAt !== HELD) this.#waits.wake(result.id, { result, reply });
+    });
+    this.#sweeper = new Sweeper(deps, this.#rows, (id) => this.#release(id));
+  }
+
+  /** Comes before the committer starts, and after all else has been read, since it may write. */
+  async open(): Promise<void> {
+    await openIndex(this.deps, this.#index);
+    this.#sweeper.schedule(await this.#index.firstDueAt());
+  }
+
+  /** For messages that an earlier owner stored, before they can end: a job's result may have reached the disk first. */
+  async recall(messages: readonly Message[]): Promise<void> {
+    const jobs = messages.filter(({ route }) => route.submit);
+    for (let start = 0; start < jobs.length; start += RECALL_JOBS) {
+      const slice = jobs.slice(start, start + RECALL_JOBS);
+      const results = await this.#rows.read(slice.map(sendIdOf));
+      for (const [at, result] of results.entries()) if (result !== undefined) this.#pinned.set(slice[at]!, result);
+    }
   }
 
   /** Results are promised for their whole time, so at a limit it is new jobs that are refused. */
   refusal(): Failure | undefined {
     const { capacity, limits } = this.deps;
-    if (this.#byId.size >= limits.results) return capacity.full('the store of results', 'results');
-    return this.#bytes >= limits.resultBytes ? capacity.full('the store of results', 'resultBytes') : undefined;
+    const { totals } = this.#index;
+    const { pending } = this.#rows;
+    if (totals.count + pending.count >= limits.results) return capacity.full('the store of results', 'results');
+    if (totals.bytes + pending.bytes >= limits.resultBytes) return capacity.full('the store of results', 'resultBytes');
+    // A transient job needs no room until it ends.
+    return capacity.diskRoom > 0
+      ? undefined
+      : failure('STORE_FAILED', "the server's disk has no room for more results");
   }
 
   /** Keeps the reply of a forwarded job until the rest of it has ended. */
   hold(message: Message, reply: Span): void {
-    const id = sendIdOf(message);
-    if (!this.#byId.has(id)) this.#save(id, message.route.lane, reply, HELD);
+    if (!this.#pinned.has(message)) this.#save(message, this.#resultOf(message, reply, HELD), reply);
   }
 
   holds(message: Message): boolean {
-    return this.#byId.get(sendIdOf(message))?.expiresAt === HELD;
+    return this.#pinned.get(message)?.expiresAt === HELD;
   }
 
-  end(message: Message, end: Failure | Span | undefined): void {
+  end(message: Message, end: Failure | Span = NO_REPLY): void {
     const id = sendIdOf(message);
-    const held = this.#byId.get(id);
+    const held = this.#pinned.get(message) ?? this.#rows.peek(id);
     if (held !== undefined && held.expiresAt !== HELD) return;
     const expiresAt = taskTime() + (message.route.params.keepMs ?? this.deps.limits.resultMs);
-    if (held !== undefined && end instanceof Span) return this.#write(held, expiresAt);
-    if (held !== undefined) this.#delete(held);
-    this.#save(id, message.route.lane, end ?? NO_REPLY, expiresAt);
+    if (held !== undefined && end instanceof Span)
+      return this.#save(
+        message,
+        { ...held, expiresAt, saved: false },
+        held.saved ? undefined : this.#rows.peekReply(id),
+      );
+    if (held !== undefined) this.#rows.delete(id);
+    this.#save(message, this.#resultOf(message, end, expiresAt), end instanceof Span ? end : undefined);
   }
 
-  /** The job runs again, or was never accepted. */
+  /** The job runs again. What it had counts against the limits until it would have expired. */
   forget(message: Message): void {
-    const entry = this.#byId.get(sendIdOf(message));
-    if (entry !== undefined) this.#delete(entry);
+    this.#unpin(message);
+    this.#rows.delete(sendIdOf(message));
   }
 
-  /** Throws NOT_FOUND for another user's job, as for one that is gone. */
-  status(id: string, caller: Owner): JobStatus {
-    const entry = this.#byId.get(id);
-    if (entry !== undefined && entry.expiresAt !== HELD && isOwn(entry, caller)) {
-      if (!entry.saved) return { state: 'running' };
-      const expiresAt = Math.floor(toSystemTime(entry.expiresAt));
-      return entry.error ? { state: 'failed', error: entry.error, expiresAt } : { state: 'done', expiresAt };
-    }
-    const open = this.#openCopyOf(id);
-    if (open === undefined || !isOwn(open.message.route.lane, caller)) throw ReflexError.from(noSuchJob(id));
-    const { state, attempts } = open;
-    const progress = state instanceof LiveLease && state.progress ? decode(state.progress) : undefined;
-    return { state: state instanceof Attempt ? 'running' : 'waiting', attempt: attempts + 1, progress };
+  /** Whether the job can be answered for without a read. */
+  knows(id: string): boolean {
+    return this.#rows.peek(id) !== undefined || this.#openCopyOf(id) !== undefined;
+  }
+
+  /** Rejects with NOT_FOUND for another user's job, as for one that is gone. */
+  async status(id: string, caller: Owner): Promise<JobStatus> {
+    const found = await this.#find(id, caller);
+    return 'result' in found ? statusOfEnded(found.result) : found;
   }
 
   /** The job's status with its reply, once it has ended, `timeoutMs` has passed or `signal` has aborted. */
   async read(id: string, caller: Owner, timeoutMs: number, signal: AbortSignal): Promise<JobResult> {
-    const waits = this.status(id, caller).expiresAt === undefined && timeoutMs > 0;
-    const fresh = waits ? await this.#waits.for(id, timeoutMs, signal) : undefined;
-    const status = this.status(id, caller);
-    if (status.state !== 'done' || this.#byId.get(id)!.size === 0) return status;
-    const reply = fresh ?? (await this.#readReply(id));
+    let found = await this.#find(id, caller);
+    if (!('result' in found) && timeoutMs > 0) {
+      // It may have been saved while `#find` resolved.
+      const hasEnded = isShown(this.#rows.peek(id));
+      const ended = hasEnded || signal.aborted ? undefined : await this.#waits.for(id, timeoutMs, signal);
+      found = ended ?? (await this.#find(id, caller));
+    }
+    if (!('result' in found)) return found;
+    const status = statusOfEnded(found.result);
+    if (found.result.size === 0) return status;
+    const reply = found.reply ?? (await this.#readReply(found.result));
     return { state: 'done', expiresAt: status.expiresAt, reply: decode(reply) };
   }
 
-  async #readReply(id: string): Promise<Span> {
-    const entry = this.#byId.get(id)!;
-    const row = { key: replyKey(id), bytes: entry.size, checksum: entry.checksum };
-    const [reply = noSuchJob(id)] = await this.deps.damaged.readBodies([row], () => this.#byId.get(id) === entry);
+  contribute(batch: Change[]): (error: Failure | undefined) => void {
+    return this.#rows.contribute(batch);
+  }
+
+  async #find(id: string, caller: Owner): Promise<Ended | JobStatus> {
+    const [stored] = this.knows(id) ? [] : await this.#rows.read([id]);
+    const open = this.#openCopyOf(id);
+    const result = this.#rows.peek(id) ?? (open === undefined ? stored : this.#pinned.get(open.message));
+    if (result !== undefined && result.expiresAt !== HELD && isOwn(result, caller)) {
+      if (!result.saved) return { state: 'running' };
+      if (this.#isKept(result)) return { result, reply: this.#rows.peekReply(id) };
+    }
+    if (open === undefined || !isOwn(open.message.route.lane, caller)) throw ReflexError.from(noSuchJob(id));
+    return statusOfOpen(open);
+  }
+
+  async #readReply(result: Result): Promise<Span> {
+    const row = { key: replyKey(result.id), bytes: result.size, checksum: result.checksum };
+    const [reply = noSuchJob(result.id)] = await this.deps.damaged.readBodies([row], () => this.#isKept(result));
     if (reply instanceof Uint8Array) return Span.of(reply);
     throw ReflexError.from(reply);
   }
 
-  contribute(): (error: Failure | undefined) => void {
-    const entries = this.#unsaved;
-    this.#unsaved = [];
-    return (error) => {
-      if (error !== undefined) return void (this.#unsaved = [...entries, ...this.#unsaved]);
-      for (const entry of entries) this.#saved(entry);
-    };
-  }
-
-  #saved(entry: Entry): void {
-    const { reply } = entry;
-    entry.reply = undefined;
-    if (entry.expiresAt === HELD || this.#byId.get(entry.id) !== entry) return;
-    entry.saved = true;
-    this.#waits.wake(entry.id, reply);
-  }
-
-  restore(id: string, value: Uint8Array): void {
-    const entry = this.#add(id, unpack(Span.of(value)) as ResultRecord);
-    entry.saved = true;
-    entry.expiresAt = fromSystemTime(entry.expiresAt);
-    if (entry.expiresAt !== HELD) entry.expiry = this.#expiries.add(entry.expiresAt, entry);
-  }
-
   /** One that runs, if any does. */
   #openCopyOf(id: string): Copy | undefined {
-    const { origin, seq } = parseId(id);
-    const message = this.deps.lanes.byOrigin.get(origin)?.find(seq);
+    const message = this.#messageOf(id);
     const copies = message?.route.submit ? groupOf(message).flatMap((one) => one.copies()) : [];
     return copies.find(({ state }) => state instanceof Attempt) ?? copies.find(({ settled }) => !settled);
   }
 
-  /** A result outlasts the parts of its job, or the end of one of those would make a second result. */
-  #expire(entry: Entry): void {
-    if (entry.saved && this.#openCopyOf(entry.id) === undefined) this.#delete(entry);
-    else entry.expiry = this.#expiries.add(taskTime() + EXPIRY_RETRY_MS, entry);
+  #messageOf(id: string): Message | undefined {
+    const { origin, seq } = parseId(id);
+    return this.deps.lanes.byOrigin.get(origin)?.find(seq);
   }
 
-  #save(id: string, { namespace, user }: Owner, end: Failure | Span, expiresAt: number): void {
+  /** A result outlasts the parts of its job, or the end of one of those would make a second result. */
+  #isKept({ id, expiresAt }: Result): boolean {
+    return expiresAt > now() || this.#openCopyOf(id) !== undefined;
+  }
+
+  #release(id: string): boolean {
+    if (this.#openCopyOf(id) !== undefined) return false;
+    const message = this.#messageOf(id);
+    if (message !== undefined) this.#unpin(message);
+    return true;
+  }
+
+  #unpin(message: Message): void {
+    for (const one of groupOf(message)) this.#pinned.delete(one);
+  }
+
+  #resultOf(message: Message, end: Failure | Span, expiresAt: number): Result {
+    const { namespace, user } = message.route.lane;
     const reply = end instanceof Span && !isAbsent(end) ? end : undefined;
     const error = end instanceof Span ? undefined : end;
     const checksum = reply && this.deps.damaged.checksumOf(reply.toBytes());
-    const entry = this.#add(id, { namespace, user, expiresAt, size: reply?.length ?? 0, checksum, error });
-    entry.reply = reply;
-    this.#write(entry, expiresAt);
-  }
-
-  #write(entry: Entry, expiresAt: number): void {
-    const { committer } = this.deps;
-    const { id, namespace, user, size, checksum, error, reply } = entry;
-    const record: ResultRecord = { namespace, user, expiresAt: toSystemTime(expiresAt), size, checksum, error };
-    const value = pack(record).toBytes();
-    entry.expiresAt = expiresAt;
-    entry.saved = false;
-    if (expiresAt !== HELD) entry.expiry = this.#expiries.add(expiresAt, entry);
-    if (reply === undefined) {
-      committer.put('results', id, value);
-      if (expiresAt !== HELD) this.#unsaved.push(entry);
-      return;
-    }
-    const rows: Change[] = [
-      { table: 'bodies', key: replyKey(id), value: reply.toBytes(), holdsBodies: true },
-      { table: 'results', key: id, value },
-    ];
-    committer.putWhenRoom('results', id, {
-      bytes: ENTRY_BYTES + size,
-      rows: () => rows,
-      onSaved: () => this.#saved(entry),
-    });
-  }
-
-  #add(id: string, { namespace, user, expiresAt, size, checksum, error }: ResultRecord): Entry {
-    if (typeof expiresAt !== 'number' || typeof size !== 'number') throw new Error('it is no result');
-    const entry = {
+    return {
+      id: sendIdOf(message),
       namespace,
       user,
       expiresAt,
-      size,
+      size: reply?.length ?? 0,
       checksum,
       error,
-      id,
       saved: false,
-      expiry: undefined,
-      reply: undefined,
     };
-    this.#byId.set(id, entry);
-    this.#bytes += ENTRY_BYTES + entry.size;
-    return entry;
   }
 
-  #delete(entry: Entry): void {
-    this.#byId.delete(entry.id);
-    this.#bytes -= ENTRY_BYTES + entry.size;
-    this.#expiries.cancel(entry.expiry);
-    this.deps.committer.put('results', entry.id, undefined);
-    if (entry.size > 0) this.deps.committer.put('bodies', replyKey(entry.id), undefined);
+  #save(message: Message, result: Result, reply: Span | undefined): void {
+    const mayEndAgain = message.open > 0 || message.details?.forward !== undefined;
+    if (mayEndAgain) for (const one of groupOf(message)) this.#pinned.set(one, result);
+    this.#rows.put(result, result.size > 0 ? reply : undefined);
   }
+}
+
+function statusOfEnded({ error, expiresAt: time }: Result): JobStatus {
+  const expiresAt = Math.floor(toSystemTime(time));
+  return error ? { state: 'failed', error, expiresAt } : { state: 'done', expiresAt };
+}
+
+function statusOfOpen({ state, attempts }: Copy): JobStatus {
+  const progress = state instanceof LiveLease && state.progress ? decode(state.progress) : undefined;
+  return { state: state instanceof Attempt ? 'running' : 'waiting', attempt: attempts + 1, progress };
 }
 
 function noSuchJob(id: string): Failure {
   const causes = 'It was not made by submit(), belongs to another user, or its result has expired.';
   return failure('NOT_FOUND', `there is no job ${JSON.stringify(id)}. ${causes}`);
+}
+
+function isShown(result: Result | undefined): boolean {
+  return result !== undefined && result.saved && result.expiresAt !== HELD;
 }
 
 function isOwn(owner: Partial<Owner>, { namespace, user }: Owner): boolean {

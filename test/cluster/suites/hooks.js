@@ -37,9 +37,9 @@ async function control(journal, store) {
   const { epoch } = await journal.acquire();
   watchers.set(store, ({ core, number }) => {
     const own = core.committer.journal.journal;
-    const [commit, readBodies] = [own.commit.bind(own), own.readBodies.bind(own)];
+    const [commit, read] = [own.commit.bind(own), own.read.bind(own)];
     own.commit = (...args) => journal.commit([], epoch).then(() => commit(...args));
-    own.readBodies = (keys) => ((journal.reads += keys.length), readBodies(keys));
+    own.read = (table, keys) => ((journal.reads += keys.length), read(table, keys));
     cores[number] = core;
   });
   journal.keys = async (table) => {

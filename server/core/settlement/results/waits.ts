@@ -1,4 +1,4 @@
-import { MAX_TIMER_MS } from '../../../sdk/base/time.js';
+import { MAX_TIMER_MS } from '../../../../sdk/base/time.js';
 
 type Wake<T> = (value?: T) => void;
 
