@@ -119,6 +119,46 @@ describe('submitted jobs', () => {
     assert.equal(await run(shop, 3), 3);
   });
 
+  it('cost no read of the store while they run or have just ended', async () => {
+    const [worker, shop] = [await rig.worker((body) => body), await rig.connect()];
+    const { journal } = rig.main;
+    const before = journal.reads;
+    const { id } = await shop.submit('worker', 'job', 1);
+    assert.deepEqual([await shop.result(id), await shop.result(id), (await shop.status(id)).state], [1, 1, 'done']);
+    assert.equal(journal.reads, before);
+    await rig.restart(shop, worker);
+    const started = rig.main.journal.reads;
+    assert.equal(await shop.result(id), 1);
+    assert.ok(rig.main.journal.reads > started);
+  });
+
+  it('are not shown past keepMs, also while the store cannot delete them', async () => {
+    const [worker, shop] = [await rig.worker((body) => body), await rig.connect()];
+    const { id } = await shop.submit('worker', 'job', 1, { keepMs: 3000, until: 'processed' });
+    await rig.restart(shop, worker);
+    const hold = rig.main.journal.hold();
+    await eventually(() => isGone(shop, id));
+    assert.deepEqual(await rig.main.journal.keys('results'), [id]);
+    hold.release();
+    await eventually(async () => (await rig.main.journal.keys('results')).length === 0);
+  });
+
+  it('keep the result of a redrive past the time of the failure that it replaced', async () => {
+    let works = false;
+    await rig.worker(() => works || Promise.reject(fatal()));
+    const shop = await rig.connect();
+    const { id } = await shop.submit('worker', 'job', 1, { keepMs: 4000 });
+    await refused(shop.result(id), 'HANDLER_FAILED');
+    const { expiresAt } = await shop.status(id);
+    const [listing] = await rig.main.journal.keys('times');
+    await eventually(() => Date.now() > expiresAt - 500);
+    works = true;
+    await shop.redrive({ id });
+    assert.equal(await shop.result(id), true);
+    await eventually(async () => !(await rig.main.journal.keys('times')).includes(listing));
+    assert.equal(await shop.result(id), true);
+  });
+
   it('belong to their user, and an id that is no job is not found', async () => {
     const rules = [{ users: ['*'], send: [{ to: '*' }], register: ['worker'] }];
     await rig.server({ reflexes: [{ use: 'access', options: { users: usersOf('ann', 'bob'), rules } }] });

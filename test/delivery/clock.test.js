@@ -1,6 +1,6 @@
 import assert from 'node:assert/strict';
 import { ask, startNode, temporaryFolder } from '../support/processes.js';
-import { bodies, eventually, gate, nextState, useRig } from '../support/rig.js';
+import { bodies, eventually, gate, nextState, range, useRig } from '../support/rig.js';
 
 const HOUR = 3_600_000;
 const DAY = 24 * HOUR;
@@ -45,6 +45,19 @@ describe('a system clock that moves', () => {
       assert.equal((await pay()).id, paid.id);
     });
   }
+
+  it('keeps the time of results that are only on disk when it is set back', async () => {
+    const server = await start(0);
+    const app = await rig.connect({ name: 'app', events: { echo: { handler: (n) => n, concurrency: 100 } } });
+    const run = (body) => app.submit('app', 'echo', body, { until: 'processed' });
+    const before = await run(1);
+    await ask(server, { clockOffsetMs: -2 * DAY });
+    const after = await run(2);
+    // More than the server keeps in memory.
+    await Promise.all(range(100).map(() => run(new Uint8Array(50_000))));
+    for (const { id } of [before, after])
+      assert.ok(Math.abs((await app.status(id)).expiresAt - (Date.now() - DAY)) < HOUR);
+  });
 
   it('counts a sleep towards delays and ttlMs, and not against a handler or a new request', async () => {
     const server = await start(0);

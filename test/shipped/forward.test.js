@@ -207,6 +207,21 @@ describe('forward', () => {
       assert.equal(await shop.result(id), 'a');
     });
 
+    it('gets no second result from a group that ends after a restart', async () => {
+      const shop = await start(['a', 'b']);
+      const slow = held('b');
+      await Promise.all([member('a', throwing(fatal())), member('b', slow)]);
+      const { id } = await shop.submit('front', 'job');
+      await refused(shop.result(id), 'HANDLER_FAILED');
+      await shop.purge({});
+      await rig.restart();
+      await running(shop, 'b', 1);
+      await refused(shop.result(id), 'HANDLER_FAILED');
+      slow.open();
+      await running(shop, 'b', 0);
+      await refused(shop.result(id), 'HANDLER_FAILED');
+    });
+
     it('gets no second result from a group that ends after keepMs', async () => {
       const shop = await start(['a', 'b']);
       const slow = held('b');
