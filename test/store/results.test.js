@@ -20,6 +20,29 @@ describe('the index of results', () => {
       return action(journal, (await journal.acquire()).epoch).finally(() => journal.close());
     }
 
+    it('leaves a job the result that reached the disk before its end did, also among mail that is paged', async () => {
+      const first = await rig.server({ data });
+      const sender = await rig.connect();
+      const jobs = await Promise.all(
+        range(1000).map((n) => sender.submit('echo', 'job', n, { delivery: 'persistent' })),
+      );
+      const { id } = jobs[500];
+      await sender.clear(jobs[0].id);
+      await sender.close();
+      await first.close();
+      await withJournal(async (journal, epoch) => {
+        const [value] = await journal.read('results', [jobs[0].id]);
+        await journal.commit([{ table: 'results', key: id, value }], epoch);
+      });
+
+      const journal = openLmdb(data);
+      rig.main = await rig.server({ journal, limits: { residentMessages: 16 } });
+      await eventually(async () => (await journal.scan('pages', { from: '', to: '~', limit: 10 })).length >= 6);
+      const shop = await rig.receiver('echo', 'job', { handler: (body) => body });
+      assert.equal(await shop.result(jobs.at(-1).id), 999);
+      await refused(shop.result(id), 'CLEARED');
+    });
+
     indexContract(() => ({}), {
       keys: (table) =>
         withJournal(async (journal) => {

@@ -18,6 +18,7 @@ import type { Capacity } from '../queues/capacity.js';
 import type { CopyStates } from '../queues/copy-states.js';
 import type { DeadLetters } from '../settlement/dead-letters.js';
 import type { Outcomes } from '../settlement/outcomes.js';
+import type { Results } from '../settlement/results.js';
 import { emptyRun, indexRowsOf, pageKeyOf, withPage } from './page-index.js';
 import type { PagedRuns } from './runs.js';
 
@@ -39,6 +40,7 @@ interface Deps extends Runtime {
   readonly copies: CopyStates;
   readonly deadLetters: DeadLetters;
   readonly outcomes: Outcomes;
+  readonly results: Results;
   readonly runs: PagedRuns;
   readonly segments: Segments;
 }
@@ -204,6 +206,8 @@ export class PageOut {
     if (message.open === 0) return !message.copies().some((one) => this.deps.deadLetters.isTelling(one));
     if (route.copies !== 1 || route.request || details?.orderKey !== undefined || details?.sticky !== undefined)
       return false;
+    // Read from a page, it would be taken for a job that has no result yet.
+    if (route.submit && this.deps.results.hasEnded(message)) return false;
     const { state, queue } = copy!;
     if (queue.address.open < MIN_RUN) return false;
     // What a worker is about to get would be read again at once.

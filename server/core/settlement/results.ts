@@ -63,7 +63,7 @@ export class Results implements Contributor {
     this.#sweeper.schedule(await this.#index.firstDueAt());
   }
 
-  /** For messages that an earlier owner stored, before they can end: a job's result may have reached the disk first. */
+  /** For the messages of a recovery, before they can end: a job's result may have reached the disk before its end. */
   async recall(messages: readonly Message[]): Promise<void> {
     const jobs = messages.filter(({ route }) => route.submit);
     for (let start = 0; start < jobs.length; start += RECALL_JOBS) {
@@ -71,6 +71,11 @@ export class Results implements Contributor {
       const results = await this.#rows.read(slice.map(sendIdOf));
       for (const [at, result] of results.entries()) if (result !== undefined) this.#pinned.set(slice[at]!, result);
     }
+  }
+
+  /** Whether a job that is still open has its result already. */
+  hasEnded(message: Message): boolean {
+    return this.#pinned.has(message);
   }
 
   /** Results are promised for their whole time, so at a limit it is new jobs that are refused. */
