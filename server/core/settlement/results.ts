@@ -5,6 +5,7 @@ import { failure, type Failure, ReflexError } from '../../../sdk/protocol/errors
 import { parseId } from '../../../sdk/protocol/ids.js';
 import { Tag } from '../../../sdk/protocol/tags.js';
 import type { JobResult, JobStatus } from '../../../sdk/protocol/types.js';
+import { batched } from '../../base/batched.js';
 import { taskTime } from '../../base/clock.js';
 import type { Committer, Contributor } from '../../store/committer.js';
 import { type Change, replyKey } from '../../store/journal.js';
@@ -13,7 +14,7 @@ import { groupOf } from '../model/forward.js';
 import type { Lane } from '../model/lane.js';
 import { type Message, NO_REPLY, sendIdOf } from '../model/message.js';
 import type { Runtime } from '../model/runtime.js';
-import type { DamagedRows } from '../persistence/damage.js';
+import type { BodiesRow, DamagedRows } from '../persistence/damage.js';
 import type { Lanes } from '../persistence/lanes.js';
 import type { Capacity } from '../queues/capacity.js';
 import { ExpiryIndex } from './results/expiry-index.js';
@@ -48,6 +49,11 @@ export class Results implements Contributor {
   readonly #waits = new Waits<Ended>();
   /** The results of messages that may end again, so that no end needs a read to tell whether it is the first. */
   readonly #pinned = new WeakMap<Message, Result>();
+  // In batches, or a client that collects many results would take all the connections to the database.
+  readonly #readResult = batched((ids: string[]) => this.#rows.read(ids));
+  readonly #readReplyRow = batched((results: Result[]) =>
+    this.deps.damaged.readBodies(results.map(replyRowOf), ({ result }) => this.#isKept(result)),
+  );
 
   constructor(readonly deps: Deps) {
     this.#index = new ExpiryIndex(deps, (dueAt) => this.#sweeper.schedule(dueAt));
@@ -153,7 +159,7 @@ export class Results implements Contributor {
   }
 
   async #find(id: string, caller: Owner): Promise<Ended | JobStatus> {
-    const [stored] = this.knows(id) ? [] : await this.#rows.read([id]);
+    const stored = this.knows(id) ? undefined : await this.#readResult(id);
     const open = this.#openCopyOf(id);
     const result = this.#rows.peek(id) ?? (open === undefined ? stored : this.#pinned.get(open.message));
     if (result !== undefined && result.expiresAt !== HELD && isOwn(result, caller)) {
@@ -165,8 +171,7 @@ export class Results implements Contributor {
   }
 
   async #readReply(result: Result): Promise<Span> {
-    const row = { key: replyKey(result.id), bytes: result.size, checksum: result.checksum };
-    const [reply = noSuchJob(result.id)] = await this.deps.damaged.readBodies([row], () => this.#isKept(result));
+    const reply = (await this.#readReplyRow(result)) ?? noSuchJob(result.id);
     if (reply instanceof Uint8Array) return Span.of(reply);
     throw ReflexError.from(reply);
   }
@@ -221,6 +226,10 @@ export class Results implements Contributor {
     if (mayEndAgain) for (const one of groupOf(message)) this.#pinned.set(one, result);
     this.#rows.put(result, result.size > 0 ? reply : undefined);
   }
+}
+
+function replyRowOf(result: Result): BodiesRow & { result: Result } {
+  return { key: replyKey(result.id), bytes: result.size, checksum: result.checksum, result };
 }
 
 function statusOfEnded({ error, expiresAt: time }: Result): JobStatus {
