@@ -1,5 +1,4 @@
 import { now } from '../../sdk/base/time.js';
-import type { ReflexError } from '../../sdk/protocol/errors.js';
 import { clearedByAny } from '../../sdk/protocol/operations.js';
 import { fieldsOf } from '../../sdk/protocol/profile.js';
 import {
@@ -11,6 +10,7 @@ import {
 } from '../operations/broker.js';
 import { listServices } from './directory.js';
 import type { Edge } from './edge.js';
+import { callAboutJob } from './job-calls.js';
 import { COMMON } from './placement.js';
 
 /** A wait is asked for this long at a time, so that none outlasts its client by much. */
@@ -26,7 +26,8 @@ export function edgeCalls(edge: Edge): PartitionCalls {
     edge.cluster.partitions.map((partition) => edge.cluster.call(partition, peer, name, params));
 
   return {
-    status: (from, params) => whereFound(everywhere(from, 'status', params)),
+    status: (from, params) => callAboutJob(edge.cluster, from, 'status', params),
+    knowsJob: async (from, params) => (await Promise.all(everywhere(from, 'knowsJob', params))).includes(true),
     services: ({ peer }, { match = {} }) => listServices(edge.cluster, peer.namespace, fieldsOf(match)),
     clear: async (from, params) => ({ cleared: await clearedByAny(everywhere(from, 'clear', params)) }),
     endSession: (from, params) => sum(everywhere(from, 'endSession', params)),
@@ -38,7 +39,7 @@ export function edgeCalls(edge: Edge): PartitionCalls {
     async result(from, { id, timeoutMs = 0 }) {
       for (const deadline = now() + timeoutMs; ;) {
         const params = { id, timeoutMs: Math.max(0, Math.min(deadline - now(), RESULT_SLICE_MS)) };
-        const result = await whereFound(everywhere(from, 'result', params));
+        const result = await callAboutJob(edge.cluster, from, 'result', params);
         if (result.expiresAt !== undefined || now() >= deadline || from.signal.aborted) return result;
       }
     },
@@ -68,14 +69,4 @@ export function edgeCalls(edge: Edge): PartitionCalls {
       return null;
     },
   };
-}
-
-/** The one answer that is not NOT_FOUND. */
-async function whereFound<T>(answers: Promise<T>[]): Promise<T> {
-  try {
-    return await Promise.any(answers);
-  } catch (all) {
-    const errors = (all as AggregateError).errors as ReflexError[];
-    throw errors.find(({ code }) => code !== 'NOT_FOUND') ?? errors[0]!;
-  }
 }

@@ -104,6 +104,8 @@ interface CallTypes extends Pick<
 > {
   /** Whether a registration or mail waits for this service. */
   hasMail: { params: Declaration & { id: string }; result: boolean };
+  /** Whether it can answer for the job without reading the store. */
+  knowsJob: { params: { id: string }; result: boolean };
   /** The process of a service that has lost its link has ended, so nothing need be kept for it. Never fails. */
   abandon: { params: { id: string }; result: null };
 }

@@ -20,6 +20,7 @@ export function localCalls(core: Partition): PartitionCalls {
   return {
     status: (from, { id }) => core.results.status(id, ownerOf(from)),
     result: (from, { id, timeoutMs = 0 }) => core.results.read(id, ownerOf(from), timeoutMs, from.signal),
+    knowsJob: (_from, { id }) => core.results.knows(id),
     services: ({ peer }, { match = {} }) => core.registry.list(peer.namespace, fieldsOf(match)),
     pause: pausing('add'),
     resume: pausing('lift'),
