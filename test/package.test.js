@@ -11,6 +11,13 @@ const CLIENT = `
   import { connect } from 'reflexmq';
   const service = await connect({ servers: process.argv[2] });
   console.log((await service.request('clock', 'now', {})).server);
+  // Too costly for the server's own thread.
+  const next = { items: { $ref: '#' } };
+  await service.addEvent('deep', { schema: { allOf: [next, next] } });
+  const body = JSON.parse('['.repeat(60) + ']'.repeat(60));
+  await service.send({ id: service.id }, 'deep', body).catch((error) => {
+    if (!error.message.includes('takes longer than')) throw error;
+  });
   await service.close();
 `;
 // `npm test` would otherwise tell the npm below that this checkout is the project.

@@ -161,7 +161,7 @@ export class Partition extends Runtime {
     this.draining = true;
     await this.committer.flush();
     const isBusy = (service: Service) => service.isHeldUp || (service.leases.size > 0 && !isStuck(service));
-    const busy = () => [...this.registry.services.values()].some(isBusy);
+    const busy = () => this.leases.replyChecks.size > 0 || [...this.registry.services.values()].some(isBusy);
     while (busy() && now() < deadline) await new Promise((resolve) => setTimeout(resolve, DRAIN_POLL_MS));
     this.stopped = true;
     this.conditions.check();

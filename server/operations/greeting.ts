@@ -129,6 +129,7 @@ export async function leave(
     if (waiting || now() - service.lastMailAt < ifQuietMs) return { left: false };
     connection.depart(() => core.presence.remove(service, successorPolicy(service)));
   }
+  if (core.leases.replyChecks.has(service)) await core.leases.replyChecks.get(service);
   await core.committer.flush();
   return { left: true };
 }

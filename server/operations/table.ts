@@ -205,9 +205,9 @@ export const operations: { [M in Method]: Operation<M, M extends CallerMethod ? 
     params: is.record({}),
     permission: 'own',
     room: 'none',
-    async run({ core: { committer } }) {
-      await committer.durable();
-      if (committer.hasRefused) throw new ReflexError('STORE_FAILED', 'the store has no room for some replies');
+    async run({ core, service }) {
+      await settledOnDisk(core, service);
+      if (core.committer.hasRefused) throw new ReflexError('STORE_FAILED', 'the store has no room for some replies');
       return null;
     },
   },
@@ -323,5 +323,9 @@ function settling({ core, service }: Connection, tag: number, settle: () => void
   if (copy === undefined) throw noLongerHeld(tag);
   const { stored } = copy.message.route;
   settle();
-  return stored ? core.committer.durable().then(() => null) : null;
+  return stored ? settledOnDisk(core, service).then(() => null) : null;
+}
+
+function settledOnDisk({ leases, committer }: Connection['core'], service: Connection['service']): Promise<unknown> {
+  return leases.replyChecks.get(service)?.then(() => committer.durable()) ?? committer.durable();
 }

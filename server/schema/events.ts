@@ -1,7 +1,7 @@
 import { failure, ReflexError, toFailure } from '../../sdk/protocol/errors.js';
 import type { Declaration, EventDeclaration } from '../../sdk/protocol/types.js';
 import type { Limits } from '../config/limits.js';
-import { enqueueCompile } from './compile-queue.js';
+import { enqueueTask } from './task-queue.js';
 import { compileSchema, planSchema, type SchemaOptions, type Validator } from './validator.js';
 
 /** An event's declaration with its schemas compiled. */
@@ -58,7 +58,7 @@ export async function withSchemasCompiled(
     for (const { event, part, plan } of plans) {
       if (!('run' in plan)) validators.push(plan);
       else {
-        await enqueueCompile(plan.estimateMs, () => {
+        await enqueueTask(plan.estimateMs, () => {
           assertWanted();
           validators.push(blaming(event, part, () => plan.run()));
         });

@@ -1,7 +1,6 @@
 import { createContext, Script } from 'node:vm';
 
 export const TIMED_OUT = Symbol('timed out');
-const ATTEMPTS = 3;
 
 const call = new Script('work()');
 let scope: { work?: () => unknown } | undefined;
@@ -10,10 +9,10 @@ let scope: { work?: () => unknown } | undefined;
  * Runs `work`, and stops it wherever it is after `limitMs`: no `catch` or `finally` of its own runs, so it must change
  * nothing that outlives it. If other programs had the processor for most of that time, it is run again with longer.
  */
-export function withinTime<T>(limitMs: number, work: () => T): T | typeof TIMED_OUT {
+export function withinTime<T>(limitMs: number, work: () => T, attempts = 3): T | typeof TIMED_OUT {
   if (limitMs === Infinity) return work();
   scope ??= createContext({});
-  for (let attempt = 0; attempt < ATTEMPTS; attempt++) {
+  for (let attempt = 0; attempt < attempts; attempt++) {
     const before = process.cpuUsage();
     try {
       scope.work = work;

@@ -1,18 +1,27 @@
-import { type ErrorObject, MissingRefError } from 'ajv';
+import { MissingRefError } from 'ajv';
+import type { Span } from '../../sdk/protocol/bytes.js';
+import { decode } from '../../sdk/protocol/decode.js';
 import { messageOf, ReflexError } from '../../sdk/protocol/errors.js';
-import { EXHAUSTED } from './budget.js';
-import { compile, type Compiled } from './compile.js';
+import { cannotCheck, Checker, type Problem, shorten, UNFINISHED } from './checker.js';
+import { compile } from './compile.js';
 import { checkLimitMs, estimateCompileMs } from './cost.js';
-import { withEffort } from './effort.js';
-import { TIMED_OUT, withinTime } from './time-limit.js';
+import { effort } from './effort.js';
+import { enqueueTask } from './task-queue.js';
+import { checkOnThread, type Source } from './thread.js';
+import { TIMED_OUT } from './time-limit.js';
+
+/** A promise, which never rejects, if the check would hold the event loop too long. */
+export type Verdict = Problem | Promise<Problem>;
 
 export interface Validator {
   readonly serial: number;
   readonly schema: unknown;
   /** How much of a value must be decoded for it. */
   readonly reads: 'peek' | 'outline';
-  /** Why the value is refused, naming the path, e.g. 'body.amount must be number'; undefined if accepted. */
-  check(value: unknown, label: string): string | undefined;
+  /** Checks an encoded value. A caller that has it decoded already gets a cheap check at no further cost. */
+  judge(span: Span, label: string, decoded?: unknown): Verdict;
+  /** Blocks for all the time that a value may take, so it is not for the server's own thread. */
+  check(value: unknown, label: string): Problem;
 }
 
 export interface SchemaOptions {
@@ -27,8 +36,10 @@ export interface PendingSchema {
   run(): Validator;
 }
 
-/** A few milliseconds at most. A check that needs more starts again under a timer. */
-const UNTIMED_STEPS = 2_000_000;
+/** A check that passes one of these bounds starts again under the next, and after the last on the thread. */
+const CHEAP_STEPS = 20_000; // Too little to be worth measuring.
+const UNTIMED_STEPS = 2_000_000; // A few milliseconds at most.
+const BRIEF_MS = 10;
 
 /** The keywords that look into a string. A property of such a name is taken for one, which costs only time. */
 const READS_TEXT = /"(pattern|format|minLength|maxLength|enum|const|uniqueItems)":/;
@@ -66,7 +77,7 @@ export function planSchema(schema: unknown, options: SchemaOptions): Validator |
   const create = () => {
     const compiled = orRefuse(() => compile(text, assertFormats, maxCompileMs));
     if (compiled === TIMED_OUT) throw tooSlow('takes longer than');
-    const validator = new SchemaValidator(compiled, JSON.parse(text), READS_TEXT.test(text) ? 'peek' : 'outline');
+    const validator = new SchemaValidator(new Checker(compiled), { text, assertFormats });
     interned.set(key, new WeakRef(validator));
     collected.register(validator, key);
     return validator;
@@ -96,65 +107,45 @@ let lastSerial = 0;
 
 class SchemaValidator implements Validator {
   readonly serial = ++lastSerial;
+  readonly schema: unknown;
+  readonly reads: Validator['reads'];
 
   constructor(
-    private readonly compiled: Compiled,
-    readonly schema: unknown,
-    readonly reads: Validator['reads'],
-  ) {}
-
-  check(value: unknown, label: string): string | undefined {
-    const { validate } = this.compiled;
-    try {
-      if (this.#accepts(value)) return undefined;
-    } catch (error) {
-      return `${label} cannot be checked: ${error instanceof RangeError ? 'it or its schema nests too deeply' : messageOf(error)}`;
-    }
-    // Checking stops at the first fault. Errors before the last are the failed branches of a choice.
-    const error = validate.errors!.at(-1)!;
-    validate.errors = null;
-    return explain(error, value, label);
+    private readonly checker: Checker,
+    private readonly source: Source,
+  ) {
+    this.schema = JSON.parse(source.text);
+    this.reads = READS_TEXT.test(source.text) ? 'peek' : 'outline';
   }
 
-  #accepts(value: unknown): boolean {
-    const { validate, budget, patterns } = this.compiled;
-    try {
-      budget.left = UNTIMED_STEPS;
-      return validate(value);
-    } catch (error) {
-      if (error !== EXHAUSTED) throw error;
-    }
-    budget.left = Infinity;
+  judge(span: Span, label: string, decoded?: unknown): Verdict {
+    const verdict = decoded === undefined ? UNFINISHED : this.checker.withinSteps(CHEAP_STEPS, decoded, label);
+    return verdict === UNFINISHED ? this.#judgeMeasured(span, label, decoded) : verdict;
+  }
+
+  check(value: unknown, label: string): Problem {
     const limitMs = checkLimitMs(value);
-    let stopped = false;
-    const accepted = withEffort(() =>
-      withinTime(limitMs, () => {
-        if (stopped) patterns.discardCaches();
-        stopped = true;
-        return validate(value);
-      }),
+    const verdict = this.checker.withinTime(limitMs, value, label);
+    if (verdict !== UNFINISHED) return verdict;
+    return cannotCheck(
+      label,
+      `it takes longer than the ${limitMs} ms allowed for its size. Send less, or simplify the schema`,
     );
-    if (accepted !== TIMED_OUT) return accepted;
-    patterns.discardCaches();
-    throw new Error(`it takes longer than the ${limitMs} ms allowed for its size. Send less, or simplify the schema`);
+  }
+
+  #judgeMeasured(span: Span, label: string, decoded: unknown): Verdict {
+    if (!effort.turnIsSpent) return effort.measure(() => this.#judgeBriefly(span, label, decoded));
+    const inOwnTurn = () => {
+      effort.endTurn();
+      return this.#judgeMeasured(span, label, undefined);
+    };
+    return enqueueTask(0, inOwnTurn).catch((error: unknown) => cannotCheck(label, messageOf(error)));
+  }
+
+  #judgeBriefly(span: Span, label: string, value = decode(span, this.reads)): Verdict {
+    let verdict = this.checker.withinSteps(UNTIMED_STEPS, value, label);
+    // Steps are a worst case, and most checks that pass them are still quicker than a trip to the thread.
+    if (verdict === UNFINISHED) verdict = this.checker.withinTime(BRIEF_MS, value, label, 1);
+    return verdict === UNFINISHED ? checkOnThread(this.source, span, label) : verdict;
   }
 }
-
-function explain({ instancePath, keyword, message, params }: ErrorObject, value: unknown, label: string): string {
-  let path = label;
-  for (const escaped of instancePath.split('/').slice(1)) {
-    const key = escaped.replaceAll('~1', '/').replaceAll('~0', '~');
-    path += Array.isArray(value) ? `[${key}]` : member(key);
-    value = (value as Record<string, unknown> | undefined)?.[key];
-  }
-  const extra: unknown = params.additionalProperty ?? params.unevaluatedProperty ?? params.propertyName;
-  if (typeof extra === 'string') return `${path}${member(extra)} is not allowed`;
-  if (keyword === 'false schema') return `${path} is not allowed`;
-  if (keyword === 'required') return `${path}${member(String(params.missingProperty))} is required`;
-  if (keyword === 'enum') return `${path} must be one of ${shorten(JSON.stringify(params.allowedValues))}`;
-  if (keyword === 'const') return `${path} must be ${shorten(JSON.stringify(params.allowedValue))}`;
-  return `${path} ${message}`;
-}
-
-const member = (key: string) => (/^[A-Za-z_$][\w$]{0,99}$/.test(key) ? `.${key}` : `[${JSON.stringify(shorten(key))}]`);
-const shorten = (text: string) => (text.length > 100 ? `${text.slice(0, 100)}…` : text);

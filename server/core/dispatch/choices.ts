@@ -4,7 +4,7 @@ import type { Consumer } from '../model/consumer.js';
 import type { Copy } from '../model/copy.js';
 import type { Choices } from '../model/policy.js';
 import { exclusionKey } from '../model/queue.js';
-import { isAllowed, refusalTest } from '../queues/candidates.js';
+import { type Checking, isAllowed, refusersAmong } from '../queues/candidates.js';
 
 /** Which schemas refuse a body is up to its sender, so the sets of them could be very many. */
 const MAX_POOLS = 64;
@@ -20,19 +20,20 @@ function knownOf(available: readonly Consumer[]) {
   return known.get(available)!;
 }
 
-/** The schemas at the copy's address that refuse it, and that of `refuser` in any case. The body is decoded once. */
-export function refusingSchemas(copy: Copy, refuser?: Consumer): Validator[] {
-  const refuses = refusalTest(copy);
+/** The schemas at the copy's address that refuse it, and that of `refuser` in any case. */
+export function refusingSchemas(copy: Copy, refuser?: Consumer): Validator[] | Checking {
   const own = refuser?.validator;
-  const others = knownOf(copy.queue.address.available).schemas.filter((schema) => schema !== own && refuses(schema));
-  return own === undefined ? others : [own, ...others];
+  const schemas = knownOf(copy.queue.address.available).schemas.filter((schema) => schema !== own);
+  const others = refusersAmong(copy, schemas);
+  return own === undefined || others instanceof Promise ? others : [own, ...others];
 }
 
-export function choicesFor(copy: Copy): Choices {
+export function choicesFor(copy: Copy): Choices | Checking {
   const { queue } = copy;
   const { available, opensSessions } = queue.address;
   const { pools } = knownOf(available);
   const refusing = refusingSchemas(copy);
+  if (refusing instanceof Promise) return refusing;
   const key = exclusionKey(refusing);
   const pool = pools.get(key) ?? available.filter(({ validator }) => !refusing.includes(validator!));
   pools.set(key, pool);

@@ -1,17 +1,17 @@
 import { Span } from '../../../sdk/protocol/bytes.js';
-import { decode } from '../../../sdk/protocol/decode.js';
 import { type Failure, failure, messageOf } from '../../../sdk/protocol/errors.js';
 import type { Address } from '../model/address.js';
 import type { Agenda } from '../model/agenda.js';
 import type { Consumer } from '../model/consumer.js';
 import { Attempt, boundTo, type Copy, Lease, Reservation } from '../model/copy.js';
 import type { Message } from '../model/message.js';
-import type { DeliveryVerdict } from '../model/policy.js';
+import { andThen, type DeliveryVerdict, type Eventually } from '../model/policy.js';
 import type { Runtime } from '../model/runtime.js';
 import type { Service } from '../model/service.js';
+import type { PageOut } from '../paging/page-out.js';
 import type { Segments } from '../persistence/segments.js';
 import type { Backlog } from '../queues/backlog.js';
-import { isAllowed, suits } from '../queues/candidates.js';
+import { type Checking, isAllowed, suits } from '../queues/candidates.js';
 import type { CopyStates } from '../queues/copy-states.js';
 import type { SeveralCopies } from '../queues/several-copies.js';
 import { blankTicket, directRefusal, issueTicket } from '../sessions/direct.js';
@@ -30,6 +30,7 @@ interface Deps extends Runtime {
   readonly hookRetries: HookRetries;
   readonly leases: Leases;
   readonly outcomes: Outcomes;
+  readonly pageOut: PageOut;
   readonly segments: Segments;
   readonly sessions: Sessions;
   readonly severalCopies: SeveralCopies;
@@ -51,7 +52,9 @@ export class DeliveryPipeline {
     try {
       if (details !== undefined && outcomes.expireIfDue(copy)) return;
       if (route.direct) return this.#giveTicket(copy, consumer);
-      if (!suits(copy, consumer)) return this.#passOver(copy, consumer);
+      const isSuited = suits(copy, consumer);
+      if (isSuited instanceof Promise) return this.#awaitCheck(copy, isSuited);
+      if (!isSuited) return this.#passOver(copy, consumer);
       if (hookRetries.holdsBehind(copy, consumer.service)) return;
       if (route.copies === 'all' || copy.queue.chosen !== undefined) return this.#inspect(copy, consumer);
       const chosen = chosenForSession(copy, body!);
@@ -80,7 +83,7 @@ export class DeliveryPipeline {
     }
   }
 
-  /** Holds up a service that has just come to an address where a hook is deciding. */
+  /** Holds up a service that has just come to an address where a hook or a schema is deciding. */
   joined(service: Service): void {
     for (const { copy, address, services } of this.#deciding) {
       if (services.has(service) || !service.consumers.some(({ addresses }) => addresses.has(address))) continue;
@@ -110,6 +113,7 @@ export class DeliveryPipeline {
     // Held here, since the cache may let go of it while the hook waits.
     const body = copy.message.body!;
     const choices = choicesFor(copy);
+    if (choices instanceof Promise) return this.#awaitCheck(copy, choices);
     const choice = policy.choose(choices);
     if (!(choice instanceof Promise)) return this.#follow(copy, choice, offered);
     const { available } = copy.queue.address;
@@ -137,9 +141,22 @@ export class DeliveryPipeline {
 
   #inspect(copy: Copy, consumer: Consumer): void {
     const body = copy.message.body!;
-    const verdict = this.deps.policy.inspect(copy, consumer.service);
+    let verdict = this.deps.policy.inspect(copy, consumer.service);
+    if (verdict !== undefined && !copy.queue.address.opensSessions) verdict = this.#checkChange(verdict, consumer);
     if (verdict instanceof Promise) this.#applyLater(copy, consumer, body, verdict);
     else this.#apply(copy, consumer, body, verdict);
+  }
+
+  /** A reflex that makes a body which its receiver's schema refuses has failed. */
+  #checkChange(answer: Eventually<DeliveryVerdict>, { validator, event }: Consumer): Eventually<DeliveryVerdict> {
+    if (validator === undefined) return answer;
+    return andThen(answer, (verdict) =>
+      andThen(verdict?.is === 'changed' ? validator.judge(verdict.body, 'body') : undefined, (problem) => {
+        if (problem === undefined) return verdict;
+        this.deps.log.error({ event, problem }, "onDeliver made a body that its receiver's schema refuses");
+        return { is: 'failed' };
+      }),
+    );
   }
 
   #applyLater(copy: Copy, consumer: Consumer, body: Span, verdict: Promise<DeliveryVerdict>): void {
@@ -159,10 +176,18 @@ export class DeliveryPipeline {
       // What has been handed back meanwhile comes before it.
       const isNext = consumer.recalls === recalls && copy.queue.address === address;
       const hasRoom = eligibility.hasRoomFor(consumer, copy) && (!address.opensSessions || service.takesSessions);
-      if (isThere && service.available && isNext && hasRoom && suits(copy, consumer, body))
+      if (isThere && service.available && isNext && hasRoom && isAllowed(copy, consumer))
         this.#apply(copy, consumer, body, result);
       else leases.giveBack(copy);
     });
+  }
+
+  /** The copy waits in its place. So do all its receivers, or the time that a check takes would choose among them. */
+  #awaitCheck(copy: Copy, checking: Checking): void {
+    if (copy.state === 'new') this.deps.backlog.enqueue(copy);
+    // Its verdict would not come back from the disk with it.
+    const unpin = this.deps.pageOut.pin(copy.message.id);
+    void checking.then(this.#holdUpAll(copy)).then(unpin);
   }
 
   /** Keeps later mail from all that the copy is addressed to, until the returned function is called. */
@@ -205,16 +230,13 @@ export class DeliveryPipeline {
   }
 
   #apply(copy: Copy, consumer: Consumer, body: Span, verdict: DeliveryVerdict): void {
-    const { leases, hookRetries, sessions, log } = this.deps;
+    const { leases, hookRetries, sessions } = this.deps;
     if (verdict?.is === 'rejected') return this.#passOver(copy, consumer, verdict.reason);
     if (verdict?.is === 'failed') return hookRetries.hold(copy, consumer.service);
     if (copy.queue.address.available.length > 1) consumer.lastServed = ++lastServed;
     if (copy.queue.address.opensSessions) return sessions.bind(copy, consumer.service);
-    if (verdict === undefined) return leases.grant(copy, consumer, body, copy.message.details?.headers);
-    const problem = consumer.validator?.check(decode(verdict.body, 'peek'), 'body');
-    if (problem === undefined) return leases.grant(copy, consumer, verdict.body, verdict.headers);
-    log.error({ event: consumer.event, problem }, "onDeliver made a body that its receiver's schema refuses");
-    hookRetries.hold(copy, consumer.service);
+    if (verdict === undefined) leases.grant(copy, consumer, body, copy.message.details?.headers);
+    else leases.grant(copy, consumer, verdict.body, verdict.headers);
   }
 
   /** Takes a copy away from a consumer that cannot have it. A reflex has given the `reason`, if there is one. */
@@ -232,6 +254,7 @@ export class DeliveryPipeline {
     );
     const isBarred = reason !== undefined || route.excludes(service.id);
     const refusers = isBarred ? [consumer] : isAllowed(copy, consumer) ? refusingSchemas(copy, consumer) : [];
+    if (refusers instanceof Promise) return this.#awaitCheck(copy, refusers);
     backlog.enqueue(copy, [...refusers, ...standbys]);
     if (reason !== undefined && !copy.queue.hasConsumers && !route.persistent) outcomes.fail(copy, reason);
   }
@@ -258,8 +281,9 @@ function chosenForSession(copy: Copy, body: Span): Consumer | undefined {
   for (const earlier of message.details!.session!.copies) {
     const service = earlier.queue.chosen?.service;
     if (!service?.available || !service.takesSessions) continue;
+    // A check that is still under way is waited for when the copy is offered there.
     return service.consumers.find(
-      (one) => one.addresses.has(queue.address) && queue.isFor(one) && suits(copy, one, body),
+      (one) => one.addresses.has(queue.address) && queue.isFor(one) && suits(copy, one, body) !== false,
     );
   }
   return undefined;

@@ -113,8 +113,13 @@ export class Gets {
         if (judged.has(copy.message)) continue;
         if (judged.size - envelopes.length > MAX_HIDDEN) return envelopes;
         judged.add(copy.message);
-        if (copy.message.body === undefined) await delivery.loadBodies(readAhead(copy));
-        if (copy.state !== 'queued' || copy.message.body === undefined || !suits(copy, consumer)) continue;
+        let isSuited;
+        do {
+          if (copy.message.body === undefined) await delivery.loadBodies(readAhead(copy));
+          isSuited = copy.state === 'queued' && copy.message.body !== undefined && suits(copy, consumer);
+          if (isSuited instanceof Promise) await isSuited;
+        } while (isSuited instanceof Promise);
+        if (!isSuited) continue;
         const verdict = await this.deps.policy.inspect(copy, consumer.service);
         if (verdict !== undefined && verdict.is !== 'changed') continue;
         const headers = verdict === undefined ? copy.message.details?.headers : verdict.headers;

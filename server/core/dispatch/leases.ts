@@ -4,9 +4,11 @@ import { type Failure, failure, messageOf } from '../../../sdk/protocol/errors.j
 import { MISSED_HEARTBEATS, type Refusal } from '../../../sdk/protocol/operations.js';
 import { handlerTimeoutMs } from '../../../sdk/protocol/types.js';
 import { steadyNow, steadyTaskTime, taskTime } from '../../base/clock.js';
+import type { Problem } from '../../schema/checker.js';
+import type { Verdict } from '../../schema/validator.js';
 import type { Agenda } from '../model/agenda.js';
 import type { Consumer } from '../model/consumer.js';
-import { type Copy, Lease, type Leased, LiveLease, type Thrown } from '../model/copy.js';
+import { Attempt, type Copy, Lease, type Leased, LiveLease, type Thrown } from '../model/copy.js';
 import { handedOf, NO_REPLY, sendIdOf } from '../model/message.js';
 import type { Runtime } from '../model/runtime.js';
 import type { Service } from '../model/service.js';
@@ -33,6 +35,8 @@ interface Deps extends Runtime {
 export class Leases {
   /** One for each service, at its earliest timeout or before. */
   readonly timers = this.deps.deadlines<Service>((service) => this.#timeOut(service), steadyNow);
+  /** For each service with replies that are being checked: when all of those are settled. */
+  readonly replyChecks = new Map<Service, Promise<unknown>>();
 
   constructor(readonly deps: Deps) {}
 
@@ -60,9 +64,9 @@ export class Leases {
     const copy = service.leases.get(tag);
     if (copy === undefined) return;
     const { consumer } = copy.state;
-    const problem = copy.message.route.replies ? checkReply(consumer, reply) : undefined;
-    if (problem === undefined) this.deps.outcomes.succeed(copy, reply);
-    else this.deps.outcomes.fail(copy, ...failureOf(consumer, { reason: problem, retryable: false }, false));
+    const verdict = copy.message.route.replies ? checkReply(consumer, reply) : undefined;
+    if (verdict instanceof Promise) this.#settleLater(copy, consumer, reply, verdict);
+    else this.#settle(copy, consumer, reply, verdict);
   }
 
   refuse(service: Service, tag: number, refusal: Refusal): void {
@@ -121,6 +125,28 @@ export class Leases {
   /** Returns the copy to its place in the queue, unless its time has run out meanwhile. */
   giveBack(copy: Copy): void {
     if (!this.deps.outcomes.expireIfDue(copy)) this.deps.backlog.enqueue(copy);
+  }
+
+  #settle(copy: Copy, consumer: Consumer, reply: Span | undefined, problem: Problem): void {
+    if (problem === undefined) this.deps.outcomes.succeed(copy, reply);
+    else this.deps.outcomes.fail(copy, ...failureOf(consumer, { reason: problem, retryable: false }, false));
+  }
+
+  /** The lease ends at once, so that neither its timeout nor its holder's leaving can undo an answer that has come. */
+  #settleLater(copy: Copy, consumer: Consumer, reply: Span | undefined, verdict: Promise<Problem>): void {
+    const { service } = consumer;
+    const attempt = new Attempt(consumer);
+    this.deps.copies.set(copy, attempt);
+    // Or replies could pile up faster than they are checked.
+    const resume = this.deps.agenda.stall(service);
+    const settled = verdict.then((problem) => {
+      resume();
+      if (copy.state === attempt && !this.deps.stopped) this.#settle(copy, consumer, reply, problem);
+    });
+    const all: Promise<unknown> = Promise.all([this.replyChecks.get(service), settled]).then(
+      () => this.replyChecks.get(service) === all && this.replyChecks.delete(service),
+    );
+    this.replyChecks.set(service, all);
   }
 
   #lease(copy: Copy, consumer: Consumer): void {
@@ -205,10 +231,10 @@ export function dueAtOf(copy: Leased): number {
   return Math.min(state.since + timeoutOf(copy), heardAt + MISSED_HEARTBEATS * (message.route.aliveMs || Infinity));
 }
 
-function checkReply({ compiled: { replyValidator } }: Consumer, reply: Span | undefined): string | undefined {
+function checkReply({ compiled: { replyValidator } }: Consumer, reply: Span | undefined): Verdict {
   try {
     const value = reply === undefined ? undefined : decode(reply, replyValidator?.reads ?? 'outline');
-    return replyValidator?.check(value, 'reply');
+    return replyValidator?.judge(reply ?? NO_REPLY, 'reply', value);
   } catch (error) {
     return `its reply is ${messageOf(error)}`;
   }

@@ -28,7 +28,7 @@ type Verdict = Failure | undefined | Promise<unknown>;
 /** Behind this many in its queue, a stored message's body is left to the disk. */
 const NEAR_THE_HEAD = 2048;
 
-/** A sender whose message took longer than this to check waits for as long, by whatever way its mail comes. */
+/** A sender whose message took longer than this to decode waits for as long, by whatever way its mail comes. */
 const COSTLY_MS = 50;
 
 interface Deps extends Runtime {
@@ -132,7 +132,7 @@ export class Admission {
     if (route.lane.graceUntil > taskTime() && this.#lacksAddressee(message)) return this.#awaitAddressee(message);
 
     const note = this.deps.fanOut.makeCopies(message);
-    if (note !== undefined && 'code' in note) return note;
+    if (note instanceof Promise || (note !== undefined && 'code' in note)) return note;
     if (note !== undefined) route.lane.report(message.seq, note, true);
     if (details?.idempotencyKey !== undefined) idempotency.remember(message, note);
     if (message.open === 0 && groupOf(message).every(({ open }) => open === 0)) outcomes.answer(message, undefined);

@@ -13,7 +13,7 @@ import type { Runtime } from '../model/runtime.js';
 import { OVERHEAD_BYTES } from '../model/segment.js';
 import type { Segments } from '../persistence/segments.js';
 import type { Backlog } from '../queues/backlog.js';
-import { findCandidates, noAddressee } from '../queues/candidates.js';
+import { type Checking, findCandidates, noAddressee } from '../queues/candidates.js';
 import type { Capacity } from '../queues/capacity.js';
 import type { CopyStates } from '../queues/copy-states.js';
 import type { Addresses } from '../registry/addresses.js';
@@ -40,17 +40,26 @@ export class FanOut {
   constructor(readonly deps: Deps) {}
 
   /** Gives the reason that it cannot, or what the sender is to know of the copies. */
-  makeCopies(message: Message): Failure | Outcome | undefined {
-    return message.details?.forward === undefined ? this.#make(message) : this.#makeAll(message.details.forward);
+  makeCopies(message: Message): Failure | Outcome | undefined | Checking {
+    if (message.details?.forward !== undefined) return this.#makeAll(message.details.forward);
+    const candidates = this.#candidatesFor(message);
+    return candidates instanceof Promise ? candidates : this.#make(message, candidates);
   }
 
   /** All that is required of a forwarded message, or none of it. An optional part that is refused is left out. */
-  #makeAll(forward: Forward): Failure | Outcome | undefined {
+  #makeAll(forward: Forward): Failure | Outcome | undefined | Checking {
     const { policy } = this.deps;
+    // First for all, since there is no waiting once a copy is made.
+    const found = new Map<Message, Consumer[] | Failure>();
+    for (const message of forward.messages) {
+      const candidates = this.#candidatesFor(message);
+      if (candidates instanceof Promise) return candidates;
+      found.set(message, candidates);
+    }
     const total = { copies: 0, overflowed: 0 };
     const skipped: [Message, Failure][] = [];
-    for (const message of forward.messages) {
-      const note = this.#make(message);
+    for (const [message, candidates] of found) {
+      const note = this.#make(message, candidates);
       const { optional, answers } = message.details!.part!;
       forward.expectsReply ||= answers;
       if (note === undefined || !('code' in note)) {
@@ -75,8 +84,8 @@ export class FanOut {
     return reason;
   }
 
-  #make(message: Message): Failure | Outcome | undefined {
-    const { addresses, capacity } = this.deps;
+  #candidatesFor(message: Message): Consumer[] | Failure | Checking {
+    const { addresses } = this.deps;
     const { route, details } = message;
     message.acceptedAt = taskTime();
     if (details !== undefined && details.expiresAt !== 0 && details.expiresAt <= message.acceptedAt) {
@@ -85,8 +94,14 @@ export class FanOut {
     addresses.sweep();
     const address = addresses.of(route);
     const detour = route.direct ? directRefusal(this.deps.policy, route, address.consumers) : undefined;
-    const candidates = detour ?? findCandidates(message, address);
+    return detour ?? findCandidates(message, address);
+  }
+
+  #make(message: Message, candidates: Consumer[] | Failure): Failure | Outcome | undefined {
     if (!Array.isArray(candidates)) return candidates;
+    const { addresses, capacity } = this.deps;
+    const { route, details } = message;
+    const address = addresses.of(route);
     const { copies, persistent } = route;
     // First, so that a session is known to be lost also when its instance was the only one.
     const place = details?.sticky === undefined ? address : this.#placeInSession(message);

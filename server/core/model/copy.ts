@@ -78,7 +78,7 @@ export class Reservation {
   constructor(readonly consumer: Consumer) {}
 }
 
-/** A consumer may be running the copy. By itself it is the state of one whose consumer has lost its link. */
+/** A consumer may be running the copy. By itself: its consumer has lost its link, or its reply is being checked. */
 export class Attempt extends Reservation {}
 
 /** A connected consumer's hold on the copies that it was given at one moment. They share it, to spare garbage. */

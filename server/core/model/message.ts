@@ -6,7 +6,7 @@ import { encode } from '../../../sdk/protocol/encode.js';
 import { formatId } from '../../../sdk/protocol/ids.js';
 import type { Handed, Heading } from '../../../sdk/protocol/operations.js';
 import type { Envelope, Headers, WaitingEnvelope } from '../../../sdk/protocol/types.js';
-import type { Validator } from '../../schema/validator.js';
+import type { Validator, Verdict } from '../../schema/validator.js';
 import type { Copy } from './copy.js';
 import type { Forward, Part } from './forward.js';
 import type { IdempotencyEntry } from './idempotency-record.js';
@@ -55,6 +55,8 @@ export class Message {
   details: Details | undefined = undefined;
   /** A schema that is known to accept the body. */
   acceptedBy: Validator | undefined = undefined;
+  /** Once a check has had to wait: what each schema has said since. */
+  verdicts: Map<Validator, Verdict> | undefined = undefined;
   /** The newest copy. The others follow by `sibling`. */
   copy: Copy | undefined = undefined;
   /** Copies that have not been settled, and those plus the dead letters. */

@@ -10,7 +10,7 @@ import type { Service } from './service.js';
 export type Eventually<T> = T | Promise<T>;
 
 /** Goes on at once, unless there is a promise to wait for. */
-export function andThen<T, Result>(value: Eventually<T>, next: (value: T) => Result): Eventually<Result> {
+export function andThen<T, Result>(value: Eventually<T>, next: (value: T) => Eventually<Result>): Eventually<Result> {
   return value instanceof Promise ? value.then(next) : next(value);
 }
 

@@ -2,8 +2,8 @@ import type { Span } from '../../../sdk/protocol/bytes.js';
 import { decode, type DecodeMode } from '../../../sdk/protocol/decode.js';
 import { failure, type Failure, messageOf } from '../../../sdk/protocol/errors.js';
 import { describeProfile } from '../../../sdk/protocol/profile.js';
-import { withEffort } from '../../schema/effort.js';
-import type { Validator } from '../../schema/validator.js';
+import { effort } from '../../schema/effort.js';
+import type { Validator, Verdict } from '../../schema/validator.js';
 import type { Address } from '../model/address.js';
 import type { Consumer } from '../model/consumer.js';
 import { type Copy, isOneOfSeveral } from '../model/copy.js';
@@ -11,8 +11,11 @@ import type { Message } from '../model/message.js';
 import type { Route } from '../model/route.js';
 import type { Registry } from '../registry/registry.js';
 
+/** A costly check is under way. When it resolves, ask again: the message remembers the verdict. */
+export type Checking = Promise<unknown>;
+
 const LARGE_BYTES = 64 * 1024;
-const decodeLarge = (body: Span, mode: DecodeMode) => withEffort(() => decode(body, mode));
+const decodeLarge = (body: Span, mode: DecodeMode) => effort.measure(() => decode(body, mode));
 
 let decodedSpan: Span | undefined;
 let decodedBody: unknown;
@@ -31,11 +34,11 @@ function bodyToCheck(span: Span, mode: DecodeMode): unknown {
 }
 
 /** The consumers that would take the message, though no more than it has copies; or why its body is refused. */
-export function findCandidates(message: Message, address: Address): Consumer[] | Failure {
+export function findCandidates(message: Message, address: Address): Consumer[] | Failure | Checking {
   const { route } = message;
   let body: unknown;
   try {
-    body = bodyToCheck(message.body!, address.reads);
+    if (!isRetry(message)) body = bodyToCheck(message.body!, address.reads);
   } catch (error) {
     return failure('INVALID_BODY', `the body is ${messageOf(error)}`);
   }
@@ -48,7 +51,8 @@ export function findCandidates(message: Message, address: Address): Consumer[] |
     if (!service.active || route.excludes(service.id)) continue;
     if (wanted > 1 && (service.standby || (route.request && service.attachment === undefined))) continue;
     if (needsCheck(message, validator)) {
-      const found = validator === refusedBy ? problem : problemWith(message, validator, body);
+      const found = validator === refusedBy ? problem : verdictOn(message, validator, message.body!, body);
+      if (found instanceof Promise) return found;
       if (found !== undefined) {
         [refusedBy, problem] = [validator, found];
         continue;
@@ -73,8 +77,11 @@ export function noAddressee({ profile, event, request, lane }: Route, registry: 
 }
 
 /** Whether a consumer whose profile matches is also allowed the message, and accepts its body. */
-export function suits(copy: Copy, consumer: Consumer, body = copy.message.body!): boolean {
-  return isAllowed(copy, consumer) && accepts(copy.message, consumer.validator, body);
+export function suits(copy: Copy, consumer: Consumer, body = copy.message.body!): boolean | Checking {
+  if (!isAllowed(copy, consumer)) return false;
+  if (!needsCheck(copy.message, consumer.validator)) return true;
+  const verdict = verdictOn(copy.message, consumer.validator, body);
+  return verdict instanceof Promise ? verdict : verdict === undefined;
 }
 
 /** Whether neither its sender has ruled the service out, nor does that have another copy. */
@@ -84,26 +91,42 @@ export function isAllowed(copy: Copy, { service: { id } }: Consumer): boolean {
   return !hasAnother && !route.excludes(id);
 }
 
-function accepts(message: Message, schema: Validator | undefined, body: Span): boolean {
-  return !needsCheck(message, schema) || problemWith(message, schema, decode(body, schema.reads)) === undefined;
-}
-
-/** Tells which of an address's schemas refuse the copy, and decodes its body once for them all. */
-export function refusalTest({ message, queue }: Copy): (schema: Validator | undefined) => boolean {
-  const span = message.body!;
-  const { reads } = queue.address;
-  let body: unknown;
-  return (schema) =>
-    needsCheck(message, schema) &&
-    (queue.excluded.has(schema) || problemWith(message, schema, (body ??= decode(span, reads))) !== undefined);
+/** Those of an address's schemas that refuse the copy. Its body is decoded once for them all. */
+export function refusersAmong({ message, queue }: Copy, schemas: readonly Validator[]): Validator[] | Checking {
+  const refusers = schemas.filter((schema) => queue.excluded.has(schema));
+  const open = schemas.filter((schema) => needsCheck(message, schema) && !queue.excluded.has(schema));
+  if (open.length === 0) return refusers;
+  return effort.measure(() => {
+    const body = isRetry(message) ? undefined : decode(message.body!, queue.address.reads);
+    for (const schema of open) {
+      const verdict = verdictOn(message, schema, message.body!, body);
+      if (verdict instanceof Promise) return verdict;
+      if (verdict !== undefined) refusers.push(schema);
+    }
+    return refusers;
+  });
 }
 
 function needsCheck({ acceptedBy }: Message, schema: Validator | undefined): schema is Validator {
   return schema !== undefined && schema !== acceptedBy;
 }
 
-function problemWith(message: Message, schema: Validator, body: unknown): string | undefined {
-  const problem = schema.check(body, 'body');
-  if (problem === undefined) message.acceptedBy = schema;
-  return problem;
+/** Then the body is known to be well formed, and is decoded only for a schema that has yet to see it. */
+function isRetry({ verdicts }: Message): boolean {
+  return verdicts !== undefined;
+}
+
+function verdictOn(message: Message, schema: Validator, span: Span, decoded?: unknown): Verdict {
+  const { verdicts } = message;
+  const isKnown = verdicts !== undefined && verdicts.has(schema);
+  const verdict = isKnown ? verdicts.get(schema) : schema.judge(span, 'body', decoded);
+  if (!isKnown && (verdicts !== undefined || verdict instanceof Promise)) remember(message, schema, verdict);
+  if (verdict === undefined) message.acceptedBy = schema;
+  return verdict;
+}
+
+function remember(message: Message, schema: Validator, verdict: Verdict): void {
+  const verdicts = (message.verdicts ??= new Map<Validator, Verdict>()).set(schema, verdict);
+  // The first to wait for it, so that all the others find it settled.
+  if (verdict instanceof Promise) void verdict.then((problem) => verdicts.set(schema, problem));
 }

@@ -149,7 +149,7 @@ export class Screening implements Pass {
     if (ttlMs !== undefined) message.more.expiresAt = now() + ttlMs;
     if ((headers ?? delayMs ?? orderKey ?? sticky) !== undefined)
       applyExtras(message, { headers, delayMs, orderKey, sticky }, limits.headerBytes);
-    message.acceptedBy = undefined;
+    message.acceptedBy = message.verdicts = undefined;
     branch.view = undefined;
     branch.version = STALE;
   }

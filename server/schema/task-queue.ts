@@ -5,12 +5,12 @@ const DELAY_PER_MS = 20;
 /** Of the time that a task took. One turn of the event loop would serve only one step of everybody else's exchanges. */
 const PAUSE_RATIO = 0.5;
 
-/** For the whole process, as the event loop is. It holds at most one task for each connection. */
+/** For the whole process, as the event loop is. Whoever has a task here waits for it. */
 const queue: { rank: number; run(): void }[] = [];
 let draining = false;
 
 /** Runs blocking work in a time slice of its own, and leaves time for other things after it. */
-export function enqueueCompile<T>(estimateMs: number, work: () => T): Promise<T> {
+export function enqueueTask<T>(estimateMs: number, work: () => T | Promise<T>): Promise<T> {
   return new Promise((resolve) => {
     const rank = performance.now() + estimateMs * DELAY_PER_MS;
     const run = () => resolve(new Promise<T>((done) => done(work())));
@@ -21,7 +21,7 @@ export function enqueueCompile<T>(estimateMs: number, work: () => T): Promise<T>
 
 async function drain(): Promise<void> {
   draining = true;
-  // A compile cannot be interrupted, so each is a whole slice.
+  // A task cannot be interrupted, so each is a whole slice.
   const slice = new TimeSlice(0);
   await slice.next();
   while (queue.length > 0) {
