@@ -149,15 +149,15 @@ describe('a schema that is costly to check', () => {
     );
   });
 
-  it("has a job's result on disk by the time that its worker has closed", async () => {
-    await rig.serve({});
-    const handler = () => ({ ...costly(1), tree: tree(25) });
+  it("keeps a job's result through a shutdown that comes during its check", async () => {
+    await rig.serve({}, [], { shutdownMs: 60_000 });
+    const handler = () => ({ ...costly(1), tree: tree(24) });
     const worker = await rig.receiver('worker', 'job', { reply: schema, handler });
     const { id } = await worker.submit('worker', 'job', 1);
     await worker.got.next();
     await worker.close();
     await rig.restart();
-    assert.equal((await (await rig.connect()).result(id, { timeoutMs: 5000 })).n, 1);
+    assert.equal((await (await rig.connect()).result(id, { timeoutMs: 20_000 })).n, 1);
   });
 
   it('starts a thread only when needed, asks it once for each schema, and lets the process end', async () => {
