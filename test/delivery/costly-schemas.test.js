@@ -1,9 +1,9 @@
 import assert from 'node:assert/strict';
 import { execFile } from 'node:child_process';
 import { promisify } from 'node:util';
-import { temporaryFolder } from './support/processes.js';
-import { useReflexRig } from './support/reflexes.js';
-import { range, refused } from './support/rig.js';
+import { temporaryFolder } from '../support/processes.js';
+import { useReflexRig } from '../support/reflexes.js';
+import { range, refused } from '../support/rig.js';
 
 // Each level tries the next twice, so a check doubles with each level of `tree`.
 const next = { items: { $ref: '#/$defs/tree' } };
