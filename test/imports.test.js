@@ -55,6 +55,7 @@ describe('imports', () => {
     const layers = [
       'base',
       'config',
+      'schema',
       'store',
       'core',
       'operations',
