@@ -13,13 +13,18 @@ import { checkListing } from './sizes.js';
 
 /** How one partition runs the operations on what a connection holds. */
 export function localOperations(core: Partition, { clear, status }: PartitionCalls): ConnectionOperations {
+  function settledOnDisk(service: Service): Promise<unknown> {
+    const { committer, leases } = core;
+    return leases.replyChecks.get(service)?.then(() => committer.durable()) ?? committer.durable();
+  }
+
   /** Answers once the settlement is on disk, if its message is. */
   function settling(service: Service, tag: number, settle: () => void): Eventually<null> {
     const copy = service.leases.get(tag);
     if (copy === undefined) throw noLongerHeld(tag);
     const { stored } = copy.message.route;
     settle();
-    return stored ? core.committer.durable().then(() => null) : null;
+    return stored ? settledOnDisk(service).then(() => null) : null;
   }
 
   return {
@@ -46,6 +51,7 @@ export function localOperations(core: Partition, { clear, status }: PartitionCal
         if (hasWaitingMail(service) || now() - service.lastMailAt < ifQuietMs) return { left: false };
         connection.depart(() => core.presence.remove(service, successorPolicy(service)));
       }
+      if (core.leases.replyChecks.has(service)) await core.leases.replyChecks.get(service);
       await core.committer.flush();
       return { left: true };
     },
@@ -67,8 +73,8 @@ export function localOperations(core: Partition, { clear, status }: PartitionCal
       return null;
     },
 
-    async flush() {
-      await core.committer.durable();
+    async flush({ service }) {
+      await settledOnDisk(service);
       if (core.committer.hasRefused) throw new ReflexError('STORE_FAILED', 'the store has no room for some replies');
       return null;
     },
