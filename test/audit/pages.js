@@ -27,6 +27,6 @@ export async function comparePages({ committer, runs }) {
     said.runs[id] = { first: record.first, copies: record.copies, bytes: record.bytes };
   for (const table of ['ids', 'times', 'runs'])
     said.rows.push(...(await rowsOf(table)).map(([key]) => `${table} ${key}`));
-  for (const { rows } of [said, truth]) rows.sort();
+  for (const { rows } of [said, truth]) rows.sort((a, b) => a.localeCompare(b));
   return [said, truth];
 }

@@ -100,9 +100,8 @@ describe('paged mail under random work', () => {
         },
         restart: () => below(3) === 0 && rig.restart(box, ...senders),
       };
-      const { send, get } = steps;
-      await send();
-      for (const _ of range(STEPS)) await pick([...Object.values(steps), send, get, get])();
+      await steps.send();
+      for (const _ of range(STEPS)) await steps[pick([...Object.keys(steps), 'send', 'get', 'get'])]();
 
       const { waiting, deadLetters } = await box.admin('server', {});
       assert.deepEqual([waiting, deadLetters], [matching('waiting', {}).length, matching('dead', {}).length]);

@@ -259,7 +259,7 @@ describe('mail that is paged out', () => {
       const again = await rig.connect({ key: 'sender' });
       again.on('undeliverable', ({ id }) => told.add(id).size === COUNT && all.resolve());
       await all;
-      assert.deepEqual([...told].sort(), ids.sort());
+      assert.deepEqual(told, new Set(ids));
     });
   });
 });

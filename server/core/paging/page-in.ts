@@ -65,7 +65,7 @@ interface Deps extends Runtime {
 export class PageIn {
   readonly #readers: Promise<unknown>[] = Array.from({ length: READERS }, () => Promise.resolve());
   #lastReader = 0;
-  #expiring: Promise<void> | undefined;
+  #isExpiring = false;
 
   constructor(readonly deps: Deps) {}
 
@@ -139,10 +139,11 @@ export class PageIn {
   }
 
   loadExpired(): void {
-    if (this.deps.runs.byId.size === 0) return;
-    this.#expiring ??= this.#follow('times', expiredRange(toSystemTime(now())))
+    if (this.deps.runs.byId.size === 0 || this.#isExpiring) return;
+    this.#isExpiring = true;
+    void this.#follow('times', expiredRange(toSystemTime(now())))
       .catch((error: unknown) => this.afterFailure(error))
-      .finally(() => (this.#expiring = undefined));
+      .finally(() => (this.#isExpiring = false));
   }
 
   /** Logs that stored mail cannot be read, and resolves when it is time to try again. */
@@ -165,7 +166,11 @@ export class PageIn {
   }
 
   /** Loads the pages that the rows of an index point to. One that is gone has been loaded meanwhile. */
-  async #follow(table: Table, { from, to }: Omit<KeyRange, 'limit'>, wants = (_: Pointer) => true): Promise<void> {
+  async #follow(
+    table: Table,
+    { from, to }: Omit<KeyRange, 'limit'>,
+    wants?: (pointer: Pointer) => boolean,
+  ): Promise<void> {
     const { committer, damaged, runs } = this.deps;
     const parse = (value: Uint8Array) => unpack(Span.of(value)) as Pointer;
     await runs.written;
@@ -173,7 +178,7 @@ export class PageIn {
       let rows;
       !this.deps.stopped && (rows = await damaged.scan(table, { from, to, limit: POINTERS }, parse)).length > 0;
     ) {
-      const keys = rows.flatMap(({ record }) => (record !== undefined && wants(record) ? record[0] : []));
+      const keys = rows.flatMap(({ record }) => (record !== undefined && wants?.(record) !== false ? record[0] : []));
       for (const some of groupsOf(keys, (key) => parsePageKey(key).run)) {
         const run = runs.byId.get(parsePageKey(some[0]!).run);
         for (let at = 0; run !== undefined && at < some.length; at += MAX_AHEAD)

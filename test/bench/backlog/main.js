@@ -173,7 +173,8 @@ const cases = {
     await site.watch(() => site.untilHandled(count / 10));
     const lapses = servers.flatMap(({ logs }) => logs.filter(({ msg }) => /lease/.test(msg))).length;
     await site.stop();
-    await Promise.all([servers[1].stop()]).then(() => postgres.stop());
+    await servers[1].stop();
+    await postgres.stop();
     const what = judged(
       `${whole(count)} in a cluster whose owner is killed; ${lapses} other leases lost`,
       lapses === 0,
