@@ -17,6 +17,7 @@ const LAYERS = [
   'core/persistence/',
   'core/queues/',
   'core/settlement/',
+  'core/paging/',
   'core/sessions/',
   'core/dispatch/',
   'core/ingress/',
