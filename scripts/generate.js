@@ -3,6 +3,7 @@ import { writeFile } from 'node:fs/promises';
 import { fileURLToPath } from 'node:url';
 import { format, resolveConfig } from 'prettier';
 import { limitTable } from '../dist/server/config/limits.js';
+import { fittedLimits } from '../dist/server/config/machine-limits.js';
 import { reflexesSchema, serverSchema } from '../dist/server/config/schemas.js';
 
 /** Editors see a file before substitution, when any value that is not text may still be a variable. */
@@ -28,7 +29,7 @@ const units = {
 function limitRow([name, [value, meaning]]) {
   const unit = units[/(Bytes|Ms)$/.exec(name)?.[0]]?.find(([, size]) => value % size === 0);
   const amount = unit ? `${value / unit[1]} ${unit[0]}` : value.toLocaleString('en-US');
-  return `| \`${name}\` | ${amount} | ${meaning} |`;
+  return `| \`${name}\` | ${amount}${fittedLimits.includes(name) ? ' †' : ''} | ${meaning} |`;
 }
 
 const limitsPage = `<!-- Written by scripts/generate.js from server/config/limits.ts. -->
@@ -45,6 +46,9 @@ No value means "unlimited".
 | Limit | Default | What it bounds, and what happens there |
 |---|---|---|
 ${Object.entries(limitTable).map(limitRow).join('\n')}
+
+† At most. Unless you set it, it is [fitted to the machine](operating.md#memory), and \`storeBytes\` is 8 GiB for each
+partition of a cluster.
 `;
 
 /** The text that each generated file should have, by its path. */

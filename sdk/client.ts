@@ -150,8 +150,8 @@ export class Client implements ConnectorOwner {
   }
 
   /** Ends at once and tells no server, as a crash would. */
-  abandon(): void {
-    this.#end(failure('CLOSED', 'the server that this service ran in has been closed'));
+  abandon(reason: Failure): void {
+    this.#end(reason);
   }
 
   receives(): boolean {
@@ -196,6 +196,7 @@ export class Client implements ConnectorOwner {
         if (name === 'cancel') inbox.cancel(channel, params);
         else if (name === 'kept') rebind(channel, params);
         else if (name === 'recalled') channel.recalling.delete(params.event);
+        else if (name === 'missed') this.#report(ReflexError.from(params));
         else if (name === 'services') this.watches.notice(session, params);
         else if (name === 'progress' || name === 'ticket') outbox.notice(session, params.id, notice);
         else if (name === 'undeliverable' || name === 'sessionEnded') this.events.emit(name, params);

@@ -22,7 +22,7 @@ import { noticeSavedSettings } from './reflex/restart-notice.js';
 import type { Journal } from './store/journal.js';
 import { openLmdb } from './store/lmdb.js';
 import type { HttpHandler } from './transport/port-services.js';
-import { dialInProcess, IN_PROCESS } from './transport/in-process.js';
+import { dialInProcess, IN_PROCESS, SERVER_CLOSED } from './transport/in-process.js';
 import type { TrustedPeers } from './transport/trusted-peers.js';
 import { type Attach, Listener } from './transport/listener.js';
 
@@ -151,7 +151,7 @@ export async function createServer(options: ServerOptions = {}): Promise<Server>
     await notice?.close();
     // The last frames to in-process clients are still on their way, and may hold replies.
     await setImmediate();
-    for (const client of clients) client.abandon();
+    for (const client of clients) client.abandon(SERVER_CLOSED);
     monitor.stop();
     await node.stop();
     await listener.close();

@@ -3,6 +3,7 @@ import { now } from './time.js';
 
 /** Timers stop while the machine sleeps, so the clock is read at least this often. */
 const MAX_WAIT_MS = 1000;
+const BATCH_MS = 10;
 
 export interface Deadline<T> extends HeapEntry {
   readonly at: number;
@@ -39,6 +40,12 @@ export class Deadlines<T> {
     if (deadline !== undefined) this.#heap.delete(deadline);
   }
 
+  /** Undoes `stop`. */
+  start(): void {
+    this.#stopped = false;
+    this.#arm(0);
+  }
+
   stop(): void {
     this.#stopped = true;
     clearTimeout(this.#timer);
@@ -54,7 +61,7 @@ export class Deadlines<T> {
   #fire(): void {
     const time = this.#now();
     // A bounded batch, so that a million deadlines at one instant leave the sockets their turn.
-    for (let left = 4096; left > 0 && !this.#stopped; left--) {
+    while (!this.#stopped && this.#now() < time + BATCH_MS) {
       const { first } = this.#heap;
       if (first === undefined || first.at > time) break;
       this.cancel(first);

@@ -68,7 +68,7 @@ async function acquire(name: string, create: boolean) {
     });
     if (database.objectStoreNames.contains('rows')) return { database, unlock };
     database.close();
-    throw new Error('a database of that name belongs to something else. Choose another name');
+    throw new Error('another database has that name. Choose another');
   } catch (error) {
     await unlock();
     throw error;

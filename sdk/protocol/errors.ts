@@ -13,6 +13,7 @@ export const errorCodes = {
   INVALID_BODY: false,
   INVALID_CONFIG: false,
   KICKED: false,
+  MISSED: false,
   NO_ADDRESSEE: true,
   NOT_DIRECT: false,
   NOT_FOUND: false,

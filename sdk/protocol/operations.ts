@@ -141,6 +141,8 @@ export interface Notices {
   sessionEnded: { sticky: string; user?: string };
   services: { watch: number; change: T.ServiceChange };
   undeliverable: T.Undeliverable;
+  /** Broadcasts to this service, which has no key, were dropped while it was away. */
+  missed: Failure;
   /** Frames of more than this many bytes are best compressed; `null` ends that. Binary encoding only. */
   compress: { above: number | null };
   /** From a cluster: replaces the `memory` of the welcome. Binary encoding only. */

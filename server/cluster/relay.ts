@@ -169,7 +169,7 @@ export class Relay {
       link.notify(name, { ...params, tag: this.inFlight.add(upstream.mail.pulled(params)).tag });
     else if (name === 'recalled') upstream.mail.recalled(params.event);
     // Asking to know when it is seen is what draws the client's receipt.
-    else if (name === 'undeliverable') link.notify(name, params, () => {});
+    else if (name === 'undeliverable' || name === 'missed') link.notify(name, params, () => {});
     else if (name !== 'progress' || !link.congested) link.notify(name, params as never);
   }
 

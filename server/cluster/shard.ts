@@ -8,6 +8,7 @@ import type { Eventually } from '../core/model/policy.js';
 import type { Quota } from '../core/model/quota.js';
 import type { Service } from '../core/model/service.js';
 import { Partition } from '../core/partition.js';
+import type { ServerMemory } from '../core/queues/server-memory.js';
 import type { CallName, CallParams, CallResult } from '../operations/broker.js';
 import type { Connection } from '../operations/connection.js';
 import { Connections } from '../operations/connections.js';
@@ -76,13 +77,14 @@ export class Shard {
     readonly number: number,
     journal: Journal,
     readonly host: Host,
+    memory: ServerMemory,
     /** Whether this server's lease is sure to hold now. */
     readonly isLeased: () => boolean,
     readonly siblings: () => Shard[],
   ) {
     this.#journal = new CodedJournal(journal);
     const log = host.broker.log.child({ partition: number });
-    this.core = Object.assign(new ShardCore(this.#journal, host.config.limits, log), { shard: this });
+    this.core = Object.assign(new ShardCore(this.#journal, host.config.limits, log, memory), { shard: this });
     this.#broker = new LocalBroker(this.core);
     this.gate = new TunnelGate(this.core.registry, host.access);
     const access = new EdgeHasAuthorized(host, host.exposure, undefined);

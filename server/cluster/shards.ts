@@ -1,6 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { type Conditions, now } from '../../sdk/base/time.js';
 import { type Failure, toFailure } from '../../sdk/protocol/errors.js';
+import { ServerMemory } from '../core/queues/server-memory.js';
 import type { Host } from '../reflex/host.js';
 import type { Member } from '../store/postgres/index.js';
 import type { Membership } from './membership.js';
@@ -16,13 +17,16 @@ export class Shards {
   readonly #leaving = new Set<Shard>();
   /** A partition that could not be opened is left alone for a moment. */
   readonly #failures = new Map<number, { at: number; reason: Failure }>();
+  readonly #memory: ServerMemory;
 
   constructor(
     readonly host: Host,
     readonly membership: Membership,
     /** Checked whenever a partition has gone. */
     readonly conditions: Conditions,
-  ) {}
+  ) {
+    this.#memory = new ServerMemory(host.config.limits, membership.database.partitions);
+  }
 
   get size(): number {
     return this.#byNumber.size;
@@ -73,6 +77,7 @@ export class Shards {
       number,
       member.journal(number),
       this.host,
+      this.#memory,
       () => this.membership.member === member && this.membership.isLeased(),
       () => this.all(),
     );

@@ -1,5 +1,6 @@
 export { checkOptions } from './check.js';
-export { defaultLimits, limitTable, type Limits } from './limits.js';
+export { limitTable, type Limits } from './limits.js';
+export { defaultLimits } from './machine-limits.js';
 export { readReflexesConfig, reflexesConfigOf } from './reflexes.js';
 export { readServerConfig } from './server.js';
 export type * from './types.js';

@@ -42,15 +42,18 @@ export const limitTable = {
   paceBytes: [16 * MiB, 'The same in bytes.'],
   queueTransientMessages: [100_000, 'Transient messages in one queue. More get CAPACITY_EXCEEDED.'],
   queueTransientBytes: [64 * MiB, 'The same in bytes.'],
+  residentBytes: [16 * GiB, 'All that a server keeps in memory for mail and services. More gets CAPACITY_EXCEEDED.'],
+  cacheBytes: [32 * MiB, 'Bodies of stored mail that are in memory as well. Past it, the oldest are read again.'],
   residentMessages: [32_768, 'Waiting stored messages in memory. Past it, the oldest are only on disk; no send fails.'],
-  queueMessages: [1_500_000, 'Messages of any kind in one queue. More get CAPACITY_EXCEEDED.'],
-  messages: [4_000_000, 'Unsettled copies and dead letters in the whole server. More get CAPACITY_EXCEEDED.'],
-  memoryBytes: [512 * MiB, 'Transient bodies and all headers in the whole server. More get CAPACITY_EXCEEDED.'],
-  storeBytes: [8 * GiB, 'Stored mail, dead letters included. More gets CAPACITY_EXCEEDED; acknowledgements go on.'],
+  queueMessages: [1_000_000_000, 'Messages of any kind in one queue. More get CAPACITY_EXCEEDED.'],
+  messages: [1_000_000_000, 'Unsettled copies and dead letters in the whole server. More get CAPACITY_EXCEEDED.'],
+  memoryBytes: [512 * MiB, 'Transient bodies and headers in memory. At it, unpageable mail gets CAPACITY_EXCEEDED.'],
+  storeBytes: [1024 * GiB, 'Stored mail, dead letters included. More gets CAPACITY_EXCEEDED; acknowledgements go on.'],
   deadLetters: [100_000, "One namespace's dead letters of transient mail. Past it the oldest is discarded."],
   deadLetterBytes: [1 * GiB, 'The same in bytes.'],
   deadLetterMs: [7 * DAY, 'How long a dead letter is kept.'],
   absentMs: [7 * DAY, 'How long stored mail to a name waits for a worker. Then it is dead-lettered.'],
+  absentCopies: [1000, 'Broadcasts kept for each event of a vanished receiver with no key. It misses later ones.'],
   idempotencyMs: [10 * MINUTE, 'How long an idempotencyKey is remembered.'],
   idempotencyBytes: [128 * MiB, 'Remembered idempotency keys and their replies. More get CAPACITY_EXCEEDED.'],
   resultMs: [DAY, 'How long the result of a submitted job is kept, unless its keepMs is less.'],
@@ -81,7 +84,3 @@ export function ampleFrameBytes(limits: Limits): number {
 export function maxFrameBytes(limits: Limits): number {
   return limits.frameBytes ?? ampleFrameBytes(limits);
 }
-
-export const defaultLimits = Object.fromEntries(
-  Object.entries(limitTable).flatMap(([name, [value]]) => (name === 'frameBytes' ? [] : [[name, value]])),
-) as Limits;

@@ -1,4 +1,5 @@
 import { limitMaxima, type Limits, limitTable } from './limits.js';
+import { fittedLimits } from './machine-limits.js';
 import { poolsKeys } from './pools-schema.js';
 import { duration, logLevel, patterns, record, type Schema, text, word } from './shapes.js';
 import type { ReflexEntry, ServerConfig } from './types.js';
@@ -12,8 +13,8 @@ const limits = Object.entries(limitTable).map(([name, [value, description]]): [s
     type: 'integer',
     minimum: name.endsWith('GraceMs') ? 0 : 1,
     ...(name in limitMaxima && { maximum: limitMaxima[name as keyof Limits] }),
-    // Unless it is set, it follows the limits of what a frame carries.
-    ...(name !== 'frameBytes' && { default: value }),
+    // Unless these are set, they follow other limits or the machine.
+    ...(name !== 'frameBytes' && !fittedLimits.includes(name) && { default: value }),
     description,
   },
 ]);

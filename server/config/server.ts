@@ -4,6 +4,7 @@ import { resolve } from 'node:path';
 import { checker } from './check.js';
 import { readDocument } from './document.js';
 import { leastFrameBytes } from './limits.js';
+import { fitLimits } from './machine-limits.js';
 import { settlePools } from './pools.js';
 import { invalid, type Locate, refuser } from './problems.js';
 import { serverSchema } from './schemas.js';
@@ -21,7 +22,8 @@ export async function readServerConfig(folder: string | undefined, overrides: Se
   const limits = { ...saved.limits, ...defined(overrides.limits ?? {}) };
   const cluster = { ...saved.cluster, ...defined(overrides.cluster ?? {}) };
   const hosts = [...(overrides.hosts ?? saved.hosts), ...(cluster.url === undefined ? [] : [cluster.url])];
-  return settle({ ...saved, ...defined(overrides), limits, cluster, hosts }, '.', inSettings);
+  const config = settle({ ...saved, ...defined(overrides), limits, cluster, hosts }, '.', inSettings);
+  return { ...config, limits: fitLimits(config.limits, config.store !== undefined) };
 }
 
 async function readSaved(folder: string): Promise<ServerConfig> {

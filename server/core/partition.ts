@@ -35,6 +35,7 @@ import { Backlog } from './queues/backlog.js';
 import { Capacity } from './queues/capacity.js';
 import { CopyStates } from './queues/copy-states.js';
 import { OrderKeyLocks } from './queues/order-keys.js';
+import { ServerMemory } from './queues/server-memory.js';
 import { SeveralCopies } from './queues/several-copies.js';
 import { recover } from './recovery.js';
 import { Addresses } from './registry/addresses.js';
@@ -43,6 +44,7 @@ import { Registry } from './registry/registry.js';
 import { Sessions } from './sessions/sessions.js';
 import { DeadLetters } from './settlement/dead-letters.js';
 import { Idempotency } from './settlement/idempotency.js';
+import { MissedBroadcasts } from './settlement/missed-broadcasts.js';
 import { Orphans } from './settlement/orphans.js';
 import { Outcomes } from './settlement/outcomes.js';
 import { Results } from './settlement/results.js';
@@ -55,7 +57,7 @@ const DRAIN_POLL_MS = 10;
  * folder to the highest. Each sees of it only the collaborators that its `Deps` name.
  */
 export class Partition extends Runtime {
-  readonly agenda = new Agenda(() => this.dispatcher.run());
+  readonly agenda = new Agenda(() => this.recovering || this.dispatcher.run());
 
   readonly registry = new Registry();
   readonly quotas: Quotas = new Quotas(this);
@@ -67,7 +69,7 @@ export class Partition extends Runtime {
   readonly lanes: Lanes = new Lanes(this);
   readonly reader: SegmentReader = new SegmentReader(this);
 
-  readonly capacity = new Capacity(this.limits);
+  readonly capacity: Capacity = new Capacity(this);
   readonly copies: CopyStates = new CopyStates(this);
   readonly orderKeys = new OrderKeyLocks();
   readonly severalCopies: SeveralCopies = new SeveralCopies(this);
@@ -78,6 +80,7 @@ export class Partition extends Runtime {
   readonly deadLetters: DeadLetters = new DeadLetters(this);
   readonly outcomes: Outcomes = new Outcomes(this);
   readonly orphans: Orphans = new Orphans(this);
+  readonly missed: MissedBroadcasts = new MissedBroadcasts(this);
 
   readonly runs: PagedRuns = new PagedRuns(this);
   readonly pageOut: PageOut = new PageOut(this);
@@ -111,6 +114,7 @@ export class Partition extends Runtime {
     readonly journal: Journal,
     limits: Limits,
     log: Logger,
+    readonly memory = new ServerMemory(limits),
   ) {
     super(limits, log);
     // In this order, since a lane releases its messages only once their segments know that they are on disk.
@@ -123,7 +127,9 @@ export class Partition extends Runtime {
 
   /** Follows `acquire`, once the policy is there. */
   async recover(): Promise<void> {
-    await recover(this);
+    await this.whileRecovering(() => recover(this));
+    this.memory.add(this.capacity);
+    this.dispatcher.run();
     this.capacity.diskRoom = await this.committer.journal.room();
     this.committer.start();
     this.pageOut.start();
@@ -161,10 +167,17 @@ export class Partition extends Runtime {
     clearInterval(this.#sweeper);
     await this.#sweeping;
     await this.committer.close();
+    this.memory.delete(this.capacity);
   }
 
   async #sweep(): Promise<void> {
-    this.addresses.sweep();
+    this.memory.update(this.capacity);
+    // Also for the sake of the server's other partitions, whose sends shed only their own.
+    this.missed.shedWhile(() => this.capacity.isMemoryShort);
+    this.capacity.held.sweep();
+    this.addresses.sweep(this.capacity.isMemoryShort);
+    // Other partitions may have taken their part of the window.
+    this.segments.waiting.onGrowth();
     this.addresses.sweepUnmatched(now());
     this.deadLetters.sweep();
     this.idempotency.sweep();

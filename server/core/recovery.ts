@@ -1,12 +1,15 @@
 import { messageOf, ReflexError } from '../../sdk/protocol/errors.js';
+import { Slices } from '../base/slices.js';
 import { Copy, DeadLetterInfo } from './model/copy.js';
 import { Forward } from './model/forward.js';
 import { Message, sendIdOf } from './model/message.js';
 import type { Partition } from './partition.js';
 import { decodeEnvelopes, type DetailsRecord } from './persistence/records.js';
+import { infoOf } from './settlement/dead-letters.js';
 
 /**
  * Rebuilds a partition's memory from its journal. Bodies stay on disk, and every service starts out warm.
+ * It runs in slices, between which the server's other partitions and its lease go on.
  * A damaged pause, session or lane stops it: without one, mail would go where it must not, or be confirmed falsely.
  */
 export async function recover(core: Partition): Promise<void> {
@@ -21,7 +24,7 @@ export async function recover(core: Partition): Promise<void> {
     const messages = await loadMessages(core);
     await core.results.recall(messages);
     await core.results.open();
-    enter(core, messages);
+    await enter(core, messages);
   } catch (error) {
     if (error instanceof ReflexError && error.code === 'STORE_FAILED') throw error;
     throw new ReflexError(
@@ -62,33 +65,35 @@ function rejoin(core: Partition, message: Message, details: DetailsRecord | unde
   if (session !== undefined) for (const copy of message.copies()) if (!copy.settled) core.sessions.join(copy, session);
 }
 
-function regroup(messages: Message[]): void {
+async function regroup(messages: Message[], slices: Slices): Promise<void> {
   const forwards = new Map<string, Forward>();
   const forwarded = messages.filter(({ details }) => details?.forward);
-  for (const message of forwarded.sort((a, b) => a.route.branch - b.route.branch)) {
+  await slices.each(await slices.sorted(forwarded, ({ route }) => route.branch), (message) => {
     const id = sendIdOf(message);
     forwards.set(id, forwards.get(id)?.add(message, message.more.part!) ?? message.more.forward!);
-  }
+  });
 }
 
 /** Compaction and delays move messages about, so their order is worked out again. */
-function enter(core: Partition, messages: Message[]): void {
-  for (const message of messages) {
+async function enter(core: Partition, messages: Message[]): Promise<void> {
+  const slices = new Slices(() => {
+    if (core.stopped) throw new ReflexError('STORE_FAILED', 'the store was closed while it was being read');
+  });
+  await slices.each(messages, (message) => {
     const { lane } = message.route;
     lane.received = lane.decided = lane.confirmed = Math.max(lane.decided, message.seq);
+    core.backlog.lastRank = Math.max(core.backlog.lastRank, message.rank);
     for (let copy = message.copy; copy !== undefined; copy = copy.sibling) core.copies.restore(copy);
     if (message.route.until === 'delivered') message.more.undelivered = message.open + message.more.unissued;
-  }
-  regroup(messages);
+  });
+  await regroup(messages, slices);
   const dead: Copy[] = [];
-  core.backlog.lastRank = Math.max(core.backlog.lastRank, messages.sort((a, b) => a.rank - b.rank).at(-1)?.rank ?? 0);
-  for (const message of messages) {
+  await slices.each(await slices.sorted(messages, ({ rank }) => rank), (message) => {
     if (message.details !== undefined) core.outcomes.watchExpiry(message);
     for (let copy = message.copy; copy !== undefined; copy = copy.sibling) {
       if (copy.state === 'new') core.enqueuer.enter(copy);
       else if (copy.state instanceof DeadLetterInfo) dead.push(copy);
     }
-  }
-  for (const copy of dead.sort((a, b) => (a.state as DeadLetterInfo).diedAt - (b.state as DeadLetterInfo).diedAt))
-    core.deadLetters.restore(copy);
+  });
+  await slices.each(await slices.sorted(dead, (copy) => infoOf(copy).diedAt), (copy) => core.deadLetters.restore(copy));
 }

@@ -30,6 +30,7 @@ const statuses: Record<keyof typeof errorCodes, number> = {
   CAPACITY_EXCEEDED: 429,
   ABORTED: 500,
   DAMAGED: 500,
+  MISSED: 500,
   HANDLER_FAILED: 500,
   INTERNAL: 500,
   INVALID_CONFIG: 500,

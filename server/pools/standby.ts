@@ -3,7 +3,7 @@ import type { Client } from '../../sdk/client.js';
 import { openClient } from '../../sdk/connect.js';
 import type { Declaration, EventDeclaration, ServiceInfo } from '../../sdk/protocol/types.js';
 import type { Connections } from '../operations/connections.js';
-import { dialInProcess, IN_PROCESS } from '../transport/in-process.js';
+import { dialInProcess, IN_PROCESS, SERVER_CLOSED } from '../transport/in-process.js';
 import type { PoolSpec } from './specs.js';
 
 export type Events = Record<string, EventDeclaration>;
@@ -80,7 +80,7 @@ export class Standby {
 
   /** Without leaving, so that its mail and its events are there at the next start. */
   close(): void {
-    this.#client?.abandon();
+    this.#client?.abandon(SERVER_CLOSED);
   }
 
   async #list(client: Client): Promise<ServiceInfo[]> {

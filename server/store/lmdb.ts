@@ -2,12 +2,22 @@ import { existsSync, statSync } from 'node:fs';
 import { chmod, mkdir, readdir } from 'node:fs/promises';
 import { dirname, resolve } from 'node:path';
 import { freeDiskBytes, openEnvironment, type Environment } from '../../sdk/platform/lmdb/environment.js';
-import { readRow, rowsBetween, scanRows, verifyRows, writeRows, type Row } from '../../sdk/platform/lmdb/rows.js';
+import {
+  failChecksum,
+  readRow,
+  rowsBetween,
+  scanRows,
+  taggedRows,
+  verifyRows,
+  writeRows,
+  type Row,
+} from '../../sdk/platform/lmdb/rows.js';
 import { acquireStore, install, reasonOf, releaseStore, type Store } from '../../sdk/platform/lmdb/store.js';
 import { Damage, verifyFile } from '../../sdk/platform/lmdb/verify.js';
 import { Span } from '../../sdk/protocol/bytes.js';
 import { ReflexError } from '../../sdk/protocol/errors.js';
 import { unpack } from '../../sdk/protocol/frames.js';
+import { Slices } from '../base/slices.js';
 import { type Change, type Journal, replyKey, SCAN_BYTES, type StoredRow, type Table, Unreadable } from './journal.js';
 
 const fileName = 'journal.mdb';
@@ -57,10 +67,14 @@ export function openLmdb(directory: string): Journal {
     freeBytes -= bytes;
   }
 
+  function opened(): Environment {
+    if (!store) throw new Error('it is not open');
+    return store.environment;
+  }
+
   async function use<T>(verb: string, action: (environment: Environment) => T | Promise<T>): Promise<T> {
     try {
-      if (!store) throw new Error('it is not open');
-      return await action(store.environment);
+      return await action(opened());
     } catch (error) {
       throw failed(verb, path, error);
     }
@@ -90,7 +104,10 @@ export function openLmdb(directory: string): Journal {
 
     load: (table, visit, skip) =>
       use('read', (environment) =>
-        scanRows(environment, tags[table], visit, skip && ((key) => skip(key, badChecksum))),
+        new Slices(() => void opened()).each(taggedRows(environment, tags[table]), ([key, value]) => {
+          if (value !== 'damaged') visit(key, value);
+          else (skip ?? failChecksum)(key, badChecksum);
+        }),
       ),
 
     scan: (table, { from, to, limit, reverse }) =>

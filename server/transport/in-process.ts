@@ -8,6 +8,8 @@ import type { Channel } from './channel.js';
 /** What an in-process client has for a URL. Nothing is dialled. */
 export const IN_PROCESS = [{ url: 'ws://in-process' }];
 
+export const SERVER_CLOSED = failure('CLOSED', 'the server that this service ran in has been closed');
+
 /** Hands frames across in memory, so that a client in this process takes the same path as any other. */
 export function dialInProcess(connections: Connections, reflex?: string, preAuth?: PreAuthenticated): Dial {
   return (_url, events) => {

@@ -27,7 +27,8 @@ describe('the audit', () => {
   afterEach(() => partition.close());
 
   const counters = {
-    capacity: [() => core.capacity, 'copies', 'dead', 'memoryBytes', 'storeBytes'],
+    capacity: [() => core.capacity, 'copies', 'dead'],
+    holding: [() => core.capacity.held, 'objectBytes', 'memoryBytes', 'storeBytes'],
     message: [() => address().main.head.message, 'open', 'kept'],
     address: [address, 'open', 'transient', 'transientBytes', 'requests', 'waiting'],
     queue: [() => address().main, 'open', 'length'],

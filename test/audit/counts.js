@@ -2,6 +2,7 @@
 import { isPattern } from '../../dist/sdk/protocol/profile.js';
 import { matchCovers } from '../../dist/server/config/match.js';
 import { OVERHEAD_BYTES } from '../../dist/server/core/model/segment.js';
+import { copyFootprintOf, FOOTPRINT, routeFootprintOf } from '../../dist/server/core/queues/footprints.js';
 
 export const sum = (items, of) => items.reduce((total, item) => total + Number(of(item)), 0);
 export const nameOf = ({ event, profile }) => `"${event}" for ${JSON.stringify(profile)}`;
@@ -34,6 +35,13 @@ function* ofServer({ capacity, backlog }, { messages, open, dead, paged }) {
     dead: dead + sum(paged, ({ record }) => record.kind === 'dead' && record.copies),
     paged: sum(paged, ({ record }) => record.copies),
     retrying: sum(open, isRetrying),
+  });
+  yield* compare(() => 'what mail holds', capacity.held, {
+    objectBytes:
+      sum(messages, (message) => message.footprint + message.kept * copyFootprintOf(message)) +
+      sum([...new Set(messages.map(({ route }) => route))], routeFootprintOf) +
+      dead * FOOTPRINT.deadLetter +
+      paged.length * FOOTPRINT.run,
     memoryBytes: sum(messages, (message) => bodyBytes(message) + (message.details?.headers?.length ?? 0)),
     storeBytes:
       sum(messages, ({ route, size }) => route.stored && size + OVERHEAD_BYTES) +

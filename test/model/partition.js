@@ -3,7 +3,7 @@ import { pino } from 'pino';
 import { encode } from '../../dist/sdk/protocol/encode.js';
 import { failure } from '../../dist/sdk/protocol/errors.js';
 import { parseId } from '../../dist/sdk/protocol/ids.js';
-import { defaultLimits } from '../../dist/server/config/limits.js';
+import { defaultLimits } from '../../dist/server/config/index.js';
 import { Message } from '../../dist/server/core/model/message.js';
 import { Route } from '../../dist/server/core/model/route.js';
 import { Partition } from '../../dist/server/core/partition.js';
@@ -18,6 +18,8 @@ function memoryJournal() {
   return {
     acquire: async () => ({ epoch: 1, storeId: 'model' }),
     async load() {},
+    scan: async () => [],
+    read: async (table, keys) => keys.map(() => undefined),
     readBodies: async (keys) => keys.map((key) => bodies.get(key)?.slice()),
     async commit(batch) {
       for (const { table, key, value } of batch)
@@ -88,7 +90,7 @@ export async function openPartition(on = {}) {
     redeclare: (id, declaration) => core.presence.redeclare(service(id), declaration),
     beginClosing: (id) => core.presence.drain(service(id)),
     loseLink: (id) => core.presence.depart(service(id), false),
-    endGrace: (id) => core.processEnded(service(id)),
+    endGrace: (id) => core.suspensions.abandon(id),
     leave: (id, mode) => core.presence.depart(service(id), true, mode),
     pause: (id) => core.pauses.add(NAMESPACE, { id }),
     resume: (id) => core.pauses.lift(NAMESPACE, { id }),

@@ -32,19 +32,29 @@ export function scanRows(
   visit: (key: string, value: Uint8Array) => void,
   skip: (key: string) => void = failChecksum,
 ): void {
+  for (const [key, value] of taggedRows(environment, tag)) {
+    if (value === 'damaged') skip(key);
+    else visit(key, value);
+  }
+}
+
+/** The same rows, for a caller that takes its time over them. */
+export function* taggedRows(
+  environment: Environment,
+  tag: string,
+): Generator<[key: string, value: Uint8Array | 'damaged']> {
   const start = Buffer.from(tag);
   const end = Buffer.of(start[0]! + 1);
   // A row with a damaged tag would be missed in silence. Keys are verified to be in order, so it lies next door.
   for (const neighbour of [{ start, reverse: true }, { start: end }]) {
     for (const { key, value, version } of environment.getRange({ ...neighbour, limit: 1, versions: true })) {
       const asOurs = Buffer.concat([start, key.subarray(1)]);
-      if (key[0] !== start[0] && !headerKey.equals(key) && checksum(asOurs, value) === version) skip(nameOf(key));
+      if (key[0] !== start[0] && !headerKey.equals(key) && checksum(asOurs, value) === version)
+        yield [nameOf(key), 'damaged'];
     }
   }
-  for (const { key, value, version } of environment.getRange({ start, end, versions: true })) {
-    if (checksum(key, value) === version) visit(nameOf(key), value);
-    else skip(nameOf(key));
-  }
+  for (const { key, value, version } of environment.getRange({ start, end, versions: true }))
+    yield [nameOf(key), checksum(key, value) === version ? value : 'damaged'];
 }
 
 /** The rows from the key `from` on and before `to`, without the first character of their keys. */
@@ -115,6 +125,6 @@ function checksum(key: Uint8Array, value: Uint8Array): number {
 
 const nameOf = (key: Uint8Array) => (key as Buffer).toString('utf8', 1);
 
-function failChecksum(key: string): never {
+export function failChecksum(key: string): never {
   throw new Damage(`the row ${JSON.stringify(key)} fails its checksum`);
 }

@@ -13,12 +13,14 @@ import type { PageIn } from '../paging/page-in.js';
 import type { PageOut } from '../paging/page-out.js';
 import type { PagedRuns } from '../paging/runs.js';
 import type { Segments } from '../persistence/segments.js';
+import type { Capacity } from '../queues/capacity.js';
 import { type DeadLetters, infoOf } from '../settlement/dead-letters.js';
 import type { Enqueuer } from './enqueuer.js';
 
 const MAX_LISTED_BYTES = 32 * 1024 * 1024;
 
 interface Deps extends Runtime {
+  readonly capacity: Capacity;
   readonly deadLetters: DeadLetters;
   readonly enqueuer: Enqueuer;
   readonly pageIn: PageIn;
@@ -65,7 +67,12 @@ export class DeadLetterAdmin {
   }
 
   redrive(namespace: string, match: DeadLetterProfile): Promise<number> {
-    return this.#each(namespace, match, (copy) => this.deps.enqueuer.redrive(copy));
+    return this.#each(namespace, match, (copy) => {
+      const full = this.deps.capacity.refusalToRedrive(copy.message);
+      if (full !== undefined)
+        throw new ReflexError(full.code, `${full.message}. Redrive the rest later`, { outcome: 'unknown' });
+      this.deps.enqueuer.redrive(copy);
+    });
   }
 
   #each(namespace: string, match: DeadLetterProfile, act: (copy: Copy) => void): Promise<number> {

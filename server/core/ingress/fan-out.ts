@@ -20,6 +20,7 @@ import type { Addresses } from '../registry/addresses.js';
 import type { Registry } from '../registry/registry.js';
 import { directRefusal } from '../sessions/direct.js';
 import type { Sessions } from '../sessions/sessions.js';
+import type { MissedBroadcasts } from '../settlement/missed-broadcasts.js';
 import type { Outcomes } from '../settlement/outcomes.js';
 import type { Results } from '../settlement/results.js';
 
@@ -28,6 +29,7 @@ interface Deps extends Runtime {
   readonly backlog: Backlog;
   readonly capacity: Capacity;
   readonly copies: CopyStates;
+  readonly missed: MissedBroadcasts;
   readonly outcomes: Outcomes;
   readonly registry: Registry;
   readonly results: Results;
@@ -110,8 +112,9 @@ export class FanOut {
       return noAddressee(route, this.deps.registry);
     const count = copies === 'all' ? 1 : persistent ? copies : candidates.length;
     const isBroadcast = copies === 'all' && !persistent;
+    const made = copies === 'all' ? candidates.length : count;
     const refusal =
-      capacity.refusalFor(message) ??
+      (capacity.refusalFor(message, made) && this.#refusalAfterShedding(message, made)) ??
       (isBroadcast ? this.#refusalAtAll(message, candidates) : capacity.refusalAt(place, message, count)) ??
       (route.submit ? this.deps.results.refusal() : undefined);
     if (refusal !== undefined) return refusal;
@@ -125,10 +128,20 @@ export class FanOut {
     return note;
   }
 
+  #refusalAfterShedding(message: Message, copies: number): Failure | undefined {
+    const refusal = () => this.deps.capacity.refusalFor(message, copies);
+    this.deps.missed.shedWhile(() => refusal() !== undefined);
+    return refusal();
+  }
+
   /** A sender that waits for a broadcast's end must not hear of success when no mailbox had room. */
   #refusalAtAll(message: Message, candidates: Consumer[]): Failure | undefined {
-    const { addresses, capacity } = this.deps;
-    const refusalAt = (consumer: Consumer) => capacity.refusalAt(addresses.ownOf(consumer), message);
+    const { addresses, capacity, missed } = this.deps;
+    const refusalAt = (consumer: Consumer) => {
+      const own = addresses.ownOf(consumer);
+      if (missed.isFull(consumer.service, own, message)) return capacity.full(own, 'absentCopies');
+      return capacity.refusalAt(own, message);
+    };
     if (message.route.until === 'accepted' || candidates.length === 0) return undefined;
     return candidates.every(refusalAt) ? refusalAt(candidates[0]!) : undefined;
   }
@@ -152,7 +165,7 @@ export class FanOut {
   }
 
   #copyForAll(message: Message, address: Address, candidates: Consumer[]): Outcome {
-    const { addresses, capacity } = this.deps;
+    const { addresses, capacity, missed } = this.deps;
     const { route } = message;
     if (route.persistent) {
       this.deps.copies.create(message, address);
@@ -161,6 +174,10 @@ export class FanOut {
     let overflowed = 0;
     for (const consumer of candidates) {
       const own = addresses.ownOf(consumer);
+      if (!missed.admits(consumer.service, own, message)) {
+        overflowed++;
+        continue;
+      }
       const full = capacity.refusalAt(own, message);
       if (full === undefined) this.deps.copies.create(message, own);
       else if (route.stored) this.deps.copies.create(message, own, new DeadLetterInfo(full, now(), false));

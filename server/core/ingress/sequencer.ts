@@ -8,11 +8,13 @@ import type { Message } from '../model/message.js';
 import type { Runtime } from '../model/runtime.js';
 import type { PageOut } from '../paging/page-out.js';
 import type { Lanes } from '../persistence/lanes.js';
+import type { Capacity } from '../queues/capacity.js';
 import type { Outcomes } from '../settlement/outcomes.js';
 import type { Admission } from './admission.js';
 
 interface Deps extends Runtime {
   readonly admission: Admission;
+  readonly capacity: Capacity;
   readonly committer: Committer;
   readonly lanes: Lanes;
   readonly outcomes: Outcomes;
@@ -81,7 +83,8 @@ export class Sequencer {
   }
 
   get #takesStored(): boolean {
-    return this.deps.committer.takesSends && !this.deps.pageOut.isBehind;
+    const { capacity, committer, pageOut } = this.deps;
+    return committer.takesSends && !pageOut.isBehind && !capacity.isCongested;
   }
 
   #decide(message: Message): void {

@@ -64,6 +64,8 @@ export class Message {
   kept = 0;
   segment: Segment | undefined = undefined;
   offset = 0;
+  /** What it was counted as in memory, without its copies. */
+  footprint = 0;
 
   constructor(
     public route: Route,
@@ -101,6 +103,12 @@ export class Message {
 /** The id that its sender knows it by, also if a reflex has forwarded it as one of several. */
 export function sendIdOf({ route, seq }: Message): string {
   return formatId(route.lane.origin, seq);
+}
+
+/** Whether it is of a kind that can wait on disk alone. */
+export function isPageable({ route, details }: Message): boolean {
+  if (!route.stored || route.copies !== 1 || route.request) return false;
+  return (details?.orderKey ?? details?.sticky ?? details?.forward) === undefined;
 }
 
 export function headersOf(headers: Span | undefined): Headers {

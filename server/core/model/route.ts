@@ -3,10 +3,11 @@ import { encode } from '../../../sdk/protocol/encode.js';
 import { ReflexError } from '../../../sdk/protocol/errors.js';
 import { Ids } from '../../../sdk/protocol/ids.js';
 import type { Heading } from '../../../sdk/protocol/operations.js';
-import { fieldsOf, type ProfileFields } from '../../../sdk/protocol/profile.js';
+import { canonical, fieldsOf, type ProfileFields } from '../../../sdk/protocol/profile.js';
 import { nextSerial } from '../../../sdk/protocol/route-slots.js';
 import { deliveryOf, type RouteParams, type Sender, type Until } from '../../../sdk/protocol/types.js';
 import type { Address } from './address.js';
+import type { Holding } from './holding.js';
 import type { Lane } from './lane.js';
 
 /** All that the messages of one sender to one addressee have in common, so that each holds only a pointer to it. */
@@ -31,6 +32,11 @@ export class Route {
   address: Address | undefined = undefined;
   /** Kept by the policy, for what it has worked out about this route. */
   screening: unknown = undefined;
+  /** Kept by `Capacity`. */
+  holding: Holding | undefined = undefined;
+  /** How many of its messages are in memory. */
+  kept = 0;
+  #addressee: string | undefined = undefined;
 
   constructor(
     readonly lane: Lane,
@@ -57,6 +63,11 @@ export class Route {
     if (this.persistent && this.copies === 'all' && (this.until !== 'accepted' || this.submit)) {
       throw new ReflexError('INVALID_ARGUMENT', 'a persistent message to all has no last copy for "until" to wait for');
     }
+  }
+
+  /** The same text for all routes to one profile. */
+  get addressee(): string {
+    return (this.#addressee ??= canonical(this.profile));
   }
 
   get heading(): Heading {

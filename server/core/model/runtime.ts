@@ -11,8 +11,10 @@ export class Runtime {
   /** Shutting down: what is under way may finish, and nothing new starts. */
   draining = false;
   stopped = false;
+  /** Its memory is not whole yet, so no timer fires and no mail moves. */
+  recovering = false;
   readonly conditions = new Conditions();
-  readonly #deadlines: { stop(): void }[] = [];
+  readonly #deadlines: { start(): void; stop(): void }[] = [];
 
   constructor(
     readonly limits: Limits,
@@ -24,6 +26,14 @@ export class Runtime {
     const deadlines = new Deadlines(onDue, clock);
     this.#deadlines.push(deadlines);
     return deadlines;
+  }
+
+  async whileRecovering(recover: () => Promise<void>): Promise<void> {
+    this.recovering = true;
+    for (const deadlines of this.#deadlines) deadlines.stop();
+    await recover();
+    this.recovering = false;
+    if (!this.stopped) for (const deadlines of this.#deadlines) deadlines.start();
   }
 
   /** Resolves after `ms`, or as soon as the partition has stopped. */

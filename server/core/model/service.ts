@@ -101,6 +101,11 @@ export class Service {
     return (this.declaration.disconnect ?? this.declaration.reconnectTimeoutMs) === undefined;
   }
 
+  /** Whether its link is gone, and nothing says that it will want all its broadcasts: it may be a closed tab. */
+  get hasVanished(): boolean {
+    return this.attachment === undefined && (this.declaration.disconnect ?? this.declaration.key) === undefined;
+  }
+
   /** A pure sender with no name is of no interest to anybody. */
   get listed(): boolean {
     return this.identity.name !== undefined || this.consumers.length > 0;

@@ -71,9 +71,9 @@ export class PageIn {
 
   /** Reads on where the marker stands. */
   async load({ run, cursor, queue }: Marker): Promise<unknown> {
-    const { capacity, limits } = this.deps;
+    const { capacity } = this.deps;
     // Or a worker that fails on everything would fill the memory with mail that waits for its next attempt.
-    while (queue.address.retrying > 0 && capacity.retrying > limits.residentMessages && !this.deps.stopped)
+    while (queue.address.retrying > 0 && capacity.retrying > capacity.window && !this.deps.stopped)
       await this.deps.sleep(POLL_MS);
     return cursor === undefined ? this.#loadFirst(run) : this.search(cursor);
   }
@@ -153,8 +153,8 @@ export class PageIn {
   }
 
   #loadFirst(run: PagedRun, most = MAX_AHEAD): Promise<unknown> {
-    const { limits, runs } = this.deps;
-    const share = Math.ceil(limits.residentMessages / 4 / SEGMENT_MESSAGES / runs.byId.size);
+    const { capacity, runs } = this.deps;
+    const share = Math.ceil(capacity.window / 4 / SEGMENT_MESSAGES / runs.byId.size);
     return (run.loading ??= this.#work(run, async () => {
       try {
         const { first } = run.record;

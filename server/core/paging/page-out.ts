@@ -6,7 +6,7 @@ import { TimeSlice } from '../../base/time-slice.js';
 import type { Committer } from '../../store/committer.js';
 import type { Copy, DeadLetterInfo } from '../model/copy.js';
 import type { Filter } from '../model/filter.js';
-import type { Message } from '../model/message.js';
+import { isPageable, type Message } from '../model/message.js';
 import type { PageCursor, PagedRun, RunKind } from '../model/paged-run.js';
 import type { Route } from '../model/route.js';
 import type { Runtime } from '../model/runtime.js';
@@ -60,13 +60,12 @@ export class PageOut {
 
   /** If so, nothing that can wait should bring more mail into memory. */
   get isBehind(): boolean {
-    return this.#isRunning && this.deps.segments.waiting.weight + this.#passing > 2 * this.deps.limits.residentMessages;
+    return this.#isRunning && this.deps.segments.waiting.weight + this.#passing > 2 * this.deps.capacity.window;
   }
 
   start(): void {
     const { waiting } = this.deps.segments;
-    waiting.onGrowth = () =>
-      void (this.#isRunning || waiting.weight <= this.deps.limits.residentMessages || this.#run());
+    waiting.onGrowth = () => void (this.#isRunning || waiting.weight <= this.deps.capacity.window || this.#run());
     waiting.onGrowth();
   }
 
@@ -81,13 +80,13 @@ export class PageOut {
   }
 
   async #run(): Promise<void> {
-    const { committer, conditions, limits, log, segments } = this.deps;
+    const { capacity, committer, conditions, log, segments } = this.deps;
     this.#isRunning = true;
     // Only a segment that has been written can become a page.
-    while ((await committer.flush()) === undefined && segments.waiting.weight > limits.residentMessages) {
+    while ((await committer.flush()) === undefined && segments.waiting.weight > capacity.window) {
       const before = segments.waiting.weight;
       const evictions = this.#evictions;
-      const keep = Math.max(limits.residentMessages / 4, before - limits.residentMessages);
+      const keep = Math.max(capacity.window / 4, before - capacity.window);
       const batch = segments.waiting.take(keep, PASS_BYTES);
       this.#passing = before - segments.waiting.weight;
       await this.#pass(batch).catch((error: unknown) => {
@@ -204,8 +203,7 @@ export class PageOut {
     const filter = this.found.get(message);
     if (filter !== undefined && filter.waiters > 0 && filter.matches(copy!)) return false;
     if (message.open === 0) return !message.copies().some((one) => this.deps.deadLetters.isTelling(one));
-    if (route.copies !== 1 || route.request || details?.orderKey !== undefined || details?.sticky !== undefined)
-      return false;
+    if (!isPageable(message)) return false;
     // Read from a page, it would be taken for a job that has no result yet.
     if (route.submit && this.deps.results.hasEnded(message)) return false;
     const { state, queue } = copy!;

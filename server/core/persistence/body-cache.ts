@@ -5,7 +5,6 @@ import type { Message } from '../model/message.js';
 import { Marker } from '../model/paged-run.js';
 import { OVERHEAD_BYTES } from '../model/segment.js';
 
-const CACHE_BYTES = 32 * 1024 * 1024;
 const SHELVE_AFTER_MS = 5;
 const READ_AHEAD_MESSAGES = 512;
 const READ_AHEAD_BYTES = 1024 * 1024;
@@ -20,6 +19,8 @@ export class BodyCache {
   #removedSinceSweep = false;
   readonly #toShelve: Message[] = [];
 
+  constructor(readonly maxBytes: number) {}
+
   noteEnded(): void {
     this.#removedSinceSweep = true;
   }
@@ -32,6 +33,11 @@ export class BodyCache {
       if (message.body === undefined) this.#cacheBytes -= costOf(message);
       else this.#cache.push(message);
     }
+  }
+
+  clear(): void {
+    for (const message of this.#cache.drain()) message.body = undefined;
+    this.#cacheBytes = 0;
   }
 
   /**
@@ -55,7 +61,7 @@ export class BodyCache {
     message.body = body;
     this.#cache.push(message);
     this.#cacheBytes += costOf(message);
-    while (this.#cacheBytes > CACHE_BYTES && this.#cache.length > 1) {
+    while (this.#cacheBytes > this.maxBytes && this.#cache.length > 1) {
       const oldest = this.#cache.shift()!;
       this.#cacheBytes -= costOf(oldest);
       oldest.body = undefined;

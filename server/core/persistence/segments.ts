@@ -6,7 +6,7 @@ import { BATCH_BYTES, type Change } from '../../store/journal.js';
 import { type Message, sendIdOf } from '../model/message.js';
 import type { Runtime } from '../model/runtime.js';
 import { OVERHEAD_BYTES, Segment } from '../model/segment.js';
-import { BodyCache } from './body-cache.js';
+import type { BodyCache } from './body-cache.js';
 import type { DamagedRows } from './damage.js';
 import { envelopesRecord } from './records.js';
 import { WaitingSegments } from './waiting-segments.js';
@@ -14,6 +14,8 @@ import { WaitingSegments } from './waiting-segments.js';
 const COMPACTIONS_PER_SWEEP = 64;
 /** The least that changing a row costs on disk. */
 const PAGE_BYTES = 4096;
+/** A broadcast's copy is small on disk, but takes as long to encode as this many bytes of other envelopes. */
+const COPY_BYTES = 128;
 
 /** Where a message was before compaction moved it. */
 type Move = [message: Message, from: Segment, offset: number];
@@ -27,6 +29,7 @@ interface Regrouping {
 interface Deps extends Runtime {
   readonly committer: Committer;
   readonly damaged: DamagedRows;
+  readonly memory: { readonly cache: BodyCache };
 }
 
 /** Keeps stored mail in the journal. A row for each message would cost several times the rest of its handling. */
@@ -45,7 +48,7 @@ export class Segments implements Contributor {
   readonly #regroupings: Regrouping[] = [];
   /** Mostly ended, so that they pin more disk than they use. Marked in one sweep and compacted in the next. */
   readonly #sparse = new Map<Segment, 'new' | 'old'>();
-  readonly cache = new BodyCache();
+  readonly cache = this.deps.memory.cache;
   readonly waiting = new WaitingSegments();
 
   constructor(readonly deps: Deps) {}
@@ -206,7 +209,8 @@ export class Segments implements Contributor {
       }
       const kept = this.#keptIn(segment);
       const rows = this.#rowsOf(segment, kept);
-      if (!segment.unwritten) rewritten += Math.max(PAGE_BYTES, rows[0]!.value?.length ?? 0);
+      if (!segment.unwritten)
+        rewritten += Math.max(PAGE_BYTES, rows[0]!.value?.length ?? 0, furtherCopiesOf(kept) * COPY_BYTES);
       segment.dirty = false;
       batch.push(...rows);
       written.push([segment, kept]);
@@ -311,6 +315,10 @@ export class Segments implements Contributor {
     }
     return moves;
   }
+}
+
+function furtherCopiesOf(messages: Message[]): number {
+  return messages.reduce((sum, { kept }) => sum + kept - 1, 0);
 }
 
 function moveBack([message, from, offset]: Move): void {

@@ -20,6 +20,7 @@ import type { Addresses } from '../registry/addresses.js';
 import type { Registry } from '../registry/registry.js';
 import type { Sessions } from '../sessions/sessions.js';
 import type { DeadLetters } from '../settlement/dead-letters.js';
+import type { MissedBroadcasts } from '../settlement/missed-broadcasts.js';
 import { type Orphans, successorPolicy } from '../settlement/orphans.js';
 import type { Pauses } from './pauses.js';
 import { checkJoin, displace } from './takeover.js';
@@ -28,6 +29,7 @@ interface ServiceRecord {
   namespace: string;
   owner?: string;
   guest?: boolean;
+  missed?: boolean;
   declaration: Declaration;
 }
 
@@ -38,6 +40,7 @@ interface Deps extends Runtime {
   readonly deadLetters: DeadLetters;
   readonly delivery: DeliveryPipeline;
   readonly enqueuer: Enqueuer;
+  readonly missed: MissedBroadcasts;
   readonly orphans: Orphans;
   readonly pageIn: PageIn;
   readonly pauses: Pauses;
@@ -83,6 +86,11 @@ export class Presence {
   setGuest(service: Service, guest: boolean): void {
     if (service.guest === guest) return;
     service.guest = guest;
+    this.save(service);
+  }
+
+  /** Writes its record anew, if it has one. */
+  save(service: Service): void {
     if (this.#stored.has(service.id)) this.#store(service);
   }
 
@@ -97,6 +105,7 @@ export class Presence {
     this.deps.sessions.tellEnded(service);
     this.deps.suspensions.resume(service);
     this.deps.agenda.addService(service);
+    this.deps.missed.tell(service);
     this.deps.deadLetters.notifyAll(service);
     this.deps.pageIn.loadUnnoticed(service);
   }
@@ -120,7 +129,7 @@ export class Presence {
     const explicit = chosen ?? disconnect;
     const mode = explicit ?? (clean && key === undefined ? 'failure' : 'warm');
     if (chosen !== undefined) service.declaration = { ...service.declaration, disconnect: chosen };
-    if (chosen === 'warm' && this.#stored.has(service.id)) this.#store(service);
+    if (chosen === 'warm') this.save(service);
     if (mode === 'warm' && service.listed) {
       this.#change(service, undefined, () => this.#detach(service, clean));
       if (clean) this.deps.sessions.lose(service);
@@ -142,7 +151,7 @@ export class Presence {
   }
 
   restore(id: string, value: Uint8Array): void {
-    const { namespace, owner, guest = false, declaration } = unpack(Span.of(value)) as ServiceRecord;
+    const { namespace, owner, guest = false, missed, declaration } = unpack(Span.of(value)) as ServiceRecord;
     const service = new Service(id, namespace, owner);
     service.guest = guest;
     // What was accepted under earlier limits still opens under tighter ones.
@@ -150,6 +159,7 @@ export class Presence {
     service.setDeclaration(declaration, compileEvents(declaration.events, limits));
     service.paused = this.deps.pauses.covers(service);
     this.deps.registry.add(service);
+    if (missed) this.deps.missed.note(service);
     this.#stored.add(id);
     this.#awaitReconnect(service);
   }
@@ -166,7 +176,13 @@ export class Presence {
   }
 
   #store({ id, namespace, owner, guest, declaration }: Service): void {
-    const record: ServiceRecord = { namespace, owner, guest, declaration };
+    const record: ServiceRecord = {
+      namespace,
+      owner,
+      guest,
+      missed: this.deps.missed.has(id) || undefined,
+      declaration,
+    };
     this.#stored.add(id);
     this.deps.committer.put('services', id, pack(record).toBytes());
   }
@@ -218,12 +234,13 @@ export class Presence {
   }
 
   #awaitReconnect(service: Service): void {
+    this.deps.missed.watch(service);
     service.absenceTimer = this.absences.add(now() + service.reconnectTimeoutMs, service);
   }
 
   #onReconnectTimeout(service: Service): void {
-    const { disconnect, key } = service.declaration;
-    const mail = disconnect === 'success' ? 'success' : 'failure';
-    this.remove(service, { ...successorPolicy(service), mail, clearsBroadcasts: (disconnect ?? key) === undefined });
+    const mail = service.declaration.disconnect === 'success' ? 'success' : 'failure';
+    this.deps.missed.expire(service);
+    this.remove(service, { ...successorPolicy(service), mail, clearsBroadcasts: service.hasVanished });
   }
 }

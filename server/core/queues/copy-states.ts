@@ -5,11 +5,13 @@ import { Copy, type CopyState, isOpen, Lease, type Leased, Reservation } from '.
 import type { Message } from '../model/message.js';
 import { Marker, type PagedRun } from '../model/paged-run.js';
 import type { Queue } from '../model/queue.js';
+import { OVERHEAD_BYTES } from '../model/segment.js';
 import type { Lanes } from '../persistence/lanes.js';
 import type { Segments } from '../persistence/segments.js';
 import type { Addresses } from '../registry/addresses.js';
 import type { Quotas } from '../registry/quotas.js';
-import { type Capacity, headerBytesOf } from './capacity.js';
+import type { Capacity } from './capacity.js';
+import { copyFootprintOf, FOOTPRINT, footprintOf, headerBytesOf, routeFootprintOf } from './footprints.js';
 import { unpace } from './pacing.js';
 
 interface Deps {
@@ -90,7 +92,7 @@ export class CopyStates {
   }
 
   setHeaders(message: Message, headers: Span): void {
-    this.deps.capacity.memoryBytes += headers.length - headerBytesOf(message);
+    this.deps.capacity.holdingOf(message.route).add(0, headers.length - headerBytesOf(message), 0);
     message.more.headers = headers;
   }
 
@@ -112,6 +114,7 @@ export class CopyStates {
       if (state instanceof Lease) this.#countLease(copy as Leased, step);
     } else {
       capacity.dead += step;
+      capacity.holdingOf(copy.message.route).add(step * FOOTPRINT.deadLetter, 0, 0);
       if (step > 0) segments.waiting.add(copy.message.segment);
     }
   }
@@ -128,7 +131,9 @@ export class CopyStates {
     const copies = step * record.copies;
     capacity[marker === undefined ? 'dead' : 'copies'] += copies;
     capacity.paged += copies;
-    capacity.storeBytes += step * record.bytes;
+    const holding =
+      marker === undefined ? capacity.held.part(record.namespace) : capacity.holdingOf(marker.message.route);
+    holding.add(step * FOOTPRINT.run, 0, step * record.bytes);
     if (marker === undefined) return;
     const { queue } = marker;
     queue.runs = step > 0 ? [...queue.runs, run] : queue.runs.filter((other) => other !== run);
@@ -175,7 +180,8 @@ export class CopyStates {
     message.open += step;
     if ((queue.open += step) === 0 && queue !== queue.address.main) queue.address.dropQueue(queue);
     this.#countAt(queue.address, message, step);
-    if (!message.route.stored && message.open === (step > 0 ? 1 : 0)) capacity.memoryBytes += step * message.size;
+    if (!message.route.stored && message.open === (step > 0 ? 1 : 0))
+      capacity.holdingOf(message.route).add(0, step * message.size, 0);
   }
 
   #countAt(address: Address, { route, size }: Message, step: 1 | -1): void {
@@ -189,20 +195,35 @@ export class CopyStates {
 
   /** A message is kept for as long as it has any copy, open or dead. */
   #keep(message: Message): void {
-    if (message.kept++ > 0) return;
-    message.route.lane.list(message);
-    this.deps.capacity.countMessage(message, 1);
+    this.#countKept(message, 1);
+    if (message.kept++ === 0) message.route.lane.list(message);
   }
 
   #unkeep(message: Message): void {
-    const { capacity, lanes, segments } = this.deps;
+    const { lanes, segments } = this.deps;
     const { lane } = message.route;
-    if (--message.kept > 0) return segments.touch(message);
-    capacity.countMessage(message, -1);
+    message.kept--;
+    this.#countKept(message, -1);
+    if (message.kept > 0) return segments.touch(message);
     segments.remove(message);
     message.body = undefined;
     lane.unlist(message);
     if (lane.forgotten) lanes.dropIfUnused(lane);
+  }
+
+  /** Counts the room that a copy takes, and its message's and its route's if they have no other. */
+  #countKept(message: Message, step: 1 | -1): void {
+    const { route } = message;
+    const holding = this.deps.capacity.holdingOf(route);
+    if (message.kept > 0) return holding.add(step * copyFootprintOf(message), 0, 0);
+    if (step > 0) message.footprint = footprintOf(message);
+    const isOnly = (route.kept += step) === (step > 0 ? 1 : 0);
+    const objects = copyFootprintOf(message) + message.footprint + (isOnly ? routeFootprintOf(route) : 0);
+    holding.add(
+      step * objects,
+      step * headerBytesOf(message),
+      route.stored ? step * (message.size + OVERHEAD_BYTES) : 0,
+    );
   }
 }
 

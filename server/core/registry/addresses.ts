@@ -23,6 +23,10 @@ export class Addresses {
     readonly quotas: Quotas,
   ) {}
 
+  get size(): number {
+    return this.#byKey.size;
+  }
+
   all(): Iterable<Address> {
     return this.#byKey.values();
   }
@@ -83,8 +87,8 @@ export class Addresses {
   }
 
   /** Forgets the addresses that hold no mail, once there are many. Called where nobody is holding on to one. */
-  sweep(): void {
-    if (this.#byKey.size < this.#sweepAt) return;
+  sweep(isMemoryShort = false): void {
+    if (this.#byKey.size < this.#sweepAt && !isMemoryShort) return;
     this.#forgetEmpty(this.#byKey.values());
     this.#sweepAt = MIN_SWEEP_SIZE + 2 * (this.#byKey.size + this.registry.services.size);
   }

@@ -52,6 +52,10 @@ export class Sessions {
 
   constructor(readonly deps: Deps) {}
 
+  get size(): number {
+    return this.#byId.size;
+  }
+
   /** Where an arriving message is to wait, or why it cannot. */
   admit({ route, details }: Message): Address | Failure {
     const session = this.#find(route, details!.sticky!);

@@ -46,6 +46,10 @@ export class DeadLetters {
     return this.deps.capacity.dead;
   }
 
+  get textBytes(): number {
+    return this.#textBytes;
+  }
+
   /** Cuts a failure's texts short once those that are kept fill their share of the memory. */
   truncated(reason: Failure, thrown: Thrown | undefined): [Failure, Thrown | undefined] {
     if (this.#textBytes < this.deps.limits.memoryBytes / TEXTS_SHARE) return [reason, thrown];

@@ -4,6 +4,7 @@ import type { Failure } from '../../../sdk/protocol/errors.js';
 import { pack, unpack } from '../../../sdk/protocol/frames.js';
 import type { Outcome } from '../../../sdk/protocol/operations.js';
 import { merged } from '../../base/merged.js';
+import { Slices } from '../../base/slices.js';
 import type { Committer } from '../../store/committer.js';
 import { datedKey, nameIn } from '../../store/dated-keys.js';
 import { groupOf } from '../model/forward.js';
@@ -120,7 +121,8 @@ export class Idempotency {
       (row, reason) =>
         add(row, { sent: {}, expiresAt: now() + this.deps.limits.idempotencyMs }, { ...reason, outcome: 'unknown' }),
     );
-    for (const record of records.sort((a, b) => a.expiresAt - b.expiresAt)) this.#add(record);
+    const slices = new Slices();
+    await slices.each(await slices.sorted(records, ({ expiresAt }) => expiresAt), (record) => this.#add(record));
   }
 
   sweep(): void {

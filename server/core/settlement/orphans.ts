@@ -23,7 +23,7 @@ const DEFAULT_POLICY: OrphanPolicy = {
 
 const ENDINGS_PER_REVIEW = 4096;
 
-const UNCLAIMED = failure('CLEARED', 'a receiver with no key went away before it had processed its copy', {
+export const UNCLAIMED = failure('CLEARED', 'a receiver with no key went away before it had processed its copy', {
   outcome: 'unknown',
 });
 

@@ -5,7 +5,7 @@ import type { UntypedOptions } from '../../../sdk/options.js';
 import { messageOf, ReflexError } from '../../../sdk/protocol/errors.js';
 import { changeablePartOf } from '../../../sdk/protocol/operations.js';
 import type { Dial } from '../../../sdk/transport/socket.js';
-import { IN_PROCESS } from '../../transport/in-process.js';
+import { IN_PROCESS, SERVER_CLOSED } from '../../transport/in-process.js';
 import type { LocalService } from '../api.js';
 import { causedBy } from '../hops.js';
 import type { Reflex } from '../reflex.js';
@@ -51,7 +51,7 @@ export class LocalServices {
 
   /** Stops them without leaving, so that they are warm when the server starts again. */
   async stop(): Promise<void> {
-    for (const { client } of this.#running.values()) await client.then((open) => open.abandon(), ignore);
+    for (const { client } of this.#running.values()) await client.then((open) => open.abandon(SERVER_CLOSED), ignore);
   }
 
   async #run(key: string, reflex: Reflex): Promise<void> {

@@ -7,7 +7,7 @@ import { ReflexError } from '../../../sdk/protocol/errors.js';
 import type { Profile } from '../../../sdk/protocol/profile.js';
 import type { Verb } from '../../../sdk/protocol/types.js';
 import type { Dial } from '../../../sdk/transport/socket.js';
-import { IN_PROCESS } from '../../transport/in-process.js';
+import { IN_PROCESS, SERVER_CLOSED } from '../../transport/in-process.js';
 import { currentHops, HOPS_HEADER, hopsOf, MAX_HOPS } from '../hops.js';
 import type { Reflex } from '../reflex.js';
 
@@ -43,6 +43,6 @@ export class Senders {
   async stop(): Promise<void> {
     this.#stopped = true;
     for (const client of await Promise.allSettled(this.#clients.values()))
-      if (client.status === 'fulfilled') client.value.abandon();
+      if (client.status === 'fulfilled') client.value.abandon(SERVER_CLOSED);
   }
 }

@@ -1,6 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { messageOf, ReflexError, toFailure } from '../../../sdk/protocol/errors.js';
 import type { Logger } from '../../base/log.js';
+import { Slices } from '../../base/slices.js';
 import type { Change, Journal, Ownership, Table, KeyRange, StoredRow } from '../journal.js';
 import { type SqlConnections, ignore, isInDoubt, TIMEOUT_MS } from './connections.js';
 import { keysPage, PAGE_ROWS, type PageRow, tablePage } from './reads.js';
@@ -71,7 +72,7 @@ export class PostgresJournal implements Journal {
     for (let from = Buffer.alloc(0); ;) {
       const rows = await this.#read(tablePage, [table, from, AFTER_ALL_KEYS, PAGE_ROWS, false]);
       if (rows.length === 0) return;
-      for (const { key, value } of rows) visit(key.toString(), value!);
+      await new Slices().each(rows, ({ key, value }) => visit(key.toString(), value!));
       from = Buffer.concat([rows.at(-1)!.key, Buffer.of(0)]);
     }
   }
