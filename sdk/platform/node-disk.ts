@@ -8,6 +8,8 @@ import { removeEnvironment } from './lmdb/environment.js';
 import { scanRows, writeRows, type Row } from './lmdb/rows.js';
 import { acquireStore, reasonOf, releaseStore, type Store } from './lmdb/store.js';
 
+const FORMAT = 1;
+
 const fileName = 'outbox.mdb';
 const tag = 'o';
 
@@ -26,7 +28,7 @@ export async function openDisk(location: string, create: boolean): Promise<Disk 
 
   let store = await attempt('open', async () => {
     if (!create && !statSync(path, { throwIfNoEntry: false })) return undefined;
-    const acquired = await acquireStore(path);
+    const acquired = await acquireStore(path, FORMAT);
     if (!acquired) throw new Error('its directory is in use by another client. Give each client its own');
     return acquired;
   });

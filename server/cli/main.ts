@@ -3,6 +3,7 @@
 import { version } from '../base/version.js';
 import { backup } from './backup.js';
 import { check } from './check.js';
+import { compact } from './compact.js';
 import type { Command, Group } from './command.js';
 import { asyncapi, types } from './contracts.js';
 import { deadLetters } from './dead-letters.js';
@@ -35,6 +36,7 @@ const sections: Record<string, Commands> = {
     check,
     new: create,
     backup,
+    compact,
     migrate,
     'hash-password': hashPassword,
   },

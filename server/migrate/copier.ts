@@ -1,7 +1,8 @@
 import { createHash } from 'node:crypto';
 import { ReflexError } from '../../sdk/protocol/errors.js';
+import { CodecCounts, type Coding, COUNTS_KEY, parseCoding } from '../store/codings.js';
 import { type Change, type Table, tables } from '../store/journal.js';
-import { lettersOf, repliesOf, segmentsOf } from './mail.js';
+import { entryOf, lettersOf, repliesOf, segmentsOf } from './mail.js';
 import { BATCH_BYTES, BATCH_ROWS, type StoredPartition, type Row } from './stored-partition.js';
 import type { TargetStore } from './stores.js';
 
@@ -30,6 +31,7 @@ class Tally {
 export class Copier {
   readonly written = new Tally();
   readonly #batches = new Map<StoredPartition, Change[]>();
+  readonly #codecCounts = new Map<Destination, CodecCounts>();
   #pending = { rows: 0, bytes: 0 };
 
   constructor(
@@ -45,14 +47,34 @@ export class Copier {
       this.#batches.set(part, batch);
       batch.push({ table, key, value });
       if (coding !== undefined) batch.push({ table: 'codings', key: `${table}/${key}`, value: coding });
+      if (coding !== undefined && table === 'bodies')
+        entryOf(this.#codecCounts, destination, () => new CodecCounts()).add(parseCoding(coding) as Coding);
       this.written.add(destination, table, row);
       this.#pending.bytes += value.length;
       if (++this.#pending.rows >= BATCH_ROWS || this.#pending.bytes >= BATCH_BYTES) await this.#flush();
     }
   }
 
-  /** Throws unless the target reads back as it was written, and has this many messages. */
+  /** Copies results with their replies, each to the partition that is given for its id. */
+  async putResults(source: StoredPartition, results: Row[], partitionOf: (id: string) => number): Promise<void> {
+    for (const row of results) await this.put([partitionOf(row.key)], 'results', row);
+    for await (const [{ id }, reply] of source.bodies(repliesOf(results)))
+      await this.put([partitionOf(id)], 'bodies', reply);
+  }
+
+  /** Those of `results` that no partition has been given. It asks the target, so that memory need not list them. */
+  async missing(results: Row[]): Promise<Row[]> {
+    await this.#flush();
+    const byId = new Map(results.map((row) => [row.key, row]));
+    for (const part of this.target.partitions)
+      for (const { key } of await part.find('results', [...byId.keys()])) byId.delete(key);
+    return [...byId.values()];
+  }
+
+  /** Ends the copy. Throws unless the target reads back as it was written, and has this many messages. */
   async verify(messages: number): Promise<void> {
+    for (const [destination, counts] of this.#codecCounts)
+      await this.put([destination], 'totals', { key: COUNTS_KEY, value: counts.toBytes()! });
     await this.#flush();
     const read = new Tally();
     const note = (destination: Destination, table: Table, row: Row) => {
@@ -64,12 +86,14 @@ export class Copier {
     for (const [destination, part] of this.target.partitions.entries()) {
       for (const table of tables) {
         if (table === 'bodies' || table === 'codings' || table === 'storage') continue;
-        const rows = await part.rows(table);
-        for (const row of rows) note(destination, table, row);
-        if (table === 'envelopes') for (const row of rows) found += lettersOf(row).length;
-        const bodies = table === 'envelopes' ? segmentsOf(rows) : table === 'results' ? repliesOf(rows) : [];
-        for await (const [, row] of part.bodies<{ key: string; bytes: number }>(bodies))
-          note(destination, 'bodies', row);
+        const holdsMail = table === 'envelopes' || table === 'pages';
+        for await (const rows of part.batches(table)) {
+          for (const row of rows) note(destination, table, row);
+          if (holdsMail) for (const row of rows) found += lettersOf(row).length;
+          const bodies = holdsMail ? segmentsOf(rows) : table === 'results' ? repliesOf(rows) : [];
+          for await (const [, row] of part.bodies<{ key: string; bytes: number }>(bodies))
+            note(destination, 'bodies', row);
+        }
       }
     }
     const [expected, actual] = [describe(messages, this.written), describe(found, read)];

@@ -1,4 +1,4 @@
-// The rows that point to bodies: envelopes and results.
+// The rows that point to bodies: envelopes, pages and results.
 import { Span } from '../../sdk/protocol/bytes.js';
 import { messageOf } from '../../sdk/protocol/errors.js';
 import { pack, unpack } from '../../sdk/protocol/frames.js';
@@ -12,7 +12,7 @@ import {
   type RouteRecord,
 } from '../core/persistence/records.js';
 import type { ResultRecord } from '../core/settlement/results/result.js';
-import { replyKey } from '../store/journal.js';
+import { replyKey, segmentIn } from '../store/journal.js';
 import { damaged, type Row } from './stored-partition.js';
 
 /** A stored message, apart from its segment. */
@@ -38,8 +38,10 @@ export const recordOf = <T>(row: Row): T => parsed(row, (value) => unpack(Span.o
 export const rowOf = (key: string, record: object): Row => ({ key, value: pack(record).toBytes() });
 export const sendIdOf = ({ route, seq }: Letter): string => formatId(route.origin, seq);
 
-export function lettersOf(row: Row): Letter[] {
-  const { routes, messages } = parsed(row, decodeEnvelopes);
+export const envelopesIn = (row: Row): EnvelopesRecord => parsed(row, decodeEnvelopes);
+export const lettersOf = (row: Row): Letter[] => lettersIn(envelopesIn(row));
+
+export function lettersIn({ routes, messages }: EnvelopesRecord): Letter[] {
   return messages.map(([route, seq, rank, acceptedAt, offset, size, details]) => ({
     route: routes[route]!,
     seq,
@@ -51,21 +53,24 @@ export function lettersOf(row: Row): Letter[] {
   }));
 }
 
-export function envelopesOf({ key, bytes, checksum }: BodiesRow, letters: Letter[]): Row {
+export function envelopesOf(
+  { bytes, checksum, fresh }: Omit<EnvelopesRecord, 'routes' | 'messages'>,
+  letters: Letter[],
+): EnvelopesRecord {
   const routes = [...new Set(letters.map(({ route }) => route))];
   const messages = letters.map(({ route, seq, rank, acceptedAt, offset, size, details }) => {
     const record: MessageRecord = [routes.indexOf(route), seq, rank, acceptedAt, offset, size];
     if (details !== undefined) record.push(details);
     return record;
   });
-  return rowOf(key, { bytes, checksum, routes, messages } satisfies EnvelopesRecord);
+  return { bytes, checksum, routes, messages, fresh };
 }
 
-/** What to ask `StoredPartition.bodies` for, given rows of `envelopes`. */
+/** What to ask `StoredPartition.bodies` for, given rows of `envelopes` or `pages`. */
 export function segmentsOf(envelopes: Row[]): (BodiesRow & { row: Row })[] {
   return envelopes.map((row) => {
-    const { bytes, checksum } = parsed(row, decodeEnvelopes);
-    return { key: row.key, bytes, checksum, row };
+    const { bytes, checksum } = envelopesIn(row);
+    return { key: segmentIn(row.key), bytes, checksum, row };
   });
 }
 

@@ -1,99 +1,118 @@
 // From the many partitions of a cluster to the one of an embedded store.
 import { createHash } from 'node:crypto';
+import { segmentKey } from '../core/model/segment.js';
 import type { BodiesRow } from '../core/persistence/damage.js';
 import { nameIn } from '../store/dated-keys.js';
 import type { Copier } from './copier.js';
 import type { LaneMerger } from './lanes.js';
-import { entryOf, envelopesOf, type Letter, lettersOf, recordOf, repliesOf, segmentsOf } from './mail.js';
+import { entryOf, envelopesOf, type Letter, lettersOf, recordOf, rowOf, segmentsOf } from './mail.js';
+import { pagesOf, PageWriter } from './pages.js';
+import { Ranks } from './ranks.js';
 import type { StoredPartition, Row } from './stored-partition.js';
 
 const ONLY = [0];
 
-/** A message's position in the order of arrival. */
-interface Arrival {
-  rank: number;
-  at: number;
-}
+/** A partition of the source, with the new ranks of its mail. */
+type Ranked = [StoredPartition, Ranks];
 
 /** Copies all but the reflexes' storage. Resolves to the number of messages. */
 export async function merge(partitions: StoredPartition[], lanes: LaneMerger, copier: Copier): Promise<number> {
-  for (const part of partitions) for (const row of await part.rows('lanes')) lanes.addMark(row);
-  /** The partition that has the message of an idempotency key. */
-  const holders = new Map<string, StoredPartition>();
-  const messages = await mergeMail(partitions, copier, (letter, part) => {
+  /** For each idempotency key, the partition that has its message. */
+  const holders = new Map<string, StoredPartition | undefined>();
+  for (const part of partitions) {
+    for (const row of await part.rows('lanes')) lanes.addMark(row);
+    for (const { key } of await part.rows('idempotency')) holders.set(nameIn(key), undefined);
+  }
+  let messages = 0;
+  const ranked = await survey(partitions, (letter, part) => {
+    const key = letter.details?.idempotencyKey;
+    messages++;
     lanes.addLetter(letter);
-    if (letter.details?.idempotencyKey !== undefined) holders.set(letter.details.idempotencyKey, part);
+    if (key !== undefined && holders.has(key)) holders.set(key, part);
   });
+  // Segments and runs are numbered in each partition, so all get new keys.
+  let lastKey = 0;
+  const newKey = () => segmentKey(++lastKey);
+  await mergeEnvelopes(ranked, newKey, copier);
+  await mergePages(ranked, newKey, copier);
   for (const row of lanes.rows()) await copier.put(ONLY, 'lanes', row);
   await mergeKeys(partitions, holders, copier);
 
-  for (const table of ['services', 'pauses', 'sessions', 'results'] as const) {
+  for (const table of ['services', 'pauses', 'sessions'] as const) {
     // The first partition is the common one, whose word on a registration counts.
     const seen = new Set<string>();
-    for (const part of partitions) {
-      const rows = (await part.rows(table)).filter(({ key }) => !seen.has(key) && seen.add(key));
-      for (const row of rows) await copier.put(ONLY, table, row);
-      if (table !== 'results') continue;
-      for await (const [, reply] of part.bodies(repliesOf(rows))) await copier.put(ONLY, 'bodies', reply);
-    }
+    for (const part of partitions)
+      for (const row of await part.rows(table))
+        if (!seen.has(row.key) && seen.add(row.key)) await copier.put(ONLY, table, row);
   }
+  for (const part of partitions)
+    for await (const rows of part.batches('results'))
+      await copier.putResults(part, await copier.missing(rows), () => 0);
   return messages;
 }
 
-async function mergeMail(
+/** Visits all the mail, and puts it in one order. */
+async function survey(
   partitions: StoredPartition[],
-  copier: Copier,
   visit: (letter: Letter, part: StoredPartition) => void,
-): Promise<number> {
-  /** By the digest of their bodies, so that the shares of a segment that was split are one again. */
-  const segments = new Map<string, BodiesRow & { shares: [Row, Arrival[]][] }>();
-  const orders: Arrival[][] = [];
-  for (const part of partitions) {
-    const order: Arrival[] = [];
-    for await (const [{ bytes, checksum, row }, bodies] of part.bodies(segmentsOf(await part.rows('envelopes')))) {
-      const digest = digestOf(bodies);
-      if (!segments.has(digest)) {
-        const key = `${segments.size + 1}`.padStart(16, '0');
-        segments.set(digest, { key, bytes, checksum, shares: [] });
-        await copier.put(ONLY, 'bodies', { ...bodies, key });
+): Promise<Ranked[]> {
+  const ranked = partitions.map((part): Ranked => [part, new Ranks()]);
+  for (const [part, ranks] of ranked) {
+    for (const table of ['envelopes', 'pages'] as const) {
+      for await (const rows of part.batches(table)) {
+        for (const row of rows) {
+          for (const letter of lettersOf(row)) {
+            ranks.add(letter, table === 'pages');
+            visit(letter, part);
+          }
+        }
       }
-      const letters = lettersOf(row);
-      const arrivals = letters.map(({ rank, acceptedAt }) => ({ rank, at: acceptedAt }));
-      for (const letter of letters) visit(letter, part);
-      segments.get(digest)!.shares.push([row, arrivals]);
-      order.push(...arrivals);
     }
-    orders.push(order);
   }
-  const messages = rerank(orders);
+  Ranks.interleave(ranked.map(([, ranks]) => ranks));
+  return ranked;
+}
+
+async function mergeEnvelopes(ranked: Ranked[], newKey: () => string, copier: Copier): Promise<void> {
+  /** By the digest of their bodies, so that the shares of a segment that was split are one again. */
+  const segments = new Map<string, BodiesRow & { shares: [Row, Ranks][] }>();
+  for (const [part, ranks] of ranked) {
+    for await (const [{ bytes, checksum, row }, bodies] of part.bodies(segmentsOf(await part.rows('envelopes')))) {
+      const segment = entryOf(segments, digestOf(bodies), () => ({ key: newKey(), bytes, checksum, shares: [] }));
+      if (segment.shares.push([row, ranks]) === 1) await copier.put(ONLY, 'bodies', { ...bodies, key: segment.key });
+    }
+  }
   for (const { shares, ...segment } of segments.values()) {
-    const letters = shares.flatMap(([row, arrivals]) =>
-      lettersOf(row).map((letter, index) => ({ ...letter, rank: arrivals[index]!.rank })),
-    );
-    await copier.put(ONLY, 'envelopes', envelopesOf(segment, letters));
+    const letters = shares.flatMap(([row, ranks]) => reranked(lettersOf(row), ranks));
+    await copier.put(ONLY, 'envelopes', rowOf(segment.key, envelopesOf(segment, letters)));
   }
-  return messages;
+}
+
+/** Runs stay apart, since a queue or a namespace may have any number. */
+async function mergePages(ranked: Ranked[], newKey: () => string, copier: Copier): Promise<void> {
+  const writer = new PageWriter(copier);
+  for (const [part, ranks] of ranked) {
+    const runs = new Map<string, string>();
+    for await (const { run, record, letters, bodies } of pagesOf(part)) {
+      const page = envelopesOf(record, reranked(letters, ranks));
+      await writer.put(0, entryOf(runs, run, newKey), page, { ...bodies, key: newKey() });
+    }
+  }
+  await writer.finish();
+}
+
+function reranked(letters: Letter[], ranks: Ranks): Letter[] {
+  return letters.map((letter) => ({ ...letter, rank: ranks.of(letter.rank) }));
 }
 
 function digestOf({ key, coding, value }: Row): string {
   return createHash('sha256').update(`${key} ${coding?.join()} `).update(value).digest('base64');
 }
 
-/** Interleaves the partitions by time, and keeps the order of each whatever its clocks did. Returns the count. */
-function rerank(orders: Arrival[][]): number {
-  for (const order of orders) {
-    let latest = 0;
-    for (const arrival of order.sort((a, b) => a.rank - b.rank)) arrival.at = latest = Math.max(latest, arrival.at);
-  }
-  const all = orders.flat().sort((a, b) => a.at - b.at || a.rank - b.rank);
-  for (const [index, arrival] of all.entries()) arrival.rank = index + 1;
-  return all.length;
-}
-
 /** Of the records of one key, that beside its message counts, or else the newest. A coded one has a reply to give. */
 async function mergeKeys(
   partitions: StoredPartition[],
-  holders: Map<string, StoredPartition>,
+  holders: Map<string, StoredPartition | undefined>,
   copier: Copier,
 ): Promise<void> {
   const best = new Map<string, { row: Row; weight: number }>();

@@ -1,6 +1,7 @@
 import { ReflexError } from '../../sdk/protocol/errors.js';
 import { type BodiesRow, verified } from '../core/persistence/damage.js';
-import { type Journal, type Table, Unreadable } from '../store/journal.js';
+import { parseCoding } from '../store/codings.js';
+import { type Journal, rowName, scanAll, type StoredRow, type Table, Unreadable } from '../store/journal.js';
 
 /** A row as it is on disk. With a `coding` it has been through codecs, and cannot be read here. */
 export interface Row {
@@ -19,44 +20,66 @@ export function damaged(row: string, reason: string): ReflexError {
 
 /** One journal of a store, read without its codecs. */
 export class StoredPartition {
-  #codings: Promise<Map<string, Uint8Array>> | undefined;
-
   constructor(
     readonly journal: Journal,
     readonly epoch: number,
   ) {}
 
+  /** All of a table that a server holds in memory too. */
   async rows(table: Exclude<Table, 'bodies'>): Promise<Row[]> {
-    const codings = await this.#loadCodings();
-    const rows: Row[] = [];
-    await this.journal.load(table, (key, value) =>
-      rows.push({ key, value: new Uint8Array(value), coding: codings.get(`${table}/${key}`) }),
+    const rows: StoredRow[] = [];
+    await this.journal.load(table, (key, value) => rows.push({ key, value: new Uint8Array(value) }));
+    return this.#withCodings(table, rows);
+  }
+
+  /** A table of any size. */
+  async *batches(table: Exclude<Table, 'bodies'>): AsyncGenerator<Row[]> {
+    for await (const rows of scanAll(this.journal, table)) yield this.#withCodings(table, rows);
+  }
+
+  /** The rows that there are for these keys. */
+  async find(table: Exclude<Table, 'bodies'>, keys: readonly string[]): Promise<Row[]> {
+    const values = keys.length === 0 ? [] : await this.journal.read(table, keys);
+    return this.#withCodings(
+      table,
+      keys.flatMap((key, at) => (values[at] ? { key, value: values[at] } : [])),
     );
-    return rows;
   }
 
   /** The row of `bodies` for each of `wanted`, with only a batch of them in memory. */
   async *bodies<T extends BodiesRow>(wanted: Iterable<T>): AsyncGenerator<[T, Row]> {
-    const codings = await this.#loadCodings();
     for (const batch of batchesOf(wanted)) {
-      const values = await this.journal.readBodies(batch.map(({ key }) => key));
+      const keys = batch.map(({ key }) => key);
+      const [values, codings] = [await this.journal.readBodies(keys), await this.#codings('bodies', keys)];
       for (const [index, one] of batch.entries()) {
-        const [{ key }, read] = [one, values[index]];
-        const coding = codings.get(`bodies/${key}`);
+        const [{ key }, read, coding] = [one, values[index], codings[index]];
         // A coded row cannot be checked here. Its checksum goes with it, for the server that decodes it.
-        const value = coding && read ? read : verified(one, read);
-        if (value instanceof Unreadable) throw damaged(`bodies/${key}`, value.reason);
-        yield [one, { key, value, coding }];
+        yield [one, { key, value: sound('bodies', key, coding && read ? read : verified(one, read)), coding }];
       }
     }
   }
 
-  #loadCodings(): Promise<Map<string, Uint8Array>> {
-    if (this.#codings !== undefined) return this.#codings;
-    const codings = new Map<string, Uint8Array>();
-    const loading = this.journal.load('codings', (row, names) => codings.set(row, new Uint8Array(names)));
-    return (this.#codings = loading.then(() => codings));
+  async #withCodings(table: Table, rows: StoredRow[]): Promise<Row[]> {
+    const codings = await this.#codings(
+      table,
+      rows.map(({ key }) => key),
+    );
+    return rows.map(({ key, value }, at) => ({ key, value: sound(table, key, value), coding: codings[at] }));
   }
+
+  async #codings(table: Table, keys: string[]): Promise<(Uint8Array | undefined)[]> {
+    const rows = keys.map((key) => rowName(table, key));
+    const values = rows.length === 0 ? [] : await this.journal.read('codings', rows);
+    return values.map((value, at) => {
+      sound(table, keys[at]!, parseCoding(value));
+      return value as Uint8Array | undefined;
+    });
+  }
+}
+
+function sound<T>(table: Table, key: string, value: T | Unreadable): T {
+  if (value instanceof Unreadable) throw damaged(rowName(table, key), value.reason);
+  return value;
 }
 
 function* batchesOf<T extends { bytes: number }>(items: Iterable<T>): Generator<T[]> {

@@ -3,11 +3,11 @@ import { mkdir, readdir, rename, rm } from 'node:fs/promises';
 import { join, resolve } from 'node:path';
 import { lockDirectory } from '../../sdk/platform/directory-lock.js';
 import { headerKey } from '../../sdk/platform/lmdb/rows.js';
-import { acquireStore, install, releaseStore } from '../../sdk/platform/lmdb/store.js';
+import { acquireStore, headerOf, install, releaseStore } from '../../sdk/platform/lmdb/store.js';
 import { ReflexError } from '../../sdk/protocol/errors.js';
 import { createLogger } from '../base/log.js';
 import { SharedJournal } from '../cluster/shared-journal.js';
-import { openLmdb } from '../store/lmdb.js';
+import { FORMAT, openLmdb } from '../store/lmdb.js';
 import { createExclusively, type ExclusiveDatabase, openExclusively } from '../store/postgres/exclusive.js';
 import { StoredPartition } from './stored-partition.js';
 
@@ -81,10 +81,9 @@ export async function createFolder(folder: string, storeId: string): Promise<Tar
 }
 
 async function createWithId(path: string, storeId: string): Promise<void> {
-  const store = (await acquireStore(path))!;
+  const store = (await acquireStore(path, FORMAT))!;
   try {
-    const header = JSON.parse(Buffer.from(store.environment.get(headerKey)!).toString()) as object;
-    store.environment.putSync(headerKey, Buffer.from(JSON.stringify({ ...header, storeId })), store.epoch);
+    store.environment.putSync(headerKey, headerOf(FORMAT, storeId), store.epoch);
   } finally {
     await releaseStore(store);
   }

@@ -1,4 +1,5 @@
 import { messageOf, ReflexError } from '../../sdk/protocol/errors.js';
+import { type Coding, Codings } from './codings.js';
 import {
   type Change,
   type Journal,
@@ -16,7 +17,11 @@ export interface RowCodec {
   decode(bytes: Uint8Array): Promise<Uint8Array>;
 }
 
-const utf8 = new TextDecoder();
+interface Commit {
+  batch: readonly Change[];
+  codings: readonly Coding[];
+  ended: Promise<unknown>;
+}
 
 /**
  * Passes the rows that hold bodies through the codecs. A row of `codings` names those that each went through, so
@@ -24,12 +29,15 @@ const utf8 = new TextDecoder();
  */
 export class CodedJournal implements Journal {
   #codecs: readonly RowCodec[] = [];
-  /** By table and key. */
-  readonly #codings = new Map<string, readonly string[]>();
-  /** The codings of the commit under way. */
-  #writing: (readonly string[])[] = [];
+  readonly #codings: Codings;
+  /** The coded commit that is under way. */
+  #writing: Commit | undefined;
+  /** For each read of bodies that is under way, the coded commits that it overlaps. */
+  readonly #reads = new Set<Commit[]>();
 
-  constructor(readonly journal: Journal) {}
+  constructor(readonly journal: Journal) {
+    this.#codings = new Codings(journal);
+  }
 
   get hasChecksums(): boolean | undefined {
     return this.journal.hasChecksums;
@@ -43,7 +51,7 @@ export class CodedJournal implements Journal {
 
   /** Throws if stored data needs a codec that is not among these. */
   check(codecs: readonly RowCodec[]): void {
-    const needed = new Set([...this.#writing, ...this.#codings.values()].flat());
+    const needed = new Set([...(this.#writing?.codings.flat() ?? []), ...this.#codings.names]);
     const missing = [...needed].find((name) => !codecs.some((codec) => codec.name === name));
     if (missing !== undefined) {
       const advice =
@@ -55,9 +63,7 @@ export class CodedJournal implements Journal {
   async acquire(): Promise<Ownership> {
     const ownership = await this.journal.acquire();
     try {
-      await this.journal.load('codings', (row, names) =>
-        this.#codings.set(row, JSON.parse(utf8.decode(names)) as string[]),
-      );
+      await this.#codings.restore();
     } catch (error) {
       await this.journal.close();
       throw error;
@@ -70,12 +76,11 @@ export class CodedJournal implements Journal {
     visit: (key: string, value: Uint8Array) => void,
     skip?: (key: string, cause: Unreadable) => void,
   ): Promise<void> {
-    if (![...this.#codings.keys()].some((row) => row.startsWith(`${table}/`)))
-      return this.journal.load(table, visit, skip);
+    if (!this.#codings.hasAnyIn(table)) return this.journal.load(table, visit, skip);
     const rows: [string, Uint8Array][] = [];
     await this.journal.load(table, (key, value) => rows.push([key, new Uint8Array(value)]), skip);
     for (const [key, value] of rows) {
-      const decoded = await decode(value, this.#codings.get(`${table}/${key}`), this.#codecs);
+      const decoded = await decode(value, this.#codings.of(table, key), this.#codecs);
       if (!(decoded instanceof Unreadable)) visit(key, decoded);
       else if (skip) skip(key, decoded);
       else throw new ReflexError('STORE_FAILED', `the stored row "${table}/${key}" ${decoded.reason}. It is kept.`);
@@ -91,17 +96,24 @@ export class CodedJournal implements Journal {
   }
 
   async readBodies(keys: readonly string[]): Promise<(Uint8Array | Unreadable | undefined)[]> {
-    const codings = keys.map((key) => this.#codings.get(`bodies/${key}`));
+    const overlapping = this.#writing === undefined ? [] : [this.#writing];
     // Taken now: during the read a row may be deleted, and then its codec dropped.
     const codecs = this.#codecs;
-    const rows = await this.journal.readBodies(keys);
+    this.#reads.add(overlapping);
+    const [rows, codings] = await Promise.all([this.journal.readBodies(keys), this.#codings.ofBodies(keys)]).finally(
+      () => this.#reads.delete(overlapping),
+    );
+    // A row and its coding are two reads, and a commit that rewrote both may have come between them.
+    const rewrite = overlapping.findLast(({ batch }) => changesBodies(batch, keys));
+    if (rewrite !== undefined) return rewrite.ended.then(() => this.readBodies(keys));
     return Promise.all(
-      rows.map(async (row, index) => (row instanceof Uint8Array ? decode(row, codings[index], codecs) : row)),
+      rows.map(async (row, at) => (row instanceof Uint8Array ? decode(row, codings[at]!, codecs) : row)),
     );
   }
 
   commit(batch: readonly Change[], epoch: number): Promise<void> {
-    return this.#codecs.length === 0 ? this.journal.commit(batch, epoch) : this.#commitCoded(batch, epoch);
+    const isPlain = this.#codecs.length === 0 && this.#codings.isEmpty;
+    return isPlain ? this.journal.commit(batch, epoch) : this.#commitCoded(batch, epoch);
   }
 
   room(): Promise<number> {
@@ -115,29 +127,28 @@ export class CodedJournal implements Journal {
   async #commitCoded(batch: readonly Change[], epoch: number): Promise<void> {
     const codecs = this.#codecs;
     const rows = await Promise.all(batch.map((change) => encode(change, codecs)));
+    const codings = rows.map(({ names }) => names);
+    const [changes, saved] = await this.#codings.changesFor(batch, codings);
     // A reload meanwhile may have dropped a codec that these rows went through.
     if (codecs !== this.#codecs) return this.commit(batch, epoch);
-    this.#writing = rows.map(({ names }) => names);
-    try {
-      const recoded = rows.filter(({ row, names }) => names.length > 0 || this.#codings.has(row));
-      const codings = recoded.map(({ row, names }): Change => ({
-        table: 'codings',
-        key: row,
-        value: names.length > 0 ? Buffer.from(JSON.stringify(names)) : undefined,
-      }));
-      await this.journal.commit([...rows.map(({ change }) => change), ...codings], epoch);
-      for (const { row, names } of recoded) {
-        if (names.length > 0) this.#codings.set(row, names);
-        else this.#codings.delete(row);
-      }
-    } finally {
-      this.#writing = [];
-    }
+    const written = this.journal
+      .commit([...rows.map(({ change }) => change), ...changes], epoch)
+      .then(saved)
+      .finally(() => (this.#writing = undefined));
+    this.#writing = { batch, codings, ended: written.catch(() => {}) };
+    for (const overlapping of this.#reads) overlapping.push(this.#writing);
+    return written;
   }
 }
 
-async function decode(bytes: Uint8Array, names: readonly string[] | undefined, codecs: readonly RowCodec[]) {
-  for (const name of names?.toReversed() ?? []) {
+function changesBodies(batch: readonly Change[], keys: readonly string[]): boolean {
+  const wanted = new Set(keys);
+  return batch.some(({ table, key }) => table === 'bodies' && wanted.has(key));
+}
+
+async function decode(bytes: Uint8Array, coding: Coding | Unreadable, codecs: readonly RowCodec[]) {
+  if (coding instanceof Unreadable) return coding;
+  for (const name of coding.toReversed()) {
     try {
       bytes = await codecs.find((codec) => codec.name === name)!.decode(bytes);
     } catch (error) {
@@ -154,5 +165,5 @@ async function encode({ table, key, value, holdsBodies }: Change, codecs: readon
     if (encoded !== undefined) names.push(codec.name);
     value = encoded ?? value;
   }
-  return { row: `${table}/${key}`, names, change: { table, key, value, holdsBodies } };
+  return { names, change: { table, key, value, holdsBodies } };
 }

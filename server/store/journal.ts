@@ -32,6 +32,9 @@ export const rowName = (table: Table, key: string): string => `${table}/${key}`;
 /** The key in `bodies` of a job's reply. */
 export const replyKey = (id: string): string => `reply ${id}`;
 
+/** The key in `bodies` of a page's bodies, with which its key and those of its rows in `ids` and `times` end. */
+export const segmentIn = (key: string): string => key.slice(key.lastIndexOf('/') + 1);
+
 /** About the most that one commit takes of each kind: new mail, replies, and changes to envelopes. */
 export const BATCH_BYTES = 32 * 1024 * 1024;
 
@@ -61,6 +64,7 @@ export interface StoredRow {
 
 /** About the most that one `scan` gives. */
 export const SCAN_BYTES = 4 * 1024 * 1024;
+const SCAN_ROWS = 1000;
 
 /** A whole number from 0 up, as text that sorts as the number does. */
 export const sortable = (number: number): string => Math.floor(number).toString(36).padStart(11, '0');
@@ -119,4 +123,17 @@ export interface Journal {
   room(): Promise<number>;
 
   close(): Promise<void>;
+}
+
+/** The rows from `from` on and before `to`, a scan at a time. */
+export async function* scanAll(
+  journal: Pick<Journal, 'scan'>,
+  table: Table,
+  from = '',
+  to = keyAfterAll(''),
+): AsyncGenerator<StoredRow[]> {
+  for (let rows; (rows = await journal.scan(table, { from, to, limit: SCAN_ROWS })).length > 0;) {
+    from = keyAfter(rows.at(-1)!.key);
+    yield rows;
+  }
 }

@@ -1,14 +1,33 @@
 import { existsSync, statSync } from 'node:fs';
-import { chmod, mkdir, readdir } from 'node:fs/promises';
+import { chmod, chown, mkdir, readdir, rm } from 'node:fs/promises';
 import { dirname, resolve } from 'node:path';
-import { freeDiskBytes, openEnvironment, type Environment } from '../../sdk/platform/lmdb/environment.js';
+import { lockDirectory } from '../../sdk/platform/directory-lock.js';
+import { copyCompactly } from '../../sdk/platform/lmdb/compact.js';
+import {
+  freeDiskBytes,
+  openEnvironment,
+  removeEnvironment,
+  type Environment,
+} from '../../sdk/platform/lmdb/environment.js';
 import { readRow, rowsBetween, scanRows, verifyRows, writeRows, type Row } from '../../sdk/platform/lmdb/rows.js';
 import { acquireStore, install, reasonOf, releaseStore, type Store } from '../../sdk/platform/lmdb/store.js';
-import { Damage, verifyFile } from '../../sdk/platform/lmdb/verify.js';
+import { Damage } from '../../sdk/platform/lmdb/verify.js';
 import { Span } from '../../sdk/protocol/bytes.js';
 import { ReflexError } from '../../sdk/protocol/errors.js';
 import { unpack } from '../../sdk/protocol/frames.js';
-import { type Change, type Journal, replyKey, SCAN_BYTES, type StoredRow, type Table, Unreadable } from './journal.js';
+import {
+  type Change,
+  type Journal,
+  replyKey,
+  SCAN_BYTES,
+  segmentIn,
+  type StoredRow,
+  type Table,
+  Unreadable,
+} from './journal.js';
+
+/** Format 2 has mail in `pages`, which a version that reads only format 1 would overlook. */
+export const FORMAT = 2;
 
 const fileName = 'journal.mdb';
 
@@ -75,7 +94,7 @@ export function openLmdb(directory: string): Journal {
     hasChecksums: true,
 
     async acquire() {
-      const acquired = await acquireStore(path).catch((error: unknown) => {
+      const acquired = await acquireStore(path, FORMAT).catch((error: unknown) => {
         throw failed('open', path, error);
       });
       if (!acquired) {
@@ -134,29 +153,69 @@ export function openLmdb(directory: string): Journal {
   };
 }
 
-/** Copies the store in `directory`, as of one commit, into the new or empty folder `target`. A server may be running. */
+/**
+ * Copies the store in `directory`, as of one commit and without its free space, into the new or empty folder `target`.
+ * A server may be running.
+ */
 export async function backupLmdb(directory: string, target: string): Promise<void> {
   const path = resolve(directory, fileName);
   try {
-    if (!existsSync(path)) throw new Error('there is no such file. Name the data directory of a server');
+    requireStore(path);
     await mkdir(target, { recursive: true, mode: 0o700 });
     if ((await readdir(target)).length > 0) throw new Error(`${target} is not empty. Name a new or empty folder`);
     await install(resolve(target, fileName), async (draft) => {
-      if (statSync(path).size === 0) throw new Damage('it is cut short');
-      const source = await openEnvironment(path, true);
+      const snapshot = `${draft}.whole`;
       try {
-        // A plain copy follows no pointers, so it is safe on a source that cannot be verified while it changes.
-        await source.backup(draft, false);
+        await takeSnapshot(path, snapshot);
+        await copyCompactly(snapshot, draft);
       } finally {
-        await source.close();
+        await removeEnvironment(snapshot);
       }
-      await chmod(draft, 0o600);
-      verifyFile(draft);
       await verifyContents(draft);
     });
   } catch (error) {
     throw failed('back up', path, error);
   }
+}
+
+/** Replaces the file of a store that no server is using by one without its free space. Resolves to both sizes. */
+export async function compactLmdb(directory: string): Promise<{ before: number; after: number }> {
+  const path = resolve(directory, fileName);
+  let unlock;
+  try {
+    requireStore(path);
+    unlock = await lockDirectory(dirname(path));
+    if (!unlock) throw new Error('it is in use. Stop its server first');
+    const { size: before, uid, gid } = statSync(path);
+    await install(path, async (draft) => {
+      await copyCompactly(path, draft);
+      // Or a server could not open what root has compacted for it.
+      if (process.getuid?.() === 0) await chown(draft, uid, gid);
+      // A backup may still be reading the old file, and must not share its table of readers with the new one.
+      await rm(`${path}-lock`, { force: true });
+    });
+    return { before, after: statSync(path).size };
+  } catch (error) {
+    throw failed('compact', path, error);
+  } finally {
+    await unlock?.();
+  }
+}
+
+function requireStore(path: string): void {
+  if (!existsSync(path)) throw new Error('there is no such file. Name the data directory of a server');
+}
+
+/** A plain copy follows no pointers, so it is safe on a source that cannot be verified while it changes. */
+async function takeSnapshot(path: string, snapshot: string): Promise<void> {
+  if (statSync(path).size === 0) throw new Damage('it is cut short');
+  const source = await openEnvironment(path, true);
+  try {
+    await source.backup(snapshot, false);
+  } finally {
+    await source.close();
+  }
+  await chmod(snapshot, 0o600);
 }
 
 /** Throws `Damage` unless every row is sound, and every body and reply that a row points to is there. */
@@ -168,6 +227,7 @@ async function verifyContents(path: string): Promise<void> {
   try {
     verifyRows(environment);
     scanRows(environment, tags.envelopes, expectBodies);
+    scanRows(environment, tags.pages, (key) => expectBodies(segmentIn(key)));
     scanRows(environment, tags.results, (id, value) => {
       if ((unpack(Span.of(value)) as { size: number }).size > 0) expectBodies(replyKey(id));
     });

@@ -100,7 +100,7 @@ export async function commit(environment: Environment, epoch: number, queue: () 
 }
 
 /** lmdb puts the cause in a second promise, which must be handled too. */
-async function explain(error: unknown): Promise<unknown> {
+export async function explain(error: unknown): Promise<unknown> {
   const { commitError } = error as { commitError?: Promise<never> };
   const cause = (await Promise.race([commitError?.catch((reason: unknown) => reason), nextTurn()])) ?? error;
   if (!outOfSpace.has((cause as { code?: unknown }).code)) return cause;

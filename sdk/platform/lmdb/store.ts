@@ -8,8 +8,6 @@ import { openEnvironment, removeEnvironment, type Environment } from './environm
 import { commit, headerKey } from './rows.js';
 import { Damage, verifyFile } from './verify.js';
 
-const format = 1;
-
 /** An LMDB file that has been verified, in a directory that is locked. */
 export interface Store {
   environment: Environment;
@@ -18,17 +16,20 @@ export interface Store {
   unlock: () => Promise<void>;
 }
 
-/** Opens or creates the store at `path` as its next owner; `undefined` if its directory is held. */
-export async function acquireStore(path: string): Promise<Store | undefined> {
+/**
+ * Opens or creates the store at `path` as its next owner; `undefined` if its directory is held. One of an earlier
+ * `format` is marked with this one, so that earlier versions refuse it from now on.
+ */
+export async function acquireStore(path: string, format: number): Promise<Store | undefined> {
   await mkdir(dirname(path), { recursive: true, mode: 0o700 });
   const unlock = await lockDirectory(dirname(path));
   if (!unlock) return undefined;
   let environment;
   try {
-    if (!existsSync(path)) await install(path, writeEmptyStore);
+    if (!existsSync(path)) await install(path, (draft) => writeEmptyStore(draft, format));
     verifyFile(path);
     environment = await openEnvironment(path);
-    return { environment, unlock, ...(await takeOver(environment)) };
+    return { environment, unlock, ...(await takeOver(environment, format)) };
   } catch (error) {
     await environment?.close();
     await unlock();
@@ -69,27 +70,31 @@ export function reasonOf(error: unknown): string {
   return `it is damaged (${error.message}). Nothing was deleted: restore a backup, or move it away to start empty`;
 }
 
-async function writeEmptyStore(path: string): Promise<void> {
+async function writeEmptyStore(path: string, format: number): Promise<void> {
   const environment = await openEnvironment(path);
   try {
-    environment.putSync(headerKey, Buffer.from(JSON.stringify({ format, storeId: randomUUID() })), 0);
+    environment.putSync(headerKey, headerOf(format, randomUUID()), 0);
   } finally {
     await environment.close();
   }
 }
 
-async function takeOver(environment: Environment): Promise<{ epoch: number; storeId: string }> {
+async function takeOver(environment: Environment, format: number): Promise<{ epoch: number; storeId: string }> {
   const { value, version = NaN } = environment.getEntry(headerKey) ?? {};
-  const header = parseHeader(value);
-  if (typeof header?.format === 'number' && header.format > format) {
-    throw new Error(`it has format ${header.format}, and this version reads format ${format}. Upgrade reflexmq`);
+  const { format: found, storeId } = parseHeader(value) ?? {};
+  if (typeof found === 'number' && found > format) {
+    throw new Error(`it has format ${found}, and this version reads up to ${format}. Upgrade reflexmq`);
   }
-  if (!value || header?.format !== format || typeof header.storeId !== 'string' || !Number.isSafeInteger(version)) {
+  if (typeof found !== 'number' || found < 1 || typeof storeId !== 'string' || !Number.isSafeInteger(version)) {
     throw new Damage('it has no ReflexMQ header');
   }
   const epoch = version + 1;
-  await commit(environment, version, () => void environment.put(headerKey, value, epoch));
-  return { epoch, storeId: header.storeId };
+  await commit(environment, version, () => void environment.put(headerKey, headerOf(format, storeId), epoch));
+  return { epoch, storeId };
+}
+
+export function headerOf(format: number, storeId: string): Uint8Array {
+  return Buffer.from(JSON.stringify({ format, storeId }));
 }
 
 function parseHeader(value: Uint8Array | undefined): { format?: unknown; storeId?: unknown } | undefined {

@@ -7,6 +7,8 @@ const SEGMENT_BYTES = 120 * 1024;
 /** What a message is taken to cost beside its body, on disk and in the cache. */
 export const OVERHEAD_BYTES = 128;
 
+export const segmentKey = (number: number): string => `${number}`.padStart(16, '0');
+
 /** Messages that arrived together and share two rows: their bodies, written once, and their envelopes. */
 export class Segment {
   /** Those that have ended or moved are dropped once it has been written without them. */

@@ -1,12 +1,10 @@
 import { setImmediate } from 'node:timers/promises';
 import { now, toSystemTime } from '../../../sdk/base/time.js';
-import { Span } from '../../../sdk/protocol/bytes.js';
 import { messageOf, ReflexError } from '../../../sdk/protocol/errors.js';
-import { unpack } from '../../../sdk/protocol/frames.js';
 import { parseId } from '../../../sdk/protocol/ids.js';
 import { groupsOf } from '../../base/groups.js';
 import type { Committer } from '../../store/committer.js';
-import { keyAfter, type KeyRange, type Table } from '../../store/journal.js';
+import { keyAfter, type KeyRange, segmentIn, type Table } from '../../store/journal.js';
 import type { Message } from '../model/message.js';
 import {
   type Marker,
@@ -30,7 +28,15 @@ import type { CopyStates } from '../queues/copy-states.js';
 import type { DeadLetters } from '../settlement/dead-letters.js';
 import type { Idempotency } from '../settlement/idempotency.js';
 import type { Outcomes } from '../settlement/outcomes.js';
-import { expiredRange, idRanges, indexRowsOf, type Pointer, unnoticedRange, withoutPage } from './page-index.js';
+import {
+  decodePointer,
+  expiredRange,
+  idRanges,
+  indexRowsOf,
+  type Pointer,
+  unnoticedRange,
+  withoutPage,
+} from './page-index.js';
 import type { PageOut } from './page-out.js';
 import type { Page, PagedRuns } from './runs.js';
 /** Pages that are read in one go: for a queue's front if few runs share the memory, and for a search. */
@@ -172,21 +178,25 @@ export class PageIn {
     wants?: (pointer: Pointer) => boolean,
   ): Promise<void> {
     const { committer, damaged, runs } = this.deps;
-    const parse = (value: Uint8Array) => unpack(Span.of(value)) as Pointer;
     await runs.written;
     for (
       let rows;
-      !this.deps.stopped && (rows = await damaged.scan(table, { from, to, limit: POINTERS }, parse)).length > 0;
+      !this.deps.stopped && (rows = await damaged.scan(table, { from, to, limit: POINTERS }, decodePointer)).length > 0;
     ) {
       const keys = rows.flatMap(({ record }) => (record !== undefined && wants?.(record) !== false ? record[0] : []));
+      // The page of a damaged row may be the one that is wanted, and loading it deletes that row.
+      for (const { key } of rows.filter(({ record }) => record === undefined)) {
+        const page = await runs.findPage(segmentIn(key));
+        if (page !== undefined && !keys.includes(page)) keys.push(page);
+      }
       for (const some of groupsOf(keys, (key) => parsePageKey(key).run)) {
         const run = runs.byId.get(parsePageKey(some[0]!).run);
         for (let at = 0; run !== undefined && at < some.length; at += MAX_AHEAD)
           await this.#work(run, () => this.#takeKeys(run, some.slice(at, at + MAX_AHEAD)));
       }
-      // Those of a damaged page would be found again each time.
+      // Those that are damaged, or whose page is, would be found again each time.
       for (const { key, record } of rows)
-        if (record && damaged.has('pages', record[0])) committer.put(table, key, undefined);
+        if (record ? damaged.has('pages', record[0]) : damaged.has(table, key)) committer.put(table, key, undefined);
       from = keyAfter(rows.at(-1)!.key);
     }
   }

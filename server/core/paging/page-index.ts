@@ -1,3 +1,5 @@
+import { Span } from '../../../sdk/protocol/bytes.js';
+import { unpack } from '../../../sdk/protocol/frames.js';
 import { keyAfterAll, type KeyRange, sortable, type Table } from '../../store/journal.js';
 import { formatPageKey, parsePageKey, type RunKind, type RunRecord } from '../model/paged-run.js';
 import { OVERHEAD_BYTES } from '../model/segment.js';
@@ -37,6 +39,12 @@ export function indexRowsOf(pageKey: string, record: EnvelopesRecord): IndexRow[
   return rows;
 }
 
+export function decodePointer(value: Uint8Array): Pointer {
+  const pointer = unpack(Span.of(value));
+  if (!Array.isArray(pointer) || typeof pointer[0] !== 'string') throw new Error('it points to no page');
+  return pointer as Pointer;
+}
+
 /** The rows of `ids` that may have the number. Each level's are ordered by their lowest, which cannot be far below. */
 export function idRanges(origin: string, seq: number, lastLevel: number): Range[] {
   return Array.from({ length: lastLevel - FIRST_LEVEL + 1 }, (_, index) => {
@@ -62,6 +70,12 @@ export function pageKeyOf(run: string, kind: RunKind, segment: string, { message
   });
   const order = Math.min(...orders);
   return formatPageKey({ run, order, acceptedAt: messages[orders.indexOf(order)]![3], segment });
+}
+
+export function kindOf({ messages }: EnvelopesRecord): RunKind {
+  const details = messages[0]![6];
+  if (details !== undefined && failuresOf(details).length > 0) return 'dead';
+  return details?.dueAt === undefined ? 'queued' : 'delayed';
 }
 
 export function emptyRun(kind: RunKind, { namespace, params }: RouteRecord): RunRecord {

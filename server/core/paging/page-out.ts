@@ -32,6 +32,7 @@ const CLOSE_DELAYS_MS = 1000;
 /** For less mail than this at an address, a run would take more memory than it frees. */
 const MIN_RUN = 8;
 const SLICE_MS = 10;
+const PROGRESS_MS = 2000;
 
 interface Deps extends Runtime {
   readonly backlog: Backlog;
@@ -67,7 +68,20 @@ export class PageOut {
     const { waiting } = this.deps.segments;
     waiting.onGrowth = () =>
       void (this.#isRunning || waiting.weight <= this.deps.limits.residentMessages || this.#run());
-    waiting.onGrowth();
+    if (waiting.weight > this.deps.limits.residentMessages) void this.#catchUp();
+  }
+
+  /** For a store that was opened with more in memory than the window holds, as one of format 1 is. */
+  async #catchUp(): Promise<void> {
+    const { capacity, log } = this.deps;
+    const progress = () => ({ paged: capacity.paged, inMemory: capacity.copies + capacity.dead - capacity.paged });
+    const report = () => log.info(progress(), 'paging out the stored backlog');
+    const timer = setInterval(report, PROGRESS_MS).unref();
+    report();
+    await this.#run();
+    clearInterval(timer);
+    if (!this.deps.stopped && this.deps.committer.problem === undefined)
+      log.info(progress(), 'the stored backlog is paged out');
   }
 
   /** Keeps a message from being paged out until the returned function is called. */

@@ -1,11 +1,12 @@
+import { setImmediate } from 'node:timers/promises';
 import type { Deadlines } from '../../../sdk/base/deadlines.js';
 import { fromSystemTime } from '../../../sdk/base/time.js';
 import { Span } from '../../../sdk/protocol/bytes.js';
 import { pack, unpack } from '../../../sdk/protocol/frames.js';
 import type { Committer } from '../../store/committer.js';
-import { keyAfter } from '../../store/journal.js';
+import { keyAfter, scanAll, segmentIn } from '../../store/journal.js';
 import { Lane } from '../model/lane.js';
-import { Marker, PagedRun, parsePageKey, type RunKind, type RunRecord } from '../model/paged-run.js';
+import { Marker, PagedRun, parsePageKey, type RunRecord } from '../model/paged-run.js';
 import type { Eventually } from '../model/policy.js';
 import type { Queue } from '../model/queue.js';
 import { Route } from '../model/route.js';
@@ -16,9 +17,11 @@ import type { Segments } from '../persistence/segments.js';
 import type { Backlog } from '../queues/backlog.js';
 import type { CopyStates } from '../queues/copy-states.js';
 import type { Addresses } from '../registry/addresses.js';
-import { emptyRun, failuresOf, within, withPage } from './page-index.js';
+import { emptyRun, kindOf, within, withPage } from './page-index.js';
 
 const NOBODY = Object.freeze({ id: '' });
+/** In `totals`, before the key of a damaged page. Such a page outlives its run, and this is how a start finds it. */
+const DAMAGED = 'damaged ';
 
 interface Deps extends Runtime {
   readonly addresses: Addresses;
@@ -81,23 +84,47 @@ export class PagedRuns {
 
   /** The first pages from a key on. */
   async pages(id: string, from: string, limit: number): Promise<Page[]> {
-    const { damaged, segments } = this.deps;
+    const { committer, damaged, segments } = this.deps;
     const range = { from, to: within(`${id}/`).to, limit };
     segments.readsFail = false;
-    return damaged.scan('pages', range, decodeEnvelopes).catch((error: unknown) => {
+    const pages = await damaged.scan('pages', range, decodeEnvelopes).catch((error: unknown) => {
       segments.readsFail = true;
       throw error;
     });
+    for (const { key } of pages.filter(({ record }) => record === undefined)) {
+      // So that nothing is written over its bodies.
+      segments.reserve(Math.max(Number(id), Number(segmentIn(key))));
+      committer.put('totals', DAMAGED + key, new Uint8Array());
+    }
+    return pages;
+  }
+
+  /** The key of a segment's page, found without the indexes. */
+  async findPage(segment: string): Promise<string | undefined> {
+    for await (const rows of scanAll(this.deps.committer.journal, 'pages')) {
+      const row = rows.find(({ key }) => segmentIn(key) === segment);
+      if (row !== undefined || this.deps.stopped) return row?.key;
+      // LMDB answers without a turn of the event loop.
+      await setImmediate();
+    }
+    return undefined;
   }
 
   async restore(): Promise<void> {
-    const { backlog, damaged, segments } = this.deps;
+    const { backlog, committer, damaged, segments } = this.deps;
+    const { from, to } = within(DAMAGED);
+    for await (const rows of scanAll(committer.journal, 'totals', from, to))
+      for (const key of rows.map((row) => row.key.slice(DAMAGED.length)))
+        await this.pages(parsePageKey(key).run, key, 1);
     const records = new Map<string, RunRecord | undefined>();
-    const visit = (id: string, value: Uint8Array) => records.set(id, unpack(Span.of(value)) as RunRecord);
+    const visit = (id: string, value: Uint8Array) => records.set(id, decodeRun(value));
     await damaged.load('runs', visit, (id) => records.set(id, undefined));
     for (const [id, stored] of records) {
       const record = stored ?? (await this.#recount(id));
-      if (record === undefined) continue;
+      if (record === undefined) {
+        committer.put('runs', id, undefined);
+        continue;
+      }
       segments.reserve(Math.max(record.lastSegment, Number(id)));
       backlog.lastRank = Math.max(backlog.lastRank, record.lastRank);
       if (stored === undefined) this.update(this.create(id, record), record);
@@ -134,8 +161,10 @@ export class PagedRuns {
   }
 }
 
-function kindOf({ messages }: EnvelopesRecord): RunKind {
-  const details = messages[0]![6];
-  if (details !== undefined && failuresOf(details).length > 0) return 'dead';
-  return details?.dueAt === undefined ? 'queued' : 'delayed';
+function decodeRun(value: Uint8Array): RunRecord {
+  const record = unpack(Span.of(value)) as RunRecord;
+  const { first, copies, bytes, lastSegment, lastRank, idLevel } = record;
+  if (typeof first !== 'string' || ![copies, bytes, lastSegment, lastRank, idLevel].every(Number.isSafeInteger))
+    throw new Error('it is no run');
+  return record;
 }

@@ -5,7 +5,7 @@ import type { Committer, Contributor } from '../../store/committer.js';
 import { BATCH_BYTES, type Change } from '../../store/journal.js';
 import { type Message, sendIdOf } from '../model/message.js';
 import type { Runtime } from '../model/runtime.js';
-import { OVERHEAD_BYTES, Segment } from '../model/segment.js';
+import { OVERHEAD_BYTES, Segment, segmentKey } from '../model/segment.js';
 import { BodyCache } from './body-cache.js';
 import type { DamagedRows } from './damage.js';
 import { envelopesRecord } from './records.js';
@@ -93,7 +93,7 @@ export class Segments implements Contributor {
   }
 
   newKey(): string {
-    return `${++this.#lastKey}`.padStart(16, '0');
+    return segmentKey(++this.#lastKey);
   }
 
   /** Keeps a key that is on disk from being given to a new segment. */

@@ -20,5 +20,8 @@ export const format2 = `
     ) from unnest(_keys) as asked;
   end $$;
 
+  -- A server of format 1 that was only paused must not join again, and be given partitions that it cannot read.
+  alter function reflexmq.add_member rename to join_cluster;
+
   drop function reflexmq.entries_from, reflexmq.bodies_of;
 `;

@@ -77,7 +77,7 @@ export async function join(
       onLoss(`the database has gone back in time, or has given partition ${partition} to another server`);
     },
   };
-  await connections.call('add_member', [id, name, role, url, `${leaseMs} ms`], { verb: 'join', pool: 'leases' });
+  await connections.call('join_cluster', [id, name, role, url, `${leaseMs} ms`], { verb: 'join', pool: 'leases' });
 
   return {
     id,

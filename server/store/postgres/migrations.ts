@@ -11,7 +11,15 @@ const MIGRATION_MS = 60_000;
 
 const hasFormat = `exists (select from pg_tables where schemaname = 'reflexmq' and tablename = 'format')`;
 
-/** Brings the schema up to date. One that already is needs no privilege to create anything. */
+/** The lock keeps a server from joining between the check and the end of the upgrade. */
+const requireNoMembers = (from: number) => `
+  lock table reflexmq.members in exclusive mode;
+  if exists (select from reflexmq.members where expires > clock_timestamp()) then
+    raise exception 'it has format ${from}, and servers of an earlier version are using it (%). Stop them all, let their leases run out, and start again',
+      (select string_agg(name, ', ' order by seniority) from reflexmq.members where expires > clock_timestamp());
+  end if;`;
+
+/** Brings the schema up to date, unless servers are using it. One that already is needs no privilege to create anything. */
 export async function migrate(connections: SqlConnections): Promise<void> {
   for (let format; (format = await formatOf(connections)) !== migrations.length;) {
     const migration = migrations[format];
@@ -19,7 +27,11 @@ export async function migrate(connections: SqlConnections): Promise<void> {
       const reason = `it has format ${format}, and this version reads up to ${migrations.length}. Upgrade ReflexMQ`;
       throw connections.failed('open', reason);
     }
-    await connections.run({ verb: 'set up', text: step(format, migration), timeoutMs: MIGRATION_MS });
+    await connections.run({
+      verb: format === 0 ? 'set up' : 'upgrade',
+      text: step(format, migration),
+      timeoutMs: MIGRATION_MS,
+    });
   }
 }
 
@@ -44,6 +56,7 @@ function step(from: number, migration: string): string {
       elsif not exists (select from pg_namespace where nspname = 'reflexmq') then
         create schema reflexmq;
       end if;
+      ${from === 0 ? '' : requireNoMembers(from)}
       ${migration}
       update reflexmq.format set version = ${from + 1};
     end $migration$`;
