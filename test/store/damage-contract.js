@@ -1,17 +1,18 @@
 // What a damaged row may and may not do, whatever the store.
 import assert from 'node:assert/strict';
-import { bodies, eventually, refused } from '../support/rig.js';
+import { bodies, eventually, range, refused } from '../support/rig.js';
 
 /**
- * `serve()` starts a server on the test's store. While none runs, `flip(text)` changes a bit of the body or reply that
- * holds `text`, `remove(table, key)` deletes a row, and `spoil(table, text)` ruins the rows of a table that hold `text`.
+ * `serve(options)` starts a server on the test's store. While none runs, `rows(table)` gives keys and values,
+ * `flip(text)` changes a bit of the body or reply that holds `text`, `remove(table, key)` deletes a row, and
+ * `spoil(table, text)` ruins the rows of a table that hold `text`.
  */
-export function damageContract(rig, { serve, flip, remove, spoil, migrate }) {
+export function damageContract(rig, { serve, rows, flip, remove, spoil, migrate }) {
   const store = (sender, body, options) => sender.send('box', 'put', body, { delivery: 'persistent', ...options });
   const mailbox = () => rig.connect({ name: 'box', events: { put: {} } });
 
-  async function stopped(fill) {
-    const server = await serve();
+  async function stopped(fill, options) {
+    const server = await serve(options);
     const sender = await rig.connect();
     const made = await fill(sender);
     await sender.close();
@@ -146,6 +147,97 @@ export function damageContract(rig, { serve, flip, remove, spoil, migrate }) {
     assert.ok((await damagedRows(client)) >= 3);
     await refused(store(client, 'twice', { idempotencyKey: 'k' }), 'DAMAGED');
     assert.deepEqual(bodies(await (await rig.receiver('box', 'put')).got.take(1)), ['once']);
+  });
+
+  describe('of mail that is paged out', () => {
+    const COUNT = 600;
+    const small = { limits: { residentMessages: 32 } };
+    const isReported = (server, table) => server.logs.find(({ row }) => row?.startsWith(`${table}/`));
+    const takeBodies = async (count) => bodies(await (await rig.receiver('box', 'put')).got.take(count));
+
+    /** Resolves to the ids. */
+    async function paged(optionsOf = () => ({})) {
+      const send = (sender) => (n) => store(sender, n, { headers: { mark: `number ${n}.` }, ...optionsOf(n) });
+      const sent = await stopped((sender) => Promise.all(range(COUNT).map(send(sender))));
+      const server = await serve(small);
+      await server.logs.find(({ msg }) => msg === 'the stored backlog is paged out');
+      await server.close();
+      rig.main = undefined;
+      return sent.map(({ id }) => id);
+    }
+
+    /** The key of the page that holds a number, and the numbers of all other mail. */
+    async function pageOf(n) {
+      const [key, value] = (await rows('pages')).find(([, value]) => value.includes(`number ${n}.`));
+      return [key, range(COUNT).filter((other) => !value.includes(`number ${other}.`))];
+    }
+
+    for (const [place, n] of Object.entries({ first: 0, middle: 300 })) {
+      it(`loses only the mail of a damaged ${place} page, says so at each start, and writes nothing over it`, async () => {
+        const ids = await paged();
+        const [key, others] = await pageOf(n);
+        await spoil('pages', `number ${n}.`);
+        await assert.rejects(migrate(), /damaged: its row "pages\//);
+        await stopped(async (client) => {
+          assert.equal(await client.clear(ids[n]), false);
+          assert.deepEqual(await takeBodies(others.length), others);
+          await eventually(async () => (await client.processing('box', 'put')).running === 0);
+          assert.equal((await client.processing('box', 'put')).waiting, 0);
+          assert.equal(await damagedRows(client), 1);
+        }, small);
+        const server = await serve(small);
+        assert.equal((await isReported(server, 'pages')).row, `pages/${key}`);
+        await store(await rig.connect(), 'new');
+        await server.close();
+        assert.ok((await rows('envelopes')).every(([segment]) => segment > key.split('/').at(-1)));
+      });
+    }
+
+    it('dead-letters the mail of a page whose bodies are missing', async () => {
+      await paged();
+      const [key, others] = await pageOf(300);
+      await remove('bodies', key.split('/').at(-1));
+      await assert.rejects(migrate(), /damaged: its row "bodies\//);
+      await serve(small);
+      assert.deepEqual(await takeBodies(others.length), others);
+      assert.equal((await (await rig.connect()).deadLetters({ limit: COUNT })).length, COUNT - others.length);
+    });
+
+    it('counts a damaged run again', async () => {
+      await paged();
+      const before = await rows('runs');
+      await spoil('runs', 'queued');
+      await stopped(async (client) => {
+        await isReported(rig.main, 'runs');
+        assert.equal((await client.processing('box', 'put')).waiting, COUNT);
+        await eventually(async () => (await damagedRows(client)) === 0);
+      });
+      assert.deepEqual(await rows('runs'), before);
+      await serve(small);
+      assert.deepEqual(await takeBodies(COUNT), range(COUNT));
+    });
+
+    it('finds a message by its id though its row of ids is damaged', async () => {
+      const ids = await paged();
+      await spoil('ids', (await pageOf(300))[0]);
+      const server = await serve(small);
+      const client = await rig.connect();
+      assert.equal(await client.clear(ids[300]), true);
+      await isReported(server, 'ids');
+      await eventually(async () => (await damagedRows(client)) === 0);
+      assert.deepEqual(await takeBodies(COUNT - 1), range(COUNT).toSpliced(300, 1));
+    });
+
+    it('expires a message though its row of times is damaged', async () => {
+      const ids = await paged((n) => ({ ttlMs: n === 300 ? 5000 : undefined }));
+      await spoil('times', (await pageOf(300))[0]);
+      const server = await serve(small);
+      const client = await rig.connect();
+      await eventually(async () => (await client.admin('server', {})).deadLetters === 1);
+      assert.equal((await letters(client))[0][0], ids[300]);
+      await isReported(server, 'times');
+      assert.deepEqual(await takeBodies(COUNT - 1), range(COUNT).toSpliced(300, 1));
+    });
   });
 
   it('refuses to start without a damaged pause', async () => {

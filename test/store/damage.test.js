@@ -12,7 +12,7 @@ import { damageContract } from './damage-contract.js';
 describe('a damaged row', () => {
   const rig = useCluster();
   const migrate = (from, to) => migrateStore({ from, to, partitions: 1, quotas: [], sendWindow: 1000 });
-  const member = () => rig.member('a', { cluster: { partitions: 1 } });
+  const member = (options) => rig.member('a', { ...options, cluster: { partitions: 1 } });
   let data;
   beforeEach(() => (data = temporaryFolder()));
 
@@ -41,7 +41,12 @@ describe('a damaged row', () => {
     }
 
     damageContract(rig, {
-      serve: () => rig.server({ data }),
+      serve: (options) => rig.server({ data, ...options }),
+      async rows(table) {
+        const rows = [];
+        await withJournal((journal) => journal.load(table, (key, value) => rows.push([key, Buffer.from(value)])));
+        return rows;
+      },
       migrate: () => migrate(data, rig.store),
       flip,
       async remove(table, key) {
@@ -68,6 +73,10 @@ describe('a damaged row', () => {
   describe('in PostgreSQL', () => {
     damageContract(rig, {
       serve: member,
+      rows: async (table) =>
+        (await sql(rig.store, 'select key, value from reflexmq.entries where kind = $1 order by key', [table])).map(
+          ({ key, value }) => [String(key), value],
+        ),
       migrate: () => migrate(rig.store, data),
       flip: flipInPostgres,
       remove: (table, key) =>

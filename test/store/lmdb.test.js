@@ -124,10 +124,10 @@ describe('the embedded journal', () => {
   it('refuses a newer format, changing nothing', async () => {
     await using(path());
     const environment = await openEnvironment(file());
-    await environment.put(headerKey, Buffer.from('{"format":2}'), 1);
+    await environment.put(headerKey, Buffer.from('{"format":3}'), 1);
     await environment.close();
     const before = readFileSync(file());
-    await assert.rejects(using(path()), storeFailed(/format 2.*Upgrade/));
+    await assert.rejects(using(path()), storeFailed(/format 3.*Upgrade/));
     assert.ok(readFileSync(file()).equals(before));
   });
 
