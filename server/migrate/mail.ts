@@ -12,7 +12,7 @@ import {
   type RouteRecord,
 } from '../core/persistence/records.js';
 import type { ResultRecord } from '../core/settlement/results/result.js';
-import { replyKey, segmentIn } from '../store/journal.js';
+import { replyKey, rowName, segmentIn } from '../store/journal.js';
 import { damaged, type Row } from './stored-partition.js';
 
 /** A stored message, apart from its segment. */
@@ -26,11 +26,11 @@ export interface Letter {
   details: DetailsRecord | undefined;
 }
 
-function parsed<T>({ key, value }: Row, parse: (value: Uint8Array) => T): T {
+function parsed<T>({ table, key, value }: Row, parse: (value: Uint8Array) => T): T {
   try {
     return parse(value);
   } catch (error) {
-    throw damaged(key, `cannot be parsed (${messageOf(error)})`);
+    throw damaged(table ? rowName(table, key) : key, `cannot be parsed (${messageOf(error)})`);
   }
 }
 

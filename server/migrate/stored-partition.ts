@@ -8,6 +8,8 @@ export interface Row {
   key: string;
   value: Uint8Array;
   coding?: Uint8Array;
+  /** Where it was read, for errors. */
+  table?: Table;
 }
 
 export const BATCH_BYTES = 4 * 1024 * 1024;
@@ -64,7 +66,7 @@ export class StoredPartition {
       table,
       rows.map(({ key }) => key),
     );
-    return rows.map(({ key, value }, at) => ({ key, value: sound(table, key, value), coding: codings[at] }));
+    return rows.map(({ key, value }, at) => ({ table, key, value: sound(table, key, value), coding: codings[at] }));
   }
 
   async #codings(table: Table, keys: string[]): Promise<(Uint8Array | undefined)[]> {

@@ -25,17 +25,16 @@ describe('migrate, of mail that is paged out', () => {
       const target = store === undefined ? { store: await rig.postgres.createDatabase() } : { data: temporaryFolder() };
       const [from, to] = [store ?? data, target.store ?? target.data];
       const { messages } = await migrateStore({ from, to, partitions: PARTITIONS, quotas: [], sendWindow: 4096 });
-      const kinds = await sql(store ?? to, `select distinct partition from reflexmq.entries where kind = 'pages'`);
-      assert.equal(kinds.length, PARTITIONS);
+      const paged = await sql(store ?? to, `select distinct partition from reflexmq.entries where kind = 'pages'`);
+      assert.equal(paged.length, PARTITIONS);
       if (reflexes.length > 0 && target.data) await refused(rig.server(target), 'INVALID_CONFIG', /needs the codec/);
       rig.main = Object.assign(await rig.server({ ...options, ...target }), target);
       return messages;
     }
 
     describe(reflexes.length > 0 ? 'under a cipher' : 'in the clear', () => {
-      beforeEach(() => rig.server(options));
-
-      it('keeps each queue in its one order, with ids, delays and expiry, there and back', async () => {
+      it('keeps each queue in its one order, with ids and delays, there and back', async () => {
+        await rig.server(options);
         const optionsOf = (n) => ({ ...persistent, priority: n % 2, orderKey: n % 25 === 0 ? `key ${n}` : undefined });
         const ids = [];
         async function fill(round) {
@@ -65,6 +64,7 @@ describe('migrate, of mail that is paged out', () => {
       });
 
       it('puts dead letters and their results where a redrive needs them', async () => {
+        await rig.server({ reflexes });
         const fail = () => Promise.reject(Object.assign(new Error('no'), { retryable: false }));
         const workers = await Promise.all(names.map((name) => rig.receiver(name, 'job', { handler: fail })));
         const sender = await rig.connect();
@@ -77,6 +77,7 @@ describe('migrate, of mail that is paged out', () => {
         const { data } = rig.main;
         await rig.main.close();
         rig.main = await rig.server({ ...options, data });
+        await rig.main.logs.find(({ msg }) => msg === 'the stored backlog is paged out');
 
         for (const way of range(3)) {
           assert.equal(await move(), COUNT - way);
