@@ -60,7 +60,7 @@ describe('a store that has emptied', () => {
     await journal.close();
 
     const command = compact(data);
-    const watcher = watch(data, (_, name) => name === 'journal.mdb.new' && command.kill());
+    const watcher = watch(data, (_, name) => void (name === 'journal.mdb.new' && command.kill()));
     rig.later(() => watcher.close());
     await command.exited;
     watcher.close();

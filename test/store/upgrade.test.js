@@ -46,7 +46,7 @@ describe('the upgrade to format 2', () => {
       paged.push(progress.paged);
       await afterKill?.();
     }
-    assert.ok(paged[0] === 0 && paged.at(-1) > 0, `${paged}`);
+    assert.ok(paged[0] === 0 && paged.at(-1) > 0, paged.join());
 
     const server = await rig.server({ ...settings, data, limits });
     const done = await server.logs.find(({ msg }) => msg === 'the stored backlog is paged out');
