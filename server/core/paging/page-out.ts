@@ -32,6 +32,7 @@ const CLOSE_DELAYS_MS = 1000;
 /** For less mail than this at an address, a run would take more memory than it frees. */
 const MIN_RUN = 8;
 const SLICE_MS = 10;
+const RETRY_MS = 250;
 const PROGRESS_MS = 2000;
 
 interface Deps extends Runtime {
@@ -110,7 +111,10 @@ export class PageOut {
       this.#passing = 0;
       conditions.check();
       // All that it took may have been changing, and is back on the list.
-      if (segments.waiting.weight >= before && this.#evictions === evictions) break;
+      if (segments.waiting.weight >= before && this.#evictions === evictions) {
+        void this.deps.sleep(RETRY_MS).then(() => this.deps.stopped || segments.waiting.onGrowth());
+        break;
+      }
     }
     this.#isRunning = false;
     conditions.check();
