@@ -177,7 +177,7 @@ export class Partition extends Runtime {
     this.capacity.held.sweep();
     this.addresses.sweep(this.capacity.isMemoryShort);
     // Other partitions may have taken their part of the window.
-    this.segments.waiting.onGrowth();
+    this.pageOut.runIfFull();
     this.addresses.sweepUnmatched(now());
     this.deadLetters.sweep();
     this.idempotency.sweep();

@@ -4,7 +4,7 @@ import { Copy, DeadLetterInfo } from './model/copy.js';
 import { Forward } from './model/forward.js';
 import { Message, sendIdOf } from './model/message.js';
 import type { Partition } from './partition.js';
-import { decodeEnvelopes, type DetailsRecord } from './persistence/records.js';
+import { decodeEnvelopes, detailsIn, type DetailsRecord } from './persistence/records.js';
 import { infoOf } from './settlement/dead-letters.js';
 
 /**
@@ -46,7 +46,7 @@ async function loadMessages(core: Partition): Promise<Message[]> {
     core.segments.noteIfSparse(segment);
     messages.push(...segment.messages);
     try {
-      for (const [at, message] of segment.messages.entries()) rejoin(core, message, record.messages[at]![6]);
+      for (const [at, message] of segment.messages.entries()) rejoin(core, message, detailsIn(record.messages[at]!));
     } catch (error) {
       // Some of its messages are counted by now, so the row cannot be skipped.
       failed ??= { error };

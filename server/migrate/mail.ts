@@ -41,7 +41,12 @@ export const sendIdOf = ({ route, seq }: Letter): string => formatId(route.origi
 export const envelopesIn = (row: Row): EnvelopesRecord => parsed(row, decodeEnvelopes);
 export const lettersOf = (row: Row): Letter[] => lettersIn(envelopesIn(row));
 
-export function lettersIn({ routes, messages }: EnvelopesRecord): Letter[] {
+export function lettersIn({ routes, messages, headers }: EnvelopesRecord): Letter[] {
+  let at = 0;
+  const withHeaders = (length: number): DetailsRecord => ({
+    copies: [[null, 0]],
+    headers: headers!.subarray(at, (at += length)),
+  });
   return messages.map(([route, seq, rank, acceptedAt, offset, size, details]) => ({
     route: routes[route]!,
     seq,
@@ -49,12 +54,12 @@ export function lettersIn({ routes, messages }: EnvelopesRecord): Letter[] {
     acceptedAt,
     offset,
     size,
-    details,
+    details: typeof details === 'number' ? withHeaders(details) : details,
   }));
 }
 
 export function envelopesOf(
-  { bytes, checksum, fresh }: Omit<EnvelopesRecord, 'routes' | 'messages'>,
+  { bytes, checksum, fresh }: Pick<EnvelopesRecord, 'bytes' | 'checksum' | 'fresh'>,
   letters: Letter[],
 ): EnvelopesRecord {
   const routes = [...new Set(letters.map(({ route }) => route))];

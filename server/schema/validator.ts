@@ -2,6 +2,7 @@ import { MissingRefError } from 'ajv';
 import type { Span } from '../../sdk/protocol/bytes.js';
 import { decode } from '../../sdk/protocol/decode.js';
 import { messageOf, ReflexError } from '../../sdk/protocol/errors.js';
+import { digest } from '../base/digest.js';
 import { cannotCheck, Checker, type Problem, shorten, UNFINISHED } from './checker.js';
 import { compile } from './compile.js';
 import { checkLimitMs, estimateCompileMs } from './cost.js';
@@ -15,6 +16,8 @@ export type Verdict = Problem | Promise<Problem>;
 
 export interface Validator {
   readonly serial: number;
+  /** The same for the same schema, in any process. */
+  readonly digest: string;
   readonly schema: unknown;
   /** How much of a value must be decoded for it. */
   readonly reads: 'peek' | 'outline';
@@ -107,6 +110,7 @@ let lastSerial = 0;
 
 class SchemaValidator implements Validator {
   readonly serial = ++lastSerial;
+  readonly digest: string;
   readonly schema: unknown;
   readonly reads: Validator['reads'];
 
@@ -115,6 +119,7 @@ class SchemaValidator implements Validator {
     private readonly source: Source,
   ) {
     this.schema = JSON.parse(source.text);
+    this.digest = digest(source.text);
     this.reads = READS_TEXT.test(source.text) ? 'peek' : 'outline';
   }
 

@@ -16,7 +16,7 @@ export async function comparePages({ committer, runs }) {
   for (const [key, value] of await rowsOf('pages')) {
     const record = decodeEnvelopes(value);
     const run = (truth.runs[key.split('/')[0]] ??= { first: key, copies: 0, bytes: 0 });
-    run.copies += sum(record.messages, (message) => message[6]?.copies.length ?? 1);
+    run.copies += sum(record.messages, (message) => message[6]?.copies?.length ?? 1);
     run.bytes += sum(record.messages, (message) => message[5] + OVERHEAD_BYTES);
     truth.rows.push(...indexRowsOf(key, record).map(([table, row]) => `${table} ${row}`));
   }

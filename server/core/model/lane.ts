@@ -59,8 +59,8 @@ export class Lane {
   readonly #reports = new Fifo<Report>();
   #replyBytes = 0;
   #messages = new Fifo<Message>();
-  /** Those that have been read from disk, which come in any order. */
-  #restored: Map<number, Message> | undefined;
+  /** Those that have come back from disk out of order. */
+  #unordered: Map<number, Message> | undefined;
   #kept = 0;
 
   constructor(
@@ -84,8 +84,8 @@ export class Lane {
 
   /** Those in memory that have a copy, open or dead. */
   get messages(): Message[] {
-    const restored = [...(this.#restored?.values() ?? [])].flatMap(groupOf);
-    return [...this.#messages.toArray(), ...restored].filter(({ kept }) => kept > 0);
+    const unordered = [...(this.#unordered?.values() ?? [])].flatMap(groupOf);
+    return [...new Set([...this.#messages.toArray(), ...unordered])].filter(({ kept }) => kept > 0);
   }
 
   get reports(): Report[] {
@@ -135,25 +135,26 @@ export class Lane {
     this.attachment?.link.confirm(upTo, urgent);
   }
 
-  /** Lists a message until `unlist`, for finding by id. The numbers of new ones must rise. */
+  /** Lists a message until `unlist`, for finding by id. */
   list(message: Message): void {
-    if (message.segment === undefined) this.#messages.push(message);
-    else (this.#restored ??= new Map()).set(message.seq, message);
+    const last = this.#messages.length === 0 ? undefined : this.#messages.at(this.#messages.length - 1);
+    if (last === undefined || last.seq < message.seq || groupOf(last).includes(message)) this.#messages.push(message);
+    else (this.#unordered ??= new Map()).set(message.seq, message);
     this.#kept++;
   }
 
   /** Says that one of the listed messages is no longer kept. */
   unlist({ seq }: Message): void {
     const messages = this.#messages;
-    if (--this.#kept === 0) this.#restored = undefined;
-    if (this.#restored !== undefined && keptOf(this.#restored.get(seq)) === undefined) this.#restored.delete(seq);
+    if (--this.#kept === 0) this.#unordered = undefined;
+    if (this.#unordered !== undefined && keptOf(this.#unordered.get(seq)) === undefined) this.#unordered.delete(seq);
     while (messages.length > 0 && messages.at(0)!.kept === 0) messages.shift();
     if (messages.length > 1024 + this.#kept * 2)
       for (const one of messages.drain()) if (one.kept > 0) messages.push(one);
   }
 
   find(seq: number): Message | undefined {
-    return keptOf(findBySeq(this.#messages, seq)) ?? keptOf(this.#restored?.get(seq));
+    return keptOf(findBySeq(this.#messages, seq)) ?? keptOf(this.#unordered?.get(seq));
   }
 
   #send(report: Report): void {

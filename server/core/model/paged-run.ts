@@ -1,7 +1,6 @@
 import type { Deadline } from '../../../sdk/base/deadlines.js';
 import { fromSystemTime } from '../../../sdk/base/time.js';
 import type { RouteParams } from '../../../sdk/protocol/types.js';
-import type { Validator } from '../../schema/validator.js';
 import { sortable } from '../../store/journal.js';
 import { Copy } from './copy.js';
 import type { Filter } from './filter.js';
@@ -25,6 +24,8 @@ export interface RunRecord {
   first?: string;
   copies: number;
   bytes: number;
+  /** The digest of a schema that is known to accept all its bodies. */
+  acceptedBy?: string;
   /** The highest of each that it has held, so that a restart need not read its pages. */
   lastSegment: number;
   lastRank: number;
@@ -35,8 +36,6 @@ export interface RunRecord {
 export class PagedRun {
   /** Stands for it in its queue, or for a delayed run only names that queue. Dead letters have none. */
   marker: Marker | undefined = undefined;
-  /** A schema that is known to accept all its bodies. */
-  acceptedBy: Validator | undefined = undefined;
   /** For when its first page is due, or its first dead letter too old. */
   timer: Deadline<PagedRun> | undefined = undefined;
   /** The next page is being read. */

@@ -25,8 +25,8 @@ export class Segment {
   headerBytes = 0;
   /** Its share of `limits.residentMessages`, while it is among the `WaitingSegments`. */
   weight = 0;
-  /** `out`: its envelopes are a page now. `in`: they were one, which the next commit deletes, so that must write them. */
-  paging: 'in' | 'out' | undefined = undefined;
+  /** Its envelopes have become a page. */
+  isPaged = false;
 
   constructor(readonly key: string) {}
 

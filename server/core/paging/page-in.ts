@@ -1,10 +1,11 @@
-import { setImmediate } from 'node:timers/promises';
 import { now, toSystemTime } from '../../../sdk/base/time.js';
 import { messageOf, ReflexError } from '../../../sdk/protocol/errors.js';
 import { parseId } from '../../../sdk/protocol/ids.js';
 import { groupsOf } from '../../base/groups.js';
+import { TimeSlice } from '../../base/time-slice.js';
+import type { Validator } from '../../schema/validator.js';
 import type { Committer } from '../../store/committer.js';
-import { keyAfter, type KeyRange, segmentIn, type Table } from '../../store/journal.js';
+import { keyAfter, type KeyRange, segmentIn, type Table, Unreadable } from '../../store/journal.js';
 import type { Message } from '../model/message.js';
 import {
   type Marker,
@@ -21,7 +22,6 @@ import type { Service } from '../model/service.js';
 import type { DamagedRows } from '../persistence/damage.js';
 import type { Lanes } from '../persistence/lanes.js';
 import type { SegmentReader } from '../persistence/segment-reader.js';
-import type { Segments } from '../persistence/segments.js';
 import type { Backlog } from '../queues/backlog.js';
 import type { Capacity } from '../queues/capacity.js';
 import type { CopyStates } from '../queues/copy-states.js';
@@ -40,11 +40,12 @@ import {
 import type { PageOut } from './page-out.js';
 import type { Page, PagedRuns } from './runs.js';
 /** Pages that are read in one go: for a queue's front if few runs share the memory, and for a search. */
-const MAX_AHEAD = 4;
+const MAX_AHEAD = 8;
 const SEARCH_PAGES = 8;
 const POINTERS = 256;
 /** Reads that are under way at once. */
 const READERS = 8;
+const SLICE_MS = 5;
 const RETRY_MS = 1000;
 const POLL_MS = 50;
 
@@ -61,7 +62,6 @@ interface Deps extends Runtime {
   readonly pageOut: PageOut;
   readonly reader: SegmentReader;
   readonly runs: PagedRuns;
-  readonly segments: Segments;
 }
 
 /**
@@ -70,6 +70,7 @@ interface Deps extends Runtime {
  */
 export class PageIn {
   readonly #readers: Promise<unknown>[] = Array.from({ length: READERS }, () => Promise.resolve());
+  readonly #slice = new TimeSlice(SLICE_MS);
   #lastReader = 0;
   #isExpiring = false;
 
@@ -108,8 +109,6 @@ export class PageIn {
       for (const message of messages) pageOut.found.set(message, filter);
       const last = matching ?? pages.at(-1);
       cursor.from = last && keyAfter(last.key);
-      // LMDB answers without a turn of the event loop.
-      if (matching === undefined) await setImmediate();
       return messages;
     });
   }
@@ -214,6 +213,8 @@ export class PageIn {
     const reader = (this.#lastReader = (this.#lastReader + 1) % READERS);
     const result = this.#readers[reader]!.then(async () => {
       while (pageOut.isBehind && !this.deps.stopped) await conditions.within(RETRY_MS, () => !pageOut.isBehind);
+      // LMDB answers without a turn of the event loop, so nothing else would end this one.
+      if (this.#slice.isOver) await this.#slice.next();
       return runs.exclusively(run, work);
     });
     this.#readers[reader] = result.catch(() => {});
@@ -222,23 +223,24 @@ export class PageIn {
 
   /** `areFirst`: the run has no page before or between them. A damaged page stays on disk, and is passed over. */
   async #take(run: PagedRun, pages: Page[], areFirst = false): Promise<Message[]> {
-    const { backlog, committer, reader, runs, segments } = this.deps;
+    const { backlog, committer, reader, runs } = this.deps;
     const from = areFirst && pages.length > 0 ? keyAfter(pages.at(-1)!.key) : run.record.first;
     const first = await this.#firstBut(run, pages, from);
     if (this.deps.stopped) throw new ReflexError('DISCONNECTED', 'the server is shutting down');
     let rest: RunRecord = { ...run.record, first };
     const messages: Message[] = [];
-    for (const { key, record } of pages) {
-      if (record === undefined) continue;
+    for (const { key, record, value } of pages) {
+      if (record === undefined || value instanceof Unreadable) continue;
       committer.put('pages', key, undefined);
       for (const [table, row] of indexRowsOf(key, record)) committer.put(table, row, undefined);
       rest = withoutPage(rest, record);
-      const segment = reader.read(parsePageKey(key).segment, record);
-      segments.pageIn(segment);
+      const segment = reader.read(parsePageKey(key).segment, record, record.fresh ? 'fresh' : 'restored');
+      committer.put('envelopes', segment.key, value);
       messages.push(...segment.messages);
     }
     // Counted before the run is, so that their queue is never without mail.
-    for (const message of messages) this.#count(message, run);
+    const acceptedBy = validatorOf(run);
+    for (const message of messages) this.#count(message, run.marker, acceptedBy);
     runs.update(run, rest);
     for (const message of messages.sort((a, b) => a.rank - b.rank)) this.#enter(message, run.record.kind);
     if (run.record.kind === 'delayed') backlog.releaseOverdue(run.marker!.queue.address);
@@ -255,7 +257,7 @@ export class PageIn {
     return undefined;
   }
 
-  #count(message: Message, { marker, acceptedBy }: PagedRun): void {
+  #count(message: Message, marker: Marker | undefined, acceptedBy: Validator | undefined): void {
     if (marker !== undefined) message.copy!.queue = marker.queue;
     for (let copy = message.copy; copy !== undefined; copy = copy.sibling) this.deps.copies.restore(copy);
     message.acceptedBy = acceptedBy;
@@ -270,4 +272,10 @@ export class PageIn {
     if (kind === 'delayed') backlog.resume(message.copy!);
     else copies.set(message.copy!, 'queued');
   }
+}
+
+/** The schema of a consumer that is known to accept all the run's bodies. */
+function validatorOf({ marker, record }: PagedRun): Validator | undefined {
+  if (record.acceptedBy === undefined) return undefined;
+  return marker?.queue.address.consumers.find(({ validator }) => validator?.digest === record.acceptedBy)?.validator;
 }

@@ -3,7 +3,13 @@ import { unpack } from '../../../sdk/protocol/frames.js';
 import { keyAfterAll, type KeyRange, sortable, type Table } from '../../store/journal.js';
 import { formatPageKey, parsePageKey, type RunKind, type RunRecord } from '../model/paged-run.js';
 import { OVERHEAD_BYTES } from '../model/segment.js';
-import type { CopyRecord, DetailsRecord, EnvelopesRecord, RouteRecord } from '../persistence/records.js';
+import {
+  type CopyRecord,
+  detailsIn,
+  type DetailsRecord,
+  type EnvelopesRecord,
+  type RouteRecord,
+} from '../persistence/records.js';
 
 // The rows that lead to a page. They follow from its record alone, so they are written and deleted with it.
 
@@ -26,10 +32,12 @@ export function indexRowsOf(pageKey: string, record: EnvelopesRecord): IndexRow[
     rows.push(['ids', `${idPrefix(origin, levelOf(seqs), Math.min(...seqs))}/${segment}`, [pageKey, ...seqs]]);
   const unnoticed = new Set<string>();
   const expiries: number[] = [];
-  for (const [route, , , , , , details] of record.messages) {
-    const failures = details === undefined ? [] : failuresOf(details);
+  for (const message of record.messages) {
+    const [route, details] = [message[0], detailsIn(message)];
+    if (details === undefined) continue;
+    const failures = failuresOf(details);
     if (failures.some(({ noticed }) => !noticed)) unnoticed.add(record.routes[route]!.from.id);
-    if (failures.length === 0 && details?.expiresAt !== undefined) expiries.push(details.expiresAt);
+    if (failures.length === 0 && details.expiresAt !== undefined) expiries.push(details.expiresAt);
   }
   for (const sender of unnoticed) rows.push(['ids', `${unnoticedRange(sender).from}${segment}`, [pageKey]]);
   if (expiries.length > 0) {
@@ -64,8 +72,9 @@ export const within = (prefix: string): Range => ({ from: prefix, to: keyAfterAl
 
 /** The key of a page, by its first message in the run's order. */
 export function pageKeyOf(run: string, kind: RunKind, segment: string, { messages }: EnvelopesRecord): string {
-  const orders = messages.map(([, , rank, , , , details]) => {
-    if (kind === 'queued') return rank;
+  const orders = messages.map((message) => {
+    if (kind === 'queued') return message[2];
+    const details = detailsIn(message);
     return kind === 'delayed' ? details!.dueAt! : Math.min(...failuresOf(details!).map(({ diedAt }) => diedAt));
   });
   const order = Math.min(...orders);
@@ -73,7 +82,7 @@ export function pageKeyOf(run: string, kind: RunKind, segment: string, { message
 }
 
 export function kindOf({ messages }: EnvelopesRecord): RunKind {
-  const details = messages[0]![6];
+  const details = detailsIn(messages[0]!);
   if (details !== undefined && failuresOf(details).length > 0) return 'dead';
   return details?.dueAt === undefined ? 'queued' : 'delayed';
 }
@@ -105,9 +114,9 @@ export function withoutPage(run: RunRecord, record: EnvelopesRecord): RunRecord 
 
 function sizeOf({ messages }: EnvelopesRecord): { copies: number; bytes: number } {
   const total = { copies: 0, bytes: 0 };
-  for (const [, , , , , size, details] of messages) {
-    total.copies += details?.copies.length ?? 1;
-    total.bytes += size + OVERHEAD_BYTES;
+  for (const message of messages) {
+    total.copies += detailsIn(message)?.copies.length ?? 1;
+    total.bytes += message[5] + OVERHEAD_BYTES;
   }
   return total;
 }

@@ -67,7 +67,7 @@ export class PageOut {
 
   start(): void {
     const { waiting } = this.deps.segments;
-    waiting.onGrowth = () => void (this.#isRunning || waiting.weight <= this.deps.capacity.window || this.#run());
+    waiting.onGrowth = () => this.runIfFull();
     if (waiting.weight > this.deps.capacity.window) void this.#catchUp();
   }
 
@@ -94,6 +94,10 @@ export class PageOut {
     };
   }
 
+  runIfFull(): void {
+    if (!this.#isRunning && this.deps.segments.waiting.weight > this.deps.capacity.window) void this.#run();
+  }
+
   async #run(): Promise<void> {
     const { capacity, committer, conditions, log, segments } = this.deps;
     this.#isRunning = true;
@@ -111,7 +115,7 @@ export class PageOut {
       conditions.check();
       // All that it took may have been changing, and is back on the list.
       if (segments.waiting.weight >= before && this.#evictions === evictions) {
-        void this.deps.sleep(RETRY_MS).then(() => this.deps.stopped || segments.waiting.onGrowth());
+        void this.deps.sleep(RETRY_MS).then(() => this.deps.stopped || this.runIfFull());
         break;
       }
     }
@@ -132,7 +136,10 @@ export class PageOut {
     const bytes = scattered.reduce((sum, { size }) => sum + size + OVERHEAD_BYTES, 0);
     const groups = groupsOf(scattered, runNameOf).map((group) => group.sort((a, b) => orderOf(a) - orderOf(b)));
     if (groups.length > 0 && bytes < capacity.diskRoom) ready.push(...(await segments.regroup(groups)));
+    await this.#writeGroups(ready);
+  }
 
+  async #writeGroups(ready: Segment[]): Promise<void> {
     const slice = new TimeSlice(SLICE_MS);
     const writes: Promise<void>[] = [];
     slice.start();
@@ -169,8 +176,7 @@ export class PageOut {
     const kind = kindOf(sample);
     const records = group.map((segment) => envelopesRecord(segment, segment.messages));
     const run = known ?? runs.create(segments.newKey(), emptyRun(kind, records[0]!.routes[0]!), sample.copy!.queue);
-    if (known === undefined) run.acceptedBy = sample.acceptedBy;
-    let total = run.record;
+    let total = known === undefined ? { ...run.record, acceptedBy: sample.acceptedBy?.digest } : run.record;
     for (const [at, { key, messages }] of group.entries()) {
       const record = { ...records[at]!, fresh: messages.every(({ copy }) => copy!.history === 'fresh') };
       const pageKey = pageKeyOf(run.id, kind, key, record);
@@ -178,7 +184,7 @@ export class PageOut {
       for (const [table, row, pointer] of indexRowsOf(pageKey, record))
         committer.put(table, row, pack(pointer).toBytes());
       total = withPage(total, pageKey, record);
-      if (messages.some(({ acceptedBy }) => acceptedBy !== run.acceptedBy)) run.acceptedBy = undefined;
+      if (messages.some(({ acceptedBy }) => acceptedBy?.digest !== total.acceptedBy)) total.acceptedBy = undefined;
       for (const cursor of run.cursors.values()) rewind(cursor, pageKey, messages);
     }
     // First, so that their queue is never without mail.

@@ -61,7 +61,8 @@ export class BodyCache {
     message.body = body;
     this.#cache.push(message);
     this.#cacheBytes += costOf(message);
-    while (this.#cacheBytes > this.maxBytes && this.#cache.length > 1) {
+    // Those that have ended go at once, while they are still cheap to collect.
+    while (this.#cache.length > 1 && (this.#cacheBytes > this.maxBytes || this.#cache.at(0)!.body === undefined)) {
       const oldest = this.#cache.shift()!;
       this.#cacheBytes -= costOf(oldest);
       oldest.body = undefined;

@@ -2,7 +2,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { crc32 } from 'node:zlib';
 import { failure, type Failure, messageOf } from '../../../sdk/protocol/errors.js';
 import type { Committer, Contributor } from '../../store/committer.js';
-import { type Change, type KeyRange, rowName, type Table, Unreadable } from '../../store/journal.js';
+import { type Change, type KeyRange, rowName, type StoredRow, type Table, Unreadable } from '../../store/journal.js';
 
 /** A row of `bodies`, as the row that points to it describes it. */
 export interface BodiesRow {
@@ -12,8 +12,7 @@ export interface BodiesRow {
   checksum?: number;
 }
 
-export interface Scanned<T> {
-  key: string;
+export interface Scanned<T> extends StoredRow {
   record: T | undefined;
 }
 
@@ -96,7 +95,7 @@ export class DamagedRows implements Contributor {
   /** The first rows of a range. One that is damaged has no record. */
   async scan<T>(table: Table, range: KeyRange, parse: (value: Uint8Array) => T): Promise<Scanned<T>[]> {
     const rows = await this.committer.journal.scan(table, range);
-    return rows.map(({ key, value }) => ({ key, record: this.parse(table, key, value, parse) }));
+    return rows.map(({ key, value }) => ({ key, value, record: this.parse(table, key, value, parse) }));
   }
 
   /** Comes last, to see which rows are deleted or written anew. */

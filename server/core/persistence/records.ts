@@ -1,5 +1,5 @@
 import { clockLead, toSystemTime } from '../../../sdk/base/time.js';
-import { Span } from '../../../sdk/protocol/bytes.js';
+import { Span, Writer } from '../../../sdk/protocol/bytes.js';
 import type { Failure } from '../../../sdk/protocol/errors.js';
 import { unpack } from '../../../sdk/protocol/frames.js';
 import type { RouteParams, Sender } from '../../../sdk/protocol/types.js';
@@ -28,7 +28,7 @@ export type CopyRecord = [
   state?: 'seed' | { reason: Failure; diedAt: number; noticed: boolean; holder?: string; thrown?: Thrown },
 ];
 
-/** Left out for a message with no options and one untried copy. */
+/** Left out for a message with no options but headers, and one untried copy. */
 export interface DetailsRecord {
   copies: CopyRecord[];
   headers?: Uint8Array;
@@ -54,7 +54,8 @@ export type MessageRecord = [
   acceptedAt: number,
   offset: number,
   size: number,
-  details?: DetailsRecord,
+  /** A number is the length of its part of the row's `headers`, and says that it has no other details. */
+  details?: DetailsRecord | number,
 ];
 
 export interface EnvelopesRecord {
@@ -64,14 +65,22 @@ export interface EnvelopesRecord {
   checksum?: number;
   routes: RouteRecord[];
   messages: MessageRecord[];
-  /** Only in a page: none of its mail has ever been handed out. */
+  /** End to end, since a value for each message would cost more than all the rest. */
+  headers?: Uint8Array;
+  /** None of its mail had been handed out when it became a page. It means nothing in other rows. */
   fresh?: boolean;
+}
+
+export function detailsIn({ 6: details }: MessageRecord): DetailsRecord | undefined {
+  return typeof details === 'number' ? undefined : details;
 }
 
 export function decodeEnvelopes(value: Uint8Array): EnvelopesRecord {
   const record = unpack(Span.of(value)) as EnvelopesRecord;
   const fits = ([route, , , , offset, size]: MessageRecord) => route in record.routes && offset + size <= record.bytes;
   if (!record.messages.every(fits)) throw new Error('a message points outside its segment');
+  const headerBytes = record.messages.reduce((sum, { 6: more }) => sum + (typeof more === 'number' ? more : 0), 0);
+  if (headerBytes !== (record.headers?.length ?? 0)) throw new Error('its headers are not whole');
   return record;
 }
 
@@ -79,21 +88,41 @@ export function decodeEnvelopes(value: Uint8Array): EnvelopesRecord {
 export function envelopesRecord({ bytes, checksum }: Segment, kept: readonly Message[]): EnvelopesRecord {
   const routes: Route[] = [];
   const lead = clockLead();
-  const messages = kept.map((message) => {
+  const headers: Span[] = [];
+  const messages = kept.map((message): MessageRecord => {
     const { route, seq, rank, offset, size } = message;
     const acceptedAt = message.acceptedAt - lead;
     const index = routes.lastIndexOf(route);
-    const record: MessageRecord = [index >= 0 ? index : routes.push(route) - 1, seq, rank, acceptedAt, offset, size];
-    if (!isPlain(message)) record.push(detailsRecord(message));
-    return record;
+    const at = index >= 0 ? index : routes.push(route) - 1;
+    if (!isPlain(message)) return [at, seq, rank, acceptedAt, offset, size, detailsRecord(message)];
+    const own = message.details?.headers;
+    if (own === undefined) return [at, seq, rank, acceptedAt, offset, size];
+    headers.push(own);
+    return [at, seq, rank, acceptedAt, offset, size, own.length];
   });
-  return { bytes, checksum, routes: routes.map(routeRecord), messages };
+  return {
+    bytes,
+    checksum,
+    routes: routes.map(routeRecord),
+    messages,
+    headers: headers.length > 0 ? joined(headers) : undefined,
+  };
 }
 
-function isPlain({ details, copy, route }: Message): boolean {
-  return (
-    details === undefined && route.copies === 1 && copy!.attempts === 0 && !(copy!.state instanceof DeadLetterInfo)
-  );
+export function joined(spans: readonly Span[]): Uint8Array {
+  if (spans.length === 1) return spans[0]!.toBytes();
+  const writer = new Writer(0);
+  writer.reserve(spans.reduce((sum, { length }) => sum + length, 0));
+  for (const span of spans) writer.copy(span);
+  return writer.take().toBytes();
+}
+
+function isPlain(message: Message): boolean {
+  const { details, copy } = message;
+  if (message.route.copies !== 1 || copy!.attempts > 0 || copy!.state instanceof DeadLetterInfo) return false;
+  if (details === undefined) return true;
+  const { expiresAt, dueAt, answered, orderKey, idempotencyKey, sticky, forward } = details;
+  return expiresAt + dueAt === 0 && !answered && (orderKey ?? idempotencyKey ?? sticky ?? forward) === undefined;
 }
 
 function routeRecord({ lane: { origin, namespace, user }, from, params, branch }: Route): RouteRecord {

@@ -1,6 +1,6 @@
 import { Lru } from '../../../sdk/base/lru.js';
 import { clockLead, fromSystemTime } from '../../../sdk/base/time.js';
-import { Span } from '../../../sdk/protocol/bytes.js';
+import { Chunk, Span } from '../../../sdk/protocol/bytes.js';
 import { Copy, DeadLetterInfo } from '../model/copy.js';
 import { Forward } from '../model/forward.js';
 import { Message } from '../model/message.js';
@@ -23,17 +23,20 @@ export class SegmentReader {
 
   constructor(readonly deps: Deps) {}
 
-  read(key: string, record: EnvelopesRecord): Segment {
+  read(key: string, record: EnvelopesRecord, history: Copy['history'] = 'restored'): Segment {
     const routes = record.routes.map((route) => this.#routeOf(route));
     const lead = clockLead();
+    const headers = record.headers && new Chunk(record.headers);
+    let at = 0;
     const segment = Object.assign(new Segment(key), { bytes: record.bytes, checksum: record.checksum });
     for (const [route, seq, rank, acceptedAt, offset, size, details] of record.messages) {
       const message = new Message(routes[route]!, seq, undefined);
       message.rank = rank;
       message.acceptedAt = acceptedAt + lead;
       message.size = size;
-      if (details !== undefined) readDetails(message, details, lead);
-      this.#readCopies(message, details?.copies ?? UNTRIED, record.fresh ? 'fresh' : 'restored');
+      if (typeof details === 'number') message.more.headers = new Span(headers!, at, (at += details));
+      if (typeof details === 'object') readDetails(message, details, lead);
+      this.#readCopies(message, typeof details === 'object' ? details.copies : UNTRIED, history);
       segment.adopt(message, offset);
     }
     return segment;

@@ -1,4 +1,4 @@
-import { Chunk, detach, Span, Writer } from '../../../sdk/protocol/bytes.js';
+import { Chunk, detach, Span } from '../../../sdk/protocol/bytes.js';
 import type { Failure } from '../../../sdk/protocol/errors.js';
 import { pack } from '../../../sdk/protocol/frames.js';
 import type { Committer, Contributor } from '../../store/committer.js';
@@ -8,7 +8,7 @@ import type { Runtime } from '../model/runtime.js';
 import { OVERHEAD_BYTES, Segment, segmentKey } from '../model/segment.js';
 import type { BodyCache } from './body-cache.js';
 import type { DamagedRows } from './damage.js';
-import { envelopesRecord } from './records.js';
+import { envelopesRecord, joined } from './records.js';
 import { WaitingSegments } from './waiting-segments.js';
 
 const COMPACTIONS_PER_SWEEP = 64;
@@ -108,16 +108,11 @@ export class Segments implements Contributor {
   /** The envelopes of a settled segment become a page. Its bodies stay where they are. */
   pageOut(segment: Segment): void {
     for (const message of segment.messages) message.segment = undefined;
-    Object.assign(segment, { paging: 'out', liveBytes: 0 });
+    Object.assign(segment, { isPaged: true, liveBytes: 0 });
     this.#sparse.delete(segment);
     this.waiting.delete(segment);
     this.cache.noteEnded();
     this.deps.committer.put('envelopes', segment.key, undefined);
-  }
-
-  pageIn(segment: Segment): void {
-    segment.paging = 'in';
-    this.#markDirty(segment);
   }
 
   /** Has the next commit write the message's state as it is then. */
@@ -127,7 +122,7 @@ export class Segments implements Contributor {
 
   /** Returns whether it was clean. */
   #markDirty(segment: Segment): boolean {
-    if (segment.dirty || segment.paging === 'out') return false;
+    if (segment.dirty || segment.isPaged) return false;
     if (!segment.deferrable) this.#dirty.push(segment);
     return (segment.dirty = true);
   }
@@ -151,9 +146,11 @@ export class Segments implements Contributor {
 
   async #read(messages: readonly Message[]): Promise<(Span | Failure | undefined)[]> {
     const places = messages.map(({ segment, offset, body }) => ({ segment, offset, body }));
-    const segments = [...new Set(places.flatMap(({ segment, body }) => (body || !segment ? [] : [segment])))];
+    const wanted = new Set<Segment>();
+    for (const { segment, body } of places) if (body === undefined && segment !== undefined) wanted.add(segment);
+    const segments = [...wanted];
     const chunks = new Map<Segment, Chunk | Failure | undefined>();
-    for (const segment of segments) if (segment.unwritten) chunks.set(segment, new Chunk(join(segment)));
+    for (const segment of segments) if (segment.unwritten) chunks.set(segment, new Chunk(joined(segment.unwritten)));
     const onDisk = segments.filter((segment) => !chunks.has(segment));
     const rows = await this.deps.damaged
       .readBodies(onDisk, (segment) => !this.deps.stopped && segment.live.length > 0)
@@ -176,19 +173,21 @@ export class Segments implements Contributor {
   /** Brings the bodies of `messages` back into memory. Resolves to those that are damaged. */
   async load(messages: readonly Message[]): Promise<[Message, Failure][]> {
     const read = await this.#read(messages);
-    const bodies = read.map((body) => (body instanceof Span ? body : undefined));
+    const damaged: [Message, Failure][] = [];
     const used = new Map<Chunk, number>();
-    for (const body of bodies) if (body !== undefined) used.set(body.chunk, (used.get(body.chunk) ?? 0) + body.length);
+    for (const [at, body] of read.entries()) {
+      if (body instanceof Span) used.set(body.chunk, (used.get(body.chunk) ?? 0) + body.length);
+      else if (body !== undefined) damaged.push([messages[at]!, body]);
+    }
     // Last to first, so that the one needed first is the last to be evicted.
     for (let index = messages.length - 1; index >= 0; index--) {
-      const [message, body] = [messages[index]!, bodies[index]];
-      if (body === undefined || message.body !== undefined || message.kept === 0) continue;
+      const message = messages[index]!;
+      const body = read[index];
+      if (!(body instanceof Span) || message.body !== undefined || message.kept === 0) continue;
       // Copied, if it would keep a row of mostly other mail alive.
       this.cache.keep(message, used.get(body.chunk)! * 2 < body.chunk.bytes.length ? detach(body) : body);
     }
-    return read.flatMap((body, at): [Message, Failure][] =>
-      body && !(body instanceof Span) ? [[messages[at]!, body]] : [],
-    );
+    return damaged;
   }
 
   contribute(batch: Change[]): (error: Failure | undefined) => void {
@@ -203,7 +202,7 @@ export class Segments implements Contributor {
     this.#open = undefined;
     for (const segment of this.#dirty.splice(0)) {
       // Both ends of a move go in one commit.
-      if (rewritten >= this.#rewriteBytes && !segment.unwritten && moves.length === 0 && segment.paging !== 'in') {
+      if (rewritten >= this.#rewriteBytes && !segment.unwritten && moves.length === 0) {
         this.#dirty.push(segment);
         continue;
       }
@@ -234,7 +233,6 @@ export class Segments implements Contributor {
     for (const [segment, kept] of written) {
       segment.unwritten = undefined;
       segment.messages = kept;
-      if (segment.paging === 'in') segment.paging = undefined;
       if (kept.length === 0) this.waiting.delete(segment);
       if (segment.liveBytes === 0) this.#sparse.delete(segment);
       else this.noteIfSparse(segment);
@@ -258,7 +256,7 @@ export class Segments implements Contributor {
   #rowsOf(segment: Segment, kept: Message[]): Change[] {
     const { key } = segment;
     if (kept.length === 0) return (['envelopes', 'bodies'] as const).map((table) => ({ table, key }));
-    const bodies = segment.unwritten && join(segment);
+    const bodies = segment.unwritten && joined(segment.unwritten);
     if (bodies) segment.checksum = this.deps.damaged.checksumOf(bodies);
     const envelopes: Change = { table: 'envelopes', key, value: pack(envelopesRecord(segment, kept)).toBytes() };
     return bodies ? [envelopes, { table: 'bodies', key, value: bodies, holdsBodies: true }] : [envelopes];
@@ -326,12 +324,4 @@ function moveBack([message, from, offset]: Move): void {
   if (message.segment === undefined) return;
   message.segment = from;
   from.liveBytes += message.size;
-}
-
-function join(segment: Segment): Uint8Array {
-  if (segment.unwritten!.length === 1) return segment.unwritten![0]!.toBytes();
-  const writer = new Writer(0);
-  writer.reserve(segment.bytes);
-  for (const body of segment.unwritten!) writer.copy(body);
-  return writer.take().toBytes();
 }
