@@ -51,6 +51,8 @@ export class Session {
   welcome!: Welcome;
   server!: ServerInfo;
   ended: Failure | undefined;
+  /** The server has stopped, and has looked at no send from this number on. */
+  unread = Infinity;
   readonly #socket: Socket;
   readonly #calls = new Map<number, Call>();
   #lastCall = 0;
@@ -233,6 +235,7 @@ export class Session {
   #notice(notice: Notice): void {
     if (notice[0] === 'ping') this.#answerPing();
     else if (notice[0] === 'compress') this.frames.compressAbove = notice[1].above ?? Infinity;
+    else if (notice[0] === 'unread') this.unread = notice[1];
     else if (notice[0] === 'memory') this.welcome.memory = notice[1];
     else if (notice[0] === 'closing') this.close(notice[1]);
     else this.#listener?.onNotice(notice);

@@ -1,9 +1,12 @@
+import { now } from '../sdk/base/time.js';
 import type { ClusterServer } from '../sdk/protocol/admin.js';
 import { ReflexError } from '../sdk/protocol/errors.js';
 import type { Logger } from './base/log.js';
 import type { ServerConfig } from './config/types.js';
+import { handOver, quiesce } from './core/handover.js';
 import { Partition } from './core/partition.js';
 import type { Registry } from './core/registry/registry.js';
+import { connectionOf } from './operations/connection.js';
 import { LocalBroker } from './operations/local-broker.js';
 import { ChainPolicy } from './reflex/chain/policy.js';
 import { Storages } from './reflex/context/storage.js';
@@ -38,7 +41,7 @@ export interface ServerNode extends HostOptions {
   /** Has this server give these answers to the others, and returns the way to ask them all. */
   answerWith<A extends Answers>(answers: A): AskEach<A>;
   drainServer(name: string | undefined): Promise<void>;
-  /** Lets running handlers finish. */
+  /** Waits for the work that no next owner could take over, and leaves word of the rest. */
   drain(): Promise<void>;
   /** Leaves its cluster. */
   stop(): Promise<void>;
@@ -108,8 +111,10 @@ export class LoneNode implements ServerNode {
     );
   }
 
-  drain(): Promise<void> {
-    return this.#core.drain(this.config.shutdownMs, (service) => this.#host.isStuck(service));
+  async drain(): Promise<void> {
+    await quiesce([this.#core], now() + this.config.shutdownMs, (service) => this.#host.isStuck(service));
+    await handOver(this.#core);
+    for (const service of this.allServices.services.values()) connectionOf(service)?.tellUnread();
   }
 
   async stop(): Promise<void> {}

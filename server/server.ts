@@ -55,7 +55,7 @@ export interface Server {
   reload(): Promise<void>;
   /** The running chain, in order, with what each reflex has counted. */
   reflexes(): ReflexStatus[];
-  /** Lets running handlers finish for up to `shutdownMs`, then disconnects everybody and closes the store. */
+  /** Waits up to `shutdownMs` for work that cannot outlast it, then disconnects everybody and closes the store. */
   close(): Promise<void>;
 }
 

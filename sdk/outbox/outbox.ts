@@ -161,6 +161,7 @@ export class Outbox {
   outcome(session: Session, seq: number, outcome: Outcome): void {
     const pending = this.#find(session, seq);
     if (pending === undefined) this.#keepEarly(session, 'outcome', seq, outcome);
+    else if (outcome.again) this.#sendAgain(pending);
     else if (outcome.error !== undefined) this.#fail(pending, outcome.error);
     else if (outcome.done) this.#succeed(pending);
     else pending.note = pending.note === undefined ? outcome : { ...pending.note, ...outcome };
@@ -212,8 +213,20 @@ export class Outbox {
       if (pending.session !== undefined) pending.session.tell('clear', { id: this.ids.of(pending.seq) });
       this.#giveUp(pending, 'ABORTED', 'the signal was aborted');
     };
-    signal.addEventListener('abort', abort);
+    (pending.signal = signal).addEventListener('abort', abort);
     pending.stopListening = () => signal.removeEventListener('abort', abort);
+  }
+
+  /** Under a new number, since the server may remember the old one as decided. */
+  #sendAgain(old: Pending): void {
+    if (!this.#end(old)) return;
+    const pending = new Pending(++this.#lastSeq, old.route, old.body, old.resolve, old.reject);
+    pending.extras = old.extras;
+    this.durable?.numbered(pending.seq);
+    pending.expiresAt = old.expiresAt;
+    pending.onNotice = old.onNotice;
+    if (old.signal !== undefined) this.#listen(pending, old.signal);
+    this.#enqueue(pending);
   }
 
   #enqueue(pending: Pending, timeLeft = timeLeftOf(pending)): void {
@@ -251,7 +264,7 @@ export class Outbox {
     this.#unsentBytes = 0;
     this.#abandonAwaited();
     for (const pending of unconfirmed) {
-      const forgotten = pending.session !== undefined && pending.session.welcome.memory !== memory;
+      const forgotten = pending.seq < (pending.session?.unread ?? 0) && pending.session!.welcome.memory !== memory;
       if (forgotten && (pending.seq > received || pending.note?.paced)) pending.note = undefined;
       // Sent again, a request could run a second time on another worker.
       if (forgotten && pending.route.request && !pending.route.stored) this.#abandon(pending);

@@ -19,6 +19,7 @@ export class Pending {
   ended = false;
   deadline: Deadline<Pending> | undefined = undefined;
   onNotice: ((notice: Notice, session: Session) => void) | undefined = undefined;
+  signal: AbortSignal | undefined = undefined;
   stopListening: (() => void) | undefined = undefined;
 
   constructor(

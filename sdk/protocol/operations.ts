@@ -69,6 +69,8 @@ export interface Heading extends Pick<Handed, 'event' | 'to' | 'from' | 'request
 /** Word of one send in the binary encoding. `error` and `done` end it; the rest comes before its confirmation. */
 export interface Outcome extends Partial<T.Sent> {
   error?: Failure;
+  /** With `error`: the request had not started when its server stopped, and is to be sent again. */
+  again?: true;
   done?: true;
   /** Accepted, but the sender is to wait for `done`, because the receiver is behind. */
   paced?: true;
@@ -127,6 +129,8 @@ export type Result<M extends Method> = Operations[M]['result'];
 
 /** What a server tells a client unasked. */
 export interface Notices {
+  /** The server is stopping, and will look at no send from this number on. */
+  unread: number;
   /** Stop working on a held message. If `revoked`, it is no longer held and its place is free. */
   cancel: { tag: number; id: string; reason: Failure; revoked: boolean };
   /** What `get` took over an earlier connection is still held, under this new tag. It has no headers or body. */

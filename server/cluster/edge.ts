@@ -14,7 +14,7 @@ import { Service } from '../core/model/service.js';
 import { checkJoin, displace } from '../core/presence/takeover.js';
 import { Registry } from '../core/registry/registry.js';
 import type { Broker, FullHello } from '../operations/broker.js';
-import type { Connection } from '../operations/connection.js';
+import { type Connection, isInternal } from '../operations/connection.js';
 import type { Peer } from '../operations/peer.js';
 import type { ChainPolicy } from '../reflex/chain/policy.js';
 import { type CompiledEvent, compileEvents } from '../schema/events.js';
@@ -22,7 +22,7 @@ import type { Cluster } from './cluster.js';
 import { edgeCalls } from './edge-calls.js';
 import { edgeOperations } from './edge-operations.js';
 import { Placement } from './placement.js';
-import { isInternal, Relay } from './relay.js';
+import { Relay } from './relay.js';
 
 /**
  * The broker that a cluster's clients connect to. It holds no mail: it knows who is connected to this server, has the
@@ -65,6 +65,7 @@ export class Edge implements Broker {
 
   stop(): void {
     this.draining = this.stopped = true;
+    for (const { connection, pendingSends } of this.relays) connection.tellUnread(pendingSends.known);
     for (const { conditions } of [this, ...this.relays]) conditions.check();
   }
 
@@ -142,12 +143,12 @@ export class Edge implements Broker {
   }
 
   ackNoWait(connection: Connection, tag: number, reply?: Span): void {
-    const relayed = this.relayOf(connection).inFlight.take(tag);
+    const relayed = this.relayOf(connection).answered(tag, reply !== undefined);
     relayed?.from!.acknowledge(relayed, reply);
   }
 
   nackNoWait(connection: Connection, tag: number, refusal: Refusal): void {
-    const relayed = this.relayOf(connection).inFlight.take(tag);
+    const relayed = this.relayOf(connection).answered(tag, true);
     relayed?.from!.upstream.session!.tell('nack', { tag: relayed.upstreamTag, ...refusal });
   }
 

@@ -3,7 +3,6 @@ import { Ring } from '../../sdk/base/ring.js';
 import { MAX_TIMER_MS } from '../../sdk/base/time.js';
 import type { Span } from '../../sdk/protocol/bytes.js';
 import { failure } from '../../sdk/protocol/errors.js';
-import { formatId } from '../../sdk/protocol/ids.js';
 import { NO_TAG, type Notices } from '../../sdk/protocol/operations.js';
 import { handlerTimeoutMs } from '../../sdk/protocol/types.js';
 import type { Connection } from '../operations/connection.js';
@@ -92,8 +91,7 @@ export class InFlightDeliveries {
 
   /** It came through an earlier tunnel, of this connection or of another. */
   #cancelEarlier(notice: Notices['cancel']): void {
-    const isIt = ({ from, route, seq }: RelayedDelivery) =>
-      from === undefined && formatId(route.heading.origin, seq) === notice.id;
+    const isIt = ({ from, id }: RelayedDelivery) => from === undefined && id === notice.id;
     const tag = this.held.all().find(isIt)?.tag ?? NO_TAG;
     this.connection.link.notify('cancel', { ...notice, tag });
     this.take(tag);
@@ -101,8 +99,8 @@ export class InFlightDeliveries {
 
   #revoke(orphans: RelayedDelivery[], timeoutMs: number): void {
     const reason = failure('TIMEOUT', `the handler ran past its ${timeoutMs} ms`, { outcome: 'unknown' });
-    for (const { tag, route, seq } of orphans.filter((one) => this.held.get(one.tag) === one)) {
-      this.connection.link.notify('cancel', { tag, id: formatId(route.heading.origin, seq), reason, revoked: true });
+    for (const { tag, id } of orphans.filter((one) => one.from === undefined && this.held.get(one.tag) === one)) {
+      this.connection.link.notify('cancel', { tag, id, reason, revoked: true });
       this.take(tag);
     }
   }

@@ -1,5 +1,6 @@
 import { networkInterfaces } from 'node:os';
 import { setTimeout as sleep } from 'node:timers/promises';
+import { now } from '../../sdk/base/time.js';
 import type { ClusterServer } from '../../sdk/protocol/admin.js';
 import { type Failure, messageOf, ReflexError } from '../../sdk/protocol/errors.js';
 import type { Logger } from '../base/log.js';
@@ -16,7 +17,7 @@ import type { TrustedPeers } from '../transport/trusted-peers.js';
 import { Cluster } from './cluster.js';
 import { clusterDirectory } from './directory.js';
 import { Edge } from './edge.js';
-import { evacuate, hasSuccessor } from './evacuate.js';
+import { evacuate, hasSuccessor, isBusy } from './evacuate.js';
 import { MOVED } from './link.js';
 import { SharedJournal } from './shared-journal.js';
 
@@ -63,7 +64,7 @@ class ClusterNode implements ServerNode {
     edge.policy = new ChainPolicy(host, edge, host.access);
     cluster.calls = {
       ...host.directory,
-      drain: () => evacuate(edge, { stopping: false }),
+      drain: () => evacuate(edge, now() + this.config.shutdownMs, { stopping: false }),
       answer: async (question, params) => this.#answers[question]!(params as never),
     };
     host.directory = clusterDirectory(cluster);
@@ -135,10 +136,12 @@ class ClusterNode implements ServerNode {
   }
 
   async drain(): Promise<void> {
-    if (hasSuccessor(this.#cluster.membership)) await evacuate(this.broker, { stopping: true });
-    this.broker.draining = true;
-    this.#cluster.membership.draining = true;
-    await this.#cluster.shards.giveUpAll();
+    const { membership, shards } = this.#cluster;
+    shards.deadline = now() + this.config.shutdownMs;
+    if (hasSuccessor(membership)) await evacuate(this.broker, shards.deadline, { stopping: true });
+    this.broker.draining = membership.draining = true;
+    // Its own workers end with it, which a partition cannot tell.
+    await shards.giveUpAll(() => this.broker.relays.some((relay) => relay.inFlight.held.size > 0 && isBusy(relay)));
     // What the partitions said last is still on its way to the clients.
     await sleep(0);
     this.broker.stop();

@@ -24,6 +24,7 @@ import {
   type TunnelWelcome,
   UNSTARTED,
 } from './tunnel.js';
+import type { RelayedDelivery } from './upstream-mail.js';
 import { Upstream } from './upstream.js';
 
 /**
@@ -145,6 +146,7 @@ export class Relay {
       peer: { ...tunnelPeerOf(peer), claims },
       vouched: (preAuth ?? peer.reflex) !== undefined,
       claim: this.#claim,
+      resumable: this.resumable,
     };
   }
 
@@ -165,12 +167,24 @@ export class Relay {
     const { link } = this.connection;
     upstream.owesReceipt = true;
     if (name === 'cancel') this.inFlight.cancel(upstream.mail, params);
-    else if (name === 'kept')
-      link.notify(name, { ...params, tag: this.inFlight.add(upstream.mail.pulled(params)).tag });
+    else if (name === 'kept') upstream.mail.kept(params);
     else if (name === 'recalled') upstream.mail.recalled(params.event);
     // Asking to know when it is seen is what draws the client's receipt.
     else if (name === 'undeliverable' || name === 'missed') link.notify(name, params, () => {});
     else if (name !== 'progress' || !link.congested) link.notify(name, params as never);
+  }
+
+  /** Takes a delivery that the client has answered, and returns it if its partition waits to hear of it. */
+  answered(tag: number, saysMore: boolean): RelayedDelivery | undefined {
+    const isJob = this.inFlight.held.get(tag)?.isJob === true;
+    const relayed = this.inFlight.take(tag);
+    if (relayed === undefined && isJob && saysMore) this.askAgain();
+    return relayed;
+  }
+
+  /** The SDK keeps a job's answer for its next delivery only when it sees the link break. */
+  askAgain(): void {
+    if (this.resumable) this.end(failure('DISCONNECTED', 'a partition changed hands'));
   }
 
   /** Each partition takes what it has delivered to have started. Time behind another's mail is not the handler's. */
@@ -201,6 +215,7 @@ export class Relay {
     // It has been told of all that the moves so far have cost it, so at its next server it need not assume the worst.
     if (this.started && this.connection.link.awaitOutcome === undefined && this.isCurrent)
       this.connection.link.notify('memory', this.cluster.memory);
+    if (this.started && this.edge.draining) this.connection.tellUnread(this.pendingSends.known);
     // During hello, the refusal is its answer.
     if (this.started) this.connection.close(reason);
     else this.#close();
@@ -218,9 +233,4 @@ export class Relay {
     this.inFlight.close();
     this.conditions.check();
   }
-}
-
-/** Whether it is a reflex, a pool or a client in this process, none of which can move to another server. */
-export function isInternal({ peer, preAuth }: Connection): boolean {
-  return peer.address === 'in-process' || preAuth !== undefined;
 }

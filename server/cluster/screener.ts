@@ -2,8 +2,9 @@ import { findBySeq } from '../../sdk/base/search.js';
 import { failure, type Failure } from '../../sdk/protocol/errors.js';
 import type { Message } from '../core/model/message.js';
 import type { Eventually } from '../core/model/policy.js';
+import { isInternal } from '../operations/connection.js';
 import { actionOf, dependsOnWhoIsThere } from '../reflex/chain/plans.js';
-import { isInternal, type Relay } from './relay.js';
+import type { Relay } from './relay.js';
 
 /** Takes one client's sends through the reflexes at the edge, strictly in order, and on to their partitions. */
 export class Screener {

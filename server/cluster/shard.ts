@@ -3,6 +3,7 @@ import { failure, type Failure, ReflexError } from '../../sdk/protocol/errors.js
 import type { Sender } from '../../sdk/protocol/types.js';
 import { unlimitedAbort } from '../base/abort.js';
 import { merged } from '../base/merged.js';
+import { handOver, hasTransientMail } from '../core/handover.js';
 import type { Message } from '../core/model/message.js';
 import type { Eventually } from '../core/model/policy.js';
 import type { Quota } from '../core/model/quota.js';
@@ -92,15 +93,11 @@ export class Shard {
     this.#connections = new Connections(this.#broker, access, UNOBSERVED, host.config, host.connections.routeBudget);
   }
 
-  /** Whether a handler is worth waiting for, or transient mail waits for a service that is still following it here. */
-  get isBusy(): boolean {
-    const isRunning = (service: Service) =>
-      service.isHeldUp || (service.leases.size > 0 && !this.host.isStuck(service));
-    const isAwaited = ({ attachment, consumers }: Service) =>
-      attachment === undefined &&
-      now() < this.#openedAt + FOLLOW_MS &&
-      consumers.some(({ addresses }) => [...addresses].some(({ transient }) => transient > 0));
-    return this.serving && [...this.core.registry.services.values()].some((one) => isRunning(one) || isAwaited(one));
+  /** Whether transient mail waits for a service that is still following the partition here. */
+  get awaitsService(): boolean {
+    const isAwaited = (service: Service) => service.attachment === undefined && hasTransientMail(service);
+    const isNew = this.serving && now() < this.#openedAt + FOLLOW_MS;
+    return isNew && [...this.core.registry.services.values()].some(isAwaited);
   }
 
   async open(): Promise<void> {
@@ -135,6 +132,7 @@ export class Shard {
     );
     const { connection } = encoding;
     connection.preAuth = this.gate.preAuthFor(tunnelRequest);
+    connection.mayReturn = tunnelRequest.resumable;
     return {
       // Nor may it act on what it hears, or its reflexes would be told of outcomes that no disk will have.
       onFrame: (frame) => this.isLeased() && connection.state !== 'closed' && encoding.receive(frame),
@@ -154,7 +152,7 @@ export class Shard {
 
   /** Leaves the partition for its next owner. */
   async handOver(): Promise<void> {
-    if (this.serving) await this.core.drain(0, () => true);
+    if (this.serving) await handOver(this.core);
     await (this.#closed ??= this.#close(failure(MOVED, 'its partition is moving')));
   }
 

@@ -1,6 +1,7 @@
-import { setTimeout as sleep } from 'node:timers/promises';
 import { type Conditions, now } from '../../sdk/base/time.js';
 import { type Failure, toFailure } from '../../sdk/protocol/errors.js';
+import { fixedLeases, quiesce, waitWhile } from '../core/handover.js';
+import { type Copy, Lease } from '../core/model/copy.js';
 import { ServerMemory } from '../core/queues/server-memory.js';
 import type { Host } from '../reflex/host.js';
 import type { Member } from '../store/postgres/index.js';
@@ -9,10 +10,11 @@ import { Shard } from './shard.js';
 import { assignPartitions } from './assignment.js';
 
 const RETRY_MS = 1000;
-const POLL_MS = 10;
 
 /** The partitions that this server owns. It takes and gives up partitions until it has its share. */
 export class Shards {
+  /** When a drain or a stop of this server waits no longer. */
+  deadline = Infinity;
   readonly #byNumber = new Map<number, Shard>();
   readonly #leaving = new Set<Shard>();
   /** A partition that could not be opened is left alone for a moment. */
@@ -51,17 +53,18 @@ export class Shards {
     for (const [number, due] of assignPartitions(census).entries()) {
       const shard = this.#byNumber.get(number);
       if (due !== member.id) this.#failures.delete(number);
-      if (shard?.serving && due !== member.id && !shard.core.draining) void this.#giveUp(shard);
+      if (shard?.serving && due !== member.id && !shard.core.draining && !this.#leaving.has(shard))
+        void this.#giveUp(shard);
       const resting = now() < (this.#failures.get(number)?.at ?? -Infinity) + RETRY_MS;
       const free = census.owners[number]!.member === undefined;
       if (shard === undefined && due === member.id && free && !draining && !resting) void this.#take(number, member);
     }
   }
 
-  /** All stay until the last handler has finished, since it may need any of them and they may have no successor. */
-  async giveUpAll(): Promise<void> {
+  /** All stay while any has work or `isBusy` holds, since a handler may need them and they may have no successor. */
+  async giveUpAll(isBusy?: () => boolean): Promise<void> {
     const shards = [...this.#byNumber.values()];
-    const quiet = this.#quiesce(shards);
+    const quiet = this.#quiesce(shards, this.#deadlineFromNow, isBusy);
     await Promise.all(shards.map((shard) => this.#giveUp(shard, quiet)));
   }
 
@@ -99,18 +102,34 @@ export class Shards {
     if (shard.serving) this.membership.hurry();
   }
 
-  /** Starts nothing new in them, and resolves once what is running has finished or `shutdownMs` is up. */
-  async #quiesce(shards: Shard[]): Promise<void> {
-    const deadline = now() + this.host.config.shutdownMs;
-    for (const { core } of shards) core.draining = true;
-    await Promise.all(shards.map(({ core }) => core.committer.flush()));
-    while (shards.some(({ isBusy }) => isBusy) && now() < deadline) await sleep(POLL_MS);
+  get #deadlineFromNow(): number {
+    return Math.min(this.deadline, now() + this.host.config.shutdownMs);
+  }
+
+  /** Serves on while the work that is running now ends, so that a long request does not hold up all other mail. */
+  async #quiesceAlone(shard: Shard): Promise<void> {
+    const deadline = this.#deadlineFromNow;
+    const services = [...shard.core.registry.services.values()].filter((service) => !this.host.isStuck(service));
+    const running = services.flatMap(fixedLeases) as Copy[];
+    const isRunning = () => shard.serving && running.some(({ state }) => state instanceof Lease);
+    // What starts meanwhile has the other half.
+    await waitWhile(isRunning, deadline - this.host.config.shutdownMs / 2);
+    await this.#quiesce([shard], deadline);
+  }
+
+  #quiesce(shards: Shard[], deadline: number, isBusy = () => false): Promise<void> {
+    return quiesce(
+      shards.map(({ core }) => core),
+      deadline,
+      (service) => this.host.isStuck(service),
+      () => isBusy() || shards.some(({ awaitsService }) => awaitsService),
+    );
   }
 
   async #giveUp(shard: Shard, quiet?: Promise<void>): Promise<void> {
     if (this.#leaving.has(shard)) return this.conditions.until(() => !this.#leaving.has(shard));
     this.#leaving.add(shard);
-    await (quiet ?? this.#quiesce([shard]));
+    await (quiet ?? this.#quiesceAlone(shard));
     await shard.handOver();
     this.host.broker.log.info({ partition: shard.number }, 'gave up a partition');
     this.#leaving.delete(shard);

@@ -29,6 +29,8 @@ export interface TunnelRequest {
   /** Whether the service's name needs no check, being a reflex's or a pool's. */
   vouched: boolean;
   claim: ConnectionClaim;
+  /** Whether the client knows its secret, and so can come back. */
+  resumable: boolean;
 }
 
 /** Orders the connections of one client, so that an edge that is behind the times cannot take it back. */

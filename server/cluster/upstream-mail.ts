@@ -2,9 +2,8 @@ import { Ring } from '../../sdk/base/ring.js';
 import { AckRun } from '../../sdk/protocol/acks.js';
 import type { Reader, Span } from '../../sdk/protocol/bytes.js';
 import { decode } from '../../sdk/protocol/decode.js';
-import { failure } from '../../sdk/protocol/errors.js';
 import { Kind, Weight } from '../../sdk/protocol/frames.js';
-import { parseId } from '../../sdk/protocol/ids.js';
+import { formatId, parseId } from '../../sdk/protocol/ids.js';
 import type { Handed, Heading } from '../../sdk/protocol/operations.js';
 import { nextSerial } from '../../sdk/protocol/route-slots.js';
 import type { Session } from '../../sdk/session.js';
@@ -29,11 +28,19 @@ export class RelayedDelivery implements Delivery {
   constructor(
     /** Absent once its tunnel has ended. The partition then hands it out again, and this one settles nothing. */
     public from: UpstreamMail | undefined,
-    readonly upstreamTag: number,
+    public upstreamTag: number,
     readonly route: DeliveryRoute,
     readonly seq: number,
     readonly attempts: number,
   ) {}
+
+  get id(): string {
+    return formatId(this.route.heading.origin, this.seq);
+  }
+
+  get isJob(): boolean {
+    return this.route.heading.stored && this.route.heading.request === true;
+  }
 }
 
 const upstreamTagOf = ({ upstreamTag }: RelayedDelivery) => upstreamTag;
@@ -48,6 +55,8 @@ export class UpstreamMail {
   lastProgress: Promise<null> | undefined;
   #routes: DeliveryRoute[] = [];
   #lastTag = 0;
+  /** By id: what the client held when the partition was handed over. Its new owner delivers that once more. */
+  #carried = new Map<string, RelayedDelivery>();
   /** By event, the recalls that the partition has yet to answer. Deliveries until then are void. */
   readonly #recalling = new Map<string, number>();
 
@@ -67,17 +76,23 @@ export class UpstreamMail {
     const written = reader.span();
     const body = this.upstream.bodies?.take() ?? written;
     if (this.#recalling.size > 0 && this.#recalling.has(route.heading.event)) return;
+    if (this.#carried.size > 0 && this.#rebind(relayed)) return;
     this.held.add(relayed);
     this.upstream.relay.inFlight.give(relayed, body, headers);
   }
 
   /** Takes what `get` has brought. */
-  pulled({ id, tag, attempt, event, to, from, request, aliveMs }: Handed): RelayedDelivery {
-    const { origin, seq } = parseId(id);
-    const heading = { origin, event, to, from, request, aliveMs, stored: true };
-    const relayed = new RelayedDelivery(this, tag, deliveryRouteOf(heading), seq, attempt - 1);
+  pulled(handed: Handed): RelayedDelivery {
+    const relayed = this.#relayedOf(handed);
     this.held.add(relayed);
     return relayed;
+  }
+
+  /** The client still has what `get` had brought through an earlier tunnel. */
+  kept(handed: Handed): void {
+    if (this.#rebind(this.#relayedOf(handed))) return;
+    const { connection, inFlight } = this.upstream.relay;
+    connection.link.notify('kept', { ...handed, tag: inFlight.add(this.pulled(handed)).tag });
   }
 
   acknowledge(relayed: RelayedDelivery, reply: Span | undefined): void {
@@ -104,12 +119,28 @@ export class UpstreamMail {
   lost(inOrder: boolean): void {
     const { relay } = this.upstream;
     const orphans = this.held.all();
-    const jobs = orphans.some(({ route: { heading } }) => heading.stored && heading.request);
-    const unsaved = !inOrder && this.replied > this.flushed;
     [this.held, this.acks, this.#routes, this.#lastTag] = [new Ring(upstreamTagOf), new AckRun(), [], 0];
     this.#recalling.clear();
     relay.inFlight.orphan(orphans);
-    // The SDK keeps a job's reply for its next delivery only when it sees the link break.
-    if ((jobs || unsaved) && relay.resumable) relay.end(failure('DISCONNECTED', 'a partition changed hands'));
+    const carried = [...this.#carried.values(), ...orphans].filter(
+      (one) => one.route.heading.stored && relay.inFlight.held.get(one.tag) === one,
+    );
+    this.#carried = new Map(inOrder ? carried.map((one) => [one.id, one]) : []);
+    if (this.replied > this.flushed || (!inOrder && carried.some(({ isJob }) => isJob))) relay.askAgain();
+  }
+
+  #relayedOf({ id, tag, attempt, event, to, from, request, aliveMs }: Handed): RelayedDelivery {
+    const { origin, seq } = parseId(id);
+    const heading = { origin, event, to, from, request, aliveMs, stored: true };
+    return new RelayedDelivery(this, tag, deliveryRouteOf(heading), seq, attempt - 1);
+  }
+
+  /** Lets a delivery that the client still holds stand for its repeat, if there is one. The client notices nothing. */
+  #rebind({ id, upstreamTag }: RelayedDelivery): boolean {
+    const earlier = this.#carried.get(id);
+    this.#carried.delete(id);
+    if (earlier === undefined || this.upstream.relay.inFlight.held.get(earlier.tag) !== earlier) return false;
+    this.held.add(Object.assign(earlier, { from: this, upstreamTag }));
+    return true;
   }
 }

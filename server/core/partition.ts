@@ -21,7 +21,6 @@ import { Sequencer } from './ingress/sequencer.js';
 import { Agenda } from './model/agenda.js';
 import type { Quota } from './model/quota.js';
 import { Runtime } from './model/runtime.js';
-import type { Service } from './model/service.js';
 import { PageIn } from './paging/page-in.js';
 import { PageOut } from './paging/page-out.js';
 import { PagedRuns } from './paging/runs.js';
@@ -50,7 +49,6 @@ import { Outcomes } from './settlement/outcomes.js';
 import { Results } from './settlement/results.js';
 
 const SWEEP_MS = 1000;
-const DRAIN_POLL_MS = 10;
 
 /**
  * Mail and services in memory, with one owner and one journal. It joins the parts, which are listed from the lowest
@@ -147,19 +145,6 @@ export class Partition extends Runtime {
     if (!this.draining) return true;
     const service = this.stopped ? undefined : this.registry.services.get(sender.id);
     return service !== undefined && (service.leases.size > 0 || service.owner?.startsWith('reflex:') === true);
-  }
-
-  /** Resolves once every receiver that is not stuck has settled what it holds, or after `timeoutMs`. */
-  async drain(timeoutMs: number, isStuck: (service: Service) => boolean): Promise<void> {
-    const deadline = now() + timeoutMs;
-    this.draining = true;
-    await this.committer.flush();
-    const isBusy = (service: Service) => service.isHeldUp || (service.leases.size > 0 && !isStuck(service));
-    const busy = () => this.leases.replyChecks.size > 0 || [...this.registry.services.values()].some(isBusy);
-    while (busy() && now() < deadline) await new Promise((resolve) => setTimeout(resolve, DRAIN_POLL_MS));
-    this.stopped = true;
-    this.conditions.check();
-    await this.committer.flush();
   }
 
   async close(): Promise<void> {

@@ -1,5 +1,7 @@
 import { messageOf, ReflexError } from '../../sdk/protocol/errors.js';
 import { Slices } from '../base/slices.js';
+import type { Claim } from './dispatch/suspensions.js';
+import { takeClaims } from './handover.js';
 import { Copy, DeadLetterInfo } from './model/copy.js';
 import { Forward } from './model/forward.js';
 import { Message, sendIdOf } from './model/message.js';
@@ -24,7 +26,7 @@ export async function recover(core: Partition): Promise<void> {
     const messages = await loadMessages(core);
     await core.results.recall(messages);
     await core.results.open();
-    await enter(core, messages);
+    await enter(core, messages, await takeClaims(core));
   } catch (error) {
     if (error instanceof ReflexError && error.code === 'STORE_FAILED') throw error;
     throw new ReflexError(
@@ -75,11 +77,14 @@ async function regroup(messages: Message[], slices: Slices): Promise<void> {
 }
 
 /** Compaction and delays move messages about, so their order is worked out again. */
-async function enter(core: Partition, messages: Message[]): Promise<void> {
+async function enter(core: Partition, messages: Message[], claims: Claim[]): Promise<void> {
   const slices = new Slices(() => {
     if (core.stopped) throw new ReflexError('STORE_FAILED', 'the store was closed while it was being read');
   });
+  const claimedIds = new Set(claims.flatMap(({ ids }) => ids));
+  const claimed = new Map<string, Message>();
   await slices.each(messages, (message) => {
+    if (claimedIds.size > 0 && claimedIds.has(message.id)) claimed.set(message.id, message);
     const { lane } = message.route;
     lane.received = lane.decided = lane.confirmed = Math.max(lane.decided, message.seq);
     core.backlog.lastRank = Math.max(core.backlog.lastRank, message.rank);
@@ -88,12 +93,18 @@ async function enter(core: Partition, messages: Message[]): Promise<void> {
   });
   await regroup(messages, slices);
   const dead: Copy[] = [];
-  await slices.each(await slices.sorted(messages, ({ rank }) => rank), (message) => {
+  // What is running enters first, to have its `orderKey` again.
+  const running = new Set(claimed.values());
+  await slices.each(await slices.sorted(messages, (one) => (running.has(one) ? 0 : one.rank)), (message) => {
     if (message.details !== undefined) core.outcomes.watchExpiry(message);
     for (let copy = message.copy; copy !== undefined; copy = copy.sibling) {
       if (copy.state === 'new') core.enqueuer.enter(copy);
       else if (copy.state instanceof DeadLetterInfo) dead.push(copy);
     }
+  });
+  await slices.each(claims, (claim) => {
+    const service = core.registry.services.get(claim.service);
+    if (service !== undefined) core.suspensions.inherit(service, claim, claimed);
   });
   await slices.each(await slices.sorted(dead, (copy) => infoOf(copy).diedAt), (copy) => core.deadLetters.restore(copy));
 }

@@ -53,6 +53,11 @@ export function connectionOf(service: Service | undefined): Connection | undefin
   return service?.attachment instanceof Connection ? service.attachment : undefined;
 }
 
+/** Whether it is a reflex, a pool or a client in this process, none of which can move to another server. */
+export function isInternal({ peer, preAuth }: Connection): boolean {
+  return peer.address === 'in-process' || preAuth !== undefined;
+}
+
 /** One peer, whatever its transport and encoding: runs its calls, and lets go of what it holds when it ends. */
 export class Connection implements Attachment {
   readonly broker: Broker;
@@ -61,6 +66,7 @@ export class Connection implements Attachment {
   lane!: Lane;
   process!: Attachment['process'];
   durable = false;
+  mayReturn: boolean | undefined = undefined;
   /** Set before hello, if at all. */
   preAuth: PreAuthenticated | undefined = undefined;
   state: 'new' | 'greeting' | 'open' | 'left' | 'closed' = 'new';
@@ -159,6 +165,12 @@ export class Connection implements Attachment {
     const peer = await this.context.access.authenticate({ ...this.peer, token });
     if (peer.user === this.peer.user && peer.namespace === this.peer.namespace) return this.setPeer(peer);
     throw new ReflexError('UNAUTHENTICATED', 'the credentials of this connection now belong to another user');
+  }
+
+  /** For when no more of its sends will be taken up. `known` is the last that an earlier connection has passed on. */
+  tellUnread(known = 0): void {
+    if (this.state !== 'open' || this.link.awaitOutcome !== undefined) return;
+    this.link.notify('unread', Math.max(known, this.lane.deciding?.seq ?? this.lane.decided) + 1);
   }
 
   unwatch(watch: number): void {

@@ -9,7 +9,7 @@ import { merged } from '../base/merged.js';
 import { weightOf } from '../core/model/registration-bytes.js';
 import type { AccessControl } from './hooks.js';
 import { withSchemasCompiled } from '../schema/events.js';
-import type { Connection } from './connection.js';
+import { type Connection, isInternal } from './connection.js';
 import { checkNames } from './sizes.js';
 
 const admissions = new WeakMap<Connection, Promise<void>>();
@@ -63,6 +63,7 @@ async function welcome(connection: Connection, hello: Hello): Promise<Welcome> {
   connection.durable = secret !== process.id;
   const origin = digest(namespace, user, reflex, secret);
   const resumable = hello.secret !== undefined;
+  connection.mayReturn ??= resumable && !isInternal(connection);
   const resumed = await broker.open(connection, origin, { ...hello, secret, process, resumable });
 
   const { bodyBytes, headerBytes, sendWindow, sendWindowBytes } = broker.limits;

@@ -1,4 +1,5 @@
 import assert from 'node:assert/strict';
+import { handOver } from '../../dist/server/core/handover.js';
 import { openPartition } from '../model/partition.js';
 import { startServer } from '../support/processes.js';
 import { audit } from './audit.js';
@@ -84,7 +85,7 @@ describe('the audit', () => {
 
   it('keeps what it found in a partition that has stopped, for the end of the test', async () => {
     core.capacity.copies++;
-    await core.drain(0, () => true);
+    await handOver(core);
     core.stop();
     assert.deepEqual(auditAll(), ['capacity: copies is 4, and should be 3']);
   });

@@ -2,13 +2,16 @@ import type { Deadline, Deadlines } from '../../../sdk/base/deadlines.js';
 import { failure } from '../../../sdk/protocol/errors.js';
 import { NO_TAG } from '../../../sdk/protocol/operations.js';
 import { steadyNow } from '../../base/clock.js';
+import { digest } from '../../base/digest.js';
 import type { Agenda } from '../model/agenda.js';
 import type { Consumer } from '../model/consumer.js';
 import { Attempt, type Copy, type CopyState, Lease, Reservation } from '../model/copy.js';
+import type { Message } from '../model/message.js';
 import type { Runtime } from '../model/runtime.js';
 import type { Service } from '../model/service.js';
 import type { Segments } from '../persistence/segments.js';
 import type { CopyStates } from '../queues/copy-states.js';
+import type { SeveralCopies } from '../queues/several-copies.js';
 import type { Addresses } from '../registry/addresses.js';
 import { sessionLost } from '../sessions/sessions.js';
 import type { Outcomes } from '../settlement/outcomes.js';
@@ -24,18 +27,30 @@ interface Kept {
   readonly copy: Copy;
   readonly consumer: Consumer;
   readonly until: number;
+  /** It comes from the partition's last owner. A stop is no fault of the worker's, and costs no attempt. */
+  readonly inherited?: true;
 }
 
 /** What one process held when its link ended. It may outlast the registration. */
 interface Suspension {
   readonly service: Service;
-  readonly processId: string;
+  /** A digest of its id, which may also be its secret. */
+  readonly process: string;
   kept: Kept[];
   /** The ids that the process is to stop working on, should it return. */
   readonly takenBack: string[];
   /** By then its SDK has timed all of them out by itself. */
   forgetAt: number;
   timer?: Deadline<Suspension>;
+}
+
+/** The stored mail that one process held when its partition stopped in good order. */
+export interface Claim {
+  service: string;
+  process: string;
+  /** Oldest first. */
+  ids: string[];
+  takenBack: string[];
 }
 
 interface Deps extends Runtime {
@@ -46,6 +61,7 @@ interface Deps extends Runtime {
   readonly leases: Leases;
   readonly outcomes: Outcomes;
   readonly segments: Segments;
+  readonly severalCopies: SeveralCopies;
 }
 
 /** Keeps running messages for a worker that has lost its link, so that they do not start on a second one. */
@@ -66,7 +82,7 @@ export class Suspensions {
   suspend(service: Service, graceMs = this.deps.limits.requestGraceMs): void {
     const { copies, leases, limits } = this.deps;
     const held = leases.interrupt(service);
-    const undecided = this.#undecided.get(service)?.filter(({ copy, state }) => copy.state === state) ?? [];
+    const undecided = this.#undecidedOf(service);
     const suspension =
       this.#byService.get(service.id) ?? (held.length + undecided.length > 0 ? this.#begin(service) : undefined);
     if (suspension === undefined) return;
@@ -96,7 +112,7 @@ export class Suspensions {
   /** A process has said hello as this service. If it is another, the first is not coming back. */
   joined({ id, processId }: Service): void {
     const suspension = this.#byService.get(id);
-    if (suspension?.processId === processId) this.#timers.cancel(suspension?.timer);
+    if (suspension !== undefined && suspension.process === digest(processId)) this.#timers.cancel(suspension.timer);
     else this.abandon(id);
   }
 
@@ -128,8 +144,47 @@ export class Suspensions {
     this.#forget(suspension);
   }
 
-  #begin(service: Service): Suspension {
-    const suspension = { service, processId: service.processId!, kept: [], takenBack: [], forgetAt: 0 };
+  /** What the processes that can come back hold, whether they are connected or not. */
+  claims(services: Iterable<Service>): Claim[] {
+    return [...services].flatMap((service) => {
+      const suspension = this.#byService.get(service.id);
+      if (service.attachment === undefined ? suspension === undefined : !service.attachment.mayReturn) return [];
+      const kept = [...this.#undecidedOf(service), ...(suspension?.kept ?? [])].map(({ copy }) => copy);
+      const ids = [...service.leases.all(), ...kept].flatMap(({ message }) => (message.route.stored ? message.id : []));
+      const takenBack = suspension?.takenBack ?? [];
+      if (ids.length + takenBack.length === 0) return [];
+      return { service: service.id, process: suspension?.process ?? digest(service.processId), ids, takenBack };
+    });
+  }
+
+  /** Keeps the claimed mail, which has just been recovered, for long enough that its process can find this server. */
+  inherit(service: Service, { process, ids, takenBack }: Claim, messages: ReadonlyMap<string, Message>): void {
+    const { copies, limits, severalCopies } = this.deps;
+    const suspension = this.#begin(service, process);
+    const until = steadyNow() + limits.requestGraceMs + limits.arrivalGraceMs;
+    const consumerOf = ({ queue }: Copy) => service.consumers.find(({ addresses }) => addresses.has(queue.address));
+    for (const id of takenBack) suspension.takenBack.push(id);
+    suspension.forgetAt = until + Math.max(0, ...service.consumers.map(({ timeoutMs }) => timeoutMs));
+    for (const id of ids) {
+      const copy = messages
+        .get(id)
+        ?.copies()
+        .find((one) => one.state === 'queued' && consumerOf(one) !== undefined);
+      if (copy === undefined) continue;
+      const consumer = consumerOf(copy)!;
+      copies.set(copy, new Attempt(consumer));
+      severalCopies.assign(copy, consumer);
+      suspension.kept.push({ copy, consumer, until, inherited: true });
+    }
+    this.#arm(suspension);
+  }
+
+  #undecidedOf(service: Service): Kept[] {
+    return this.#undecided.get(service)?.filter(({ copy, state }) => copy.state === state) ?? [];
+  }
+
+  #begin(service: Service, process = digest(service.processId)): Suspension {
+    const suspension = { service, process, kept: [], takenBack: [], forgetAt: 0 };
     if (this.#byService.size >= this.deps.limits.services) this.abandon(this.#byService.keys().next().value!);
     this.#byService.set(service.id, suspension);
     return suspension;
@@ -163,8 +218,9 @@ export class Suspensions {
     }
   }
 
-  #endAttempt({ copy, consumer }: Kept, asSuccess: boolean): void {
+  #endAttempt({ copy, consumer, inherited }: Kept, asSuccess: boolean): void {
     const { leases, outcomes } = this.deps;
+    if (inherited) return leases.giveBack(copy);
     const { replies, event } = copy.message.route;
     const session = copy.message.details?.session;
     const wasLast = leases.countAttempt(copy, consumer);

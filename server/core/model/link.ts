@@ -37,6 +37,8 @@ export interface Attachment {
   readonly address: string;
   /** The process at the other end, and when it started by this server's clock. */
   readonly process: { id: string; startedAt: number };
+  /** Whether its process can say hello to a next owner, and go on with what it runs. */
+  readonly mayReturn?: boolean | undefined;
   /** Set as it ends, if its process is to have longer than usual to return for what it runs. */
   readonly graceMs?: number | undefined;
   close(reason: Failure): void;
