@@ -12,6 +12,9 @@ const { outputFiles } = await build({
   write: false,
   logLevel: 'warning',
 });
-const { code } = await minify(outputFiles[0].text, { module: true, ecma: 2020, compress: { passes: 2, hoist_funs: true } });
+const { code } = await minify(outputFiles[0].text, {
+  module: true,
+  compress: { passes: 2, hoist_funs: true, inline: 1 },
+});
 mkdirSync('dist/browser', { recursive: true });
 writeFileSync('dist/browser/reflexmq.js', code);

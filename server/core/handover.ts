@@ -35,8 +35,7 @@ export async function quiesce(
       (now() < settledAt || fixedLeases(service).length > 0 || hasTransientMail(service)));
   const hasWork = ({ leases, registry, stopped }: Partition) =>
     !stopped && (leases.replyChecks.size > 0 || [...registry.services.values()].some(isWorking));
-  for (const core of cores) core.draining = true;
-  await Promise.all(cores.map(({ committer }) => committer.flush()));
+  await Promise.all(cores.map((core) => core.drain()));
   await waitWhile(() => cores.some(hasWork) || isBusy(), deadline);
 }
 

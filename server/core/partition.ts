@@ -147,6 +147,12 @@ export class Partition extends Runtime {
     return service !== undefined && (service.leases.size > 0 || service.owner?.startsWith('reflex:') === true);
   }
 
+  /** Starts nothing new from now on. `quiesce` and `handOver` do the rest of a stop in good order. */
+  async drain(): Promise<void> {
+    this.draining = true;
+    await this.committer.flush();
+  }
+
   async close(): Promise<void> {
     this.stop();
     clearInterval(this.#sweeper);

@@ -1,5 +1,4 @@
 import assert from 'node:assert/strict';
-import { handOver } from '../../dist/server/core/handover.js';
 import { openPartition } from '../model/partition.js';
 import { startServer } from '../support/processes.js';
 import { audit } from './audit.js';
@@ -85,7 +84,7 @@ describe('the audit', () => {
 
   it('keeps what it found in a partition that has stopped, for the end of the test', async () => {
     core.capacity.copies++;
-    await handOver(core);
+    await core.drain();
     core.stop();
     assert.deepEqual(auditAll(), ['capacity: copies is 4, and should be 3']);
   });

@@ -37,7 +37,7 @@ describe('a planned restart', () => {
     await (await again(server)).close();
     await again(server);
     assert.equal(await shop.request('worker', 'job', 'other'), 'rival');
-    proxy.retarget(server.url);
+    proxy.retarget(server.port);
     assert.equal(await shop.result(id), 'first');
     assert.deepEqual([bodies(worker.got.all), bodies(rival.got.all)], [['long'], ['other']]);
   });
