@@ -143,7 +143,7 @@ export function checkSettings(options: UntypedOptions): void {
   if (!Array.isArray(roles) || !roles.every(Number.isInteger)) throw invalid('"roles" must be an array of integers');
   if (typeof token !== 'string' && typeof token !== 'function') throw invalid('"token" must be a string or a function');
   if (locationOf(outbox) !== undefined && key === undefined) {
-    throw invalid('a durable outbox needs a "key", which says whose it is after a restart');
+    throw invalid('a durable outbox needs a "key" to be found after a restart');
   }
 }
 

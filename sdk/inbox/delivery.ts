@@ -20,16 +20,16 @@ const WAITING_SIGN_MS = 250;
 
 /** One delivery of a message. */
 export class Delivery {
-  headers: Span | undefined;
-  body: Span | undefined;
+  headers: Span | undefined = undefined;
+  body: Span | undefined = undefined;
   expiresAt = 0;
   /** Gives its place among the running messages back. Set while it has one. */
-  release: (() => void) | undefined;
+  release: (() => void) | undefined = undefined;
   /** The server has taken it back, so there is nobody to answer. */
   revoked = false;
   /** Deliveries of the same id that came while this one ran, and wait for its end. */
-  repeats: Delivery[] | undefined;
-  #abort: AbortController | undefined;
+  repeats: Delivery[] | undefined = undefined;
+  #abort: AbortController | undefined = undefined;
 
   constructor(
     readonly route: InboundRoute,

@@ -12,15 +12,15 @@ import type { OutboundRoute } from './routes.js';
 export class Pending {
   /** When it is no longer wanted, or 0. */
   expiresAt = 0;
-  extras: Span | undefined;
+  extras: Span | undefined = undefined;
   /** Where it was last written to. From then on a failure's outcome is unknown. */
-  session: Session | undefined;
-  note: Outcome | undefined;
+  session: Session | undefined = undefined;
+  note: Outcome | undefined = undefined;
   ended = false;
-  deadline: Deadline<Pending> | undefined;
-  onNotice: ((notice: Notice, session: Session) => void) | undefined;
-  signal: AbortSignal | undefined;
-  stopListening: (() => void) | undefined;
+  deadline: Deadline<Pending> | undefined = undefined;
+  onNotice: ((notice: Notice, session: Session) => void) | undefined = undefined;
+  signal: AbortSignal | undefined = undefined;
+  stopListening: (() => void) | undefined = undefined;
 
   constructor(
     readonly seq: number,

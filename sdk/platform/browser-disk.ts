@@ -81,7 +81,7 @@ async function exists(name: string): Promise<boolean> {
 
 /** Resolves to the release. The browser also releases the lock when the tab goes away. */
 function lock(name: string): Promise<() => Promise<void>> {
-  if (!navigator.locks) throw new Error('it needs Web Locks, which browsers offer only on https and localhost');
+  if (!navigator.locks) throw new Error('it needs Web Locks, which work only on https and localhost');
   const signal = AbortSignal.timeout(lockWaitMs);
   return new Promise((resolve, reject) => {
     const released: Promise<void> = navigator.locks

@@ -18,7 +18,7 @@ export function normalizeServerUrl(text: string): string {
   } catch {
     // Refused below.
   }
-  if (url?.username || url?.password) throw invalid('a server URL must not hold credentials. Pass a token instead.');
+  if (url?.username || url?.password) throw invalid('a server URL must not hold credentials. Pass a token.');
   // URL lets commas and quotes into a host, and reads a lone number as an IPv4 address.
   if (!url || !/^wss?:\/\/[\w.:[\]-]+\/[^#]*$/.test(url.href) || /^\d+$/.test(given)) {
     throw invalid('this is not a server URL. Write ws://host:port, wss://host or host:port, with IPv6 in [brackets].');
@@ -45,7 +45,7 @@ export function parseServersList(text: string, source: string): ServerEntry[] {
       throw invalid(`${source}:${index + 1}: ${messageOf(error)}`);
     }
   });
-  if (!entries.length) throw invalid(`${source}:1: no server is listed. Add a line such as "ws://127.0.0.1:7600".`);
+  if (!entries.length) throw invalid(`${source}:1: no server is listed. Add one, such as "ws://127.0.0.1:7600".`);
   return entries;
 }
 
@@ -55,7 +55,7 @@ function entryOf(fields: string[]): ServerEntry {
   const url = fields.pop()!;
   const name = fields.pop();
   if (fields.length || name?.match(/[:/]/) || /^[-+]?\d+([.,]\d+)?$/.test(url)) {
-    throw invalid('a line is "name url role", for one server. Only the URL is required, and a role is a whole number.');
+    throw invalid('a line is "name url role", for one server. Only the URL is required. A role is an integer.');
   }
   if (role !== undefined && role >= 80 && !/:(\/\/|\d+(\/|$))/.test(url.replace(/^\[.*\]/, '')))
     throw invalid(`${role} may be a port or a role. For a port, write host:${role}; for a role, host:7600 ${role}.`);

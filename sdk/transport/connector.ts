@@ -222,6 +222,6 @@ export class Connector {
     const { left } = await session.call('leave', { ifQuietMs: QUIET_MS }).catch(() => ({ left: false }));
     if (!left) return;
     this.#probeBackoff.extend(key);
-    session.close(failure('DISCONNECTED', 'it left a server that held no more of its mail'));
+    session.close(failure('DISCONNECTED', 'the server has no more mail for it'));
   }
 }

@@ -58,7 +58,7 @@ export async function handOver(core: Partition): Promise<void> {
   const { committer, conditions, lanes, registry, suspensions } = core;
   core.draining = core.stopped = true;
   conditions.check();
-  for (const lane of [...lanes.byOrigin.values()])
+  for (const lane of lanes.byOrigin.values())
     for (const message of lane.messages.filter(isUnstartedRequest)) returnToSender(core, message);
   const claims = suspensions.claims(registry.services.values());
   if (claims.length > 0) {
