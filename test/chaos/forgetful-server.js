@@ -1,4 +1,4 @@
-// A server with a planted bug: its journal confirms every commit, but leaves out the envelopes.
+// A server with a planted bug: its journal confirms every commit, but leaves out the envelopes and their pages.
 import { parseArgs } from 'node:util';
 import { createServer } from 'reflexmq/server';
 import { openLmdb } from '../../dist/server/store/lmdb.js';
@@ -9,7 +9,7 @@ const { config, data, port } = parseArgs({ options, allowPositionals: true }).va
 
 const journal = openLmdb(data);
 const commit = journal.commit.bind(journal);
-const isKept = ({ table }) => table !== 'envelopes';
+const isKept = ({ table }) => table !== 'envelopes' && table !== 'pages' && table !== 'runs';
 journal.commit = (batch, epoch) => commit(batch.filter(isKept), epoch);
 
 const server = await createServer({ config, data, port: Number(port), journal });
