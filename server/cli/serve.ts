@@ -1,3 +1,4 @@
+import { tuneCollector } from './collector.js';
 import { defineCommand } from './command.js';
 import { configFolder, integerFlag, storeFlags } from './flags.js';
 
@@ -30,6 +31,7 @@ export const serve = defineCommand({
       import('../reflex/uncaught.js'),
     ]);
     ownProcess();
+    tuneCollector();
     // The listeners stay, since `npm start` passes on a Ctrl-C that the terminal has already sent.
     const stop = new Promise((resolve) => process.on('SIGTERM', resolve).on('SIGINT', resolve));
     const server = await createServer({ config: configFolder(config), ...settings });

@@ -18,9 +18,10 @@ export function cpuUs(pid) {
   return (Number(fields[11]) + Number(fields[12])) * TICK_US;
 }
 
-export function residentKiB(pid) {
+/** `RssAnon` leaves out the pages of mapped files, which the system takes back when it needs them. */
+export function residentKiB(pid, field = 'VmRSS') {
   if (!hasProc) return Number(ps('rss', pid));
-  return Number(/VmRSS:\s*(\d+)/.exec(readFileSync(`/proc/${pid}/status`, 'utf8'))[1]);
+  return Number(new RegExp(`${field}:\\s*(\\d+)`).exec(readFileSync(`/proc/${pid}/status`, 'utf8'))[1]);
 }
 
 /** How long the host of this virtual machine has kept its cores from it, added up. */

@@ -25,7 +25,7 @@ export async function jetstreamBacklog(count) {
     else connection.publish('file', body, options);
   }
   const { messages } = (await streams.info('archive')).state;
-  const residentMB = residentKiB(server.child.pid) / 1000;
+  const residentMB = residentKiB(server.child.pid, 'RssAnon') / 1000;
   await connection.close();
   await server.kill();
 

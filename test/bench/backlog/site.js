@@ -42,7 +42,7 @@ export class Site {
   }
 
   get residentMB() {
-    return residentKiB(this.server.child.pid) / 1000;
+    return residentKiB(this.server.child.pid, 'RssAnon') / 1000;
   }
 
   async stop(how = 'stop') {
