@@ -167,8 +167,7 @@ export class Partition extends Runtime {
     this.missed.shedWhile(() => this.capacity.isMemoryShort);
     this.capacity.held.sweep();
     this.addresses.sweep(this.capacity.isMemoryShort);
-    // Other partitions may have taken their part of the window.
-    this.pageOut.runIfFull();
+    this.pageOut.sweep();
     this.addresses.sweepUnmatched(now());
     this.deadLetters.sweep();
     this.idempotency.sweep();

@@ -53,6 +53,8 @@ export class PageOut {
   readonly #pins = new Map<string, number>();
   /** What a search has found stays while it goes on, or searching several runs could last for ever. */
   readonly found = new WeakMap<Message, Filter>();
+  /** Those with mail that a pass had to leave in memory for now. Nothing else would list them again. */
+  readonly #spared = new Set<Segment>();
   /** The weight of the segments that a pass is working on. */
   #passing = 0;
   #evictions = 0;
@@ -67,7 +69,7 @@ export class PageOut {
 
   start(): void {
     const { waiting } = this.deps.segments;
-    waiting.onGrowth = () => this.runIfFull();
+    waiting.onGrowth = () => this.#runIfFull();
     if (waiting.weight > this.deps.capacity.window) void this.#catchUp();
   }
 
@@ -94,7 +96,14 @@ export class PageOut {
     };
   }
 
-  runIfFull(): void {
+  sweep(): void {
+    for (const segment of this.#spared) if (segment.live.length > 0) this.deps.segments.waiting.add(segment);
+    this.#spared.clear();
+    // Other partitions may have taken their part of the window.
+    this.#runIfFull();
+  }
+
+  #runIfFull(): void {
     if (!this.#isRunning && this.deps.segments.waiting.weight > this.deps.capacity.window) void this.#run();
   }
 
@@ -111,11 +120,12 @@ export class PageOut {
       await this.#pass(batch).catch((error: unknown) => {
         if (!this.deps.stopped) log.error({ reason: messageOf(error) }, 'waiting mail cannot be paged out');
       });
+      for (const segment of batch) if (segment.live.some((message) => this.#isFit(message))) this.#spared.add(segment);
       this.#passing = 0;
       conditions.check();
       // All that it took may have been changing, and is back on the list.
       if (segments.waiting.weight >= before && this.#evictions === evictions) {
-        void this.deps.sleep(RETRY_MS).then(() => this.deps.stopped || this.runIfFull());
+        void this.deps.sleep(RETRY_MS).then(() => this.deps.stopped || this.#runIfFull());
         break;
       }
     }
@@ -221,12 +231,21 @@ export class PageOut {
   }
 
   #mayPage(message: Message): boolean {
-    const { route, details, copy } = message;
-    if (!route.stored || details?.forward !== undefined || (this.#pins.size > 0 && this.#pins.has(message.id)))
-      return false;
+    return this.#isFit(message) && !this.#isInUse(message);
+  }
+
+  #isInUse(message: Message): boolean {
+    if (this.#pins.size > 0 && this.#pins.has(message.id)) return true;
     const filter = this.found.get(message);
-    if (filter !== undefined && filter.waiters > 0 && filter.matches(copy!)) return false;
-    if (message.open === 0) return !message.copies().some((one) => this.deps.deadLetters.isTelling(one));
+    if (filter !== undefined && filter.waiters > 0 && filter.matches(message.copy!)) return true;
+    return message.open === 0 && message.copies().some((one) => this.deps.deadLetters.isTelling(one));
+  }
+
+  /** Whether its kind and its state are worth a page. */
+  #isFit(message: Message): boolean {
+    const { route, details, copy } = message;
+    if (!route.stored || details?.forward !== undefined) return false;
+    if (message.open === 0) return true;
     if (!isPageable(message)) return false;
     // Read from a page, it would be taken for a job that has no result yet.
     if (route.submit && this.deps.results.hasEnded(message)) return false;

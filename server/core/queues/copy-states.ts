@@ -204,6 +204,8 @@ export class CopyStates {
     const { lane } = message.route;
     message.kept--;
     this.#countKept(message, -1);
+    // Only dead letters are left of it, so it can be paged out now.
+    if (message.kept > 0 && message.open === 0) segments.waiting.add(message.segment);
     if (message.kept > 0) return segments.touch(message);
     segments.remove(message);
     message.body = undefined;
