@@ -39,7 +39,7 @@ interface Deps extends Runtime {
   readonly committer: Committer;
   readonly damaged: DamagedRows;
   readonly lanes: Lanes;
-  readonly pageIn: { withMessage<T>(id: string, use: () => T): Promise<T> };
+  readonly pageIn: { mayHave(id: string): boolean; withMessage<T>(id: string, use: () => Promise<T>): Promise<T> };
 }
 
 /** How submitted jobs have ended. No job ends on disk without its result, and its first end counts. */
@@ -160,10 +160,13 @@ export class Results implements Contributor {
   }
 
   async #find(id: string, caller: Owner): Promise<Ended | JobStatus> {
+    const { pageIn } = this.deps;
     if (this.knows(id)) return this.#stateOf(id, caller, undefined);
     const stored = await this.#readResult(id);
-    const look = () => this.#stateOf(id, caller, stored);
-    return stored === undefined ? this.deps.pageIn.withMessage(id, look) : look();
+    if (stored !== undefined || !pageIn.mayHave(id)) return this.#stateOf(id, caller, stored);
+    // It may have run and ended while its page was looked for.
+    const look = async () => this.#stateOf(id, caller, this.knows(id) ? undefined : await this.#readResult(id));
+    return pageIn.withMessage(id, look);
   }
 
   #stateOf(id: string, caller: Owner, stored: Result | undefined): Ended | JobStatus {
