@@ -178,10 +178,10 @@ export class PageIn {
   ): Promise<void> {
     const { committer, damaged, runs } = this.deps;
     await runs.written;
-    for (
-      let rows;
-      !this.deps.stopped && (rows = await damaged.scan(table, { from, to, limit: POINTERS }, decodePointer)).length > 0;
-    ) {
+    for (;;) {
+      this.#assertRunning();
+      const rows = await damaged.scan(table, { from, to, limit: POINTERS }, decodePointer);
+      if (rows.length === 0) return;
       const keys = rows.flatMap(({ record }) => (record !== undefined && wants?.(record) !== false ? record[0] : []));
       // The page of a damaged row may be the one that is wanted, and loading it deletes that row.
       for (const { key } of rows.filter(({ record }) => record === undefined)) {
@@ -215,10 +215,18 @@ export class PageIn {
       while (pageOut.isBehind && !this.deps.stopped) await conditions.within(RETRY_MS, () => !pageOut.isBehind);
       // LMDB answers without a turn of the event loop, so nothing else would end this one.
       if (this.#slice.isOver) await this.#slice.next();
-      return runs.exclusively(run, work);
+      return runs.exclusively(run, () => {
+        this.#assertRunning();
+        return work();
+      });
     });
     this.#readers[reader] = result.catch(() => {});
     return result;
+  }
+
+  /** Once the partition has stopped, the store may lack its last changes, and no more can be made. */
+  #assertRunning(): void {
+    if (this.deps.stopped) throw new ReflexError('DISCONNECTED', 'the server is shutting down');
   }
 
   /** `areFirst`: the run has no page before or between them. A damaged page stays on disk, and is passed over. */
@@ -226,7 +234,7 @@ export class PageIn {
     const { backlog, committer, reader, runs } = this.deps;
     const from = areFirst && pages.length > 0 ? keyAfter(pages.at(-1)!.key) : run.record.first;
     const first = await this.#firstBut(run, pages, from);
-    if (this.deps.stopped) throw new ReflexError('DISCONNECTED', 'the server is shutting down');
+    this.#assertRunning();
     let rest: RunRecord = { ...run.record, first };
     const messages: Message[] = [];
     for (const { key, record, value } of pages) {

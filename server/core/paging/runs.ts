@@ -40,14 +40,18 @@ export class PagedRuns {
   readonly byId = new Map<string, PagedRun>();
   /** The highest level of any row of `ids`. */
   idLevel = 0;
-  /** Resolves once every change to a run so far is on disk. */
+  /** Resolves once every change to a run so far is on disk, or the partition has stopped. */
   written: Promise<unknown> = Promise.resolve();
   /** By namespace. */
   readonly #dead = new Map<string, Set<PagedRun>>();
   readonly #timers: Deadlines<PagedRun>;
+  /** What resolves each `written` that is still awaited. */
+  readonly #unwritten = new Set<() => void>();
 
   constructor(readonly deps: Deps) {
     this.#timers = deps.deadlines((run) => deps.pageIn.loadDue(run));
+    // A partition that has lost its store never commits again.
+    void deps.conditions.until(() => deps.stopped).then(() => this.#unwritten.forEach((resolve) => resolve()));
   }
 
   deadIn(namespace: string): PagedRun[] {
@@ -79,7 +83,10 @@ export class PagedRuns {
     const { committer } = this.deps;
     this.#set(run, record);
     committer.put('runs', run.id, record.first === undefined ? undefined : pack(record).toBytes());
-    this.written = new Promise<void>((resolve) => committer.whenWritten(resolve));
+    this.written = new Promise<void>((resolve) => {
+      this.#unwritten.add(resolve);
+      committer.whenWritten(() => this.#unwritten.delete(resolve) && resolve());
+    });
   }
 
   /** The first pages from a key on. */
