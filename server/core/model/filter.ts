@@ -2,7 +2,7 @@ import { Lru } from '../../../sdk/base/lru.js';
 import { fieldsOf, isPattern, matchesProfile, matchesProperties, matchesText } from '../../../sdk/protocol/profile.js';
 import type { DeadLetterProfile, MessageProfile } from '../../../sdk/protocol/types.js';
 import type { Copy } from './copy.js';
-import { headersOf } from './message.js';
+import { headersOf, type Message } from './message.js';
 import { Marker } from './paged-run.js';
 
 const MAX_SHARED = 256;
@@ -33,6 +33,10 @@ export class Filter {
 
   matchesEvent(event: string): boolean {
     return this.profile.event === undefined || matchesText(this.profile.event, event);
+  }
+
+  matchesAny(message: Message): boolean {
+    return message.copies().some((copy) => this.matches(copy));
   }
 
   matches(copy: Copy): boolean {

@@ -100,7 +100,7 @@ export class PageIn {
     const holdsMatch = ({ key, record }: Page) => {
       const segment = record && reader.read(parsePageKey(key).segment, record);
       if (segment !== undefined) reader.discard(segment);
-      return segment?.messages.some((message) => message.copies().some((copy) => filter.matches(copy)));
+      return segment?.messages.some((message) => filter.matchesAny(message));
     };
     return this.#work(run, async () => {
       const pages = cursor.from === undefined ? [] : await runs.pages(run.id, cursor.from, SEARCH_PAGES);

@@ -237,7 +237,7 @@ export class PageOut {
   #isInUse(message: Message): boolean {
     if (this.#pins.size > 0 && this.#pins.has(message.id)) return true;
     const filter = this.found.get(message);
-    if (filter !== undefined && filter.waiters > 0 && filter.matches(message.copy!)) return true;
+    if (filter !== undefined && filter.waiters > 0 && filter.matchesAny(message)) return true;
     return message.open === 0 && message.copies().some((one) => this.deps.deadLetters.isTelling(one));
   }
 
@@ -293,5 +293,5 @@ function isFull({ live, liveBytes, bytes }: Segment): boolean {
 function rewind(cursor: PageCursor, pageKey: string, messages: Message[]): void {
   const { filter, from } = cursor;
   if (from !== undefined && from <= pageKey) return;
-  if (filter.waiters === 0 || messages.some((message) => filter.matches(message.copy!))) cursor.from = pageKey;
+  if (filter.waiters === 0 || messages.some((message) => filter.matchesAny(message))) cursor.from = pageKey;
 }
