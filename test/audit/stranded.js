@@ -46,6 +46,8 @@ function* findUntaken(core, census) {
     // Mail waits for one that is closing until it has gone, since what it hands back comes first.
     if (chosen !== undefined && !(isAtWork(chosen.service) && isOpenTo(chosen, address)))
       yield `${copies[0].message.id} waits for service ${chosen.service.id}, which no longer takes such mail`;
+    // A backlog is not read while much of it waits to be tried again.
+    if (queue.runs.some(({ isHeldBack }) => isHeldBack)) continue;
     for (const consumer of ready) {
       if ((chosen ?? consumer) !== consumer || !isOpenTo(consumer, address)) continue;
       if (usage.some((one) => covers(one.quota, consumer) && isFull(one, address))) continue;

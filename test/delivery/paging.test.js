@@ -24,6 +24,16 @@ describe('mail that is paged out', () => {
     return rig.connect({ key: 'sender' });
   };
   const back = (handler, settings) => rig.worker(handler, settings, { key: 'w' });
+  /** Scans of the table wait from now until `release`. `reached` resolves once one does. */
+  const holdScans = (table, when = () => true) => {
+    const { journal } = rig.main;
+    const [{ scan }, reached, open] = [journal, gate(), gate()];
+    journal.scan = async (name, keys) => {
+      if (name === table && when()) await (reached.resolve(), open);
+      return scan(name, keys);
+    };
+    return { reached, release: open.resolve };
+  };
   const failAll = async (options) => {
     await start();
     const sender = await rig.connect();
@@ -189,6 +199,102 @@ describe('mail that is paged out', () => {
     assert.ok(inMemory() < 1000, `${inMemory()} are in memory`);
   });
 
+  describe('while a worker fails on everything', () => {
+    const retry = { backoffMs: 60_000 };
+    const failing = async () => {
+      const sender = await away();
+      await fill(sender);
+      const events = { job: { handler: throwing(new Error('down')), retry }, ping: { handler: () => 'pong' } };
+      await rig.connect({ name: 'worker', key: 'w', events });
+      await eventually(async () => (await sender.processing('worker', 'job')).running === 0 && isBackingOff());
+      return sender;
+    };
+    const isBackingOff = () => rig.main.core.capacity.retrying > WINDOW;
+
+    it('does not hold up its other events', async () => {
+      assert.equal(await (await failing()).request('worker', 'ping'), 'pong');
+    });
+
+    it('is read on for a service that has failed once', async () => {
+      await failing();
+      const box = await rig.mailbox('other', { retry });
+      await Promise.all(range(COUNT).map((n) => box.send('other', 'job', n)));
+      await eventually(() => rig.main.core.runs.byId.size === 2 && inMemory() < COUNT);
+      await (await box.get()).nack(new Error('once'));
+      assert.deepEqual(bodies(await takeAll(box)), range(COUNT - 1, 1));
+    });
+
+    it('lets get() answer, and is read on once the failed mail has gone', async () => {
+      await start();
+      const box = await rig.mailbox('worker', { retry });
+      const ids = await fill(box);
+      const failed = [];
+      for (let message; (message = await box.get()); await message.nack(new Error('down'))) failed.push(message.id);
+      assert.ok(failed.length < COUNT);
+      assert.deepEqual(bodies(await takeAll(box, { id: ids[1000] })), [1000]);
+      const next = box.get({}, { timeoutMs: 60_000 });
+      await Promise.all(failed.map((id) => box.clear(id)));
+      assert.equal((await next).body, failed.length);
+    });
+  });
+
+  it('leaves memory again after listings have found it', async () => {
+    await start();
+    const box = await rig.mailbox('worker');
+    await fill(box, (n) => ({ headers: { kind: n % 2 } }));
+    for (const kind of range(2)) await box.envelopes({ headers: { kind } });
+    await pagedOut();
+  });
+
+  it('leaves memory after the store has had no room to gather it', async () => {
+    await start();
+    const { core } = rig.main;
+    const box = await rig.connect({ name: 'worker', events: { a: {}, b: {} } });
+    const regroup = core.segments.regroup.bind(core.segments);
+    core.segments.regroup = () => Promise.resolve([]);
+    await Promise.all(range(COUNT).map((n) => box.send('worker', n % 2 ? 'a' : 'b', n)));
+    await eventually(() => core.segments.waiting.weight <= WINDOW);
+    core.segments.regroup = regroup;
+    await pagedOut();
+  });
+
+  it('has a result for a job that ends while it is looked for', async () => {
+    const sender = await away();
+    const id = (await fill(sender, undefined, COUNT, 'submit'))[200];
+    const hold = holdScans('ids');
+    const status = sender.status(id);
+    await hold.reached;
+    // So large that the first results are soon only on disk.
+    await back(() => 'x'.repeat(4000), { concurrency: 50 });
+    await rig.settled();
+    await rig.main.core.committer.flush();
+    hold.release();
+    assert.equal((await status).state, 'done');
+  });
+
+  it('is not said to be gone by a partition that stops', async () => {
+    const sender = await away();
+    const ids = await fill(sender, undefined, COUNT, 'submit');
+    const { core } = rig.main;
+    const owner = core.lanes.byOrigin.values().next().value;
+    await core.drain(0, () => true);
+    await refused(core.results.status(ids[300], owner), 'DISCONNECTED');
+  });
+
+  it('leaves no call waiting at a partition that stops with its last commit refused', async () => {
+    const sender = await away();
+    const ids = await fill(sender);
+    const { core, journal } = rig.main;
+    journal.failing = true;
+    await core.pageIn.withMessage(ids[300], () => {});
+    const found = refused(
+      core.pageIn.withMessage(ids[900], () => {}),
+      'DISCONNECTED',
+    );
+    await rig.main.close();
+    await found;
+  });
+
   it('is all there after commits have failed while it was moved', async () => {
     const sender = await away();
     const sent = [];
@@ -230,6 +336,39 @@ describe('mail that is paged out', () => {
         range(COUNT).filter((n) => n % 3 !== 0),
       );
       await rig.assertEmpty();
+    });
+
+    describe('of a broadcast that another receiver takes later', () => {
+      const halfFailed = async (count) => {
+        await start();
+        const sender = await rig.connect();
+        await rig.receiver('all', 'job', { handler: throwing(fatal()), concurrency: 50 });
+        const box = await rig.mailbox('all');
+        await Promise.all(range(count).map((n) => sender.broadcast('all', 'job', n, { delivery: 'guaranteed' })));
+        await eventually(() => rig.main.core.deadLetters.size === count);
+        await eventually(() => rig.main.core.segments.waiting.weight <= WINDOW);
+        return { sender, box };
+      };
+
+      it('leaves memory', async () => {
+        const { box } = await halfFailed(800);
+        await takeAll(box);
+        await pagedOut();
+      });
+
+      it('is purged though it is paged out meanwhile', async () => {
+        const { sender, box } = await halfFailed(300);
+        const { core } = rig.main;
+        await back(throwing(fatal()), { concurrency: 50 });
+        await Promise.all(range(COUNT).map((n) => sender.send('worker', 'job', n)));
+        await eventually(() => core.deadLetters.size === COUNT + 300 && core.capacity.paged > 1000);
+        const hold = holdScans('pages', () => core.deadLetters.size < COUNT + 300);
+        const purged = sender.purge({});
+        await hold.reached;
+        await takeAll(box);
+        hold.release();
+        assert.equal(await purged, COUNT + 300);
+      });
     });
 
     it('is redriven once, though it fails again meanwhile', async () => {

@@ -146,9 +146,10 @@ export class Dispatcher {
   readonly #headFor = (queue: Queue, consumer: Consumer): Copy | undefined =>
     this.deps.eligibility.mayTakeFrom(consumer, queue) ? queue.head : undefined;
 
-  /** Either the copy leaves its queue, or a probe is answered, or the service is stalled. */
+  /** Either the copy leaves its queue, or a probe is answered, or the service is stalled, or a run is held back. */
   #give({ copy, consumer, isUnfinished }: Next): void {
-    const { agenda } = this.deps;
+    const { agenda, pageIn } = this.deps;
+    if (copy instanceof Marker && pageIn.holdsBack(copy)) return;
     if (isUnfinished && !(copy instanceof Marker && copy.cursor)) setImmediate(agenda.stall(consumer.service));
     else if (copy.message.body === undefined) void this.#load(copy).then(agenda.stall(consumer.service));
     else this.#offer(copy, consumer);

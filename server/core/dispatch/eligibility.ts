@@ -1,5 +1,6 @@
 import type { Consumer } from '../model/consumer.js';
 import type { Copy } from '../model/copy.js';
+import { isHeldBack } from '../model/paged-run.js';
 import type { Queue } from '../model/queue.js';
 import type { Runtime } from '../model/runtime.js';
 
@@ -29,6 +30,8 @@ export class Eligibility {
     const { service } = consumer;
     // While the server drains, stored mail can wait for the next start.
     if (this.deps.draining && (this.deps.stopped || address.transient === 0)) return false;
+    // A `get` may want mail in memory that is behind the run.
+    if (queue.runs.length > 0 && !consumer.pull && isHeldBack(queue.head)) return false;
     if (address.opensSessions && !service.takesSessions) return false;
     if (service.bindings > 0 && !this.#mayBindMore(consumer, queue)) return false;
     return consumer.quotas.length === 0 || fitsQuotas(consumer, queue);

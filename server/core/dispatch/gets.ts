@@ -9,6 +9,7 @@ import type { Consumer } from '../model/consumer.js';
 import { type Copy, earlierOf } from '../model/copy.js';
 import { Filter } from '../model/filter.js';
 import { type Message, waitingEnvelopeOf } from '../model/message.js';
+import { isHeldBack } from '../model/paged-run.js';
 import type { Queue } from '../model/queue.js';
 import type { Runtime } from '../model/runtime.js';
 import type { Service, WaitingGet } from '../model/service.js';
@@ -149,9 +150,10 @@ export class Gets {
   #search(consumer: Consumer, filter: Filter, isOpen: (queue: Queue) => boolean): Copy | undefined {
     if (!filter.matchesEvent(consumer.event)) return undefined;
     if (filter.id !== undefined) return this.#byId(consumer, filter).find(({ queue }) => isOpen(queue));
-    return consumer.earliest((queue) =>
-      isOpen(queue) ? queue.unsearched(filter).reduce(earlierOf, queue.search(filter)) : undefined,
-    );
+    return consumer.earliest((queue) => {
+      const first = isOpen(queue) ? queue.unsearched(filter).reduce(earlierOf, queue.search(filter)) : undefined;
+      return isHeldBack(first) ? undefined : first;
+    });
   }
 
   #oldest(consumer: Consumer, filter: Filter, limit: number): Copy[] {

@@ -40,6 +40,8 @@ export class PagedRun {
   timer: Deadline<PagedRun> | undefined = undefined;
   /** The next page is being read. */
   loading: Promise<unknown> | undefined = undefined;
+  /** It is not read for delivery, since too much of its address's mail waits to be tried again. */
+  isHeldBack = false;
   /** Resolves once the latest work on it has ended and is on disk. */
   idle: Promise<unknown> = Promise.resolve();
   readonly cursors = new Map<Filter, PageCursor>();
@@ -88,6 +90,8 @@ export class Marker extends Copy {
     Object.assign(this.message, { rank: order, acceptedAt: fromSystemTime(acceptedAt) });
   }
 }
+
+export const isHeldBack = (copy: Copy | undefined): boolean => copy instanceof Marker && copy.run.isHeldBack;
 
 /** Its times are by the system clock. */
 export interface PageKey {

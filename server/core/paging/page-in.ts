@@ -6,6 +6,7 @@ import { TimeSlice } from '../../base/time-slice.js';
 import type { Validator } from '../../schema/validator.js';
 import type { Committer } from '../../store/committer.js';
 import { keyAfter, type KeyRange, segmentIn, type Table, Unreadable } from '../../store/journal.js';
+import type { Agenda } from '../model/agenda.js';
 import type { Message } from '../model/message.js';
 import {
   type Marker,
@@ -50,6 +51,7 @@ const RETRY_MS = 1000;
 const POLL_MS = 50;
 
 interface Deps extends Runtime {
+  readonly agenda: Agenda;
   readonly backlog: Backlog;
   readonly capacity: Capacity;
   readonly committer: Committer;
@@ -77,12 +79,25 @@ export class PageIn {
   constructor(readonly deps: Deps) {}
 
   /** Reads on where the marker stands. */
-  async load({ run, cursor, queue }: Marker): Promise<unknown> {
-    const { capacity } = this.deps;
-    // Or a worker that fails on everything would fill the memory with mail that waits for its next attempt.
-    while (queue.address.retrying > 0 && capacity.retrying > capacity.window && !this.deps.stopped)
-      await this.deps.sleep(POLL_MS);
+  load({ run, cursor }: Marker): Promise<unknown> {
     return cursor === undefined ? this.#loadFirst(run) : this.search(cursor);
+  }
+
+  /**
+   * Whether the marker's run is not to be read for now, or a worker that fails on everything would fill the memory with
+   * mail that waits for its next attempt. Its queue is put on the agenda when that is over.
+   */
+  holdsBack({ run, queue: { address } }: Marker): boolean {
+    const { agenda, capacity, runs } = this.deps;
+    const hasTooMany = () => capacity.retrying > capacity.window && address.retrying * runs.byId.size > capacity.window;
+    const wait = async () => {
+      run.isHeldBack = true;
+      while (hasTooMany() && !this.deps.stopped) await this.deps.sleep(POLL_MS);
+      run.isHeldBack = false;
+      agenda.addQueue(run.marker!.queue);
+    };
+    if (!run.isHeldBack && !this.deps.stopped && hasTooMany()) void wait();
+    return run.isHeldBack;
   }
 
   /** For delayed mail that is due, and dead letters that are too old. */
