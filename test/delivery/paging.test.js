@@ -24,6 +24,7 @@ describe('mail that is paged out', () => {
     return rig.connect({ key: 'sender' });
   };
   const back = (handler, settings) => rig.worker(handler, settings, { key: 'w' });
+  const onDisk = (ids) => ids.slice(200).find((id) => rig.main.core.pageIn.mayHave(id));
   /** Scans of the table wait from now until `release`. `reached` resolves once one does. */
   const holdScans = (table, when = () => true) => {
     const { journal } = rig.main;
@@ -260,7 +261,7 @@ describe('mail that is paged out', () => {
 
   it('has a result for a job that ends while it is looked for', async () => {
     const sender = await away();
-    const id = (await fill(sender, undefined, COUNT, 'submit'))[200];
+    const id = onDisk(await fill(sender, undefined, COUNT, 'submit'));
     const hold = holdScans('ids');
     const status = sender.status(id);
     await hold.reached;
@@ -277,8 +278,8 @@ describe('mail that is paged out', () => {
     const ids = await fill(sender, undefined, COUNT, 'submit');
     const { core } = rig.main;
     const owner = core.lanes.byOrigin.values().next().value;
-    await core.drain(0, () => true);
-    await refused(core.results.status(ids[300], owner), 'DISCONNECTED');
+    core.stop();
+    await refused(core.results.status(onDisk(ids), owner), 'DISCONNECTED');
   });
 
   it('leaves no call waiting at a partition that stops with its last commit refused', async () => {
@@ -286,9 +287,9 @@ describe('mail that is paged out', () => {
     const ids = await fill(sender);
     const { core, journal } = rig.main;
     journal.failing = true;
-    await core.pageIn.withMessage(ids[300], () => {});
+    await core.pageIn.withMessage(onDisk(ids), () => {});
     const found = refused(
-      core.pageIn.withMessage(ids[900], () => {}),
+      core.pageIn.withMessage(onDisk(ids), () => {}),
       'DISCONNECTED',
     );
     await rig.main.close();
