@@ -6,6 +6,7 @@ import { TimeSlice } from '../../base/time-slice.js';
 import type { Validator } from '../../schema/validator.js';
 import type { Committer } from '../../store/committer.js';
 import { keyAfter, type KeyRange, segmentIn, type Table, Unreadable } from '../../store/journal.js';
+import type { Agenda } from '../model/agenda.js';
 import type { Message } from '../model/message.js';
 import {
   type Marker,
@@ -50,6 +51,7 @@ const RETRY_MS = 1000;
 const POLL_MS = 50;
 
 interface Deps extends Runtime {
+  readonly agenda: Agenda;
   readonly backlog: Backlog;
   readonly capacity: Capacity;
   readonly committer: Committer;
@@ -77,12 +79,25 @@ export class PageIn {
   constructor(readonly deps: Deps) {}
 
   /** Reads on where the marker stands. */
-  async load({ run, cursor, queue }: Marker): Promise<unknown> {
-    const { capacity } = this.deps;
-    // Or a worker that fails on everything would fill the memory with mail that waits for its next attempt.
-    while (queue.address.retrying > 0 && capacity.retrying > capacity.window && !this.deps.stopped)
-      await this.deps.sleep(POLL_MS);
+  load({ run, cursor }: Marker): Promise<unknown> {
     return cursor === undefined ? this.#loadFirst(run) : this.search(cursor);
+  }
+
+  /**
+   * Whether the marker's run is not to be read for now, or a worker that fails on everything would fill the memory with
+   * mail that waits for its next attempt. Its queue is put on the agenda when that is over.
+   */
+  holdsBack({ run, queue: { address } }: Marker): boolean {
+    const { agenda, capacity, runs } = this.deps;
+    const hasTooMany = () => capacity.retrying > capacity.window && address.retrying * runs.byId.size > capacity.window;
+    const wait = async () => {
+      run.isHeldBack = true;
+      while (hasTooMany() && !this.deps.stopped) await this.deps.sleep(POLL_MS);
+      run.isHeldBack = false;
+      agenda.addQueue(run.marker!.queue);
+    };
+    if (!run.isHeldBack && !this.deps.stopped && hasTooMany()) void wait();
+    return run.isHeldBack;
   }
 
   /** For delayed mail that is due, and dead letters that are too old. */
@@ -100,7 +115,7 @@ export class PageIn {
     const holdsMatch = ({ key, record }: Page) => {
       const segment = record && reader.read(parsePageKey(key).segment, record);
       if (segment !== undefined) reader.discard(segment);
-      return segment?.messages.some((message) => message.copies().some((copy) => filter.matches(copy)));
+      return segment?.messages.some((message) => filter.matchesAny(message));
     };
     return this.#work(run, async () => {
       const pages = cursor.from === undefined ? [] : await runs.pages(run.id, cursor.from, SEARCH_PAGES);
@@ -178,10 +193,10 @@ export class PageIn {
   ): Promise<void> {
     const { committer, damaged, runs } = this.deps;
     await runs.written;
-    for (
-      let rows;
-      !this.deps.stopped && (rows = await damaged.scan(table, { from, to, limit: POINTERS }, decodePointer)).length > 0;
-    ) {
+    for (;;) {
+      this.#assertRunning();
+      const rows = await damaged.scan(table, { from, to, limit: POINTERS }, decodePointer);
+      if (rows.length === 0) return;
       const keys = rows.flatMap(({ record }) => (record !== undefined && wants?.(record) !== false ? record[0] : []));
       // The page of a damaged row may be the one that is wanted, and loading it deletes that row.
       for (const { key } of rows.filter(({ record }) => record === undefined)) {
@@ -215,10 +230,18 @@ export class PageIn {
       while (pageOut.isBehind && !this.deps.stopped) await conditions.within(RETRY_MS, () => !pageOut.isBehind);
       // LMDB answers without a turn of the event loop, so nothing else would end this one.
       if (this.#slice.isOver) await this.#slice.next();
-      return runs.exclusively(run, work);
+      return runs.exclusively(run, () => {
+        this.#assertRunning();
+        return work();
+      });
     });
     this.#readers[reader] = result.catch(() => {});
     return result;
+  }
+
+  /** Once the partition has stopped, the store may lack its last changes, and no more can be made. */
+  #assertRunning(): void {
+    if (this.deps.stopped) throw new ReflexError('DISCONNECTED', 'the server is shutting down');
   }
 
   /** `areFirst`: the run has no page before or between them. A damaged page stays on disk, and is passed over. */
@@ -226,7 +249,7 @@ export class PageIn {
     const { backlog, committer, reader, runs } = this.deps;
     const from = areFirst && pages.length > 0 ? keyAfter(pages.at(-1)!.key) : run.record.first;
     const first = await this.#firstBut(run, pages, from);
-    if (this.deps.stopped) throw new ReflexError('DISCONNECTED', 'the server is shutting down');
+    this.#assertRunning();
     let rest: RunRecord = { ...run.record, first };
     const messages: Message[] = [];
     for (const { key, record, value } of pages) {
