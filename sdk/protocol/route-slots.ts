@@ -22,6 +22,9 @@ export class RouteSlots<Route extends { readonly serial: number }> {
   #nextWide = 0;
   #nextShort = 0;
   #newestDropped = 0;
+  #last = 0;
+  /** Of the route in that slot. Among thousands of connections, a look into the array misses the processor's cache. */
+  #lastSerial = 0;
 
   constructor(
     readonly frames: Frames,
@@ -29,13 +32,16 @@ export class RouteSlots<Route extends { readonly serial: number }> {
   ) {}
 
   slotOf(route: Route): number {
-    return this.#slots.get(route.serial) ?? this.#define(route);
+    if (this.#lastSerial === route.serial) return this.#last;
+    this.#last = this.#slots.get(route.serial) ?? this.#define(route);
+    this.#lastSerial = route.serial;
+    return this.#last;
   }
 
   /** Has every route described anew. */
   forget(): void {
     this.#slots.clear();
-    this.#serials.length = this.#nextWide = this.#nextShort = this.#newestDropped = 0;
+    this.#serials.length = this.#nextWide = this.#nextShort = this.#newestDropped = this.#lastSerial = 0;
   }
 
   #define(route: Route): number {

@@ -1,6 +1,6 @@
-import { tuneCollector } from './collector.js';
 import { defineCommand } from './command.js';
 import { configFolder, integerFlag, storeFlags } from './flags.js';
+import { setV8Flags } from './v8-flags.js';
 
 export const serve = defineCommand({
   summary: 'Run a server until SIGTERM or Ctrl-C',
@@ -31,7 +31,7 @@ export const serve = defineCommand({
       import('../reflex/uncaught.js'),
     ]);
     ownProcess();
-    tuneCollector();
+    setV8Flags();
     // The listeners stay, since `npm start` passes on a Ctrl-C that the terminal has already sent.
     const stop = new Promise((resolve) => process.on('SIGTERM', resolve).on('SIGINT', resolve));
     const server = await createServer({ config: configFolder(config), ...settings });

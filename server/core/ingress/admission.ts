@@ -5,7 +5,7 @@ import { taskTime } from '../../base/clock.js';
 import { effort } from '../../schema/effort.js';
 import type { Committer } from '../../store/committer.js';
 import type { Dispatcher } from '../dispatch/dispatcher.js';
-import { DeadLetterInfo, isOneOfSeveral } from '../model/copy.js';
+import { DeadLetterInfo, isOneOfSeveral, Lease } from '../model/copy.js';
 import { groupOf } from '../model/forward.js';
 import type { Message } from '../model/message.js';
 import type { Runtime } from '../model/runtime.js';
@@ -108,9 +108,10 @@ export class Admission {
     if (!message.route.stored && message.copy!.queue.length > 0) pace(message, this.deps.limits);
     let shortest = Infinity;
     for (let copy = message.copy; copy !== undefined; copy = copy.sibling) {
-      if (copy.state instanceof DeadLetterInfo) outcomes.overflowed(copy, copy.state);
-      else if (copy.state === 'new' && enqueuer.isReady(copy) && !dispatcher.offerAtOnce(copy)) backlog.enqueue(copy);
-      if (copy.waits) shortest = Math.min(shortest, copy.queue.waiting);
+      if (copy.state === 'new') {
+        if (enqueuer.isReady(copy) && !dispatcher.offerAtOnce(copy)) backlog.enqueue(copy);
+      } else if (copy.state instanceof DeadLetterInfo) outcomes.overflowed(copy, copy.state);
+      if (!(copy.state instanceof Lease) && copy.waits) shortest = Math.min(shortest, copy.queue.waiting);
     }
     // Further copies of it are yet to leave.
     if (isOneOfSeveral(message.copy!)) shortest = Math.min(shortest, message.copy!.queue.length);

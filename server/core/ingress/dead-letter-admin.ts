@@ -34,7 +34,10 @@ class DeadLetterFilter extends Filter {
   readonly #madeAt = now();
 
   override matches(copy: Copy): boolean {
-    return copy.state instanceof DeadLetterInfo && copy.state.diedAt <= this.#madeAt && super.matches(copy);
+    if (!(copy.state instanceof DeadLetterInfo)) return false;
+    // One from the future was dated by another clock.
+    const { diedAt } = copy.state;
+    return (diedAt <= this.#madeAt || diedAt > now()) && super.matches(copy);
   }
 }
 

@@ -104,8 +104,8 @@ export class Address {
   }
 
   /** No copy belongs to the queue any more. */
-  dropQueue({ key }: Queue): void {
-    this.#sideQueues?.delete(key);
+  dropQueue(queue: Queue): void {
+    if (this.#sideQueues?.get(queue.key) === queue) this.#sideQueues.delete(queue.key);
   }
 
   filled(queue: Queue): void {

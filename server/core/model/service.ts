@@ -142,7 +142,7 @@ export class Service {
   }
 
   announceRoom(): void {
-    for (let listener; (listener = this.#roomListeners.pop()) !== undefined;) listener();
+    while (this.#roomListeners.length > 0) this.#roomListeners.pop()!();
   }
 
   setDeclaration(declaration: Declaration, events: Map<string, CompiledEvent>): void {

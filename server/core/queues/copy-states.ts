@@ -1,7 +1,7 @@
 import type { Span } from '../../../sdk/protocol/bytes.js';
 import type { Address } from '../model/address.js';
 import type { Agenda } from '../model/agenda.js';
-import { Copy, type CopyState, isOpen, Lease, type Leased, Reservation } from '../model/copy.js';
+import { Copy, type CopyState, Lease, type Leased, Reservation } from '../model/copy.js';
 import type { Message } from '../model/message.js';
 import { Marker, type PagedRun } from '../model/paged-run.js';
 import type { Queue } from '../model/queue.js';
@@ -43,10 +43,10 @@ export class CopyStates {
   set(copy: Copy, state: CopyState): void {
     const before = copy.state;
     if (before === state) return;
-    this.#countState(copy, -1);
+    const wasOpen = before !== 'ended' && this.#countState(copy, -1);
     copy.state = state;
-    this.#countState(copy, 1);
-    if (isOpen(state) !== isOpen(before)) this.#countOpen(copy, isOpen(state) ? 1 : -1);
+    const isOpen = state !== 'ended' && this.#countState(copy, 1);
+    if (isOpen !== wasOpen) this.#countOpen(copy, isOpen ? 1 : -1);
     if (before === 'ended') this.#keep(copy.message);
     else if (state === 'ended') this.#unkeep(copy.message);
   }
@@ -96,27 +96,41 @@ export class CopyStates {
     message.more.headers = headers;
   }
 
-  /** Counts a copy into (1) or out of (-1) all that its present state makes it part of. */
-  #countState(copy: Copy, step: 1 | -1): void {
-    const { agenda, capacity, quotas, segments } = this.deps;
+  /** Counts a copy into (1) or out of (-1) all that its present state makes it part of. Returns whether it is open. */
+  #countState(copy: Copy, step: 1 | -1): boolean {
     const { state, queue } = copy;
     if (typeof state === 'string') {
-      if (state !== 'ended') quotas.countWaiting(queue.address, step);
-      if (state === 'seed') (queue.address.seeds ??= new Set())[step > 0 ? 'add' : 'delete'](copy);
-      if (state === 'backoff' || state === 'hookFailed') this.#countRetry(queue.address, step);
-      if (step > 0 && (state === 'queued' || state === 'delayed')) segments.waiting.add(copy.message.segment);
-      if (state !== 'queued') return;
-      if (step < 0) return queue.remove(copy);
-      queue.insert(copy);
-      agenda.addQueue(queue);
+      this.deps.quotas.countWaiting(queue.address, step);
+      if (state !== 'new') this.#countWait(copy, step);
+    } else if (state instanceof Lease) {
+      if (state.consumer.quotas.length > 0) this.deps.quotas.countRunning(state, step);
+      this.#countLease(copy as Leased, step);
     } else if (state instanceof Reservation) {
-      quotas.countRunning(state, step);
-      if (state instanceof Lease) this.#countLease(copy as Leased, step);
+      this.deps.quotas.countRunning(state, step);
     } else {
-      capacity.dead += step;
-      capacity.holdingOf(copy.message.route).add(step * FOOTPRINT.deadLetter, 0, 0);
-      if (step > 0) segments.waiting.add(copy.message.segment);
+      this.#countDead(copy, step);
+      return false;
     }
+    return true;
+  }
+
+  #countWait(copy: Copy, step: 1 | -1): void {
+    const { agenda, segments } = this.deps;
+    const { state, queue } = copy;
+    if (state === 'seed') (queue.address.seeds ??= new Set())[step > 0 ? 'add' : 'delete'](copy);
+    if (state === 'backoff' || state === 'hookFailed') this.#countRetry(queue.address, step);
+    if (step > 0 && (state === 'queued' || state === 'delayed')) segments.waiting.add(copy.message.segment);
+    if (state !== 'queued') return;
+    if (step < 0) return queue.remove(copy);
+    queue.insert(copy);
+    agenda.addQueue(queue);
+  }
+
+  #countDead({ message }: Copy, step: 1 | -1): void {
+    const { capacity, segments } = this.deps;
+    capacity.dead += step;
+    capacity.holdingOf(message.route).add(step * FOOTPRINT.deadLetter, 0, 0);
+    if (step > 0) segments.waiting.add(message.segment);
   }
 
   #countRetry(address: Address, step: 1 | -1): void {

@@ -57,6 +57,7 @@ export class Quotas {
 
   countWaiting(address: Address, step: number): void {
     address.waiting += step;
+    if (address.quotas.length === 0) return;
     for (const quota of address.quotas) {
       quota.waiting += step;
       if (step < 0) this.deps.agenda.addQuota(quota);
