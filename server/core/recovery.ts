@@ -86,7 +86,7 @@ async function enter(core: Partition, messages: Message[], claims: Claim[]): Pro
   await slices.each(messages, (message) => {
     if (claimedIds.size > 0 && claimedIds.has(message.id)) claimed.set(message.id, message);
     const { lane } = message.route;
-    lane.received = lane.decided = lane.confirmed = Math.max(lane.decided, message.seq);
+    lane.resumeAfter(message.seq);
     core.backlog.lastRank = Math.max(core.backlog.lastRank, message.rank);
     for (let copy = message.copy; copy !== undefined; copy = copy.sibling) core.copies.restore(copy);
     if (message.route.until === 'delivered') message.more.undelivered = message.open + message.more.unissued;

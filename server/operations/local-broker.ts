@@ -50,12 +50,16 @@ export class LocalBroker implements Broker {
     return service;
   }
 
-  async open(connection: Connection, origin: string, { resumable }: FullHello) {
-    const { committer, lanes } = this.core;
+  async open(connection: Connection, origin: string, { resumable, fresh }: FullHello) {
+    const { committer, lanes, pageIn, runs } = this.core;
     const { service, peer, durable } = connection;
     if (service.consumers.length > 0) await committer.flush();
+    // A sender that has been forgotten must not use the numbers of its waiting mail again.
+    const isForgotten = resumable && !fresh && lanes.byOrigin.get(origin)?.forgotten !== false;
+    const highestPaged = isForgotten && runs.byId.size > 0 ? await pageIn.highestOf(origin) : 0;
     connection.assertOpen();
     const lane = lanes.get(origin, peer.namespace, peer.user);
+    lane.resumeAfter(highestPaged);
     lane.attachment?.close(failure('DISCONNECTED', 'the client has connected again'));
     const retentionMs = durable ? DURABLE_RETENTION_MS : Math.max(KEYED_RECONNECT_MS, service.reconnectTimeoutMs);
     connection.lane = lanes.claim(lane, resumable ? retentionMs : 0);

@@ -1,5 +1,6 @@
 import assert from 'node:assert/strict';
 import { bodies, eventually, gate, range, refused } from '../support/rig.js';
+import { openRpc } from '../wire/sockets.js';
 import { fatal, takeAll, throwing, useMailRig } from './support.js';
 
 const WINDOW = 64;
@@ -181,6 +182,21 @@ describe('mail that is paged out', () => {
     const worker = await back();
     assert.equal((await repeat).id, (await first).id);
     assert.deepEqual(bodies(await worker.got.take(COUNT + 1)), [-1, ...range(COUNT)]);
+  });
+
+  it('keeps its ids from a sender that has been forgotten and comes back', async () => {
+    const other = await away();
+    const visit = async () => {
+      const rpc = await openRpc(rig);
+      await rpc.request('hello', { secret: 'sixteen or more characters' });
+      const { id } = await rpc.request('send', { to: 'worker', event: 'job', body: -1 });
+      await rpc.request('leave', {});
+      return id;
+    };
+    const first = await visit();
+    await fill(other);
+    assert.notEqual(await visit(), first);
+    assert.deepEqual(bodies(await (await back()).got.take(COUNT + 2)), [-1, ...range(COUNT), -1]);
   });
 
   it('counts against the limit of its queue, also after a restart', async () => {

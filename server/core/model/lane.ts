@@ -75,6 +75,11 @@ export class Lane {
     return this.#kept > 0;
   }
 
+  /** For a number that stored mail has. */
+  resumeAfter(seq: number): void {
+    if (seq > this.received) this.received = this.decided = this.confirmed = seq;
+  }
+
   /** The transient sends whose end their sender is yet to be told. */
   awaited(): number[] {
     const isAwaited = ({ route, open, details }: Message) =>

@@ -34,6 +34,7 @@ import {
   expiredRange,
   idRanges,
   indexRowsOf,
+  originRange,
   type Pointer,
   unnoticedRange,
   withoutPage,
@@ -150,6 +151,20 @@ export class PageIn {
     if (!this.mayHave(id) || !Number.isSafeInteger(seq) || seq < 0 || !/^[\w-]{1,128}$/.test(origin)) return;
     const isIt = (pointer: Pointer) => pointer.includes(seq);
     await Promise.all(idRanges(origin, seq, this.deps.runs.idLevel).map((range) => this.#follow('ids', range, isIt)));
+  }
+
+  /** The highest number of a sender's that any page has, or 0. It reads all that sender's rows, but no page. */
+  async highestOf(origin: string): Promise<number> {
+    const { damaged, runs } = this.deps;
+    let highest = 0;
+    await runs.written;
+    for (let { from, to } = originRange(origin); ;) {
+      const rows = await damaged.scan('ids', { from, to, limit: POINTERS }, decodePointer);
+      if (rows.length === 0) return highest;
+      for (const { record: [, ...seqs] = [''] } of rows) highest = Math.max(highest, ...seqs);
+      from = keyAfter(rows.at(-1)!.key);
+      await this.#slice.next();
+    }
   }
 
   /** The dead letters that a sender is yet to be told of. */
@@ -284,6 +299,7 @@ export class PageIn {
     if (marker !== undefined) message.copy!.queue = marker.queue;
     for (let copy = message.copy; copy !== undefined; copy = copy.sibling) this.deps.copies.restore(copy);
     message.acceptedBy = acceptedBy;
+    if (message.route.lane.forgotten) message.route.lane.resumeAfter(message.seq);
     if (message.route.until === 'delivered') message.more.undelivered = message.open;
     if (message.details?.idempotencyKey !== undefined) this.deps.idempotency.relink(message);
   }

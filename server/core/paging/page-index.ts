@@ -62,6 +62,9 @@ export function idRanges(origin: string, seq: number, lastLevel: number): Range[
   });
 }
 
+/** All the rows of `ids` for one sender's numbers. */
+export const originRange = (origin: string): Range => within(`id/${origin}/`);
+
 /** The rows of `ids` for the dead letters that a sender has not been told of. */
 export const unnoticedRange = (senderId: string): Range => within(`unnoticed/${senderId}/`);
 
