@@ -59,7 +59,7 @@ export function lettersIn({ routes, messages, headers }: EnvelopesRecord): Lette
 }
 
 export function envelopesOf(
-  { bytes, checksum, fresh }: Pick<EnvelopesRecord, 'bytes' | 'checksum' | 'fresh'>,
+  { bytes, checksum }: Pick<EnvelopesRecord, 'bytes' | 'checksum'>,
   letters: Letter[],
 ): EnvelopesRecord {
   const routes = [...new Set(letters.map(({ route }) => route))];
@@ -68,7 +68,7 @@ export function envelopesOf(
     if (details !== undefined) record.push(details);
     return record;
   });
-  return { bytes, checksum, routes, messages, fresh };
+  return { bytes, checksum, routes, messages };
 }
 
 /** What to ask `StoredPartition.bodies` for, given rows of `envelopes` or `pages`. */

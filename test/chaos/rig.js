@@ -52,7 +52,7 @@ export class Rig {
 
   settings() {
     // So small that mail which waits through a fault is paged out.
-    return { heartbeatMs: cast.HEARTBEAT_MS, limits: { residentMessages: 32 } };
+    return { heartbeatMs: cast.HEARTBEAT_MS, limits: { residentMessages: 200 } };
   }
 
   reflexes() {

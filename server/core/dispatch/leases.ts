@@ -105,8 +105,23 @@ export class Leases {
     if (recallFrom === undefined) return;
     if (consumer !== undefined) consumer.recalls++;
     service.attachment!.link.notify('recalled', { event });
-    for (const copy of service.leases.all())
-      if (copy.tag >= recallFrom && isIt(copy.state.consumer)) this.giveBack(copy);
+    const hasPrefetched = consumer === undefined || consumer.held > consumer.concurrency;
+    for (const copy of service.leases.all()) {
+      if (copy.tag < recallFrom || !isIt(copy.state.consumer)) continue;
+      if (hasPrefetched || copy.state.consumer !== consumer || !this.#sendAgain(copy)) this.giveBack(copy);
+    }
+  }
+
+  /** For a copy that was only on its way at a recall. A competitor would start it after mail that was sent later. */
+  #sendAgain(copy: Leased): boolean {
+    const { consumer } = copy.state;
+    const { route, body, details } = copy.message;
+    const { available } = copy.queue.address;
+    if (available.length < 2 || !available.includes(consumer)) return false;
+    if (body === undefined || route.direct || this.deps.policy.steers(route)) return false;
+    this.deps.copies.set(copy, 'new');
+    this.grant(copy, consumer, body, details?.headers);
+    return true;
   }
 
   /** The service's link is gone. Returns what it holds, for the caller to see to. */

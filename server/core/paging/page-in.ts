@@ -2,6 +2,7 @@ import { now, toSystemTime } from '../../../sdk/base/time.js';
 import { messageOf, ReflexError } from '../../../sdk/protocol/errors.js';
 import { parseId } from '../../../sdk/protocol/ids.js';
 import { groupsOf } from '../../base/groups.js';
+import { Semaphore } from '../../base/semaphore.js';
 import { TimeSlice } from '../../base/time-slice.js';
 import type { Validator } from '../../schema/validator.js';
 import type { Committer } from '../../store/committer.js';
@@ -72,9 +73,10 @@ interface Deps extends Runtime {
  * have come in, and reject if the store cannot be read.
  */
 export class PageIn {
-  readonly #readers: Promise<unknown>[] = Array.from({ length: READERS }, () => Promise.resolve());
+  readonly #reads = new Semaphore(READERS);
+  /** Fewer, so that a flood of calls by id never keeps a queue's next page waiting. */
+  readonly #lookups = new Semaphore(READERS / 2);
   readonly #slice = new TimeSlice(SLICE_MS);
-  #lastReader = 0;
   #isExpiring = false;
 
   constructor(readonly deps: Deps) {}
@@ -150,7 +152,12 @@ export class PageIn {
     const { origin, seq } = parseId(id);
     if (!this.mayHave(id) || !Number.isSafeInteger(seq) || seq < 0 || !/^[\w-]{1,128}$/.test(origin)) return;
     const isIt = (pointer: Pointer) => pointer.includes(seq);
-    await Promise.all(idRanges(origin, seq, this.deps.runs.idLevel).map((range) => this.#follow('ids', range, isIt)));
+    await this.#lookups.run(async () => {
+      // One before it may have brought its page in.
+      if (!this.mayHave(id)) return;
+      await Promise.all(idRanges(origin, seq, this.deps.runs.idLevel).map((range) => this.#follow('ids', range, isIt)));
+      await this.#yieldIfDue();
+    });
   }
 
   /** The highest number of a sender's that any page has, or 0. It reads all that sender's rows, but no page. */
@@ -163,7 +170,7 @@ export class PageIn {
       if (rows.length === 0) return highest;
       for (const { record: [, ...seqs] = [''] } of rows) highest = Math.max(highest, ...seqs);
       from = keyAfter(rows.at(-1)!.key);
-      await this.#slice.next();
+      await this.#yieldIfDue();
     }
   }
 
@@ -240,18 +247,19 @@ export class PageIn {
 
   #work<T>(run: PagedRun, work: () => Promise<T>): Promise<T> {
     const { conditions, pageOut, runs } = this.deps;
-    const reader = (this.#lastReader = (this.#lastReader + 1) % READERS);
-    const result = this.#readers[reader]!.then(async () => {
+    return this.#reads.run(async () => {
       while (pageOut.isBehind && !this.deps.stopped) await conditions.within(RETRY_MS, () => !pageOut.isBehind);
-      // LMDB answers without a turn of the event loop, so nothing else would end this one.
-      if (this.#slice.isOver) await this.#slice.next();
+      await this.#yieldIfDue();
       return runs.exclusively(run, () => {
         this.#assertRunning();
         return work();
       });
     });
-    this.#readers[reader] = result.catch(() => {});
-    return result;
+  }
+
+  /** LMDB answers without a turn of the event loop, so nothing else would end this one. */
+  async #yieldIfDue(): Promise<void> {
+    if (this.#slice.isOver) await this.#slice.next();
   }
 
   /** Once the partition has stopped, the store may lack its last changes, and no more can be made. */
@@ -272,7 +280,11 @@ export class PageIn {
       committer.put('pages', key, undefined);
       for (const [table, row] of indexRowsOf(key, record)) committer.put(table, row, undefined);
       rest = withoutPage(rest, record);
-      const segment = reader.read(parsePageKey(key).segment, record, record.fresh ? 'fresh' : 'restored');
+      const segment = reader.read(
+        parsePageKey(key).segment,
+        record,
+        record.freshIn === committer.epoch ? 'fresh' : 'restored',
+      );
       committer.put('envelopes', segment.key, value);
       messages.push(...segment.messages);
     }

@@ -188,7 +188,8 @@ export class PageOut {
     const run = known ?? runs.create(segments.newKey(), emptyRun(kind, records[0]!.routes[0]!), sample.copy!.queue);
     let total = known === undefined ? { ...run.record, acceptedBy: sample.acceptedBy?.digest } : run.record;
     for (const [at, { key, messages }] of group.entries()) {
-      const record = { ...records[at]!, fresh: messages.every(({ copy }) => copy!.history === 'fresh') };
+      const isFresh = messages.every(({ copy }) => copy!.history === 'fresh');
+      const record = { ...records[at]!, freshIn: isFresh ? committer.epoch : undefined };
       const pageKey = pageKeyOf(run.id, kind, key, record);
       committer.put('pages', pageKey, pack(record).toBytes());
       for (const [table, row, pointer] of indexRowsOf(pageKey, record))

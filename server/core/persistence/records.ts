@@ -67,8 +67,11 @@ export interface EnvelopesRecord {
   messages: MessageRecord[];
   /** End to end, since a value for each message would cost more than all the rest. */
   headers?: Uint8Array;
-  /** None of its mail had been handed out when it became a page. It means nothing in other rows. */
-  fresh?: boolean;
+  /**
+   * Set on a page whose mail has never been handed out, to its owner's epoch. A later owner cannot rely on it, since mail
+   * is handed out before the commit that deletes its page.
+   */
+  freshIn?: number;
 }
 
 export function detailsIn({ 6: details }: MessageRecord): DetailsRecord | undefined {
