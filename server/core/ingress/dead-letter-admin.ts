@@ -60,7 +60,11 @@ export class DeadLetterAdmin {
       let values = 0;
       const few = (_: unknown, index: number) =>
         (values += bodies[index] ? countValues(bodies[index]) : 0) <= this.deps.limits.bodyValues || index === 0;
-      return letters.filter(few).map((letter, index) => ({ ...letter, body: readable(bodies[index]) }));
+      const isStillDead = (_: unknown, index: number) => listed[index]!.copy.state === listed[index]!.info;
+      return letters
+        .filter(few)
+        .map((letter, index) => ({ ...letter, body: readable(bodies[index]) }))
+        .filter(isStillDead);
     });
   }
 

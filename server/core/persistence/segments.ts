@@ -139,7 +139,7 @@ export class Segments implements Contributor {
     this.#stopDeferring(segment, true);
   }
 
-  /** The bodies of `messages`, each in its place. One that is damaged, or has ended or moved meanwhile, has none. */
+  /** The bodies of `messages`, each in its place. One that is damaged, or has ended meanwhile, has none. */
   async read(messages: readonly Message[]): Promise<(Span | undefined)[]> {
     return (await this.#read(messages)).map((body) => (body instanceof Span ? body : undefined));
   }
@@ -161,6 +161,11 @@ export class Segments implements Contributor {
     if (rows.length > 0) this.readsFail = false;
     for (const [index, row] of rows.entries())
       chunks.set(onDisk[index]!, row instanceof Uint8Array ? new Chunk(row) : row);
+    // The row of one that has been moved meanwhile may be gone.
+    const wasMoved = ({ segment, body }: (typeof places)[number], index: number) =>
+      body === undefined && segment !== undefined && (messages[index]!.segment ?? segment) !== segment;
+    if (places.some((place, index) => wasMoved(place, index) && !(chunks.get(place.segment!) instanceof Chunk)))
+      return this.#read(messages);
     return places.map(({ segment, offset, body }, index) => {
       const message = messages[index]!;
       if (body !== undefined || segment === undefined) return body;
