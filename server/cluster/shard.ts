@@ -144,7 +144,7 @@ export class Shard {
     const run = async () => this.#broker.calls[method]({ peer, signal: this.#closing.signal }, params);
     const [outcome] = await Promise.allSettled([run()]);
     // What it says may no longer be so, and its successor is to be asked.
-    if (!this.serving || !this.isLeased())
+    if (!this.serving || !this.isLeased() || (outcome.status === 'rejected' && this.core.stopped))
       throw new ReflexError(MOVED, 'its partition is moving', { outcome: 'unknown' });
     if (outcome.status === 'rejected') throw outcome.reason;
     return outcome.value;

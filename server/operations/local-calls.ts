@@ -1,3 +1,4 @@
+import { once } from 'node:events';
 import { parseId } from '../../sdk/protocol/ids.js';
 import { fieldsOf } from '../../sdk/protocol/profile.js';
 import { processingOf } from '../core/dispatch/processing.js';
@@ -19,11 +20,17 @@ export function localCalls(core: Partition): PartitionCalls {
 
   return {
     status: (from, { id }) => core.results.status(id, ownerOf(from)),
-    result: (from, { id, timeoutMs = 0 }) => core.results.read(id, ownerOf(from), timeoutMs, from.signal),
     knowsJob: (_from, { id }) => core.results.knows(id),
     services: ({ peer }, { match = {} }) => core.registry.list(peer.namespace, fieldsOf(match)),
     pause: pausing('add'),
     resume: pausing('lift'),
+
+    result: (from, { id, timeoutMs = 0 }) =>
+      core.results.read(id, ownerOf(from), timeoutMs, from.signal).catch(async (error: unknown) => {
+        // A client asks again after its connection has ended, and would take an answer for the job's own failure.
+        if (core.stopped && !from.signal.aborted) await once(from.signal, 'abort');
+        throw error;
+      }),
 
     processing({ peer }, { to, event }) {
       core.addresses.sweep();

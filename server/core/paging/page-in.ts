@@ -264,7 +264,7 @@ export class PageIn {
 
   /** Once the partition has stopped, the store may lack its last changes, and no more can be made. */
   #assertRunning(): void {
-    if (this.deps.stopped) throw new ReflexError('DISCONNECTED', 'the server is shutting down');
+    if (this.deps.stopped) throw new ReflexError('DISCONNECTED', 'the server is shutting down', { outcome: 'unknown' });
   }
 
   /** `areFirst`: the run has no page before or between them. A damaged page stays on disk, and is passed over. */

@@ -10,6 +10,8 @@ import { reasonToSkip } from './exceptions.js';
 const { REFLEXMQ_TEST_CLUSTER: layout, REFLEXMQ_TEST_POSTGRES: postgres } = process.env;
 const { createServer, startServer } = starters;
 const PARTITIONS = 4;
+/** Long, since the servers share a process with their clients, and a busy machine would make them lose it. */
+const LEASE_MS = 30_000;
 /** A test that looks inside the server looks for the mail of `worker`. */
 const WORKERS = new Placement(PARTITIONS).of({ name: 'worker' }, '');
 
@@ -78,7 +80,7 @@ function together(parts) {
 
 starters.createServer = async ({ journal, ...given }) => {
   const store = await storeOf(given.data);
-  const options = { ...given, store, cluster: { partitions: PARTITIONS } };
+  const options = { ...given, store, cluster: { partitions: PARTITIONS, leaseMs: LEASE_MS } };
   const cores = journal && (await control(journal, store));
   // With a lower role it owns every partition, so all mail crosses a link.
   const ownerOptions = { ...options, name: 'owner', role: -1, port: 0, listen: true, server: undefined };

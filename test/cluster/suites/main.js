@@ -13,7 +13,8 @@ const filesIn = (folder) =>
     .map((name) => `test/${folder}/${name}`);
 
 const mail = [
-  ...['delivery', 'broker', 'gateway'].flatMap(filesIn),
+  // Those of paging count what one partition holds. Chaos pages mail in a cluster.
+  ...['delivery', 'broker', 'gateway'].flatMap(filesIn).filter((file) => !file.includes('/paging')),
   'test/services.test.js',
   'test/wire/json-rpc.test.js',
 ];
