@@ -165,8 +165,9 @@ export class PageIn {
     const { damaged, runs } = this.deps;
     let highest = 0;
     await runs.written;
-    for (let { from, to } = originRange(origin); ;) {
-      const rows = await damaged.scan('ids', { from, to, limit: POINTERS }, decodePointer);
+    const range = originRange(origin);
+    for (let { from } = range; ;) {
+      const rows = await damaged.scan('ids', { from, to: range.to, limit: POINTERS }, decodePointer);
       if (rows.length === 0) return highest;
       for (const { record: [, ...seqs] = [''] } of rows) highest = Math.max(highest, ...seqs);
       from = keyAfter(rows.at(-1)!.key);

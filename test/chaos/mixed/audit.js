@@ -1,4 +1,5 @@
 // The end of a mixed run: waits for the mail to settle, then records what an operator can look up.
+import { setTimeout as sleep } from 'node:timers/promises';
 import { connect } from 'reflexmq';
 import { failureOf, now } from '../history.js';
 import { quota } from './cast.js';
@@ -57,13 +58,17 @@ async function settle(rig) {
 
 async function listJobs({ history }, client) {
   const ids = history.records.filter(({ call }) => call === 'result').map(({ id }) => id);
-  const statusOf = (id) =>
+  // A lease that lapses on a busy machine fails the call, and says nothing of the job.
+  const statusOf = (id, tries = 20) =>
     client.status(id).then(
       (status) => ({ id, ...status }),
-      (error) => ({ id, error: failureOf(error) }),
+      (error) =>
+        error.code === 'STORE_FAILED' && tries > 0
+          ? sleep(500).then(() => statusOf(id, tries - 1))
+          : { id, error: failureOf(error) },
     );
   const jobs = [];
-  while (ids.length > 0) jobs.push(...(await Promise.all(ids.splice(0, STATUSES_AT_ONCE).map(statusOf))));
+  while (ids.length > 0) jobs.push(...(await Promise.all(ids.splice(0, STATUSES_AT_ONCE).map((id) => statusOf(id)))));
   return jobs;
 }
 
