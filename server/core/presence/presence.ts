@@ -17,6 +17,7 @@ import { Service } from '../model/service.js';
 import type { PageIn } from '../paging/page-in.js';
 import { unpace } from '../queues/pacing.js';
 import type { Addresses } from '../registry/addresses.js';
+import type { Quotas } from '../registry/quotas.js';
 import type { Registry } from '../registry/registry.js';
 import type { Sessions } from '../sessions/sessions.js';
 import type { DeadLetters } from '../settlement/dead-letters.js';
@@ -44,6 +45,7 @@ interface Deps extends Runtime {
   readonly orphans: Orphans;
   readonly pageIn: PageIn;
   readonly pauses: Pauses;
+  readonly quotas: Quotas;
   readonly registry: Registry;
   readonly sessions: Sessions;
   readonly suspensions: Suspensions;
@@ -160,6 +162,8 @@ export class Presence {
     service.paused = this.deps.pauses.covers(service);
     this.deps.registry.add(service);
     if (missed) this.deps.missed.note(service);
+    // It may be running mail that the last owner handed out.
+    for (const consumer of service.consumers) this.deps.quotas.matchConsumer(consumer);
     this.#stored.add(id);
     this.#awaitReconnect(service);
   }
