@@ -156,7 +156,7 @@ export class DurableArea {
   }
 
   #foreign(whose: string): ReflexError {
-    const advice = 'Use another outbox, or empty that one with purgeOutbox().';
+    const advice = 'Use another, or empty it with purgeOutbox().';
     return new ReflexError('OUTBOX_FAILED', `the outbox "${this.location}" belongs to ${whose}. ${advice}`);
   }
 

@@ -39,7 +39,7 @@ export const platform: Platform = {
   dial(url, events) {
     const socket = new WebSocket(url, SUBPROTOCOL);
     socket.binaryType = 'arraybuffer';
-    let reason = "no connection (is the server running, and is this page's origin among its origins?)";
+    let reason = 'no connection (is the server running, and does it allow this origin?)';
     socket.onopen = () => {
       reason = 'the connection closed';
       events.onOpen();

@@ -55,7 +55,7 @@ function entryOf(fields: string[]): ServerEntry {
   const url = fields.pop()!;
   const name = fields.pop();
   if (fields.length || name?.match(/[:/]/) || /^[-+]?\d+([.,]\d+)?$/.test(url)) {
-    throw invalid('a line is "name url role", for one server. Only the URL is required. A role is an integer.');
+    throw invalid('a line is "name url role", for one server. A role is an integer.');
   }
   if (role !== undefined && role >= 80 && !/:(\/\/|\d+(\/|$))/.test(url.replace(/^\[.*\]/, '')))
     throw invalid(`${role} may be a port or a role. For a port, write host:${role}; for a role, host:7600 ${role}.`);

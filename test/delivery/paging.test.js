@@ -302,6 +302,14 @@ describe('mail that is paged out', () => {
     const sender = await away();
     const ids = await fill(sender);
     const { core, journal } = rig.main;
+    // A page-out that is under way would keep the first call waiting too.
+    await eventually(async () => {
+      const { written } = core.runs;
+      await core.committer.flush();
+      await core.committer.flush();
+      await written;
+      return written === core.runs.written;
+    });
     journal.failing = true;
     await core.pageIn.withMessage(onDisk(ids), () => {});
     const found = refused(
