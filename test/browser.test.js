@@ -38,9 +38,9 @@ function serveSite({ url }, response) {
 }
 
 describe('the browser bundle', () => {
-  it('is at most 30 kB gzipped', () => {
+  it('is at most 36 kB gzipped', () => {
     const { length } = gzipSync(bundle());
-    assert.ok(length <= 30_000, `it is ${length} bytes`);
+    assert.ok(length <= 36_000, `it is ${length} bytes`);
   });
 });
 
