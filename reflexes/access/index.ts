@@ -6,9 +6,9 @@ import { createJudge } from './rules.js';
 
 export default defineReflex({
   options,
-  async setup({ options, state }) {
+  async setup({ options, state, log }) {
     return {
-      onConnect: await createLogin(options, (state.memory ??= createMemory()) as Memory),
+      onConnect: await createLogin(options, (state.memory ??= createMemory()) as Memory, log),
       authorize: createJudge(options.rules),
     };
   },

@@ -1,4 +1,4 @@
-import type { Credentials, Peer, Rejection } from 'reflexmq/reflex';
+import type { Credentials, Logger, Peer, Rejection } from 'reflexmq/reflex';
 import { createVerifier } from './jwt.js';
 import type { Memory } from './memory.js';
 import type { Options } from './options.js';
@@ -8,6 +8,7 @@ import { Throttle } from './throttle.js';
 export async function createLogin(
   options: Options,
   memory: Memory,
+  log: Logger,
 ): Promise<(peer: Peer) => Promise<Credentials | Rejection>> {
   const { anonymous, failedLogins } = options;
   const users = new Map(Object.entries(options.users));
@@ -15,7 +16,7 @@ export async function createLogin(
   const unfit = [...users.keys(), anonymous ?? []].flat().find((user) => !/^[^*:]{1,256}$/.test(user));
   if (unfit !== undefined) throw new Error(`the user name "${unfit}" must have 1 to 256 characters, and no "*" or ":"`);
   const owners = ownersOfTokens(options, memory);
-  const verifyJwt = options.jwt && (await createVerifier(options.jwt, memory));
+  const verifyJwt = options.jwt && (await createVerifier(options.jwt, memory, log));
   const throttle = new Throttle(memory.failures, options.throttleMs);
   const passwords = new Passwords(memory, throttle, failedLogins);
 

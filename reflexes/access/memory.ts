@@ -1,6 +1,6 @@
 import { createHmac, randomBytes } from 'node:crypto';
-import type { JWTVerifyGetKey } from 'jose';
 import type { Rejection } from 'reflexmq/reflex';
+import type { KeyCache } from './jwks.js';
 import type { Failures } from './throttle.js';
 
 /** What outlives a reload, so that one forgives no failure, hashes no password again and fetches no keys. */
@@ -15,7 +15,7 @@ export interface Memory {
   /** Hashes run one at a time, since the store's commits need the same threads. */
   hashing: Promise<unknown>;
   queued: number;
-  jwks?: { url: string; keys: JWTVerifyGetKey };
+  jwks?: KeyCache;
 }
 
 export function createMemory(): Memory {

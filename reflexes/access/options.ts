@@ -2,6 +2,7 @@ import type { FromSchema } from 'reflexmq/reflex';
 
 const text = { type: 'string', minLength: 1 } as const;
 const texts = { type: 'array', items: text } as const;
+const textOrTexts = { ...texts, type: ['string', 'array'], minLength: 1, minItems: 1 } as const;
 const flag = { type: 'boolean' } as const;
 
 const user = {
@@ -29,11 +30,14 @@ const jwt = {
       pattern: '^https?://[^/@]+(/|$)',
       description: 'an https or http URL without a user or password',
     },
-    issuer: text,
-    audience: text,
-    userClaim: { ...text, default: 'sub' },
-    namespaceClaim: text,
-    groupsClaim: { ...text, default: 'groups' },
+    jwksCacheMs: { type: 'integer', minimum: 1, default: 600_000 },
+    issuer: textOrTexts,
+    audience: textOrTexts,
+    audienceClaim: textOrTexts,
+    userClaim: { ...textOrTexts, default: 'sub' },
+    namespaceClaim: textOrTexts,
+    groupsClaim: { ...textOrTexts, default: 'groups' },
+    clockSkewMs: { type: 'integer', minimum: 0, default: 10_000 },
   },
   additionalProperties: false,
 } as const;

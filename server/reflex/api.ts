@@ -24,6 +24,7 @@ import type {
   Storage,
 } from './types.js';
 
+export type { Logger };
 export { ReflexError } from '../../sdk/protocol/errors.js';
 export { matchesText as matches } from '../../sdk/protocol/profile.js';
 export { readServers } from '../../sdk/transport/servers.js';
