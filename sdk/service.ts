@@ -205,17 +205,17 @@ export class Service<Contract = C.AnyContract, Own = Contract[keyof Contract]> {
     limit,
     bodies,
     ...match
-  }: T.DeadLetterProfile & { limit?: number; bodies?: boolean } = {}): Promise<T.DeadLetter[]> {
+  }: T.DeadLetterMatch & { limit?: number; bodies?: boolean } = {}): Promise<T.DeadLetter[]> {
     return (await this.#client.session()).call('deadLetters', { match: refuseUndefined(match), limit, bodies });
   }
 
   /** Puts matching dead letters back in their queues, with fresh attempts. Resolves to how many. */
-  async redrive(match: T.DeadLetterProfile): Promise<number> {
+  async redrive(match: T.DeadLetterMatch): Promise<number> {
     return (await (await this.#client.session()).call('redrive', { match: refuseUndefined(match) })).count;
   }
 
   /** Deletes matching dead letters. Resolves to how many. */
-  async purge(match: T.DeadLetterProfile): Promise<number> {
+  async purge(match: T.DeadLetterMatch): Promise<number> {
     return (await (await this.#client.session()).call('purge', { match: refuseUndefined(match) })).count;
   }
 

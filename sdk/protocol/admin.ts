@@ -2,7 +2,15 @@ import type { Failure } from './errors.js';
 import type { Operation } from './operations.js';
 import type { PoolInfo } from './pools.js';
 import type { Profile, ProfileFields } from './profile.js';
-import type { DeadLetterProfile, Envelope, Headers, ServiceInfo, WaitingEnvelope } from './types.js';
+import type {
+  DeadLetter,
+  DeadLetterMatch,
+  DeadLetterProfile,
+  Envelope,
+  Headers,
+  ServiceInfo,
+  WaitingEnvelope,
+} from './types.js';
 
 /** A living server of a cluster. */
 export interface ClusterServer {
@@ -49,6 +57,8 @@ export interface ServerStatus {
   /** Copies that a receiver holds. */
   running: number;
   deadLetters: number;
+  /** Those of `deadLetters` that are in a namespace, where only its own administrators see them. */
+  namespacedDeadLetters: number;
   /** Stored rows that were found damaged or missing, and are still kept or needed. */
   damagedRows: number;
   /** Absent if nothing was acknowledged lately. */
@@ -86,8 +96,22 @@ export interface ChainStatus {
   loadError?: LoadError;
 }
 
+/** Who could take some mail, which is mostly why it waits. */
+export interface Takers {
+  /** The active services that match, and how many of those are connected. With none, the mail has nobody to go to. */
+  candidates: number;
+  connected: number;
+  /** Whether every candidate is paused. */
+  paused: boolean;
+  /** The rest are there only when above 0. How many services match but are inactive, or on standby. */
+  inactive?: number;
+  standby?: number;
+  /** How many of the waiting copies no matching service will take, since a schema refuses them. */
+  refused?: number;
+}
+
 /** The mail of one event for one addressee. */
-export interface QueueInfo {
+export interface QueueInfo extends Takers {
   to: ProfileFields;
   /** The name of the service, where `to` is its id, as for the copies of a broadcast. */
   service?: string;
@@ -98,11 +122,6 @@ export interface QueueInfo {
   delayed: number;
   /** The age of the oldest copy that is ready to go. */
   oldestMs?: number;
-  /** The services that match, and how many of those are connected. With none, the mail has nobody to go to. */
-  candidates: number;
-  connected: number;
-  /** Whether every candidate is paused. */
-  paused: boolean;
 }
 
 /** A service, as a listing names it. */
@@ -112,15 +131,12 @@ export interface ServiceName {
 }
 
 /** Where one copy of a message is. */
-export interface CopyLocation extends WaitingEnvelope {
+export interface CopyLocation extends WaitingEnvelope, Takers {
   /** `held`: by its `orderKey`, its session or a reflex. `seed`: persistent, and there for services yet to come. */
   state: 'waiting' | 'delayed' | 'held' | 'seed' | 'running' | 'dead';
   server: string;
   /** Who runs it, or the one service that it is for. */
   service?: ServiceName;
-  candidates: number;
-  connected: number;
-  paused: boolean;
   /** If it is delayed: when it is due, in milliseconds since 1970. */
   dueAt?: number;
   /** If it is dead. */
@@ -163,14 +179,39 @@ export interface TracePage {
   missed: number;
 }
 
+/** How many a page has, unless its `limit` says otherwise. */
+export const DEFAULT_PAGE = 100;
+
+export interface PageParams {
+  /** Any part of a text, in any letter case. */
+  search?: string;
+  /** How many to pass over. */
+  offset?: number;
+  limit?: number;
+}
+
+export interface DeadLetterPage {
+  /** Oldest first, and without bodies. */
+  letters: DeadLetter[];
+  /** How many match, on all pages. */
+  total: number;
+  /** Asks for the next page, if there is one. */
+  cursor?: string;
+  /** When they were counted. In the match of `redrive` or `purge`, it spares those that have died since. */
+  asOf: number;
+}
+
 /** Operations for a server's operators. */
 export interface AdminOperations {
+  /** Who the caller is. It costs nothing, so it also shows whether the server answers. */
+  whoami: Operation<object, { user?: string; namespace?: string }>;
   server: Operation<object, ServerStatus>;
   reflexes: Operation<object, ChainStatus>;
-  /** The largest first, 100 unless `limit` says otherwise. `to` is matched against how the mail was addressed. */
-  queues: Operation<{ to?: Profile; event?: string; limit?: number }, { queues: QueueInfo[]; total: number }>;
+  /** The largest first. `to` is matched against how the mail was addressed, and `search` against that and the event. */
+  queues: Operation<PageParams & { to?: Profile; event?: string }, { queues: QueueInfo[]; total: number }>;
   /** A page of the services, by name. `search` is any part of a name, id, user, type or event. */
-  roster: Operation<{ search?: string; limit?: number; schemas?: boolean }, { services: ServiceInfo[]; total: number }>;
+  roster: Operation<PageParams & { schemas?: boolean }, { services: ServiceInfo[]; total: number }>;
+  deadLetterPage: Operation<{ match?: DeadLetterMatch; cursor?: string; limit?: number }, DeadLetterPage>;
   /** The first 1000 copies. None if the message has ended well, or was never here. */
   locate: Operation<{ id: string }, CopyLocation[]>;
   trace: Operation<TraceParams, TracePage>;

@@ -116,9 +116,9 @@ export interface Operations extends AdminOperations {
   services: Operation<{ match?: Profile }, T.ServiceInfo[]>;
   watch: Operation<{ watch: number; match?: Profile }>;
   unwatch: Operation<{ watch: number }>;
-  deadLetters: Operation<{ match?: T.DeadLetterProfile; limit?: number; bodies?: boolean }, T.DeadLetter[]>;
-  redrive: Operation<{ match: T.DeadLetterProfile }, { count: number }>;
-  purge: Operation<{ match: T.DeadLetterProfile }, { count: number }>;
+  deadLetters: Operation<{ match?: T.DeadLetterMatch; limit?: number; bodies?: boolean }, T.DeadLetter[]>;
+  redrive: Operation<{ match: T.DeadLetterMatch }, { count: number }>;
+  purge: Operation<{ match: T.DeadLetterMatch }, { count: number }>;
   pause: Operation<{ match: Profile }, { paused: ProfileFields[] }>;
   resume: Operation<{ match: Profile }, { paused: ProfileFields[] }>;
 }

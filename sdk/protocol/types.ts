@@ -188,8 +188,9 @@ export interface DeadLetter extends Omit<WaitingEnvelope, 'attempt'> {
   error?: HandlerError;
   attempts: number;
   diedAt: number;
-  /** The id of the service that a broadcast's copy was for. */
+  /** For one copy of several: the id of the service that it was for, and its name while that is registered. */
   service?: string;
+  serviceName?: string;
   /** Given when `bodies` is asked for. */
   body?: unknown;
 }
@@ -197,6 +198,15 @@ export interface DeadLetter extends Omit<WaitingEnvelope, 'attempt'> {
 export interface DeadLetterProfile extends MessageProfile {
   /** Matched against how the message was addressed. */
   to?: Profile;
+}
+
+export interface DeadLetterMatch extends DeadLetterProfile {
+  /** A dead letter's `service`, or null if it has none. With its `id`, that names it alone. */
+  service?: string | null;
+  /** Any part of its id, addressee or event, in any letter case. */
+  search?: string;
+  /** Leaves out those that died later. In milliseconds since 1970. */
+  asOf?: number;
 }
 
 /** Where a submitted job stands. */

@@ -47,11 +47,12 @@ const list = defineCommand({
 });
 
 function describe(letter: DeadLetter): string[] {
-  const { id, to, service, from, event, headers, acceptedAt, diedAt, attempts, reason, error, body } = letter;
+  const { id, to, service, serviceName, from, event, headers, acceptedAt, diedAt, attempts, reason, error, body } =
+    letter;
   const envelope = facts({
     Id: id,
     To: profileText(to),
-    'Copy for': service,
+    'Copy for': serviceName ?? service,
     Event: event,
     From: nameOf(from),
     User: from.user,

@@ -92,5 +92,6 @@ function why(copy: CopyLocation): string {
   if (copy.state === 'running') return `attempt ${copy.attempt} is not acknowledged yet`;
   if (copy.state === 'held') return 'its orderKey, its session or a reflex holds it back';
   if (copy.state === 'seed') return 'it is kept for services that are yet to come';
-  return copy.candidates === 0 ? 'no service takes it' : `receivers: ${receiversText(copy)}`;
+  if (copy.refused) return 'the schema of every service that matches refuses it';
+  return copy.candidates === 0 && !copy.inactive ? 'no service takes it' : `receivers: ${receiversText(copy)}`;
 }

@@ -1,5 +1,5 @@
 // How values read in a table or a sentence.
-import type { QueueInfo } from '../../sdk/protocol/admin.js';
+import type { Takers } from '../../sdk/protocol/admin.js';
 import type { Failure } from '../../sdk/protocol/errors.js';
 import type { Profile, ProfileFields } from '../../sdk/protocol/profile.js';
 
@@ -25,11 +25,12 @@ export function duration(ms: number): string {
 export const ago = (time: number): string => `${duration(Date.now() - time)} ago`;
 
 /** Who could take a queue's mail, which is mostly why it waits. */
-export function receiversText({
-  candidates,
-  connected,
-  paused,
-}: Pick<QueueInfo, 'candidates' | 'connected' | 'paused'>) {
-  if (candidates === 0) return 'none';
-  return `${connected} of ${candidates} connected${paused ? ', paused' : ''}`;
+export function receiversText({ candidates, connected, paused, inactive, refused }: Takers) {
+  const parts = [
+    candidates > 0 && `${connected} of ${candidates} connected`,
+    paused && 'paused',
+    inactive && `${inactive} inactive`,
+    refused && `a schema refuses ${refused}`,
+  ];
+  return parts.filter(Boolean).join(', ') || 'none';
 }

@@ -1,6 +1,8 @@
 import { now } from '../../sdk/base/time.js';
+import { DEFAULT_PAGE } from '../../sdk/protocol/admin.js';
 import { clearedByAny } from '../../sdk/protocol/operations.js';
 import { fieldsOf } from '../../sdk/protocol/profile.js';
+import { joinPages } from '../core/ingress/dead-letter-filter.js';
 import {
   type CallName,
   type CallParams,
@@ -51,6 +53,9 @@ export function edgeCalls(edge: Edge): PartitionCalls {
         .sort((a, b) => a.diedAt - b.diedAt)
         .slice(0, params.limit ?? DEFAULT_LIMIT);
     },
+
+    deadLetterPage: async (from, params) =>
+      joinPages(await Promise.all(everywhere(from, 'deadLetterPage', params)), params.limit ?? DEFAULT_PAGE),
 
     processing({ peer }, params) {
       const { cluster } = edge;

@@ -27,9 +27,9 @@ const HEADERS = {
 };
 
 /** Serves the console's files to anybody. They hold no data: the page is a client, and logs in as any other does. */
-export const serveConsole: HttpHandler = ({ method }, response, path) => {
+export const serveConsole: HttpHandler = ({ method }, response, path, prefix) => {
   const [file, type] = FILES.get(path) ?? [];
-  if (file === undefined && path !== '/console') return false;
+  if (file === undefined && path !== '/console' && (path !== '/' || method !== 'GET')) return false;
   const reply = (status: number, type: string, content: string | Buffer) => {
     if (!response.headersSent)
       response.writeHead(status, { ...HEADERS, 'content-type': `${type}; charset=utf-8` }).end(content);
@@ -38,8 +38,10 @@ export const serveConsole: HttpHandler = ({ method }, response, path) => {
     response.setHeader('allow', 'GET, HEAD');
     reply(405, 'text/plain', 'This path takes GET.\n');
   } else if (file === undefined) {
-    // Relative, as every link in the page is, so that any prefix works.
-    response.writeHead(302, { location: 'console/' }).end();
+    // Relative where it can be, as every link in the page is, so that a prefix works that only a proxy knows.
+    const location = prefix === '' ? 'console/' : `${prefix}/console/`;
+    response.setHeader('location', location);
+    reply(302, 'text/plain', `This is a ReflexMQ server. Its console is at ${location}\n`);
   } else {
     readFile(new URL(`../../console/${file}`, import.meta.url)).then(
       (content) => reply(200, type!, content),

@@ -7,7 +7,7 @@ import { sendIdOf, waitingEnvelopeOf } from '../core/model/message.js';
 import type { Service } from '../core/model/service.js';
 import type { Partition } from '../core/partition.js';
 import type { Registry } from '../core/registry/registry.js';
-import { takersOf } from './queues.js';
+import { isRefused, takersOf } from './queues.js';
 
 export const MAX_LOCATED = 1000;
 
@@ -24,6 +24,7 @@ export function locate(core: Partition, namespace: string, id: string, server: s
       ...waitingEnvelopeOf(copy, copy.message.details?.headers),
       ...stateOf(copy, core),
       ...takersOf(copy.queue.consumers),
+      refused: copy.waits && isRefused(copy.queue) ? 1 : undefined,
       service: serviceOf(copy, core.registry),
       server,
     }));

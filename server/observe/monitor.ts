@@ -16,12 +16,19 @@ import { type TraceQuestion, Tracer } from './tracer.js';
 
 const TRACE_POLL_MS = 100;
 
+const sum = (values: number[]) => values.reduce((total, value) => total + value, 0);
+
 type Within<P> = P & { namespace: string };
 
 /** What each server says of the partitions that it owns. */
 function answersOf(node: ServerNode, host: Host, tracer: Tracer) {
   return {
-    figures: () => snapshotOf(host, node.partitions()),
+    figures: () => ({
+      ...snapshotOf(host, node.partitions()),
+      namespacedDeadLetters: sum(
+        node.partitions().map((core) => core.deadLetters.size - core.deadLetterAdmin.size('')),
+      ),
+    }),
     queues: (params: Within<Params<'queues'>>) =>
       node.partitions().map((core) => queuesOf(core, params.namespace, params)),
     roster: (params: Within<Params<'roster'>>) =>
@@ -56,7 +63,8 @@ export class Monitor {
     const all = await this.#ask('figures');
     const uptimeMs = Math.floor(now() - this.startedAt);
     const { problem } = this.node;
-    return { name, role, version, store: this.store, uptimeMs, problem, servers: all.length, ...sumOf(all) };
+    const figures = { ...sumOf(all), namespacedDeadLetters: sum(all.map((one) => one.namespacedDeadLetters)) };
+    return { name, role, version, store: this.store, uptimeMs, problem, servers: all.length, ...figures };
   }
 
   reflexes(): ChainStatus {
@@ -64,11 +72,11 @@ export class Monitor {
   }
 
   async queues(namespace: string, params: Params<'queues'>): Promise<Result<'queues'>> {
-    return mergeQueues((await this.#ask('queues', { ...params, namespace })).flat(), params.limit);
+    return mergeQueues((await this.#ask('queues', { ...params, namespace })).flat(), params);
   }
 
   async roster(namespace: string, params: Params<'roster'>): Promise<Result<'roster'>> {
-    return mergeServiceLists((await this.#ask('roster', { ...params, namespace })).flat(), params.limit);
+    return mergeServiceLists((await this.#ask('roster', { ...params, namespace })).flat(), params);
   }
 
   async locate(namespace: string, id: string): Promise<CopyLocation[]> {
@@ -89,7 +97,7 @@ export class Monitor {
       answers.push(...(await this.#ask('trace', question)));
       const steps = answers.flatMap((answer) => answer.steps).sort((a, b) => a.at - b.at);
       if (steps.length > 0 || now() >= deadline)
-        return { cursor, steps, missed: answers.reduce((sum, { missed }) => sum + missed, 0) };
+        return { cursor, steps, missed: sum(answers.map(({ missed }) => missed)) };
       await sleep(Math.min(TRACE_POLL_MS, deadline - now()), undefined, { signal }).catch(() => {
         throw new ReflexError('DISCONNECTED', 'the connection has ended');
       });

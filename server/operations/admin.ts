@@ -31,8 +31,14 @@ function wholeServer({ context, peer }: Connection): Administration {
 }
 
 const limit = is.integer(1, 10_000);
+const page = { search: is.search, offset: is.integer(0, 1_000_000), limit };
 
 export const adminOperations: { [M in keyof AdminOperations]: Operation<M> } = {
+  whoami: {
+    params: is.record({}),
+    permission: 'administer',
+    run: ({ peer: { user, namespace } }) => ({ user, namespace: namespace || undefined }),
+  },
   server: {
     params: is.record({}),
     permission: 'administer',
@@ -44,16 +50,22 @@ export const adminOperations: { [M in keyof AdminOperations]: Operation<M> } = {
     run: (connection) => wholeServer(connection).monitor.reflexes(),
   },
   queues: {
-    params: is.record({ to: is.profile, event: is.name, limit }),
+    params: is.record({ to: is.profile, event: is.name, ...page }),
     permission: 'administer',
     cost: 'listing',
     run: ({ context, peer }, params) => context.admin.monitor.queues(peer.namespace, params),
   },
   roster: {
-    params: is.record({ search: is.text(256), limit, schemas: is.flag }),
+    params: is.record({ ...page, schemas: is.flag }),
     permission: 'administer',
     cost: 'listing',
     run: ({ context, peer }, params) => context.admin.monitor.roster(peer.namespace, params),
+  },
+  deadLetterPage: {
+    params: is.record({ match: is.deadLetterMatch, cursor: is.text(1024), limit }),
+    permission: 'administer',
+    cost: 'listing',
+    run: (connection, params) => connection.broker.calls.deadLetterPage(connection, params),
   },
   locate: {
     params: is.record({ id: is.name }, ['id']),

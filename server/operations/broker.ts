@@ -97,6 +97,7 @@ interface CallTypes extends Pick<
   | 'clear'
   | 'services'
   | 'deadLetters'
+  | 'deadLetterPage'
   | 'redrive'
   | 'purge'
   | 'pause'

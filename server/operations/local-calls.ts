@@ -1,4 +1,5 @@
 import { once } from 'node:events';
+import { DEFAULT_PAGE } from '../../sdk/protocol/admin.js';
 import { parseId } from '../../sdk/protocol/ids.js';
 import { fieldsOf } from '../../sdk/protocol/profile.js';
 import { processingOf } from '../core/dispatch/processing.js';
@@ -56,6 +57,9 @@ export function localCalls(core: Partition): PartitionCalls {
 
     deadLetters: ({ peer }, { match = {}, limit = DEFAULT_LIMIT, bodies = false }) =>
       core.deadLetterAdmin.list(peer.namespace, match, limit, bodies),
+
+    deadLetterPage: ({ peer }, { match = {}, limit = DEFAULT_PAGE, cursor }) =>
+      core.deadLetterAdmin.page(peer.namespace, match, limit, cursor),
 
     async redrive({ peer }, { match }) {
       const count = await core.deadLetterAdmin.redrive(peer.namespace, match);

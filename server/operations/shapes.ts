@@ -55,6 +55,13 @@ export const profile = {
 };
 export const messageProfile = record({ id: name, event: name, from: profile, headers });
 export const deadLetterProfile = record({ ...messageProfile.properties, to: profile });
+export const search = text(256);
+export const deadLetterMatch = record({
+  ...deadLetterProfile.properties,
+  service: { ...name, type: ['string', 'null'] },
+  search,
+  asOf: duration(),
+});
 export const disconnect = { enum: ['warm', 'failure', 'success'] };
 
 const event = record({

@@ -168,13 +168,13 @@ export const operations: { [M in Method]: Operation<M> } = {
   },
 
   deadLetters: {
-    params: is.record({ match: is.deadLetterProfile, limit, bodies: is.flag }),
+    params: is.record({ match: is.deadLetterMatch, limit, bodies: is.flag }),
     permission: 'administer',
     cost: 'listing',
     run: brokerCall('deadLetters'),
   },
-  redrive: { ...administering(is.deadLetterProfile), run: brokerCall('redrive') },
-  purge: { ...administering(is.deadLetterProfile), run: brokerCall('purge') },
+  redrive: { ...administering(is.deadLetterMatch), run: brokerCall('redrive') },
+  purge: { ...administering(is.deadLetterMatch), run: brokerCall('purge') },
   pause: { ...administering(is.profile), run: brokerCall('pause') },
   resume: { ...administering(is.profile), run: brokerCall('resume') },
   ...adminOperations,

@@ -42,6 +42,7 @@ describe('what an operator can ask', () => {
       waiting: 4,
       running: 1,
       deadLetters: 1,
+      namespacedDeadLetters: 0,
       damagedRows: 0,
     });
     assert.match(version, /^\d+\.\d+\.\d+/);

@@ -44,6 +44,8 @@ const examples = {
   reflexes: {},
   queues: {},
   roster: {},
+  deadLetterPage: {},
+  whoami: {},
   locate: { id: 'origin.1' },
   trace: {},
   pools: {},
