@@ -78,6 +78,41 @@ export interface ReflexStatus {
   /** Spent in its hooks and waiting for them, estimated from a sample of the calls. */
   timeMs: number;
   metrics: Record<string, number>;
+  /** Only for an entry with `"shadow": true`. */
+  shadow?: ShadowStatus;
+}
+
+/** What this version of a shadow would have done on this server, had it been live. */
+export interface ShadowStatus {
+  refused: number;
+  /** Forwards count as changes. */
+  changed: number;
+  failed: number;
+  /** Calls that were not made, because 100 were pending or its loops had had to be stopped. */
+  skipped: number;
+  /** The last 10 that it refused, changed and failed on, newest first. */
+  samples: ShadowSample[];
+}
+
+/** What a hook was asked about. */
+export interface ShadowSubject {
+  namespace: string;
+  user?: string;
+  /** For `authorize` and `onRefuse`. */
+  operation?: string;
+  /** `authorize` is shown only its `to` and `event`. */
+  message?: Pick<Envelope, 'to' | 'event'> & Partial<Pick<Envelope, 'id' | 'from'>>;
+  /** The name, or else the id, of the service that registers or receives. */
+  service?: string;
+}
+
+export interface ShadowSample extends ShadowSubject {
+  /** In milliseconds since 1970. */
+  at: number;
+  hook: string;
+  decision: Decision;
+  /** The reason for a refusal, the fields of a change, or the message of an error. */
+  detail?: string;
 }
 
 /** Why the reflexes on disk are not the ones that run. */
@@ -147,7 +182,7 @@ export type Decision = 'passed' | 'allowed' | 'changed' | 'forwarded' | 'chose' 
 
 /** What happened. An `accepted` or `refused` step has the body if it was asked for and is at most 64 KiB. */
 export type Happening =
-  | { is: 'reflex'; reflex: string; hook: string; decision: Decision; detail?: string; tookMs: number }
+  | { is: 'reflex'; reflex: string; hook: string; decision: Decision; detail?: string; tookMs: number; shadow?: true }
   | { is: 'accepted'; headers: Headers; size: number; body?: unknown }
   | { is: 'refused'; headers: Headers; size: number; body?: unknown; reason: Failure }
   | { is: 'delivered'; service: ServiceName; attempt: number }

@@ -14,7 +14,8 @@ const WAIT_MS = 5000;
 const isArrival = ({ is }: TraceStep) => is === 'accepted' || is === 'refused';
 
 function detailsOf(step: TraceStep): (string | undefined)[] {
-  if (step.is === 'reflex') return [`${step.reflex} ${step.hook}: ${step.decision}`, step.detail];
+  if (step.is === 'reflex')
+    return [`${step.reflex} ${step.hook}: ${step.shadow ? 'would have ' : ''}${step.decision}`, step.detail];
   if (step.is === 'delivered') return [`to ${nameOf(step.service)}, attempt ${step.attempt}`];
   const reason = 'reason' in step ? reasonText(step.reason) : undefined;
   if (!('size' in step)) return [step.service && `at ${nameOf(step.service)}`, reason];

@@ -121,6 +121,7 @@ const entryKeys: Record<keyof ReflexEntry, Schema> = {
     description: 'Runs only on servers with one of these roles. Default: on all.',
   },
   enabled: { type: 'boolean', description: 'false keeps the entry without running it.' },
+  shadow: { type: 'boolean', description: 'true counts what the reflex would do, and applies none of it.' },
   timeoutMs: { ...duration, description: 'How long one call of a hook may take.' },
 };
 

@@ -44,6 +44,8 @@ export interface ReflexEntry {
   options?: Record<string, unknown>;
   roles?: number[];
   enabled?: boolean;
+  /** Tries the reflex on live traffic: what it would do is counted, and nothing applies. */
+  shadow?: boolean;
   timeoutMs?: number;
 }
 

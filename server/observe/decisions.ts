@@ -1,8 +1,12 @@
 import type { Decision, Happening } from '../../sdk/protocol/admin.js';
 import type { Failure } from '../../sdk/protocol/errors.js';
-import type { Eventually } from '../core/model/policy.js';
+import { andThen, type Eventually } from '../core/model/policy.js';
 import type { Candidate } from '../reflex/api.js';
 import type { Generation, Pass } from '../reflex/chain/generation.js';
+import { decisionIn } from '../reflex/chain/verdicts.js';
+import type { Trial } from '../reflex/shadow.js';
+
+const rounded = (ms: number) => Math.round(ms * 1000) / 1000;
 
 /** Runs a pass, and reports what each reflex decided. */
 export function runWatched(
@@ -13,23 +17,33 @@ export function runWatched(
   let running: { reflex: string; since: number } | undefined;
   const endCall = (decision: Decision, detail?: string) => {
     if (running === undefined) return;
-    const tookMs = Math.round((performance.now() - running.since) * 1000) / 1000;
+    const tookMs = rounded(performance.now() - running.since);
     report({ is: 'reflex', reflex: running.reflex, hook: pass.hook, decision, detail: detail?.slice(0, 1000), tookMs });
     running = undefined;
   };
+  const reportTrial = (reflex: string, trial: Trial | undefined) => {
+    if (trial === undefined) return;
+    const { decision, tookMs } = trial;
+    // An error may hold secrets, and a namespace's administrator can trace.
+    const detail = decision === 'failed' ? undefined : trial.detail;
+    report({ is: 'reflex', reflex, hook: pass.hook, decision, detail, tookMs: rounded(tookMs), shadow: true });
+  };
   const refusal = generation.run({
     hook: pass.hook,
+    cause: pass.cause,
     next() {
       endCall('passed');
       return pass.next();
     },
     call(reflex) {
+      if (reflex.shadow !== undefined)
+        return andThen(pass.call(reflex) as Eventually<Trial | undefined>, (trial) => reportTrial(reflex.name, trial));
       running = { reflex: reflex.name, since: performance.now() };
       return pass.call(reflex);
     },
     take(result) {
       const reason = pass.take(result);
-      if (reason === undefined) endCall(...decisionIn(pass, result as object));
+      if (reason === undefined) endCall(...decisionOf(pass, result as object));
       else endCall('rejected', reason.message);
       return reason;
     },
@@ -43,9 +57,6 @@ export function runWatched(
 }
 
 /** For a result that its pass has found valid. */
-function decisionIn({ hook }: Pass, result: object): [Decision, string?] {
-  if (hook === 'choose') return ['chose', (result as Candidate).name ?? (result as Candidate).id];
-  if ('change' in result) return ['changed', Object.keys(result.change as object).join(', ')];
-  if ('forward' in result) return ['forwarded', `as ${(result.forward as unknown[]).length} messages`];
-  return ['allowed'];
+function decisionOf({ hook }: Pass, result: object): [Decision, string?] {
+  return hook === 'choose' ? ['chose', (result as Candidate).name ?? (result as Candidate).id] : decisionIn(result);
 }

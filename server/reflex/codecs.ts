@@ -1,4 +1,3 @@
-import { within } from '../../sdk/base/time.js';
 import { ReflexError } from '../../sdk/protocol/errors.js';
 import type { RowCodec } from '../store/coded.js';
 import type { Reflex } from './reflex.js';
@@ -25,10 +24,7 @@ async function guarded(
 ): Promise<Uint8Array | undefined> {
   reflex.hold();
   try {
-    reflex.enter();
-    const running = call();
-    if (!(await within(reflex.timeoutMs, running))) throw reflex.timedOut();
-    const result = await running;
+    const result = await reflex.inTime(reflex.call(`codec.${step}`, call));
     if (result instanceof Uint8Array || (result === undefined && step === 'encode')) return result;
     throw new Error('what it returned is not bytes');
   } catch (error) {

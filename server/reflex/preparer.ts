@@ -10,6 +10,7 @@ import { ReflexStats } from './stats.js';
 import { BuildError, bundleReflex, listReflexFiles } from './loader.js';
 import { Reflex } from './reflex.js';
 import { setUp } from './setup.js';
+import { inertContext } from './shadow-context.js';
 import { catchUncaught } from './uncaught.js';
 
 /** Builds the next chain aside, from what is on disk now. Reflexes that have not changed are taken over as they are. */
@@ -58,9 +59,10 @@ export class Preparer {
     const reflex = new Reflex(entry, bundle, log, this.#statsByEntry.get(name)!, this.#forget);
     this.undisposed.add(reflex);
     if (!bundle.trusted) catchUncaught(reflex, broker.log);
+    const context = contextOf(reflex, this.host);
     await setUp(
       reflex,
-      contextOf(reflex, this.host),
+      entry.shadow ? inertContext(context) : context,
       (path) => listed.locate(['reflexes', index, 'options', ...path]),
       broker.limits,
     );

@@ -1,5 +1,4 @@
 import { Deadlines } from '../../sdk/base/deadlines.js';
-import { within } from '../../sdk/base/time.js';
 import type { ReflexStatus } from '../../sdk/protocol/admin.js';
 import { failure, type Failure, messageOf, ReflexError } from '../../sdk/protocol/errors.js';
 import { matchesText, patternsOverlap } from '../../sdk/protocol/profile.js';
@@ -12,7 +11,10 @@ import type { Hooks, LocalService, Peer } from './api.js';
 import { hookNames } from './hook-names.js';
 import type { ReflexStats } from './stats.js';
 import type { Bundle } from './loader.js';
+import type { Cause } from './rests.js';
+import { runTime } from './run-time.js';
 import { Sandbox } from './sandbox.js';
+import { Shadow } from './shadow.js';
 
 const DEFAULT_HOOK_TIMEOUT_MS = 5000;
 export const SETUP_TIMEOUT_MS = 10_000;
@@ -20,19 +22,26 @@ export const SETUP_TIMEOUT_MS = 10_000;
 const MAX_BLOCKING_MS = 1000;
 const LOG_INTERVAL_MS = 1000;
 
+const tookTooLong = (limitMs: number) => new Error(`it did not finish within its timeoutMs of ${limitMs}`);
+
+export function isThenable(result: unknown): result is PromiseLike<unknown> {
+  return typeof (result as PromiseLike<unknown> | null | undefined)?.then === 'function';
+}
+
 /** One version of one entry of reflexes.json. It is disposed when the last of those who hold it lets go. */
 export class Reflex {
   readonly name: string;
   readonly timeoutMs: number;
   readonly abort = unlimitedAbort();
   readonly sandbox: Sandbox;
-  /** Of the async hooks that are running. */
-  readonly timeouts = new Deadlines<() => void>((timeOut) => timeOut());
+  readonly shadow: Shadow | undefined;
   /** Resolves when it is swapped in, and never if it fails to load. */
   readonly live: Promise<void>;
   isLive = false;
   hooks: Hooks = {};
   service: LocalService | undefined;
+  /** Of the async calls that are running. */
+  readonly #timeouts = new Deadlines<() => void>((timeOut) => timeOut(), runTime);
   #goLive!: () => void;
   /** Listed once, where `matchesAny` would list them for each message. */
   readonly #events: string[];
@@ -56,6 +65,7 @@ export class Reflex {
     this.#services = patternsOf(entry.match?.service);
     this.timeoutMs = entry.timeoutMs ?? DEFAULT_HOOK_TIMEOUT_MS;
     this.sandbox = new Sandbox(SETUP_TIMEOUT_MS, (error) => this.reportUncaught(error));
+    this.shadow = entry.shadow ? new Shadow(this) : undefined;
     this.live = new Promise((resolve) => (this.#goLive = resolve));
   }
 
@@ -68,10 +78,36 @@ export class Reflex {
     this.release();
   }
 
-  /** Comes before each call of a hook or handler. */
-  enter(): void {
+  /** Comes before each call of a hook or handler, and `sandbox.leave` after it. */
+  enter(cause: Cause): void {
     this.stats.calls++;
-    this.sandbox.enter();
+    this.sandbox.enter(cause);
+  }
+
+  /** Both of those, where it is no burden that the call is async. */
+  async call<T>(cause: Cause, call: () => T): Promise<Awaited<T>> {
+    try {
+      this.enter(cause);
+      const result = call();
+      this.sandbox.leave(cause);
+      return await result;
+    } finally {
+      this.sandbox.leave(cause);
+    }
+  }
+
+  /** Settles as `pending` does, or rejects once the time is up. */
+  inTime<T>(pending: PromiseLike<T>, limitMs = this.timeoutMs, late = tookTooLong): Promise<T> {
+    return new Promise((resolve, reject) => {
+      const deadline = this.#timeouts.add(runTime() + limitMs, () => reject(late(limitMs)));
+      const settleBy =
+        <Value>(settle: (value: Value) => void) =>
+        (value: Value) => {
+          this.#timeouts.cancel(deadline);
+          settle(value);
+        };
+      Promise.resolve(pending).then(settleBy(resolve), settleBy(reject));
+    });
   }
 
   /** Whether its entry matches the route's event. What a reflex sends skips that reflex. */
@@ -121,6 +157,7 @@ export class Reflex {
       failures,
       timeMs,
       metrics: Object.fromEntries(values),
+      ...(this.shadow && { shadow: this.shadow.status() }),
     };
   }
 
@@ -134,10 +171,6 @@ export class Reflex {
 
   dispose(): Promise<void> {
     return (this.#disposal ??= this.#dispose());
-  }
-
-  timedOut(): Error {
-    return new Error(`it did not finish within its timeoutMs of ${this.timeoutMs}`);
   }
 
   /** Logs a hook's failure, at most once a second for one place, and words the refusal. The cause stays out: it may hold secrets. */
@@ -159,21 +192,21 @@ export class Reflex {
 
   async #dispose(): Promise<void> {
     const retired = new ReflexError('CLOSED', `the reflex "${this.name}" has been retired`);
-    this.timeouts.stop();
     this.sandbox.clearTimers(retired);
     this.abort.abort(retired);
     const disposing = (async () => this.hooks.dispose?.())().catch(
       (error: unknown) => void this.failed('dispose', error),
     );
     // What a version sends or stores waits for it to be live, so one that never was may never finish.
-    if (this.isLive && !(await within(this.timeoutMs, disposing))) this.failed('dispose', this.timedOut());
+    if (this.isLive) await this.inTime(disposing).catch((error: unknown) => this.failed('dispose', error));
+    this.#timeouts.stop();
     this.sandbox.end(retired);
     this.onDisposed(this);
   }
 
   /** For a failure with no stack, such as a hang: where the hook begins. */
   #whereIs(hook: string): string {
-    const source = (this.hooks as Record<string, unknown>)[hook];
+    const source = ((this.shadow ?? this).hooks as Record<string, unknown>)[hook];
     return (typeof source === 'function' && this.bundle.locateSource(`${source.toString()}`)) || this.bundle.file;
   }
 }

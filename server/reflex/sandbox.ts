@@ -1,15 +1,13 @@
 import timers from 'node:timers';
 import timerPromises from 'node:timers/promises';
-import { now } from '../../sdk/base/time.js';
 import { unlimitedAbort } from '../base/abort.js';
 import type { Surroundings } from './bundle/bundle.js';
 import { LOOP_GUARD } from './bundle/loops.js';
+import { type Cause, Rests } from './rests.js';
+import { runTime } from './run-time.js';
 
 /** Reading the clock on every iteration would slow a tight loop many times over. */
 const ITERATIONS_PER_CHECK = 16;
-/** After this many stopped loops within `REST_MS`, a reflex is refused at once for that long. */
-const STRIKES = 3;
-const REST_MS = 10_000;
 
 type Callback = (...args: unknown[]) => unknown;
 
@@ -17,11 +15,12 @@ type Callback = (...args: unknown[]) => unknown;
 export class Sandbox {
   /** How long it may block the server. */
   limitMs: number;
+  readonly rests = new Rests();
   #iterations = 0;
   #blockingSince = 0;
   #resetDue = false;
-  #stoppedAt: number[] = [];
-  #restUntil = 0;
+  /** A loop has been stopped in this turn of the event loop, and the call that it was part of has not yet ended. */
+  #stopped = false;
   /** Ends the waits of `timers/promises`. */
   #waits = unlimitedAbort();
   readonly #timeouts = new Set<NodeJS.Timeout>();
@@ -48,13 +47,17 @@ export class Sandbox {
     this.#waits.abort(reason);
   }
 
-  /** Comes before each call into the reflex. Throws while it rests, or a flood of bad messages would block for ever. */
-  enter(): void {
+  /** Comes before each call into the reflex. Throws if it rests, or a flood of bad messages would block for ever. */
+  enter(cause: Cause): void {
     this.#blockingSince = 0;
-    if (this.#restUntil === 0) return;
-    if (this.#restUntil > now())
-      throw new Error(`it rests for ${REST_MS} ms, after ${STRIKES} loops that had to be stopped`);
-    this.#restUntil = 0;
+    this.rests.check(cause);
+  }
+
+  /** Comes when a call returns, and again when its promise settles. It blames also if the reflex caught the error. */
+  leave(cause: Cause): void {
+    if (!this.#stopped) return;
+    this.#stopped = false;
+    this.rests.strike(cause);
   }
 
   surroundings(): Surroundings {
@@ -122,19 +125,21 @@ export class Sandbox {
 
   #fire(callback: Callback, args: unknown[]): void {
     try {
-      this.enter();
+      this.enter(callback);
       const result = callback(...args);
       if (result instanceof Promise) result.catch(this.onError);
     } catch (error) {
       this.onError(error);
+    } finally {
+      this.leave(callback);
     }
   }
 
   readonly #onIteration = (): void => {
     if (++this.#iterations < ITERATIONS_PER_CHECK) return;
-    const time = now();
+    const time = runTime();
     if (this.#blockingSince === 0) this.#startBlocking(time);
-    if (time - this.#blockingSince > this.limitMs) this.#stop(time);
+    if (time - this.#blockingSince > this.limitMs) this.#stop();
     this.#iterations = 0;
   };
 
@@ -146,15 +151,13 @@ export class Sandbox {
     setImmediate(() => {
       this.#resetDue = false;
       this.#blockingSince = 0;
+      this.#stopped = false;
     });
   }
 
   /** `#iterations` stays high, so a loop that catches this is stopped again on its very next iteration. */
-  #stop(time: number): never {
-    if (this.#stoppedAt.at(-1) === undefined || this.#stoppedAt.at(-1)! < this.#blockingSince) {
-      this.#stoppedAt = [...this.#stoppedAt.filter((at) => time - at < REST_MS), time];
-      if (this.#stoppedAt.length >= STRIKES) this.#restUntil = time + REST_MS;
-    }
+  #stop(): never {
+    this.#stopped = true;
     throw new Error(`a loop blocked the server for more than ${this.limitMs} ms, and was stopped`);
   }
 }

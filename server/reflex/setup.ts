@@ -1,4 +1,3 @@
-import { within } from '../../sdk/base/time.js';
 import { checkJsonSchema, declarationOf } from '../../sdk/options.js';
 import { messageOf, ReflexError } from '../../sdk/protocol/errors.js';
 import type { Declaration } from '../../sdk/protocol/types.js';
@@ -31,6 +30,11 @@ const settings = {
 };
 const checkSettings = is.shape(is.record(settings), 'what setup returned');
 
+const setupTookTooLong = (limitMs: number) =>
+  new Error(
+    `it was not set up within ${limitMs} ms. Sending and storing wait for setup to end, so it must not await them.`,
+  );
+
 /** Evaluates a reflex and runs its `setup`. Throws INVALID_CONFIG with the file and line of whatever is wrong. */
 export async function setUp(
   reflex: Reflex,
@@ -49,16 +53,11 @@ export async function setUp(
     // Before the check, so that whatever `setup` opened is disposed if the check fails.
     reflex.hooks = hooks;
     checkHooks(reflex, limits);
+    if (reflex.shadow !== undefined) reflex.hooks = reflex.shadow.adopt(hooks);
     reflex.service = reflex.hooks.service;
   };
   try {
-    const running = run();
-    if (!(await within(SETUP_TIMEOUT_MS, running))) {
-      throw new Error(
-        `it was not set up within ${SETUP_TIMEOUT_MS} ms. Sending and storing wait for setup to end, so it must not await them.`,
-      );
-    }
-    await running;
+    await reflex.inTime(run(), SETUP_TIMEOUT_MS, setupTookTooLong);
   } catch (error) {
     void reflex.dispose();
     if (error instanceof ReflexError && error.code === 'INVALID_CONFIG') throw error;

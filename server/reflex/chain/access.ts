@@ -78,6 +78,7 @@ export class Access implements AccessControl {
       generation.with.onRegister.filter((reflex) => reflex.matchesService(name)),
       ({ hooks }) => hooks.onRegister!(service),
       (result) => requireRejection(result, 'REJECTED'),
+      peer,
     );
     generation.hold();
     try {
@@ -140,6 +141,10 @@ class Authorization implements Pass {
     readonly action: Action,
     readonly peer: Peer,
   ) {}
+
+  get cause(): Peer {
+    return this.peer;
+  }
 
   next(): Reflex | undefined {
     return this.reflexes[this.#passed++];

@@ -25,7 +25,7 @@ export async function authenticate(
     return refusal;
   };
   const refusal = await generation.run(
-    passThrough('onConnect', generation.with.onConnect, ({ hooks }) => hooks.onConnect!(peer), take),
+    passThrough('onConnect', generation.with.onConnect, ({ hooks }) => hooks.onConnect!(peer), take, peer),
   );
   if (refusal !== undefined) throw ReflexError.from(refusal);
   if (/^(reflex|pool):/.test(peer.user ?? ''))

@@ -4,6 +4,7 @@ import type { Candidate, Message, PreparedChoice } from '../api.js';
 import type { Reflex } from '../reflex.js';
 import type { Generation } from './generation.js';
 import { causedBy } from '../hops.js';
+import { senderOf } from '../rests.js';
 import { leastLoaded, CandidateList } from './candidate-list.js';
 import { messageView } from './views.js';
 
@@ -18,6 +19,7 @@ export function choose(choices: Choices, generation: Generation): Eventually<Con
 
   const refusal = generation.run({
     hook: 'choose',
+    cause: senderOf(message.route),
     next() {
       for (let reflex; chosen === undefined && (reflex = reflexes.shift()) !== undefined;) {
         const list = CandidateList.of(reflex, choices);

@@ -1,13 +1,15 @@
-import { now } from '../../../sdk/base/time.js';
 import type { Failure } from '../../../sdk/protocol/errors.js';
 import { doubtTaskTime } from '../../base/clock.js';
 import type { Eventually } from '../../core/model/policy.js';
 import { type HookName, hookNames } from '../hook-names.js';
-import type { Reflex } from '../reflex.js';
+import { isThenable, type Reflex } from '../reflex.js';
+import type { Cause } from '../rests.js';
 
 /** One trip through a chain. */
 export interface Pass {
   readonly hook: HookName;
+  /** Who is to blame if a hook loops. */
+  readonly cause: Cause;
   /** The next reflex to call. */
   next(): Reflex | undefined;
   call(reflex: Reflex): unknown;
@@ -33,8 +35,13 @@ export class Generation {
   run(pass: Pass): Eventually<Failure | undefined> {
     for (let reflex; (reflex = pass.next()) !== undefined;) {
       doubtTaskTime();
+      if (reflex.shadow !== undefined) {
+        // Its hooks are stand-ins that see to themselves. What they return is no verdict, and nobody waits for it.
+        pass.call(reflex);
+        continue;
+      }
       try {
-        reflex.enter();
+        reflex.enter(pass.cause);
         const result = --reflex.stats.untimed < 0 ? timedCall(pass, reflex) : pass.call(reflex);
         if (result === undefined) continue;
         if (isThenable(result)) return this.#await(pass, reflex, result);
@@ -42,6 +49,8 @@ export class Generation {
         if (refusal !== undefined) return refusal;
       } catch (error) {
         return reflex.failed(pass.hook, error);
+      } finally {
+        reflex.sandbox.leave(pass.cause);
       }
     }
     return undefined;
@@ -63,27 +72,19 @@ export class Generation {
     for (const reflex of this.reflexes) reflex.release();
   }
 
-  async #await(pass: Pass, reflex: Reflex, pending: unknown): Promise<Failure | undefined> {
-    let deadline;
+  async #await(pass: Pass, reflex: Reflex, pending: PromiseLike<unknown>): Promise<Failure | undefined> {
     this.hold();
     try {
-      const result = await new Promise((resolve, reject) => {
-        deadline = reflex.timeouts.add(now() + reflex.timeoutMs, () => reject(reflex.timedOut()));
-        (pending as PromiseLike<unknown>).then(resolve, reject);
-      });
-      reflex.timeouts.cancel(deadline);
+      const result = await reflex.inTime(pending);
+      reflex.sandbox.leave(pass.cause);
       return (result === undefined ? undefined : take(pass, result, reflex)) ?? this.run(pass);
     } catch (error) {
-      reflex.timeouts.cancel(deadline);
+      reflex.sandbox.leave(pass.cause);
       return reflex.failed(pass.hook, error);
     } finally {
       this.release();
     }
   }
-}
-
-function isThenable(result: unknown): result is PromiseLike<unknown> {
-  return typeof (result as PromiseLike<unknown> | null | undefined)?.then === 'function';
 }
 
 function timedCall(pass: Pass, reflex: Reflex): unknown {
@@ -104,7 +105,13 @@ function take(pass: Pass, result: unknown, reflex: Reflex): Failure | undefined 
 }
 
 /** A pass through `reflexes` in their order. */
-export function passThrough(hook: HookName, reflexes: readonly Reflex[], call: Pass['call'], take: Pass['take']): Pass {
+export function passThrough(
+  hook: HookName,
+  reflexes: readonly Reflex[],
+  call: Pass['call'],
+  take: Pass['take'],
+  cause: Cause,
+): Pass {
   let index = 0;
-  return { hook, next: () => reflexes[index++], call, take };
+  return { hook, cause, next: () => reflexes[index++], call, take };
 }

@@ -5,6 +5,7 @@ import type { Service } from '../../core/model/service.js';
 import { encodeHeaders } from '../../operations/sends.js';
 import { type Generation, passThrough } from './generation.js';
 import { causedBy } from '../hops.js';
+import { senderOf } from '../rests.js';
 import { checkCopyChange, encodeBody, rejectionIn } from './verdicts.js';
 import { messageView, serviceView } from './views.js';
 
@@ -40,6 +41,7 @@ export function inspect(
       reflexes,
       ({ hooks }) => causedBy(view.headers, () => hooks.onDeliver!(view, serviceView(service))),
       take,
+      senderOf(message.route),
     ),
   );
   return andThen(refusal, (reason) =>

@@ -9,6 +9,7 @@ import type { Reflex } from '../reflex.js';
 import type { Chain } from './chain.js';
 import { passThrough } from './generation.js';
 import { causedBy } from '../hops.js';
+import { type Cause, senderOf } from '../rests.js';
 import { type MessageHook, positionsFor } from './plans.js';
 import { envelopeView, messageView, serviceView } from './views.js';
 import type * as api from '../api.js';
@@ -32,7 +33,9 @@ export class Observers {
     const reflexes = this.#matching('onAccept', message);
     if (reflexes.length === 0) return;
     const view = messageView(message, message.body!, message.details?.headers, 1);
-    this.#tell(reflexes, 'onAccept', ({ hooks }) => causedBy(view.headers, () => hooks.onAccept!(view)));
+    this.#tell(reflexes, 'onAccept', senderOf(message.route), ({ hooks }) =>
+      causedBy(view.headers, () => hooks.onAccept!(view)),
+    );
   }
 
   refused(operation: string, reason: Failure, peer: api.Peer, message?: Message): void {
@@ -41,7 +44,9 @@ export class Observers {
     if (reflexes.length === 0) return;
     const envelope = message && envelopeView(message, message.details?.headers, 1);
     const refusal = Object.freeze({ operation, reason: Object.freeze({ ...reason }), peer, message: envelope });
-    this.#tell(reflexes, 'onRefuse', ({ hooks }) => causedBy(envelope?.headers ?? {}, () => hooks.onRefuse!(refusal)));
+    this.#tell(reflexes, 'onRefuse', peer, ({ hooks }) =>
+      causedBy(envelope?.headers ?? {}, () => hooks.onRefuse!(refusal)),
+    );
   }
 
   refusedMessage(message: Message, reason: Failure): void {
@@ -62,7 +67,7 @@ export class Observers {
     const envelope = envelopeView(message, message.details?.headers, is === 'failed' ? attempts : attempts + 1);
     const by = is === 'acknowledged' && state instanceof Attempt ? { by: state.consumer.service.id } : undefined;
     const settlement = Object.freeze({ is, ...by, ...(reason && { reason: { ...reason } }) }) as api.Settlement;
-    this.#tell(reflexes, 'onSettle', ({ hooks }) =>
+    this.#tell(reflexes, 'onSettle', senderOf(message.route), ({ hooks }) =>
       causedBy(envelope.headers, () => hooks.onSettle!(envelope, settlement)),
     );
   }
@@ -70,13 +75,15 @@ export class Observers {
   joined(service: Service, peer: api.Peer): void {
     const reflexes = this.#watching('onJoin', service, peer);
     const view = reflexes.length > 0 ? serviceView(service) : undefined;
-    this.#tell(reflexes, 'onJoin', ({ hooks }) => causedBy({}, () => hooks.onJoin!(view!, peer)));
+    this.#tell(reflexes, 'onJoin', peer, ({ hooks }) => causedBy({}, () => hooks.onJoin!(view!, peer)));
   }
 
   disconnected(service: Service, peer: api.Peer, reason: Failure): void {
     const reflexes = this.#watching('onDisconnect', service, peer);
     const view = reflexes.length > 0 ? serviceView(service) : undefined;
-    this.#tell(reflexes, 'onDisconnect', ({ hooks }) => causedBy({}, () => hooks.onDisconnect!(view!, { ...reason })));
+    this.#tell(reflexes, 'onDisconnect', peer, ({ hooks }) =>
+      causedBy({}, () => hooks.onDisconnect!(view!, { ...reason })),
+    );
   }
 
   /** Makes the calls that are due now, as a shutdown must. */
@@ -98,12 +105,12 @@ export class Observers {
     );
   }
 
-  #tell(reflexes: readonly Reflex[], hook: ObserverName, call: (reflex: Reflex) => unknown): void {
+  #tell(reflexes: readonly Reflex[], hook: ObserverName, cause: Cause, call: (reflex: Reflex) => unknown): void {
     const { generation } = this.chain;
     for (const reflex of reflexes) {
       generation.hold();
       const run = () => {
-        void generation.run(passThrough(hook, [reflex], call, () => undefined));
+        void generation.run(passThrough(hook, [reflex], call, () => undefined, cause));
         generation.release();
       };
       if (this.#due.push(run) === 1) setImmediate(this.flush);

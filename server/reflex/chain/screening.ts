@@ -8,6 +8,7 @@ import { applyExtras } from '../../operations/sends.js';
 import type { Reflex } from '../reflex.js';
 import type { Generation, Pass } from './generation.js';
 import { causedBy, needsCause } from '../hops.js';
+import { type Cause, senderOf } from '../rests.js';
 import { changesOf, positionsFor } from './plans.js';
 import { checkMessageVerdict, encodeBody, rejectionIn } from './verdicts.js';
 import { messageView } from './views.js';
@@ -56,6 +57,7 @@ function namesDone({ chain, positions, passed, earlier }: Branch): readonly stri
  */
 export class Screening implements Pass {
   readonly hook = 'onMessage';
+  readonly cause: Cause;
   readonly #branches: Branch[];
   #current = 0;
 
@@ -65,6 +67,7 @@ export class Screening implements Pass {
     public generation: Generation,
     readonly broker: Broker,
   ) {
+    this.cause = senderOf(message.route);
     this.#branches = [branchOf(message, generation.with.onMessage, positions, broker.registry.version, NONE)];
   }
 

@@ -1,3 +1,4 @@
+import type { Decision } from '../../../sdk/protocol/admin.js';
 import type { Span } from '../../../sdk/protocol/bytes.js';
 import { encode } from '../../../sdk/protocol/encode.js';
 import { failure, type Failure } from '../../../sdk/protocol/errors.js';
@@ -80,6 +81,13 @@ export function requireRejection(result: unknown, defaultCode: string): Failure 
     reject.slice(0, 2000),
     retryAfterMs === undefined ? undefined : { retryAfterMs, retryable: true },
   );
+}
+
+/** Words a valid verdict that is no rejection, for a trace or a shadow's sample. */
+export function decisionIn(verdict: object): [Decision, string?] {
+  if ('change' in verdict) return ['changed', Object.keys(verdict.change as object).join(', ')];
+  if ('forward' in verdict) return ['forwarded', `as ${(verdict.forward as unknown[]).length} messages`];
+  return ['allowed'];
 }
 
 /** The body of a `{ change }`. */

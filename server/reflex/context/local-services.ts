@@ -98,8 +98,8 @@ function optionsOf(reflex: Reflex, { events, ...service }: LocalService): Untype
       }
       reflex.hold();
       try {
-        reflex.enter();
-        return await causedBy(message.headers, () => handler!(body, message));
+        const sender = message.from.user ?? message.from.id;
+        return await reflex.call(sender, () => causedBy(message.headers, () => handler!(body, message)));
       } catch (error) {
         // A `ReflexError` is an answer that the handler means to give. Anything else is a fault in it.
         if (!(error instanceof ReflexError)) reflex.failed(`the handler of "${event}"`, error);
