@@ -4,9 +4,9 @@ import { Client } from './client.js';
 import type { AnyContract } from './contract.js';
 import {
   checkSettings,
-  type ConnectOptions,
   invalid,
   locationOf,
+  type OptionsFor,
   type OutboxOptions,
   type UntypedOptions,
 } from './options.js';
@@ -21,9 +21,12 @@ export async function openClient(options: UntypedOptions, dial: Dial): Promise<C
 }
 
 /** Resolves once a server has accepted the declaration. From then on the service reconnects by itself. */
-export async function connect<Contract = AnyContract, Name extends keyof Contract = keyof Contract>(
-  options: ConnectOptions<Contract, Name> = {} as ConnectOptions<Contract, Name>,
-): Promise<Service<Contract, Contract[Name]>> {
+export async function connect<
+  Contract = AnyContract,
+  Name extends keyof Contract = keyof Contract,
+  Schemas = never,
+  Replies = unknown,
+>(options: OptionsFor<Contract, Name, Schemas, Replies> = {} as never): Promise<Service<Contract, Contract[Name]>> {
   const given = options as UntypedOptions;
   return new Service(await openClient(...((await nodeOnly.asWorker?.(given)) ?? [given, platform.dial])));
 }

@@ -1,5 +1,6 @@
 export { connect, purgeOutbox } from './connect.js';
 export { ReflexError } from './protocol/errors.js';
+export { defineEvent } from './typed-events.js';
 
 export type { CloseOptions, ServiceEvents, State } from './client.js';
 export type {

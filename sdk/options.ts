@@ -2,7 +2,9 @@ import { platform } from '#platform';
 import type { AnyContract, EventOptions, EventTable } from './contract.js';
 import { ReflexError } from './protocol/errors.js';
 import type { Declaration, EventDeclaration, ServiceSettings } from './protocol/types.js';
+import { jsonSchemaOf } from './standard-schema.js';
 import type { Servers } from './transport/servers.js';
+import type { InferredEvents } from './typed-events.js';
 
 export interface OutboxOptions {
   /** Node: a folder that keeps unconfirmed sends and handled ids across a restart. Needs a `key`. */
@@ -48,6 +50,11 @@ export type ConnectOptions<Contract = AnyContract, Name extends keyof Contract =
     ? { events?: EventTable<Contract[Name]> }
     : { [One in Name]: { name: One; events?: EventTable<Contract[One]> } }[Name] | { events?: undefined });
 
+/** Without a contract, handlers are typed by their schemas. The compiler infers the last two parameters. */
+export type OptionsFor<Contract, Name extends keyof Contract, Schemas, Replies> = [Schemas] extends [never]
+  ? ConnectOptions<Contract, Name>
+  : ClientSettings & { events?: InferredEvents<Schemas, Replies> };
+
 export type UntypedOptions = ClientSettings & { events?: Record<string, EventOptions | undefined> };
 
 /** What is left after the client's own settings goes to the server, which refuses what it does not know. */
@@ -66,29 +73,15 @@ function declareEvent([event, options]: [string, EventOptions | undefined]): [st
   if (typeof options !== 'object' || (handler !== undefined && typeof handler !== 'function')) {
     throw invalid(`the event "${event}" must be declared as { handler: function } or {}`);
   }
-  for (const key of ['schema', 'reply'] as const) checkJsonSchema(settings[key], `events.${event}.${key}`);
+  settings.schema = jsonSchemaOf(settings.schema, `events.${event}.schema`);
+  settings.reply = jsonSchemaOf(settings.reply, `events.${event}.reply`, 'output');
   const stray = Object.entries(settings as object).find(([, value]) => typeof value === 'function');
   if (stray !== undefined)
     throw invalid(`"${stray[0]}" in the event "${event}" is a function. Did you mean "handler"?`);
   return [event, handler === undefined ? { ...settings, pull: true } : settings];
 }
 
-/** A library's own schema object would pass for a JSON Schema of unknown keywords, which checks nothing. */
-export function checkJsonSchema(schema: unknown, name: string): void {
-  const paths = new Map([[schema, name]]);
-  for (const [value, path] of paths) {
-    if (!isJsonNode(value))
-      throw invalid(`"${path}" is not plain JSON. Use a JSON Schema, such as z.toJSONSchema(schema).`);
-    if (typeof value === 'object') for (const key in value) paths.set(value[key as never], `${path}.${key}`);
-  }
-}
-
-/** `undefined` passes as left out. A plain object may be another realm's, as it is under Jest. */
-function isJsonNode(value: unknown): boolean {
-  if (typeof (value as { toJSON?: unknown })?.toJSON === 'function') return false;
-  if (isObject(value)) return Object.getPrototypeOf(Object.getPrototypeOf(value) ?? value) === null;
-  return ['object', 'string', 'boolean', 'undefined'].includes(typeof value) || Number.isFinite(value);
-}
+export { jsonSchemaOf as checkJsonSchema };
 
 export const invalid = (message: string) => new ReflexError('INVALID_ARGUMENT', message);
 

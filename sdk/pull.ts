@@ -9,6 +9,7 @@ import { encodeReply, refusalOf } from './inbox/answer.js';
 import type { DeliveryChannel } from './inbox/delivery-channel.js';
 import { Origin } from './inbox/handled.js';
 import { Delivery } from './inbox/delivery.js';
+import { parse, standardOf } from './standard-schema.js';
 
 /** How long `get()` waits on the preferred server at a time: with others connected, only listed, or none. */
 const GET_SLICE_MS = { shared: 250, listed: 2000, alone: 60_000 };
@@ -32,7 +33,7 @@ export async function pull(
       const handed = await channel.session.call('get', params).catch((error: unknown) => {
         if (channel.open) throw error;
       });
-      const message = handed ? takePulled(client, channel, handed) : undefined;
+      const message = handed ? await takePulled(client, channel, handed) : undefined;
       if (message !== undefined) return message;
       again ||= handed !== null;
     }
@@ -54,8 +55,12 @@ function deliveryOf(channel: DeliveryChannel, handed: Handed): Delivery {
   return new Delivery({ heading, origin, channel }, handed.tag, seq, handed.attempt);
 }
 
-/** What `get()` returns, or nothing if this process has already settled the message or still holds it. */
-function takePulled(client: Client, channel: DeliveryChannel, handed: Handed): PulledMessage | undefined {
+/** What `get()` returns. Nothing if this process has settled the message or still holds it, or its schema refuses it. */
+async function takePulled(
+  client: Client,
+  channel: DeliveryChannel,
+  handed: Handed,
+): Promise<PulledMessage | undefined> {
   const { inbox } = client;
   const { tag: _tag, request, aliveMs, body, ...envelope } = handed;
   const delivery = deliveryOf(channel, handed);
@@ -84,13 +89,32 @@ function takePulled(client: Client, channel: DeliveryChannel, handed: Handed): P
       throw Object.assign(error as ReflexError, { outcome: 'unknown' });
     }
   };
-  return {
-    ...envelope,
-    body,
-    server: channel.serverName,
-    ack: (reply) => (settled ??= settle(undefined, reply)),
-    nack: (reason = 'refused with nack()') => (settled ??= settle(refusalOf(reason))),
+  const { schema, reply: replySchema } = client.options.events?.[handed.event] ?? {};
+  const answer = async (reply: unknown) => {
+    try {
+      reply = await parse(standardOf(replySchema), reply, 'reply');
+    } catch (error) {
+      await settle(refusalOf(error));
+      throw error;
+    }
+    return settle(undefined, reply);
   };
+  try {
+    return {
+      ...envelope,
+      body: await parse(standardOf(schema), body, 'body'),
+      server: channel.serverName,
+      ack: (reply) => (settled ??= request && standardOf(replySchema) ? answer(reply) : settle(undefined, reply)),
+      nack: (reason = 'refused with nack()') => (settled ??= settle(refusalOf(reason))),
+    };
+  } catch (error) {
+    inbox.onHandlerError(delivery, error);
+    // If the link breaks first, the message comes again.
+    return settle(refusalOf(error)).then(
+      () => undefined,
+      () => undefined,
+    );
+  }
 }
 
 /** Waits a bounded time for the delivery's server to be back, and to have said whether it is still held. */

@@ -2,9 +2,8 @@ import type { IncomingMessage, ServerResponse } from 'node:http';
 import { resolve } from 'node:path';
 import { setImmediate } from 'node:timers/promises';
 import type { Client } from '../sdk/client.js';
-import { openClient } from '../sdk/connect.js';
-import type { AnyContract } from '../sdk/contract.js';
-import type { ConnectOptions, UntypedOptions } from '../sdk/options.js';
+import { type connect, openClient } from '../sdk/connect.js';
+import type { UntypedOptions } from '../sdk/options.js';
 import type { ReflexStatus } from '../sdk/protocol/admin.js';
 import { ReflexError } from '../sdk/protocol/errors.js';
 import { Service } from '../sdk/service.js';
@@ -46,9 +45,7 @@ export interface Server {
   /** Where clients connect. Empty while nothing listens. */
   readonly url: string;
   /** A service in this process. It uses no socket, and meets the same reflexes as any other. */
-  connect<Contract = AnyContract, Name extends keyof Contract = keyof Contract>(
-    options?: ConnectOptions<Contract, Name>,
-  ): Promise<Service<Contract, Contract[Name]>>;
+  connect: typeof connect;
   /** With `server`: answers an ordinary request if it is for this server, and returns whether it was. */
   handle(request: IncomingMessage, response: ServerResponse): boolean;
   /** Resolves once the reflexes now on disk are live, or the log has why not. Saving one does this by itself. */

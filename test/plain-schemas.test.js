@@ -25,7 +25,7 @@ describe('a schema that is not plain JSON', () => {
     it(`is refused as "${key}", with its place and the way out`, async () => {
       const service = await rig.connect({ name: 'till' });
       for (const { schema, path } of cases) {
-        const reason = new RegExp(`"events.pay.${key}${path}" is not plain JSON.*z.toJSONSchema`);
+        const reason = new RegExp(`"events.pay.${key}${path}" is not plain JSON.*Standard Schema`);
         await refused(rig.connect({ events: { pay: { [key]: schema } } }), 'INVALID_ARGUMENT', reason);
         await refused(service.addEvent('pay', { [key]: schema }), 'INVALID_ARGUMENT', reason);
       }
@@ -47,7 +47,7 @@ describe('a schema that is not plain JSON', () => {
       'reflexes/a.ts',
       'export default { options: { properties: { max: new (class {})() } }, setup: () => ({}) };',
     );
-    const reason = /a\.ts.*"options.properties.max" is not plain JSON.*z.toJSONSchema/;
+    const reason = /a\.ts.*"options.properties.max" is not plain JSON.*Standard Schema/;
     await refused(rig.server({ config: rig.scratch.path('config') }), 'INVALID_CONFIG', reason);
   });
 

@@ -3,6 +3,7 @@ import { now } from '../base/time.js';
 import type { EventOptions } from '../contract.js';
 import { decode } from '../protocol/decode.js';
 import type { Extras, Headers, Ticket } from '../protocol/types.js';
+import { checkedHandler, type Handler } from '../typed-events.js';
 import type { Inbox } from './inbox.js';
 import { HandlerMessage, type Delivery } from './delivery.js';
 import { Prefetch, RECALL_MS } from './prefetch.js';
@@ -11,7 +12,9 @@ const NO_HEADERS: Headers = Object.freeze({});
 
 /** Runs one event's handler: in the order of delivery, and `concurrency` at a time over all sessions. */
 export class Runner {
-  #handler!: NonNullable<EventOptions['handler']>;
+  #handler!: Handler;
+  /** For requests and jobs, the only mail whose reply is checked. */
+  #answeringHandler!: Handler;
   #concurrency = 1;
   #running = 0;
   #pumping = false;
@@ -33,7 +36,8 @@ export class Runner {
 
   configure(options: EventOptions): void {
     this.options = options;
-    this.#handler = options.handler!;
+    this.#handler = checkedHandler({ ...options, reply: undefined });
+    this.#answeringHandler = checkedHandler(options);
     this.#concurrency = options.concurrency ?? 1;
     this.#pump();
   }
@@ -81,7 +85,7 @@ export class Runner {
         delivery.headers === undefined ? NO_HEADERS : (decode(delivery.headers) as Required<Extras>['headers']);
       // A delivery outlasts its run, until its reply is known to have arrived, and must not keep its frame that long.
       delivery.body = delivery.headers = undefined;
-      const handler = this.#handler;
+      const handler = heading.request ? this.#answeringHandler : this.#handler;
       result =
         heading.direct === true
           ? this.#serveDirectly(delivery, headers, body as Ticket)
@@ -107,7 +111,7 @@ export class Runner {
   }
 
   #serveDirectly(delivery: Delivery, headers: Headers, ticket: Ticket): Promise<boolean> {
-    const handler = this.#handler;
+    const handler = this.#answeringHandler;
     const run = (body: unknown) => handler(body, new HandlerMessage(delivery, headers, body));
     return this.inbox.direct!.serve(
       ticket,

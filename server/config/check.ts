@@ -1,17 +1,19 @@
 import { Ajv2020, type ErrorObject, type ValidateFunction } from 'ajv/dist/2020.js';
 import formats from 'ajv-formats';
 import { messageOf } from '../../sdk/protocol/errors.js';
+import { after, jsonSchemaOf, pathOf, standardOf } from '../../sdk/standard-schema.js';
 import { explain, placeOf, typesOf } from './explain.js';
-import { invalid, type Locate } from './problems.js';
+import { invalid, label, type Locate } from './problems.js';
 import { convert, substitutedKeys } from './variables.js';
 
 /** Returns a copy of a value with defaults filled in, or throws `INVALID_CONFIG`. */
 export type Check<T> = (value: unknown, locate: Locate) => T;
 
-export function checker<T>(schema: object): Check<T> {
+/** With `shapeOnly`, defaults and the content of text are left to a library's own check. */
+export function checker<T>(schema: object, shapeOnly = false): Check<T> {
   let validate: ValidateFunction | undefined;
   return (value, locate) => {
-    validate ??= compile(schema, locate);
+    validate ??= compile(schema, locate, shapeOnly);
     const result = copy(value);
     while (!validate(result)) {
       const errors = validate.errors ?? [];
@@ -22,20 +24,29 @@ export function checker<T>(schema: object): Check<T> {
 }
 
 /**
- * Checks a reflex's options; `locate` gets paths within them. Without a schema, any options pass.
+ * Checks a reflex's options; `locate` gets paths within them. Without a schema, any options pass. Gives a promise if
+ * the schema is a library's and async. Its JSON form finds unknown keys, and the types of variables.
  * Only the very object that `readReflexesConfig` gave, not a clone, knows which of its texts came from variables.
  */
-export function checkOptions(schema: object | undefined, options: unknown, locate: Locate): Record<string, unknown> {
-  const closed = schema && { unevaluatedProperties: false, ...schema };
-  return checker<Record<string, unknown>>({ type: 'object', ...closed })(options ?? {}, locate);
+export function checkOptions(schema: object | undefined, options: unknown, locate: Locate): unknown {
+  const standard = standardOf(schema);
+  const closed = schema && { unevaluatedProperties: false, ...jsonSchemaOf(schema, 'options') };
+  const shaped = checker({ type: 'object', ...closed }, standard !== undefined)(options ?? {}, locate);
+  if (standard === undefined) return shaped;
+  return after(standard.validate(shaped), (result) => {
+    if (!result.issues) return result.value;
+    const [issue] = result.issues;
+    const path = pathOf(issue!).map((key) => (/^\d+$/.test(key) ? Number(key) : key));
+    throw invalid(locate(path), `${label(path.length > 0 ? path : ['options'])} is not valid: ${issue!.message}`);
+  });
 }
 
-function compile(schema: object, locate: Locate): ValidateFunction {
+function compile(schema: object, locate: Locate, shapeOnly: boolean): ValidateFunction {
   // An instance each, because Ajv keeps all that it compiles and reloads bring new schemas without end.
   const ajv = new Ajv2020({
     allErrors: true,
     verbose: true,
-    useDefaults: true,
+    useDefaults: !shapeOnly,
     strict: false,
     strictNumbers: true,
     logger: false,
@@ -44,7 +55,8 @@ function compile(schema: object, locate: Locate): ValidateFunction {
     // Each is run a few times, so tidying its code would only slow the start.
     code: { optimize: false },
   });
-  formats.default(ajv);
+  if (shapeOnly) ajv.removeKeyword('pattern');
+  else formats.default(ajv);
   try {
     return ajv.compile({ ...schema, $async: false });
   } catch (cause) {

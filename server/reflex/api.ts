@@ -3,6 +3,7 @@ import type { EventOptions, RequestOptions, SendOptions } from '../../sdk/contra
 import type { Failure } from '../../sdk/protocol/errors.js';
 import type { Profile } from '../../sdk/protocol/profile.js';
 import type { Sender, Sent, ServiceInfo, Traits } from '../../sdk/protocol/types.js';
+import type { Inferred } from '../../sdk/standard-schema.js';
 import type { FromSchema } from './from-schema.js';
 import type {
   Action,
@@ -28,6 +29,7 @@ export type { Logger };
 export { ReflexError } from '../../sdk/protocol/errors.js';
 export { matchesText as matches } from '../../sdk/protocol/profile.js';
 export { readServers } from '../../sdk/transport/servers.js';
+export { defineEvent } from '../../sdk/typed-events.js';
 export { HOPS_HEADER, MAX_HOPS } from './hops.js';
 export { checkPassword, hashPassword } from './passwords.js';
 export type { FromSchema };
@@ -109,9 +111,9 @@ export interface Context<Options> {
 }
 
 export interface ReflexDefinition<Schema extends object = object> {
-  /** A JSON Schema, from which the type of `options` follows. */
+  /** A JSON Schema or a library's Standard Schema, from which the type of `options` follows. */
   options?: Schema;
-  setup(context: Context<FromSchema<Schema>>): Hooks | Promise<Hooks>;
+  setup(context: Context<Inferred<Schema, 'output', FromSchema<Schema>>>): Hooks | Promise<Hooks>;
 }
 
 /** Chooses for one message. `mayHave` is false for those that it bars, such as one that has another copy of it. */
