@@ -10,13 +10,36 @@ export const gatewayLimits = {
   receiveMs: [30_000, 'Time for the body of a call to arrive (then 408), and for its answer to go unread.'],
   xmlBytes: [MiB / 2, 'One SOAP envelope. Larger ones get 413.'],
   idleMs: [60_000, 'How long a connection that HTTP calls of one user share is kept unused.'],
+  // Longer than proxies keep an idle connection, or one would now and then send a call as the server closes it.
+  keepAliveMs: [75_000, 'How long an idle HTTP socket stays open. Keep it above that of a proxy in front.'],
 } as const;
 
 const name = { ...word, maxLength: 256 };
+const xmlName = { ...name, pattern: '^[A-Za-z_][\\w.-]*$' };
 const routeKeys: Record<keyof HttpRoute, Schema> = {
   method: { enum: METHODS, default: 'POST', description: 'The HTTP method.' },
   path: { ...text, description: 'Such as /orders/:id.' },
   soapAction: { type: 'string', description: 'With one, the route takes SOAP calls of this action, and no JSON.' },
+  soapElement: {
+    ...xmlName,
+    description: 'With one, the route takes only SOAP calls with this element in their Body.',
+  },
+  soapReply: {
+    ...record({
+      name: { ...xmlName, description: "Default: the name of the call's element, plus Response." },
+      namespace: {
+        type: 'string',
+        pattern: '^[!-~]*$',
+        maxLength: 256,
+        description: "Default: that of the call's element.",
+      },
+      qualified: {
+        type: 'boolean',
+        description: "Whether its children are in its namespace. Default: as the call's are.",
+      },
+    }),
+    description: 'The element of a SOAP reply.',
+  },
   service: { ...name, description: 'The name of the service. Default: the path of the module, without its ending.' },
   event: { ...name, description: 'The event. Default: the name of the export.' },
   module: { ...text, description: 'A file, relative to this one, that the server runs in a pool of workers.' },

@@ -11,6 +11,9 @@ export interface HttpRoute {
   path: string;
   /** With one, the route takes SOAP calls of this action, and no JSON. */
   soapAction?: string;
+  /** With one, it takes only the SOAP calls that have this element in their Body. */
+  soapElement?: string;
+  soapReply?: SoapReply;
   service: string;
   event: string;
   /** A file, and the function in it, that the server runs in a pool of workers as this service and event. */
@@ -22,6 +25,14 @@ export interface HttpRoute {
   priority?: number;
   /** HTTP headers that are copied into the message's headers. */
   headers: string[];
+}
+
+/** The element of a SOAP reply. What is left out follows from the call's element. */
+export interface SoapReply {
+  name?: string;
+  namespace?: string;
+  /** Whether its children are in its namespace. */
+  qualified?: boolean;
 }
 
 export type GatewayLimits = Record<keyof typeof gatewayLimits, number>;
@@ -62,7 +73,9 @@ export function settleWeb(config: WebConfig, base: string, refuse: Refuse): WebC
   const routes = config.routes.map((route, index) =>
     settleRoute(route, base, (path, problem) => refuse(['routes', index, ...path], problem)),
   );
-  const calls = routes.map(({ method, path, soapAction }) => JSON.stringify([method, shapeOf(path), soapAction]));
+  const calls = routes.map(({ method, path, soapAction, soapElement }) =>
+    JSON.stringify([method, shapeOf(path), soapAction, soapElement]),
+  );
   for (const [index, call] of calls.entries()) {
     const first = calls.indexOf(call);
     if (first < index) refuse(['routes', index], `takes the same calls as "routes[${first}]". Remove one of them.`);
@@ -86,6 +99,9 @@ function settleRoute(route: HttpRoute, base: string, refuse: Refuse): HttpRoute 
   const params = route.path.split('/').filter((part) => part.startsWith(':'));
   if (new Set(params).size < params.length) refuse(['path'], 'names one parameter twice.');
   if (route.soapAction !== undefined && route.method !== 'POST') refuse(['method'], 'must be POST for SOAP.');
+  for (const key of ['soapElement', 'soapReply'] as const)
+    if (route[key] !== undefined && route.soapAction === undefined)
+      refuse([key], 'needs a "soapAction", which may be "".');
   if (route.timeoutMs !== undefined && route.verb !== 'request') refuse(['timeoutMs'], 'is for the verb "request".');
   for (const [index, header] of settled.headers.entries()) {
     if (!HEADER_NAME.test(header)) refuse(['headers', index], 'must be the name of an HTTP header.');

@@ -12,7 +12,7 @@ import { type Exchange, overloaded } from './exchange.js';
 import { contentOf, hasBody, json, textOf } from './formats.js';
 import { preferencesOf, queryOf, sendParamsOf, takesBody } from './message.js';
 import { malformed } from './problems.js';
-import { type Match, routeFor } from './routes.js';
+import { type Match, routeForElement, routesFor } from './routes.js';
 import { Soap } from './soap.js';
 
 /** Turns HTTP calls into operations of a connection, as any other transport does. */
@@ -30,14 +30,26 @@ export class Endpoints {
     const { request } = exchange;
     const { headers } = request;
     const content = contentOf(headers);
-    if (content.is === 'soap') exchange.format = new Soap(content.version);
-    const route = routeFor(match, content);
+    const soap = content.is === 'soap' ? new Soap(content.version) : undefined;
+    exchange.format = soap ?? json;
+    const routes = routesFor(match, content);
+    let route = routes[0]!;
     const peer = await this.#authenticate(exchange);
     if (hasBody(headers) && !takesBody(route)) throw malformed(`${route.method} takes no body. Use the query.`);
     const body = hasBody(headers) ? this.#read(exchange, await this.#receive(exchange)) : exchange.format.read('');
+    if (soap !== undefined) {
+      route = routeForElement(routes, soap.called.name);
+      soap.replyAs(route.soapReply);
+    }
     const { async, waitMs } = preferencesOf(headers);
     const verb = async && route.verb === 'request' ? 'submit' : route.verb;
     const message = sendParamsOf(request, route, match.values, verb, body);
+    if (soap !== undefined)
+      message.headers = {
+        ...message.headers,
+        'soap.element': soap.called.name,
+        'soap.namespace': soap.called.namespace,
+      };
 
     // The ids of one connection count up, and callers who show no login may be strangers to each other.
     const alone = verb === 'submit' && (peer.user === undefined || headers.authorization === undefined);

@@ -3,7 +3,7 @@ import { ReflexError, toFailure } from '../../sdk/protocol/errors.js';
 import type { GatewayLimits } from '../config/web.js';
 import { type Format, json } from './formats.js';
 import { traceOf } from './message.js';
-import { HttpError, statusOf } from './problems.js';
+import { challengesFor, HttpError, statusOf } from './problems.js';
 
 const EXPOSED_HEADERS = 'Location, Retry-After, Preference-Applied, traceparent, tracestate';
 
@@ -39,7 +39,7 @@ export class Exchange {
       if (this.#answered) this.#release();
       else this.onHangUp?.();
     });
-    if (request.method === 'GET') this.set('cache-control', 'no-store');
+    if (request.method === 'GET' || request.method === 'HEAD') this.set('cache-control', 'no-store');
     // The listener has refused every origin that is not allowed.
     const { origin } = request.headers;
     if (origin !== undefined) {
@@ -110,7 +110,7 @@ export class Exchange {
     const { status, text } = this.format.fault(reason, error instanceof HttpError ? error.status : statusOf(reason));
     const retryAfterMs = reason.retryAfterMs ?? (status === 429 || status === 503 ? 1000 : undefined);
     if (retryAfterMs !== undefined) this.set('retry-after', `${Math.ceil(retryAfterMs / 1000)}`);
-    if (status === 401) this.set('www-authenticate', 'Bearer');
+    if (status === 401) for (const challenge of challengesFor(this.request)) this.set('www-authenticate', challenge);
     this.end(status, text);
   }
 

@@ -33,7 +33,8 @@ export class Gateway {
   }
 
   readonly handle: HttpHandler = (request, response, path, prefix) => {
-    const work = this.#workFor(request.method!, path, prefix);
+    // Node leaves out the body of the answer to a HEAD.
+    const work = this.#workFor(request.method === 'HEAD' ? 'GET' : request.method!, path, prefix);
     if (work === undefined) return false;
     const start = () => this.#startSoon(new Exchange(request, response, this.#load), work);
     if (response.socket === null) this.#startPipelined(request, response, start);
@@ -68,7 +69,7 @@ export class Gateway {
     if (id !== undefined && method === 'GET')
       return (exchange) =>
         status ? this.#endpoints.status(exchange, id) : this.#endpoints.result(exchange, id, prefix);
-    const methods = id === undefined ? this.#routes.methodsFor(path) : ['GET'];
+    const methods = id === undefined ? this.#routes.methodsFor(path) : ['GET', 'HEAD'];
     return methods.length === 0 ? undefined : async (exchange) => answerOtherMethod(exchange, methods.join(', '));
   }
 }

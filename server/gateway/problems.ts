@@ -1,3 +1,4 @@
+import type { IncomingMessage } from 'node:http';
 import { type errorCodes, type Failure, type FailureDetails, ReflexError } from '../../sdk/protocol/errors.js';
 
 /** A refusal for which HTTP has a status of its own. */
@@ -49,4 +50,12 @@ const statuses: Record<keyof typeof errorCodes, number> = {
 /** A code that a reflex made up is a rejection like any other. */
 export function statusOf({ code }: Failure): number {
   return Object.hasOwn(statuses, code) ? statuses[code as keyof typeof statuses] : statuses.REJECTED;
+}
+
+/** For a 401. Many clients send a password only once they are asked for Basic, and some read only the first challenge. */
+export function challengesFor({ headers }: IncomingMessage): string[] {
+  // A browser would put its own login dialog over the page that has called.
+  const fromPage = headers.origin !== undefined || (headers['sec-fetch-site'] ?? 'none') !== 'none';
+  const triedToken = /^Bearer /i.test(headers.authorization ?? '');
+  return fromPage || triedToken ? ['Bearer'] : ['Basic realm="ReflexMQ", charset="UTF-8"', 'Bearer'];
 }

@@ -37,15 +37,24 @@ export class HttpRoutes {
   }
 
   methodsFor(path: string): string[] {
-    return [...this.#methods].filter((method) => this.find(method, path) !== undefined);
+    const methods = [...this.#methods].filter((method) => this.find(method, path) !== undefined);
+    return methods.includes('GET') ? [...methods, 'HEAD'] : methods;
   }
 }
 
-export function routeFor({ routes }: Match, content: Content): HttpRoute {
+/** The routes that the headers of a call leave. Only SOAP can have several, which differ in their element. */
+export function routesFor({ routes }: Match, content: Content): HttpRoute[] {
   const action = content.is === 'soap' ? content.action : undefined;
-  const route = routes.find(({ soapAction }) => soapAction === action);
-  if (route !== undefined) return route;
+  const fitting = routes.filter(({ soapAction }) => soapAction === action);
+  if (fitting.length > 0) return fitting;
   if (action === undefined) throw unsupported('this path takes SOAP: text/xml or application/soap+xml');
   if (routes.every(({ soapAction }) => soapAction === undefined)) throw unsupported('this path takes application/json');
   throw new HttpError(404, 'NOT_FOUND', `this path has no route for the SOAP action ${JSON.stringify(action)}`);
+}
+
+export function routeForElement(routes: readonly HttpRoute[], element: string): HttpRoute {
+  const route =
+    routes.find(({ soapElement }) => soapElement === element) ?? routes.find(({ soapElement }) => !soapElement);
+  if (route !== undefined) return route;
+  throw new HttpError(404, 'NOT_FOUND', `this path has no route for the SOAP element <${element}>`);
 }

@@ -1,5 +1,6 @@
 import type { Element } from '@xmldom/xmldom';
 import { type Failure, ReflexError } from '../../sdk/protocol/errors.js';
+import type { SoapReply } from '../config/web.js';
 import type { Format } from './formats.js';
 import { malformed } from './problems.js';
 import * as xml from './xml.js';
@@ -26,24 +27,34 @@ const versions = {
 /** These say something about the HTTP call that a client or proxy acts on. Other faults have the status of SOAP. */
 const HTTP_STATUSES = [401, 403, 404, 405, 408, 413, 415, 429, 503];
 
-/** One SOAP call. Its reply is named after the element that it came with. */
+/** One SOAP call. Its reply is modelled on the element that it came with, unless its route says otherwise. */
 export class Soap implements Format {
-  #operation = '';
-  #namespace = '';
-  /** Whether the children of the operation are in its namespace, as those of the reply then are. */
-  #qualified = true;
+  /** The element in the Body, once that has been read. */
+  called = { name: '', namespace: '' };
+  #reply: Required<SoapReply> = { name: '', namespace: '', qualified: true };
   #faultCode: 'VersionMismatch' | 'MustUnderstand' | undefined;
 
   constructor(readonly version: keyof typeof versions) {}
 
   /** The format that the query of a result URL stands for, if any. */
   static ofQuery(query: Map<string, string>): Soap | undefined {
-    const { soap: version, operation = '', namespace = '', form } = Object.fromEntries(query);
+    const {
+      soap: version,
+      operation = '',
+      reply: name = `${operation}Response`,
+      namespace = '',
+      form,
+    } = Object.fromEntries(query);
     if (version === undefined) return undefined;
-    if ((version !== '1.1' && version !== '1.2') || !xml.isXmlName(operation) || !xml.isXmlText(namespace))
+    if (
+      (version !== '1.1' && version !== '1.2') ||
+      ![operation, name].every(xml.isXmlName) ||
+      !xml.isXmlText(namespace)
+    )
       throw new ReflexError('INVALID_ARGUMENT', 'this is not the query that the result URL came with');
     const soap = new Soap(version);
-    [soap.#operation, soap.#namespace, soap.#qualified] = [operation, namespace, form !== 'unqualified'];
+    soap.called.name = operation;
+    soap.replyAs({ name, namespace, qualified: form !== 'unqualified' });
     return soap;
   }
 
@@ -52,8 +63,16 @@ export class Soap implements Format {
   }
 
   get query(): string {
-    const query = new URLSearchParams({ soap: this.version, operation: this.#operation, namespace: this.#namespace });
-    return `?${query}${this.#qualified ? '' : '&form=unqualified'}`;
+    const { name, namespace, qualified } = this.#reply;
+    const query = new URLSearchParams({ soap: this.version, operation: this.called.name, namespace });
+    if (name !== `${this.called.name}Response`) query.set('reply', name);
+    if (!qualified) query.set('form', 'unqualified');
+    return `?${query}`;
+  }
+
+  replyAs(reply: SoapReply = {}): void {
+    const { name = this.#reply.name, namespace = this.#reply.namespace, qualified = this.#reply.qualified } = reply;
+    this.#reply = { name, namespace, qualified };
   }
 
   read(text: string): unknown {
@@ -74,8 +93,9 @@ export class Soap implements Format {
     const [name, namespace] = [operation.localName!, operation.namespaceURI ?? ''];
     if (!xml.isXmlName(name) || !xml.isXmlText(namespace) || name.length + namespace.length > 512)
       throw malformed('the name and namespace of the element in the Body must be valid, and at most 512 characters');
-    [this.#operation, this.#namespace] = [name, namespace];
-    this.#qualified = xml.childrenOf(operation).every(({ namespaceURI }) => namespaceURI !== null);
+    this.called = { name, namespace };
+    const qualified = xml.childrenOf(operation).every(({ namespaceURI }) => namespaceURI !== null);
+    this.replyAs({ name: `${name}Response`, namespace, qualified });
     operation.removeAttributeNS(envelope, 'encodingStyle');
     const value = xml.valueOf(operation);
     return typeof value === 'string' && value.trim() === '' ? {} : value;
@@ -83,9 +103,10 @@ export class Soap implements Format {
 
   write(value: unknown): string {
     const members = value === undefined ? {} : xml.isRecord(value) ? value : { result: value };
-    const prefixed = !this.#qualified && this.#namespace !== '';
-    const declaration = ` xmlns${prefixed ? ':m' : ''}="${xml.escapeAttribute(xml.escapeText(this.#namespace))}"`;
-    const tag = `${prefixed ? 'm:' : ''}${this.#operation}Response`;
+    const { name, namespace, qualified } = this.#reply;
+    const prefixed = !qualified && namespace !== '';
+    const declaration = ` xmlns${prefixed ? ':m' : ''}="${xml.escapeAttribute(xml.escapeText(namespace))}"`;
+    const tag = `${prefixed ? 'm:' : ''}${name}`;
     return this.#envelope(xml.elementOf(tag, members, 'reply', declaration));
   }
 

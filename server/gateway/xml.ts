@@ -127,10 +127,19 @@ export function elementOf(tag: string, value: unknown, path: string, declaration
 
 function scalarOf(value: unknown, path: string): string {
   if (value instanceof Uint8Array) return Buffer.from(value).toString('base64');
-  if (typeof value === 'number' || typeof value === 'boolean') return `${value}`;
+  if (typeof value === 'number') return decimalOf(value);
+  if (typeof value === 'boolean') return `${value}`;
   if (typeof value !== 'string') throw unwritable(path, Array.isArray(value) ? 'a nested array' : 'no text');
   if (!isXmlText(value)) throw unwritable(path, 'text with a character that XML does not allow');
   return escapeText(value);
+}
+
+/** `xs:decimal` and `xs:integer` have no exponent. */
+function decimalOf(value: number): string {
+  const text = `${value}`;
+  return text.includes('e')
+    ? value.toLocaleString('en-US', { useGrouping: false, maximumSignificantDigits: 21 })
+    : text;
 }
 
 const referenceTo = (character: string) => `&#${character.charCodeAt(0)};`;

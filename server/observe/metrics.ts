@@ -1,7 +1,7 @@
 import type { IncomingMessage, ServerResponse } from 'node:http';
 import type { Registry } from 'prom-client';
 import { ReflexError, toFailure } from '../../sdk/protocol/errors.js';
-import { statusOf } from '../gateway/problems.js';
+import { challengesFor, statusOf } from '../gateway/problems.js';
 import type { Pools } from '../pools/pools.js';
 import type { HttpHandler } from '../transport/port-services.js';
 import { peerOf } from '../transport/peer.js';
@@ -34,7 +34,7 @@ export class Metrics {
     const reply = (status: number, type: string, text: string) => {
       // An app that embeds the server may have answered meanwhile.
       if (response.headersSent) return;
-      if (status === 401) response.setHeader('www-authenticate', 'Bearer');
+      if (status === 401) response.setHeader('www-authenticate', challengesFor(request));
       response.writeHead(status, { 'content-type': type, 'cache-control': 'no-store' }).end(text);
     };
     try {

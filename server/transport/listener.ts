@@ -11,6 +11,7 @@ import { isProxied, refusalOf, UNDECLARED_PROXY } from './guard.js';
 import { Proxies } from './peer.js';
 import { Certificate } from './tls.js';
 import { acceptWebSockets, refuseUpgrade } from './upgrade.js';
+import { listenForWebSockets } from './upgrade-offers.js';
 
 export interface Attach {
   /** An HTTP or HTTPS server whose upgrades to take. Its ordinary requests and its closing stay yours. */
@@ -18,9 +19,6 @@ export interface Attach {
   /** The path at which to take them. Default `/`. */
   path?: string;
 }
-
-/** Longer than proxies keep an idle connection, or one would now and then send a call as the server closes it. */
-const KEEP_ALIVE_MS = 75_000;
 
 /** The server's one port: its own, or a path on somebody else's. */
 export class Listener {
@@ -40,7 +38,7 @@ export class Listener {
     readonly attach: Attach | undefined,
   ) {
     if (attach !== undefined) checkAttach(attach, config);
-    const options = { keepAliveTimeout: KEEP_ALIVE_MS };
+    const options = { keepAliveTimeout: config.gateway.keepAliveMs };
     this.#http =
       attach?.server ??
       (config.tls
@@ -82,8 +80,8 @@ export class Listener {
       if (refusal === undefined) accept(request, socket, head);
       else refuseUpgrade(socket, 403, refusal);
     };
-    this.#http.on('upgrade', onUpgrade);
-    this.#stopUpgrades = () => this.#http.off('upgrade', onUpgrade);
+    const owns = (request: IncomingMessage) => this.#mount !== '' && this.#pathOf(request) !== undefined;
+    this.#stopUpgrades = listenForWebSockets(this.#http, owns, onUpgrade);
     if (this.attach !== undefined) return void (this.#services = services);
 
     if (this.config.tls !== undefined) {
@@ -132,11 +130,13 @@ export class Listener {
     await closed.finally(() => clearTimeout(timer));
   }
 
-  /** Why a request is refused, if it is. What is `harmless` may come through any proxy. */
+  /** Why a request is refused, if it is. What is `harmless` may come through any proxy, or with no `Host`. */
   #screen(request: IncomingMessage, harmless = false): string | undefined {
     const { exposed } = this;
     this.#proxies.trace(request);
     if (!exposed && !harmless && isProxied(request)) return UNDECLARED_PROXY;
+    // As a load balancer's check does, and no browser can.
+    if (harmless && request.headers.host === undefined) return undefined;
     return refusalOf(request, this.config, exposed);
   }
 

@@ -38,7 +38,14 @@ describe('configuration', () => {
         pools: [],
         links: {},
         routes: [],
-        gateway: { calls: 10_000, bufferBytes: 256 * 2 ** 20, receiveMs: 30_000, xmlBytes: 2 ** 19, idleMs: 60_000 },
+        gateway: {
+          calls: 10_000,
+          bufferBytes: 256 * 2 ** 20,
+          receiveMs: 30_000,
+          xmlBytes: 2 ** 19,
+          idleMs: 60_000,
+          keepAliveMs: 75_000,
+        },
         basePath: '',
         trustProxy: [],
       };

@@ -28,7 +28,7 @@ describe('the HTTP gateway', () => {
     const [server] = await start([echoRoute, { ...echoRoute, method: 'GET', path: '/:page' }]);
     assert.equal((await call(server, '/no/where')).status, 404);
     const { status, headers } = await call(server, '/echo', { method: 'PUT' });
-    assert.deepEqual([status, headers.allow], [405, 'POST, GET']);
+    assert.deepEqual([status, headers.allow], [405, 'POST, GET, HEAD']);
     assert.equal((await get(server, '/healthz')).body, 'ok\n');
   });
 

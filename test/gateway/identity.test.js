@@ -36,7 +36,7 @@ describe('who calls over HTTP', () => {
     rig.later(() => agent.destroy());
     for (const user of ['ann', 'bob', 'ann']) assert.equal((await ask(user, { agent })).body, user);
     const { status, headers } = await call(rig.main, '/echo', { agent });
-    assert.deepEqual([status, headers['www-authenticate']], [401, 'Bearer']);
+    assert.deepEqual([status, headers['www-authenticate']], [401, 'Basic realm="ReflexMQ", charset="UTF-8", Bearer']);
     for (const token of ['ann.no-send', 'ann.no-register']) assert.equal((await ask(token, { agent })).status, 403);
     globalThis.probe.revoked = ['ann'];
     assert.equal((await ask('ann', { agent })).status, 401);
@@ -89,7 +89,7 @@ describe('who calls over HTTP', () => {
     const preflight = (origin) => call(rig.main, '/echo', { method: 'OPTIONS', headers: { origin, ...asking } });
     const { status, headers } = await preflight(origin);
     const allowed = ['origin', 'methods', 'headers'].map((what) => headers[`access-control-allow-${what}`]);
-    assert.deepEqual([status, ...allowed], [204, origin, 'POST, GET', 'authorization']);
+    assert.deepEqual([status, ...allowed], [204, origin, 'POST, GET, HEAD', 'authorization']);
     assert.equal((await ask('', { headers: { origin } })).headers['access-control-allow-origin'], origin);
 
     assert.equal((await preflight('https://example.com')).status, 403);

@@ -35,6 +35,36 @@ describe('SOAP through the gateway', () => {
     });
   }
 
+  it('serves operations that share an action, with the replies that their contract names', async () => {
+    const route = { ...echoRoute, path: '/soap', soapAction: '' };
+    const soapReply = { name: 'Receipt', namespace: 'urn:receipts', qualified: false };
+    await rig.server({
+      routes: [route, { ...route, soapElement: 'Order', soapReply }, { ...route, path: '/one', soapElement: 'Order' }],
+    });
+    await rig.receiver('desk', 'job', {
+      handler: (_, { headers }) => ({ called: `${headers['soap.namespace']} ${headers['soap.element']}` }),
+    });
+    const headers = { 'content-type': 'text/xml', soapaction: '""' };
+    const receipt = /<m:Receipt xmlns:m="urn:receipts"><called>urn:orders Order<\/called><\/m:Receipt>/;
+    assert.match((await post(envelope(''), headers)).raw, receipt);
+    const later = await post(envelope(''), { ...headers, prefer: 'respond-async' });
+    assert.match((await get(rig.main, later.headers.location, { prefer: 'wait=30' })).raw, receipt);
+
+    const raw = envelope('').replaceAll('Order', 'Cancel');
+    assert.match((await post(raw, headers)).raw, /<CancelResponse xmlns="urn:orders"><called>urn:orders Cancel</);
+    const unknown = await call(rig.main, '/one', { raw, headers });
+    assert.deepEqual([unknown.status, /no route for the SOAP element.*Cancel/.test(unknown.raw)], [404, true]);
+    await assert.rejects(rig.server({ routes: [{ ...echoRoute, soapReply }] }), /needs a "soapAction"/);
+  });
+
+  it('writes numbers in full, with no exponent', async () => {
+    const numbers = [1e-7, -1.2345e-10, 1e21, 0.1, 1.7976931348623157e308, 5e-324];
+    await start(() => ({ n: numbers }));
+    const written = (await post(envelope(''))).raw.match(/(?<=<n>)[-\d.]+(?=<)/g);
+    assert.deepEqual(written.slice(0, 4), ['0.0000001', '-0.00000000012345', `1${'0'.repeat(21)}`, '0.1']);
+    assert.deepEqual(written.map(Number), numbers);
+  });
+
   it('maps XML to values and back without loss', async () => {
     const desk = await start();
     const content =

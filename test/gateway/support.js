@@ -11,7 +11,7 @@ export function open({ port }, path, { method = 'POST', headers, agent = false }
   const outgoing = request({ host: '127.0.0.1', port, path, method, agent, headers: { ...type, ...headers } });
   const answer = once(outgoing, 'response').then(async ([response]) => {
     const raw = await text(response);
-    const isJson = response.headers['content-type'] === 'application/json';
+    const isJson = method !== 'HEAD' && response.headers['content-type'] === 'application/json';
     return { status: response.statusCode, headers: response.headers, raw, body: isJson ? JSON.parse(raw) : raw };
   });
   answer.catch(() => {});
