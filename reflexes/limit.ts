@@ -15,12 +15,20 @@ const rate = {
   additionalProperties: false,
 } as const;
 
+const startRate = {
+  type: 'object',
+  properties: { messages: { type: 'integer', minimum: 1, maximum: 1_000_000 }, everyMs: rate.properties.everyMs },
+  required: ['messages'],
+  additionalProperties: false,
+} as const;
+
 const quota = {
   type: 'object',
   properties: {
     match: { type: 'object', properties: { service: patterns, event: patterns }, additionalProperties: false },
     concurrency: count,
     capacity: count,
+    startRate,
   },
   required: ['match'],
   additionalProperties: false,
@@ -40,8 +48,8 @@ export default defineReflex({
   options: { type: 'object', properties: { rate, quotas: { type: 'array', items: quota, default: [] } } },
   setup({ options: { rate, quotas }, state }) {
     if (rate === undefined && quotas.length === 0) throw new Error('give a "rate", "quotas", or both');
-    if (quotas.some(({ concurrency, capacity }) => (concurrency ?? capacity) === undefined))
-      throw new Error('each quota needs a "concurrency", a "capacity", or both');
+    if (quotas.some(({ concurrency, capacity, startRate }) => (concurrency ?? capacity ?? startRate) === undefined))
+      throw new Error('each quota needs a "concurrency", a "capacity" or a "startRate"');
     if (rate === undefined) return { quotas };
     // Time owed at one rate means nothing at another.
     if (state.rate !== JSON.stringify(rate))

@@ -44,7 +44,11 @@ const jwt = {
 
 const send = {
   type: 'object',
-  properties: { to: text, events: texts },
+  properties: {
+    to: text,
+    events: texts,
+    delivery: { type: 'array', items: { enum: ['transient', 'guaranteed', 'persistent'] } },
+  },
   required: ['to'],
   additionalProperties: false,
 } as const;

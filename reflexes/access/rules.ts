@@ -40,7 +40,11 @@ function grantsOf(rules: Rule[], user: string, groups: unknown[]): Grants {
   );
   const sends = own
     .flatMap((rule) => rule.send ?? [])
-    .map(({ to, events }) => ({ to: filledIn(to, user), events: events?.map((one) => filledIn(one, user)) }));
+    .map(({ to, events, delivery }) => ({
+      delivery,
+      to: filledIn(to, user),
+      events: events?.map((one) => filledIn(one, user)),
+    }));
   return { user, groups, own, sends, lastAllowed: undefined };
 }
 
@@ -63,17 +67,18 @@ function judge(grants: Grants, action: Action): Verdict {
 }
 
 function judgeSend(grants: Grants, action: Extract<Action, { permission: 'send' }>): Verdict {
-  const { to, event } = action;
+  const { to, event, delivery } = action;
   if (typeof to !== 'string' && to.name === undefined && to.names !== undefined) {
     const verdicts = to.names.map((name) => judgeSend(grants, { ...action, to: name }));
     return verdicts.find((verdict) => verdict !== ALLOW) ?? ALLOW;
   }
   const name = typeof to === 'string' ? to : to.name;
   // A pattern in the address is matched as text, so it passes only a rule that covers all it could reach.
-  const allowed = grants.sends.some(
+  const fitting = grants.sends.filter(
     ({ to, events }) => matches(to, name ?? '*') && (events?.some((one) => matches(one, event)) ?? true),
   );
-  if (allowed) return ALLOW;
+  if (fitting.some((rule) => delivery === undefined || (rule.delivery?.includes(delivery) ?? true))) return ALLOW;
+  if (fitting.length > 0) return deny(grants.user, `send "${event}" with the delivery "${delivery}"`);
   const addressee = name === undefined ? 'any service. Add a "name" to the address.' : `"${name}"`;
   return deny(grants.user, `send "${event}" to ${addressee}`);
 }

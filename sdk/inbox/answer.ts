@@ -7,10 +7,22 @@ import type { ErrorInfo } from '../protocol/types.js';
 /** How a handler ended, when there is more to say than that it succeeded. */
 export type Answer = Span | Refusal;
 
-type Thrown = Partial<Record<'code' | 'stack' | 'cause' | 'retryable' | 'expose', unknown>>;
+type Thrown = Partial<
+  Record<'code' | 'stack' | 'cause' | 'retryable' | 'retryAfterMs' | 'countsAsAttempt' | 'expose', unknown>
+>;
 
 const textOf = (value: unknown) =>
   typeof value === 'string' || typeof value === 'number' ? `${value}`.slice(0, MAX_ERROR_TEXT) : undefined;
+
+/** What an error says of the next attempt. A value that makes no sense is left out, so that the failure still counts. */
+export function retryOf(error: unknown): Refusal {
+  const { retryable, retryAfterMs: ms, countsAsAttempt } = (error ?? {}) as Thrown;
+  return {
+    retryable: retryable !== false,
+    ...(typeof ms === 'number' && ms < 2 ** 48 && { retryAfterMs: Math.max(ms, 0) }),
+    ...(countsAsAttempt === false && { countsAsAttempt }),
+  };
+}
 
 export function refusalOf(error: unknown): Refusal {
   try {
@@ -21,8 +33,7 @@ export function refusalOf(error: unknown): Refusal {
       link = cause;
     }
     const [{ message: reason, code, stack }, ...causes] = chain as [ErrorInfo];
-    const { retryable, expose } = (error ?? {}) as Thrown;
-    return { reason, code, stack, causes, retryable: retryable !== false, expose: expose === true };
+    return { reason, code, stack, causes, ...retryOf(error), expose: (error as Thrown | null)?.expose === true };
   } catch {
     // One of its getters has thrown.
     return { reason: textOf(messageOf(error)) };

@@ -81,6 +81,10 @@ export interface Refusal extends Omit<T.HandlerError, 'message'> {
   reason?: string;
   /** False makes it the last attempt. */
   retryable?: boolean;
+  /** The wait before the next attempt, in place of the event's backoff. */
+  retryAfterMs?: number;
+  /** False leaves the message all the attempts that it had. */
+  countsAsAttempt?: boolean;
   /** Whether any sender may see `reason` and `code`. */
   expose?: boolean;
   /** No handler has failed: the message came too late, was handled earlier and that reply is gone, or never came. */

@@ -1,6 +1,6 @@
 import type { IncomingHttpHeaders } from 'node:http';
 import type { Identity, Profile } from '../../sdk/protocol/profile.js';
-import type { Declaration } from '../../sdk/protocol/types.js';
+import type { Declaration, Delivery } from '../../sdk/protocol/types.js';
 
 /** Who is at the other end of a connection. */
 export interface Peer {
@@ -24,7 +24,8 @@ export type Permission =
 
 /** What a peer asks for. */
 export type Action =
-  | { operation: string; permission: 'send'; to: Profile; event: string }
+  /** `processing`, which sends nothing, has no `delivery`. */
+  | { operation: string; permission: 'send'; to: Profile; event: string; delivery?: Delivery }
   /** `shared`: another user has a service of this name, so it takes `{ allow: true }`. */
   | { operation: string; permission: 'register'; service: DeclaredService; shared: boolean }
   | { operation: string; permission: Exclude<Permission, 'send' | 'register'>; params: object };

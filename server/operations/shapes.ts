@@ -102,6 +102,8 @@ export const refusalFields = {
   ...errorFields,
   causes: { type: 'array', items: record({ message: errorText, ...errorFields }, ['message']), maxItems: MAX_CAUSES },
   retryable: flag,
+  retryAfterMs: duration(),
+  countsAsAttempt: flag,
   expose: flag,
   unrun: { enum: ['expired', 'handled', 'unseen'] },
 };

@@ -20,6 +20,7 @@ const quota = is.record({
   match: is.record({ service: patterns, event: patterns }),
   concurrency: is.integer(0),
   capacity: is.integer(0),
+  startRate: is.record({ messages: is.integer(1, 1_000_000), everyMs: is.duration(1) }, ['messages', 'everyMs']),
 });
 const settings = {
   quotas: { type: 'array', items: quota },

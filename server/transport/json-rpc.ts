@@ -1,3 +1,4 @@
+import { retryOf } from '../../sdk/inbox/answer.js';
 import type { Span } from '../../sdk/protocol/bytes.js';
 import { failure, type Failure, messageOf, toFailure } from '../../sdk/protocol/errors.js';
 import type { Method, Notices } from '../../sdk/protocol/operations.js';
@@ -27,7 +28,7 @@ interface Incoming {
   method?: unknown;
   params?: unknown;
   result?: unknown;
-  error?: { message?: unknown; data?: { retryable?: unknown } } | null;
+  error?: { message?: unknown; data?: unknown } | null;
 }
 
 /** JSON-RPC 2.0, for a client that asks for no subprotocol. A delivery is a request to the client. */
@@ -170,14 +171,14 @@ export class JsonRpcEncoding extends CallWire implements Encoding, Wire {
   /** The client's response to a delivery. */
   #settle({ id: tag, result, error }: Incoming): void {
     if (this.connection.state !== 'open') return;
-    const refuse = (reason: string, retryable: boolean) =>
-      this.connection.call('nack', { tag, reason: reason.slice(0, 2000), retryable }, () => {});
-    if (error !== undefined && error !== null) return refuse(messageOf(error), error.data?.retryable !== false);
+    const refuse = (reason: string, data: unknown) =>
+      this.connection.call('nack', { tag, reason: reason.slice(0, 2000), ...retryOf(data) }, () => {});
+    if (error !== undefined && error !== null) return refuse(messageOf(error), error.data);
     const request = this.connection.wantsReply(tag as number);
     this.#call(
       'ack',
       { tag, reply: request ? result : undefined },
-      (problem) => problem && refuse(problem.message, false),
+      (problem) => problem && refuse(problem.message, { retryable: false }),
     );
   }
 }

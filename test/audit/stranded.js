@@ -84,6 +84,7 @@ function isOpenTo(consumer, address) {
 
 /** Mail that a quota counts as waiting takes no more of its capacity by starting. */
 function isFull({ quota, running, waiting }, address) {
+  if (quota.starts.length + quota.reserved >= quota.maxStarts) return true;
   return running >= quota.concurrency || (running + waiting >= quota.capacity && !countsWaiting(quota, address));
 }
 

@@ -13,6 +13,28 @@ describe('access: rules', () => {
     await refused(rig.as('bob'), 'FORBIDDEN', /no rule lets "bob" connect/);
   });
 
+  it('lets a send rule name the delivery modes that it allows', async () => {
+    const send = [
+      { to: 'desk', delivery: ['transient'] },
+      { to: 'desk', events: ['job'], delivery: ['guaranteed'] },
+    ];
+    await rig.start({
+      users,
+      rules: [
+        { users: ['ann'], ...all },
+        { users: ['eve'], send },
+      ],
+    });
+    await rig.as('ann', { name: 'desk', events: { job: {}, ask: { handler: () => 'answer' } } });
+    const eve = await rig.as('eve');
+    assert.equal(await eve.request('desk', 'ask'), 'answer');
+    await eve.send('desk', 'job', {});
+    assert.equal((await eve.processing('desk', 'job')).waiting, 1);
+    await refused(eve.send('desk', 'ask', {}), 'FORBIDDEN', /with the delivery "guaranteed"/);
+    for (const verb of ['send', 'broadcast', 'submit', 'request'])
+      await refused(eve[verb]({ names: ['desk'] }, 'job', {}, { delivery: 'persistent' }), 'FORBIDDEN', /"persistent"/);
+  });
+
   it('lets an address pass only if a rule covers all that it could reach', async () => {
     const send = [{ to: 'bill*', events: ['job'] }];
     await rig.start({

@@ -47,6 +47,7 @@ export class Eligibility {
     // Prefetched mail may come back unstarted, and a competitor would then start it after mail that was sent later.
     return (
       consumer.held < consumer.concurrency + consumer.prefetch &&
+      !consumer.hasStartRate &&
       copy.history !== 'suspect' &&
       copy.message.route.aliveMs === 0 &&
       address.available.length === 1

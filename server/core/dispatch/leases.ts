@@ -16,6 +16,7 @@ import type { Segments } from '../persistence/segments.js';
 import type { Backlog } from '../queues/backlog.js';
 import type { CopyStates } from '../queues/copy-states.js';
 import type { SeveralCopies } from '../queues/several-copies.js';
+import type { Quotas } from '../registry/quotas.js';
 import { failureOf } from '../settlement/handler-errors.js';
 import type { Outcomes } from '../settlement/outcomes.js';
 
@@ -27,6 +28,7 @@ interface Deps extends Runtime {
   readonly backlog: Backlog;
   readonly copies: CopyStates;
   readonly outcomes: Outcomes;
+  readonly quotas: Quotas;
   readonly segments: Segments;
   readonly severalCopies: SeveralCopies;
 }
@@ -44,6 +46,7 @@ export class Leases {
     const { service } = consumer;
     const { message } = copy;
     this.#lease(copy, consumer);
+    if (consumer.hasStartRate) this.deps.quotas.countStart(consumer);
     if (consumer.pull) service.getFor(copy)!.take(handedOf(copy, body, headers));
     else service.attachment!.link.deliver(copy, body, headers);
     if (message.details !== undefined) {
@@ -72,8 +75,9 @@ export class Leases {
   refuse(service: Service, tag: number, refusal: Refusal): void {
     const copy = service.leases.get(tag);
     if (copy === undefined) return;
-    if (refusal.unrun === 'unseen') this.giveBack(copy);
-    else this.#failAttempt(copy, ...failureOf(copy.state.consumer, refusal, this.deps.policy.hidesErrors));
+    if (refusal.unrun === 'unseen') return this.giveBack(copy);
+    const [reason, thrown] = failureOf(copy.state.consumer, refusal, this.deps.policy.hidesErrors);
+    this.#failAttempt(copy, reason, thrown, refusal);
   }
 
   /** A sign of life from a handler, perhaps with a value for the sender. */
@@ -179,13 +183,14 @@ export class Leases {
     return (consumer.newestLease = new Lease(consumer, time));
   }
 
-  #failAttempt(copy: Leased, reason: Failure, thrown?: Thrown): void {
+  #failAttempt(copy: Leased, reason: Failure, thrown?: Thrown, { retryAfterMs, countsAsAttempt }: Refusal = {}): void {
     const { backlog, outcomes } = this.deps;
     const { consumer } = copy.state;
     // The client may have turned it down for being late, which is no attempt.
     if (outcomes.expireIfDue(copy)) return;
-    if (this.countAttempt(copy, consumer) || !reason.retryable) outcomes.fail(copy, reason, thrown);
-    else backlog.retryLater(copy, consumer.backoffMs(copy.attempts));
+    const isFree = countsAsAttempt === false && reason.retryable && !copy.message.route.request;
+    if (!isFree && (this.countAttempt(copy, consumer) || !reason.retryable)) outcomes.fail(copy, reason, thrown);
+    else backlog.retryLater(copy, retryAfterMs ?? consumer.backoffMs(copy.attempts + Number(isFree)));
   }
 
   #armBy(service: Service, at: number): void {

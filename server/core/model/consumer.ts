@@ -33,6 +33,8 @@ export class Consumer {
   /** When it last got a copy that others could have had, counted in such copies. */
   lastServed = 0;
   quotas = NO_QUOTAS;
+  /** Whether one of them has. Mail that it prefetched would start later than it was counted. */
+  hasStartRate = false;
   /** The addresses whose `prefetched` it holds. */
   prefetchedAt: Address[] = [];
   newestLease: Lease | undefined = undefined;

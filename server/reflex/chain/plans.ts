@@ -1,3 +1,4 @@
+import { deliveryOf } from '../../../sdk/protocol/types.js';
 import { isPattern } from '../../../sdk/protocol/profile.js';
 import type { Route } from '../../core/model/route.js';
 import type { Broker } from '../../operations/broker.js';
@@ -33,7 +34,14 @@ function planOf(route: Route, { serial }: Generation, { registry: { version } }:
 /** What `authorize` is asked about each message of a route. */
 export function actionOf(route: Route, generation: Generation, broker: Broker): Action {
   const { verb: operation, to, event } = route.params;
-  return (planOf(route, generation, broker).action ??= Object.freeze({ operation, permission: 'send', to, event }));
+  const plan = planOf(route, generation, broker);
+  return (plan.action ??= Object.freeze({
+    operation,
+    permission: 'send',
+    to,
+    event,
+    delivery: deliveryOf(route.params),
+  }));
 }
 
 /** Worked out once for a route, so a reflex that does not match costs its messages nothing. */
