@@ -9,7 +9,7 @@ const [recover, drain, stop] = ['recover', 'drain', 'stop'].map((name) => Reflec
 Object.assign(Partition.prototype, {
   async recover() {
     await recover.call(this);
-    if (!this.isEdge && !this.stopped) running.add(this);
+    if (!this.stopped) running.add(this);
   },
   drain(...args) {
     if (running.has(this)) found.push(...audit(this));

@@ -255,6 +255,28 @@ describe('mail that is paged out', () => {
     });
   });
 
+  for (const prefetch of [0, 1024]) {
+    it(`leaves room for other mail while many workers ${prefetch ? 'that prefetch stall' : 'are slow'}`, async () => {
+      const residentBytes = 4 * 1024 * 1024;
+      await start({ residentBytes });
+      const { capacity, leases, registry } = rig.main.core;
+      const [sender, finish] = [await rig.receiver('bystander', 'echo', { handler: (n) => n }), gate()];
+      const names = range(40).map((n) => `worker-${n}`);
+      const options = (n) => ({ delivery: 'persistent', headers: { n } });
+      for (const name of names) await Promise.all(range(256).map((n) => sender.send(name, 'job', n, options(n))));
+      await sender.pause({ name: 'worker-*' });
+      const workers = await Promise.all(names.map((name) => rig.receiver(name, 'job', { handler: () => finish })));
+      for (const { id } of workers) leases.prefetch(registry.services.get(id), 'job', prefetch);
+      await sender.resume({ name: 'worker-*' });
+      await Promise.all(workers.map(({ got }) => got.next()));
+      await eventually(() => capacity.residentBytes < residentBytes / 2);
+      assert.equal(await sender.request('bystander', 'echo', 1), 1);
+      finish.resolve();
+      for (const { got } of workers) assert.deepEqual(bodies(await got.take(255)), range(255, 1));
+      await rig.assertEmpty();
+    });
+  }
+
   it('leaves memory again after listings have found it', async () => {
     await start();
     const box = await rig.mailbox('worker');

@@ -3,10 +3,15 @@ import type { Copy } from '../model/copy.js';
 import { isHeldBack } from '../model/paged-run.js';
 import type { Queue } from '../model/queue.js';
 import type { Runtime } from '../model/runtime.js';
+import type { PageOut } from '../paging/page-out.js';
+
+interface Deps extends Runtime {
+  readonly pageOut: PageOut;
+}
 
 /** The rules for whether a consumer may be given a copy now, from the general to the particular. */
 export class Eligibility {
-  constructor(readonly deps: Runtime) {}
+  constructor(readonly deps: Deps) {}
 
   canTake(consumer: Consumer, copy: Copy): boolean {
     return (
@@ -50,7 +55,8 @@ export class Eligibility {
       !consumer.hasStartRate &&
       copy.history !== 'suspect' &&
       copy.message.route.aliveMs === 0 &&
-      address.available.length === 1
+      address.available.length === 1 &&
+      (copy.queue.runs.length === 0 || this.deps.pageOut.allowsPrefetch(consumer.held - consumer.concurrency))
     );
   }
 

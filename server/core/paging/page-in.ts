@@ -27,6 +27,7 @@ import type { SegmentReader } from '../persistence/segment-reader.js';
 import type { Backlog } from '../queues/backlog.js';
 import type { Capacity } from '../queues/capacity.js';
 import type { CopyStates } from '../queues/copy-states.js';
+import type { ServerMemory } from '../queues/server-memory.js';
 import type { DeadLetters } from '../settlement/dead-letters.js';
 import type { Idempotency } from '../settlement/idempotency.js';
 import type { Outcomes } from '../settlement/outcomes.js';
@@ -62,6 +63,7 @@ interface Deps extends Runtime {
   readonly deadLetters: DeadLetters;
   readonly idempotency: Idempotency;
   readonly lanes: Lanes;
+  readonly memory: ServerMemory;
   readonly outcomes: Outcomes;
   readonly pageOut: PageOut;
   readonly reader: SegmentReader;
@@ -270,7 +272,7 @@ export class PageIn {
 
   /** `areFirst`: the run has no page before or between them. A damaged page stays on disk, and is passed over. */
   async #take(run: PagedRun, pages: Page[], areFirst = false): Promise<Message[]> {
-    const { backlog, committer, reader, runs } = this.deps;
+    const { backlog, capacity, committer, memory, reader, runs } = this.deps;
     const from = areFirst && pages.length > 0 ? keyAfter(pages.at(-1)!.key) : run.record.first;
     const first = await this.#firstBut(run, pages, from);
     this.#assertRunning();
@@ -295,6 +297,7 @@ export class PageIn {
     runs.update(run, rest);
     for (const message of messages.sort((a, b) => a.rank - b.rank)) this.#enter(message, run.record.kind);
     if (run.record.kind === 'delayed') backlog.releaseOverdue(run.marker!.queue.address);
+    memory.update(capacity);
     return messages;
   }
 

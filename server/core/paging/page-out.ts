@@ -16,6 +16,7 @@ import type { Segments } from '../persistence/segments.js';
 import type { Backlog } from '../queues/backlog.js';
 import type { Capacity } from '../queues/capacity.js';
 import type { CopyStates } from '../queues/copy-states.js';
+import type { ServerMemory } from '../queues/server-memory.js';
 import type { DeadLetters } from '../settlement/dead-letters.js';
 import type { Outcomes } from '../settlement/outcomes.js';
 import type { Results } from '../settlement/results.js';
@@ -41,6 +42,7 @@ interface Deps extends Runtime {
   readonly committer: Committer;
   readonly copies: CopyStates;
   readonly deadLetters: DeadLetters;
+  readonly memory: ServerMemory;
   readonly outcomes: Outcomes;
   readonly results: Results;
   readonly runs: PagedRuns;
@@ -65,6 +67,12 @@ export class PageOut {
   /** If so, nothing that can wait should bring more mail into memory. */
   get isBehind(): boolean {
     return this.#isRunning && this.deps.segments.waiting.weight + this.#passing > 2 * this.deps.capacity.window;
+  }
+
+  /** Whether a worker that has so many messages of a paged queue may prefetch more. None of those can be paged out. */
+  allowsPrefetch(count: number): boolean {
+    const { capacity, memory, runs } = this.deps;
+    return memory.hasSpare || count * runs.byId.size < capacity.window / 2;
   }
 
   start(): void {
@@ -146,16 +154,13 @@ export class PageOut {
     const bytes = scattered.reduce((sum, { size }) => sum + size + OVERHEAD_BYTES, 0);
     const groups = groupsOf(scattered, runNameOf).map((group) => group.sort((a, b) => orderOf(a) - orderOf(b)));
     if (groups.length > 0 && bytes < capacity.diskRoom) ready.push(...(await segments.regroup(groups)));
-    await this.#writeGroups(ready);
-  }
-
-  async #writeGroups(ready: Segment[]): Promise<void> {
+    const alive = ready.filter(({ live }) => live.length > 0);
     const slice = new TimeSlice(SLICE_MS);
     const writes: Promise<void>[] = [];
     slice.start();
-    const alive = ready.filter(({ live }) => live.length > 0);
     for (const group of groupsOf(alive, ({ live }) => runNameOf(live[0]!))) {
       writes.push(this.#writeAll(group));
+      // Always awaited, so that a write which need not wait for its run happens within the slice.
       await (slice.isOver ? slice.next() : undefined);
     }
     await Promise.all(writes);
@@ -237,6 +242,9 @@ export class PageOut {
 
   #isInUse(message: Message): boolean {
     if (this.#pins.size > 0 && this.#pins.has(message.id)) return true;
+    // A stalled worker may be waiting for this very body, and would never get any.
+    if (isUpNext(message) && message.copy!.queue.address.consumers.some(({ service }) => service.stalls > 0))
+      return true;
     const filter = this.found.get(message);
     if (filter !== undefined && filter.waiters > 0 && filter.matchesAny(message)) return true;
     return message.open === 0 && message.copies().some((one) => this.deps.deadLetters.isTelling(one));
@@ -252,14 +260,20 @@ export class PageOut {
     if (route.submit && this.deps.results.hasEnded(message)) return false;
     const { state, queue } = copy!;
     if (queue.address.open < MIN_RUN) return false;
-    // What a worker is about to get would be read again at once.
-    if (state === 'queued') return queue.head!.message.segment !== message.segment || !queue.address.attended;
+    // What a worker gets next would soon be read again. But a page for each of many slow workers may not fit.
+    if (state === 'queued') return !(isUpNext(message) && this.deps.memory.hasSpare);
     return state === 'delayed' && queue === queue.address.main && details!.dueAt > taskTime();
   }
 }
 
 function kindOf({ open, copy }: Message): RunKind {
   return open === 0 ? 'dead' : copy!.state === 'delayed' ? 'delayed' : 'queued';
+}
+
+/** Whether it shares a segment with the first of a queue that has a worker. */
+function isUpNext({ copy, segment }: Message): boolean {
+  const { state, queue } = copy!;
+  return state === 'queued' && queue.head!.message.segment === segment && queue.address.attended;
 }
 
 const isAlike = (a: Route, b: Route) => a.priority === b.priority && a.persistent === b.persistent;

@@ -33,6 +33,11 @@ export class ServerMemory {
     return Math.max(1, this.#occupants.size) / this.partitions;
   }
 
+  /** If not, mail that could be on disk is not kept in memory for the sake of speed. */
+  get hasSpare(): boolean {
+    return this.used < (this.limits.residentBytes * this.share) / 4;
+  }
+
   /** If so, mail that is on its way to the disk is hurried there, so that it need not be refused. */
   get isTight(): boolean {
     return this.used > (this.limits.residentBytes * this.share) / 2;
