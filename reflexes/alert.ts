@@ -23,7 +23,7 @@ export default defineReflex({
     },
     required: ['to'],
   },
-  setup({ options: { to, event, onMail, backlog }, send, services, state, metrics, log }) {
+  setup({ options: { to, event, onMail, backlog }, send, services, storage, isLeader, metrics, log }) {
     if (!onMail && backlog === undefined) throw new Error('give "onMail": true, a "backlog", or both');
 
     // Transient, since word of mail is of no use late, and a stored alert for each message would double the store's work.
@@ -33,8 +33,9 @@ export default defineReflex({
     };
 
     if (backlog !== undefined) {
-      const raised = (state.raised ??= new Set()) as Set<string>;
+      // The alerts that are raised are the keys of the storage, so that a cluster's next leader does not repeat them.
       const check = async () => {
+        if (!isLeader()) return;
         const depths = new Map<string, number>();
         for (const { name, id, events } of await services(backlog.service)) {
           for (const [one, { waiting }] of Object.entries(events)) {
@@ -44,17 +45,16 @@ export default defineReflex({
           }
         }
         // A service that has gone has not recovered: its mail may still wait, out of sight.
-        for (const key of raised) if (!depths.has(key)) raised.delete(key);
+        for (const key of storage.keys()) if (!depths.has(key)) await storage.delete(key);
         for (const [key, waiting] of depths) await report(key, waiting);
       };
       /** Once on the way up and once at half the mark on the way down, so that a queue at the mark is not noisy. */
       const report = async (key: string, waiting: number) => {
-        const rising = !raised.has(key);
+        const rising = storage.get(key) === undefined;
         if (rising ? waiting <= backlog.above : waiting > backlog.above / 2) return;
         const [service, queued] = JSON.parse(key) as [string, string];
         await send(to, event, { is: rising ? 'backlog' : 'recovered', service, event: queued, waiting });
-        if (rising) raised.add(key);
-        else raised.delete(key);
+        await (rising ? storage.set(key, true) : storage.delete(key));
       };
       let problem = '';
       const poll = async () => {

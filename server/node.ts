@@ -57,6 +57,7 @@ export class LoneNode implements ServerNode {
   readonly allServices: Registry;
   readonly serviceSuffix = '';
   readonly trustedPeers = () => undefined;
+  readonly isLeader = () => !this.#core.draining;
   readonly #core: Partition;
   #host!: Host;
 

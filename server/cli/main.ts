@@ -19,6 +19,7 @@ import { pools } from './pools.js';
 import { queues } from './queues.js';
 import { reflexes } from './reflexes.js';
 import { routes } from './routes.js';
+import { schedules } from './schedules.js';
 import { request, result, send } from './send.js';
 import { serve } from './serve.js';
 import { pause, resume, services } from './services.js';
@@ -54,6 +55,7 @@ const sections: Record<string, Commands> = {
     reflexes,
     'dead-letters': deadLetters,
     routes,
+    schedules,
     pools,
     pause,
     resume,

@@ -19,6 +19,7 @@ import { clusterDirectory } from './directory.js';
 import { Edge } from './edge.js';
 import { evacuate, hasSuccessor, isBusy } from './evacuate.js';
 import { MOVED } from './link.js';
+import { COMMON } from './placement.js';
 import { SharedJournal } from './shared-journal.js';
 
 /** A server whose store is a cluster's database. */
@@ -52,6 +53,9 @@ class ClusterNode implements ServerNode {
   }
 
   readonly trustedPeers: TrustedPeers = (identity) => this.#cluster.links.trustedPeers(identity);
+
+  /** A partition has one owner at a time, and a server of the lowest role if there is one. */
+  readonly isLeader = () => !this.broker.draining && this.#cluster.shards.get(COMMON) !== undefined;
 
   async acquire(): Promise<void> {
     await this.journal.acquire();

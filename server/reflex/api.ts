@@ -1,8 +1,8 @@
 import type { Logger } from 'pino';
-import type { EventOptions, RequestOptions, SendOptions } from '../../sdk/contract.js';
+import type { EventOptions, RequestOptions, SendOptions, SubmitOptions } from '../../sdk/contract.js';
 import type { Failure } from '../../sdk/protocol/errors.js';
 import type { Profile } from '../../sdk/protocol/profile.js';
-import type { Sender, Sent, ServiceInfo, Traits } from '../../sdk/protocol/types.js';
+import type { JobStatus, Sender, Sent, ServiceInfo, Traits } from '../../sdk/protocol/types.js';
 import type { Inferred } from '../../sdk/standard-schema.js';
 import type { FromSchema } from './from-schema.js';
 import type {
@@ -31,6 +31,7 @@ export { matchesText as matches } from '../../sdk/protocol/profile.js';
 export { readServers } from '../../sdk/transport/servers.js';
 export { defineEvent } from '../../sdk/typed-events.js';
 export { HOPS_HEADER, MAX_HOPS } from './hops.js';
+export { OptionError } from './option-error.js';
 export { checkPassword, hashPassword } from './passwords.js';
 export type { FromSchema };
 export type * from './types.js';
@@ -90,6 +91,8 @@ export interface Context<Options> {
   server: { name: string; role: number; configFolder: string };
   /** Aborts when this version retires. */
   signal: AbortSignal;
+  /** True on a lone server, and on one server of a cluster at a time. False until this version is live. */
+  isLeader(this: void): boolean;
 
   /** What a reflex sends skips that reflex, keeps its order, and carries a hop count. */
   send(this: void, to: Profile, event: string, body?: unknown, options?: SendOptions): Promise<Sent>;
@@ -101,6 +104,9 @@ export interface Context<Options> {
     options?: SendOptions,
   ): Promise<Sent & { copies: number }>;
   request(this: void, to: Profile, event: string, body?: unknown, options?: RequestOptions): Promise<unknown>;
+  submit(this: void, to: Profile, event: string, body?: unknown, options?: SubmitOptions): Promise<Sent>;
+  /** Where a job stands. Rejects with NOT_FOUND once its result is no longer kept. */
+  status(this: void, id: string): Promise<JobStatus>;
   services(this: void, profile?: Profile, options?: { namespace?: string }): Promise<ServiceInfo[]>;
   /** Closes the matching connections with KICKED, after which the SDK does not reconnect. Resolves to how many. */
   disconnect(this: void, profile: Profile, reason: string, options?: { namespace?: string }): Promise<number>;

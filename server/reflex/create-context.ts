@@ -22,6 +22,7 @@ export function contextOf(reflex: Reflex, host: Host): Omit<Context<unknown>, 'o
     state: stats.state,
     metrics: stats.metrics,
     signal: abort.signal,
+    isLeader: () => reflex.isLive && host.isLeader(),
     server: { name: config.name, role: config.role, configFolder: typeof source === 'string' ? source : process.cwd() },
     storage: {
       ...storage,
@@ -42,6 +43,8 @@ export function contextOf(reflex: Reflex, host: Host): Omit<Context<unknown>, 'o
     send: (...args) => traced(senders.send(reflex, 'send', ...args)) as Promise<Sent>,
     broadcast: (...args) => traced(senders.send(reflex, 'broadcast', ...args)) as Promise<Sent & { copies: number }>,
     request: (...args) => traced(senders.send(reflex, 'request', ...args)),
+    submit: (...args) => traced(senders.send(reflex, 'submit', ...args)) as Promise<Sent>,
+    status: (id) => traced(senders.status(reflex, id)),
     services: tracing(async (profile = {}, { namespace = '' } = {}) =>
       broker.calls.services({ peer: { address: 'in-process', namespace }, signal: abort.signal }, { match: profile }),
     ),

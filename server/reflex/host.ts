@@ -39,6 +39,8 @@ export interface HostOptions {
   readonly allServices: Registry | undefined;
   /** Tells this server's instance of a reflex's service from those of other servers. */
   readonly serviceSuffix: string;
+  /** Whether this server does what only one of a cluster should. */
+  readonly isLeader: () => boolean;
 }
 
 /** Keeps the chain current. A reload prepares the new one aside, swaps it in at once, and retires the old. */
@@ -54,6 +56,7 @@ export class Host implements Chain {
   readonly observers: Observers;
   readonly connections: Connections;
   readonly storages: Storages;
+  readonly isLeader: () => boolean;
   readonly services: LocalServices;
   readonly senders = new Senders((reflex) => dialInProcess(this.connections, reflex));
   readonly #preparer = new Preparer(this);
@@ -69,13 +72,14 @@ export class Host implements Chain {
   #closed = false;
 
   constructor(
-    { broker, journal, storages, allServices, serviceSuffix }: HostOptions,
+    { broker, journal, storages, allServices, serviceSuffix, isLeader }: HostOptions,
     readonly config: ServerConfig,
     readonly source: ReflexSource,
     readonly exposure: Exposure,
   ) {
     this.broker = broker;
     this.storages = storages;
+    this.isLeader = isLeader;
     this.access = new Access(this, exposure, allServices);
     this.directory = localDirectory(broker, this.access);
     this.#brokers.set(broker, journal);

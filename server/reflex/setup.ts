@@ -7,6 +7,7 @@ import { closest, invalid, type Locate } from '../config/problems.js';
 import { compileEvents } from '../schema/events.js';
 import type { Context, LocalService, ReflexDefinition } from './api.js';
 import { hookNames } from './hook-names.js';
+import { OptionError } from './option-error.js';
 import { type Reflex, SETUP_TIMEOUT_MS } from './reflex.js';
 import * as is from '../operations/shapes.js';
 
@@ -61,6 +62,7 @@ export async function setUp(
     await reflex.inTime(run(), SETUP_TIMEOUT_MS, setupTookTooLong);
   } catch (error) {
     void reflex.dispose();
+    if (error instanceof OptionError) throw invalid(locate(error.path), error.message);
     if (error instanceof ReflexError && error.code === 'INVALID_CONFIG') throw error;
     throw new ReflexError(
       'INVALID_CONFIG',

@@ -22,7 +22,9 @@ export function inertContext(real: Given): Given {
     metrics: real.metrics,
     server: real.server,
     signal: real.signal,
+    isLeader: real.isLeader,
     services: real.services,
+    status: real.status,
     storage: {
       get: (key) => real.storage.get(key),
       keys: () => real.storage.keys(),
@@ -33,6 +35,7 @@ export function inertContext(real: Given): Given {
 
     send: async () => ({ id }),
     broadcast: async () => ({ id, copies: 0 }),
+    submit: async () => ({ id }),
     request: unanswered,
     disconnect: async () => 0,
     declare: nothing,
