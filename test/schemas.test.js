@@ -47,7 +47,6 @@ describe('event schemas', () => {
     refuses({ $ref: 'urn:example:elsewhere' }, /urn:example:elsewhere/);
     refuses({ $schema: 'http://json-schema.org/draft-04/schema#' }, /draft-04.*not supported/);
     refuses({ unevaluatedItems: false }, /unevaluatedItems/);
-    refuses({ type: 'string', nullable: true }, /nullable/);
     refuses({ $dynamicRef: '#a' }, /\$dynamicRef/);
     refuses(JSON.parse('{"properties":{"__proto__":false}}'), /__proto__/);
     refuses({ title: 'é'.repeat(40_000) }, /limits.schemaBytes of 65536/, 'TOO_LARGE');
@@ -57,7 +56,6 @@ describe('event schemas', () => {
   it('reads draft 2020-12 unless $schema says draft-07', () => {
     assert.equal(check({ prefixItems: [{ type: 'string' }] }, [1]), 'body[0] must be string');
     const tuple = { items: [{ type: 'string' }] };
-    refuses(tuple, /items/);
     assert.equal(
       check({ $schema: 'http://json-schema.org/draft-07/schema#', ...tuple }, [1]),
       'body[0] must be string',
@@ -140,9 +138,9 @@ describe('event schemas', () => {
     assert.match(check({ properties: { a: { pattern: '^a' }, b: { pattern: '^b' } } }, { a: 'a', b: 'a' }), /^body\.b/);
   });
 
-  it('runs patterns in linear time, and refuses those that cannot be', () => {
+  it('runs patterns in linear time, and refuses backreferences', () => {
     assert.match(check({ pattern: '^(a+)+$' }, `${'a'.repeat(50_000)}!`), /must match pattern/);
-    for (const pattern of ['(?=a)', '(?<!a)b', '(a)\\1', '(?<n>a)\\k<n>', '(', '[a-z]{1000}'.repeat(20)]) {
+    for (const pattern of ['(a)\\1', '(?<n>a)\\k<n>', '(', '[[:alpha:]]', 'a{,3}', '\\q']) {
       refuses({ pattern }, /pattern .* is not supported/);
     }
   });
@@ -224,7 +222,11 @@ describe('event schemas', () => {
       [check(reference, 1), check(old, 1), check(old, '')],
       ['body must be >= 5', undefined, 'body must be number'],
     );
-    refuses({ ...old, type: 'integer' }, /type .* beside a \$ref/);
+    assert.equal(check({ ...old, type: 'integer' }, 1.5), undefined);
+    const definitions = { inner: { $id: 'other/a', type: 'string' }, outer: { $id: 'a', type: 'number' } };
+    const allOf = [{ $id: 'other/', $ref: 'a' }];
+    const based = { $schema: old.$schema, $id: 'https://example.com/', definitions, allOf };
+    assert.deepEqual([check(based, 1), check(based, '')], [undefined, 'body must be number']);
   });
 
   it('asserts the international formats, and base64 as a whole', () => {

@@ -1,4 +1,5 @@
 import type { JsonSchema } from '../../sdk/protocol/types.js';
+import { BY_NAME, DATA, normalize } from '../schema/normalize.js';
 
 export type Keywords = Record<string, unknown>;
 
@@ -10,8 +11,6 @@ export interface Target {
 
 /** Only something for relative references to be resolved against. Nothing is fetched. */
 const ROOT = 'schema://document/';
-const MAPS = ['properties', 'patternProperties', '$defs', 'definitions', 'dependentSchemas', 'dependencies'];
-const DATA = ['const', 'enum', 'default', 'examples'];
 
 export const isKeywords = (value: unknown): value is Keywords =>
   typeof value === 'object' && value !== null && !Array.isArray(value);
@@ -20,12 +19,14 @@ export const entriesOf = (value: unknown): [string, unknown][] => (isKeywords(va
 
 /** One schema that a server has accepted: where its references lead, and what its draft makes of its keywords. */
 export class SchemaDocument {
+  readonly root: JsonSchema;
   readonly draft7: boolean;
   readonly #bases = new Map<Keywords, string>();
   readonly #identified = new Map<string, unknown>();
 
-  constructor(readonly root: JsonSchema) {
-    this.draft7 = isKeywords(root) && typeof root.$schema === 'string' && root.$schema.includes('draft-07');
+  constructor(written: JsonSchema) {
+    this.draft7 = isKeywords(written) && typeof written.$schema === 'string' && written.$schema.includes('draft-07');
+    const root = (this.root = isKeywords(written) ? normalize(written, this.draft7) : written);
     this.#identified.set(ROOT, root);
     this.#index(root, ROOT);
   }
@@ -75,8 +76,8 @@ export class SchemaDocument {
     for (const anchor of [id?.fragment, schema.$anchor, schema.$dynamicAnchor])
       if (typeof anchor === 'string') this.#identified.set(`${base}#${anchor}`, schema);
     for (const [keyword, value] of Object.entries(schema))
-      if (!DATA.includes(keyword))
-        this.#index(MAPS.includes(keyword) ? entriesOf(value).map(([, member]) => member) : value, base);
+      if (!DATA.has(keyword))
+        this.#index(BY_NAME.has(keyword) ? entriesOf(value).map(([, member]) => member) : value, base);
   }
 }
 

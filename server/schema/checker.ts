@@ -16,6 +16,11 @@ export const cannotCheck = (label: string, reason: string): string => `${label} 
 export class Checker {
   constructor(private readonly compiled: Compiled) {}
 
+  /** Whether a check with no bound on its steps may run a pattern that backtracks. */
+  get backtracks(): boolean {
+    return this.compiled.patterns.backtrack;
+  }
+
   withinSteps(steps: number, value: unknown, label: string): Problem | typeof UNFINISHED {
     const { validate, budget } = this.compiled;
     try {

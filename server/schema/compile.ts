@@ -4,6 +4,7 @@ import { Budget, EXHAUSTED } from './budget.js';
 import { formats } from './formats.js';
 import { instrument } from './instrument.js';
 import { adaptKeywords } from './keywords.js';
+import { normalize } from './normalize.js';
 import { loadRe2, Patterns } from './patterns.js';
 import { TIMED_OUT, withinTime } from './time-limit.js';
 
@@ -40,7 +41,7 @@ const inherited = new RegExp(`"(${Object.getOwnPropertyNames(Object.prototype).j
 
 /** Compiles the JSON text of a schema, or throws the reason why not. */
 export function compile(text: string, assertFormats: boolean, limitMs: number): Compiled | typeof TIMED_OUT {
-  const { $schema = defaultDialect, ...rules } = parse(text);
+  const { $schema = defaultDialect, ...written } = parse(text);
   const dialect = typeof $schema === 'string' && dialects.get($schema.replace(/^https?:\/\/|#$/g, ''));
   if (!dialect) throw new Error(`$schema ${JSON.stringify($schema)} is not supported. Use draft 2020-12 or draft-07`);
   const checker = (dialect.checker ??= createChecker(dialect));
@@ -48,6 +49,7 @@ export function compile(text: string, assertFormats: boolean, limitMs: number): 
   if (text.includes('"pattern')) loadRe2();
 
   return withinTime(limitMs, () => {
+    const rules = normalize(written, dialect.Compiler === Ajv);
     if (checker.validateSchema(rules) !== true) {
       throw new Error(checker.errorsText(checker.errors?.slice(0, 1), { dataVar: 'schema' }));
     }

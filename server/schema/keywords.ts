@@ -13,17 +13,8 @@ export function adaptKeywords(ajv: Compiler, budget: Budget): void {
   for (const [keyword, instead] of Object.entries(misjudged)) {
     before(ajv, [keyword], () => refuse(`${keyword} is not supported. Use ${instead}`));
   }
-  // No draft has these two. ajv throws at the one, and lets null in for the other.
-  ajv.removeKeyword('id').removeKeyword('nullable');
-  ajv.addKeyword({
-    keyword: 'nullable',
-    code: ({ schema }) => schema === true && refuse('nullable is not JSON Schema. Add "null" to the list in type'),
-  });
-  before(ajv, ['$ref'], ({ it, parentSchema }) => {
-    // Draft-07 ignores all beside a $ref, and ajv all but this.
-    if (it.opts.ignoreKeywordsWithRef && 'type' in parentSchema)
-      refuse('type is not supported beside a $ref in draft-07. Use allOf');
-  });
+  // No draft has it, and ajv throws at it.
+  ajv.removeKeyword('id');
 
   definitionOf(ajv, 'if')!.code = condition;
   // Left to ajv, the record of evaluated properties is made inside a branch, and is missing or stale if that fails.

@@ -150,7 +150,8 @@ class SchemaValidator implements Validator {
   #judgeBriefly(span: Span, label: string, value = decode(span, this.reads)): Verdict {
     let verdict = this.checker.withinSteps(UNTIMED_STEPS, value, label);
     // Steps are a worst case, and most checks that pass them are still quicker than a trip to the thread.
-    if (verdict === UNFINISHED) verdict = this.checker.withinTime(BRIEF_MS, value, label, 1);
+    if (verdict === UNFINISHED && !this.checker.backtracks)
+      verdict = this.checker.withinTime(BRIEF_MS, value, label, 1);
     return verdict === UNFINISHED ? checkOnThread(this.source, span, label) : verdict;
   }
 }

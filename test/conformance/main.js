@@ -1,15 +1,17 @@
-// npm run conformance -- FOLDER, where FOLDER holds the draft 2020-12 files of the JSON Schema Test Suite.
+// npm run conformance -- FOLDER, where FOLDER holds the draft 2020-12 or draft-07 files of the JSON Schema Test Suite.
 import { statSync } from 'node:fs';
 import { startServer } from '../support/processes.js';
-import { runSuite } from './suite.js';
-
-const LEAST_RIGHT = 1100;
+import { isDraft7, runSuite } from './suite.js';
 
 const [folder] = process.argv.slice(2);
 if (!folder || !statSync(folder, { throwIfNoEntry: false })?.isDirectory()) {
-  console.error('Usage: npm run conformance -- FOLDER\nFOLDER is tests/draft2020-12 of the JSON Schema Test Suite.');
+  console.error(
+    'Usage: npm run conformance -- FOLDER\nFOLDER is tests/draft2020-12 or tests/draft7 of the JSON Schema Test Suite.',
+  );
   process.exit(2);
 }
+
+const LEAST_RIGHT = isDraft7(folder) ? 380 : 1100;
 
 const server = await startServer();
 const { right, refused, wrong } = await runSuite(folder, server.url).finally(() => server.kill());

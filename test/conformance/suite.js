@@ -1,6 +1,6 @@
 // Runs files in the format of the JSON Schema Test Suite against a server.
 import { readdir, readFile } from 'node:fs/promises';
-import { join } from 'node:path';
+import { basename, join } from 'node:path';
 import { isDeepStrictEqual } from 'node:util';
 import { connect } from 'reflexmq';
 
@@ -14,6 +14,10 @@ const keywords = [
   ['pattern', /the pattern/],
 ];
 
+const DRAFT_7 = 'http://json-schema.org/draft-07/schema#';
+
+export const isDraft7 = (folder) => basename(folder) === 'draft7';
+
 /** Resolves to `{ right, refused, wrong }`: a count, counts by keyword, and a line for each wrong case. */
 export async function runSuite(folder, servers) {
   const score = { right: 0, refused: new Map(), wrong: [] };
@@ -21,7 +25,11 @@ export async function runSuite(folder, servers) {
   try {
     for (const file of (await readdir(folder)).filter((name) => name.endsWith('.json')).sort()) {
       const groups = JSON.parse(await readFile(join(folder, file), 'utf8'));
-      for (const [index, group] of groups.entries()) await runGroup(group, `${file}-${index}`, servers, sender, score);
+      for (const [index, group] of groups.entries()) {
+        // The suite leaves the draft to the folder's name.
+        if (isDraft7(folder) && typeof group.schema === 'object') group.schema.$schema ??= DRAFT_7;
+        await runGroup(group, `${file}-${index}`, servers, sender, score);
+      }
     }
   } finally {
     await sender.close();
