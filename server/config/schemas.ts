@@ -84,6 +84,12 @@ const serverKeys: Record<keyof ServerConfig, Schema> = {
     default: 10_000,
     description: 'How long a shutdown waits for running handlers.',
   },
+  metricServices: {
+    type: 'array',
+    items: word,
+    default: ['*'],
+    description: 'The names, or patterns, of the services that have metrics of their own.',
+  },
   logLevel: {
     ...logLevel,
     default: 'info',

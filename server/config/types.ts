@@ -25,6 +25,8 @@ export interface ServerConfig extends PoolsConfig, WebConfig {
   heartbeatMs: number;
   /** How long a shutdown waits for running handlers. */
   shutdownMs: number;
+  /** The names, or patterns, of the services that have metrics of their own. */
+  metricServices: string[];
   logLevel: LogLevel;
   limits: Limits;
   /** The requests whose bodies may go straight between a caller and a worker. */

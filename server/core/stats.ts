@@ -1,6 +1,7 @@
 import { now } from '../../sdk/base/time.js';
 import type { Totals } from '../../sdk/protocol/admin.js';
 import { errorCodes } from '../../sdk/protocol/errors.js';
+import type { Copy } from './model/copy.js';
 import type { Partition } from './partition.js';
 
 const RECENT_MS = 10_000;
@@ -24,6 +25,7 @@ export class ServerStats {
   /** Copies to settle until one is timed. */
   unsampled = 0;
   onLatency: ((ms: number) => void) | undefined = undefined;
+  onFailure: ((copy: Copy) => void) | undefined = undefined;
   #stride = 1;
   #weight = 1;
   #recent: Sample[] = [];

@@ -1,12 +1,15 @@
-// What `/metrics` shows. Labels come from the configuration and from fixed lists, never from clients.
+// What `/metrics` shows. These labels come from the configuration and from fixed lists, never from clients.
 import { now } from '../../sdk/base/time.js';
 import { version } from '../base/version.js';
 import type { Pools } from '../pools/pools.js';
 import { snapshotOf } from './snapshot.js';
 import type { Monitor } from './monitor.js';
-import { oldestOf, takersOf } from './queues.js';
+import { oldestOf } from './queues.js';
+import { awaitedAddresses, unservedAt } from './unserved.js';
 
 const WORKER_STATES = ['starting', 'ready', 'away', 'retiring', 'stopping'];
+/** These start at 0, since Prometheus sees no rise in a series that begins with its first refusal. */
+const ALERTING_CODES = ['CAPACITY_EXCEEDED', 'REFLEX_FAILED', 'REJECTED', 'STORE_FAILED'];
 
 type Series = [labels: Record<string, string | number>, value: number][];
 /** One whose name ends in `_total` is a counter. */
@@ -19,11 +22,10 @@ export async function familiesOf(monitor: Monitor, pools: Pools): Promise<Family
 function ofMail({ host, node }: Monitor): Family[] {
   const partitions = node.partitions();
   const { totals, waiting, running, deadLetters, damagedRows, connections, services } = snapshotOf(host, partitions);
-  const addresses = partitions.flatMap((core) => [...core.addresses.all()].filter(({ open }) => open > 0));
-  const unserved = addresses.filter(({ consumers }) => takersOf(consumers).connected === 0);
+  const addresses = partitions.flatMap(awaitedAddresses);
   const oldestMs = addresses.reduce((most, address) => Math.max(most, oldestOf(address) ?? 0), 0);
   const ends = ['acknowledged', 'cleared', 'failed'] as const;
-  const refusals = new Map([['REJECTED', 0], ...host.stats.refusals]);
+  const refusals = new Map([...ALERTING_CODES.map((code) => [code, 0] as const), ...host.stats.refusals]);
   return [
     ['reflexmq_messages_accepted_total', 'Messages accepted.', totals.accepted],
     [
@@ -34,7 +36,7 @@ function ofMail({ host, node }: Monitor): Family[] {
     ['reflexmq_copies_ended_total', 'Copies that have ended.', ends.map((outcome) => [{ outcome }, totals[outcome]])],
     ['reflexmq_copies_waiting', 'Copies that no receiver holds, delayed ones included.', waiting],
     ['reflexmq_copies_running', 'Copies that a receiver holds.', running],
-    ['reflexmq_copies_unserved', 'Copies with no connected candidate.', sum(unserved, ({ open }) => open)],
+    ['reflexmq_copies_unserved', 'Copies with no connected candidate.', sum(addresses, unservedAt)],
     ['reflexmq_oldest_waiting_seconds', 'The age of the oldest copy that is ready to go.', oldestMs / 1000],
     ['reflexmq_dead_letters', 'Dead letters kept.', deadLetters],
     ['reflexmq_damaged_rows', 'Stored rows that were found damaged or missing.', damagedRows],

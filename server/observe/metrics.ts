@@ -7,17 +7,21 @@ import type { HttpHandler } from '../transport/port-services.js';
 import { peerOf } from '../transport/peer.js';
 import { familiesOf, type Family } from './families.js';
 import type { Monitor } from './monitor.js';
+import { ServiceMetrics } from './service-metrics.js';
 
 const LATENCY_BUCKETS = [0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 60, 600];
 
 /** Serves `/metrics` for this one server. */
 export class Metrics {
   readonly #latency = new LatencyHistogram();
+  readonly #services: ServiceMetrics;
 
   constructor(
     readonly monitor: Monitor,
     readonly pools: Pools,
   ) {
+    this.#services = new ServiceMetrics(monitor);
+    monitor.host.stats.onFailure = (copy) => this.#services.countFailure(copy);
     monitor.host.stats.onLatency = (ms) => this.#latency.observe(ms / 1000);
   }
 
@@ -55,7 +59,7 @@ export class Metrics {
   async #gather(): Promise<Registry> {
     // Loaded here, so that a server that nobody scrapes never pays for it.
     const { AggregatorRegistry } = await import('prom-client');
-    const families = (await familiesOf(this.monitor, this.pools)).flatMap(metricOf);
+    const families = [...(await familiesOf(this.monitor, this.pools)), ...this.#services.families()].flatMap(metricOf);
     const metrics = [this.#latency.metric(), ...families];
     return AggregatorRegistry.aggregate([metrics.map((metric) => ({ ...metric, aggregator: 'sum' }))]);
   }

@@ -32,6 +32,7 @@ describe('configuration', () => {
         hosts: [],
         heartbeatMs: 10_000,
         shutdownMs: 10_000,
+        metricServices: ['*'],
         logLevel: 'info',
         limits: defaultLimits,
         direct: [],

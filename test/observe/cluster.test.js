@@ -48,5 +48,14 @@ describe('observing a cluster', () => {
       [2, 2, 1, 2, 1],
     );
     assert.match(await (await fetch(httpUrl(b, '/metrics'))).text(), /^reflexmq_cluster_partitions 2$/m);
+    const scrapes = await Promise.all([a, b].map(async (server) => (await fetch(httpUrl(server, '/metrics'))).text()));
+    const onEach = (name) => scrapes.map((text) => Number(text.match(`_${name}{service="${atB}".* (\\d+)`)?.[1] ?? 0));
+    assert.deepEqual(
+      [onEach('instances'), onEach('copies_waiting')],
+      [
+        [1, 0],
+        [0, 1],
+      ],
+    );
   });
 });

@@ -4,7 +4,7 @@ import { once } from 'node:events';
 import { readFileSync } from 'node:fs';
 import { createServer } from 'node:http';
 import { tokenOf, usePolicyRig, usersOf } from '../shipped/policy-rig.js';
-import { needProgram } from '../support/rig.js';
+import { errorsIn, eventually, needProgram, range, refused } from '../support/rig.js';
 import { httpUrl } from './support.js';
 
 describe('/metrics', () => {
@@ -56,11 +56,55 @@ describe('/metrics', () => {
     assert.equal(status, 0, stdout + stderr);
   });
 
-  it('has no more series for more names', async () => {
+  it('has no more series for more names, once 100 have theirs', async () => {
     await busyServer();
+    const sender = await rig.connect();
+    await Promise.all(range(150).map((n) => sender.send(`name-${n}`, 'job', {}, { delivery: 'persistent' })));
     const before = seriesIn(await scrape());
+    assert.equal(before.filter((series) => series.startsWith('reflexmq_service_instances')).length, 100);
     for (const name of ['one', 'two', 'three']) await traffic(name);
     assert.deepEqual(seriesIn(await scrape()), before);
+  });
+
+  it('has the series that the manual alerts on from the start, and only for the services listed', async () => {
+    await rig.server({ metricServices: ['mailer', 'report*'] });
+    const text = await scrape();
+    const manual = readFileSync(new URL('../../docs/operating.md', import.meta.url), 'utf8');
+    const alerts = [...manual.matchAll(/^\| `(reflexmq_(?!pool|cluster)\w+)`/gm)].map(([, name]) => name);
+    assert.ok(alerts.length > 5);
+    for (const name of alerts) assert.match(text, new RegExp(`^${name}({.*})? 0$`, 'm'));
+    for (const code of ['CAPACITY_EXCEEDED', 'STORE_FAILED']) assert.ok(text.includes(`_total{code="${code}"} 0`));
+    for (const name of ['reports', 'tab']) await rig.receiver(name, 'job');
+    assert.deepEqual((await scrape()).match(/(?<=^reflexmq_service_instances{service=")\w+/gm), ['mailer', 'reports']);
+  });
+
+  it('tells a dead worker from a closed tab', async () => {
+    const server = await rig.server();
+    const proxy = await rig.proxy();
+    const shop = await rig.connect();
+    const handler = () => Promise.reject(new Error('bounced'));
+    await rig.receiver('mailer', 'mail', { handler, retry: { attempts: 1 } }, { servers: proxy.url, type: 'smtp' });
+    await rig.receiver('tab "1"\\', 'news', {}, { servers: proxy.url, type: 'tab' });
+    const figuresOf = async (name) => {
+      const lines = (await scrape()).split('\n').filter((line) => line.includes(`{service=${JSON.stringify(name)},`));
+      return Object.fromEntries(lines.map((line) => [/service_(\w+)/.exec(line)[1], Number(line.split(' ').at(-1))]));
+    };
+    await refused(shop.send({ type: 'smtp' }, 'mail', {}, { until: 'processed' }), 'HANDLER_FAILED');
+    assert.equal((await figuresOf('mailer')).instances, 1);
+
+    await proxy.close();
+    await eventually(async () => (await shop.services()).every(({ connected }) => !connected));
+    await shop.broadcast({ type: 'tab' }, 'news', {});
+    await shop.broadcast({ type: 'tab' }, 'news', {}, { delivery: 'persistent' });
+    assert.match(await scrape(), /^reflexmq_copies_unserved 0$[^]*^reflexmq_oldest_waiting_seconds 0$/m);
+    await Promise.all(['mailer', { type: 'smtp' }].map((to) => shop.send(to, 'mail', {})));
+
+    const idle = { instances: 0, copies_waiting: 0, copies_running: 0, copies_unserved: 0, copies_failed_total: 0 };
+    assert.deepEqual(await figuresOf('tab "1"\\'), { ...idle, oldest_waiting_seconds: 0 });
+    await eventually(async () => (await figuresOf('mailer')).oldest_waiting_seconds > 0);
+    const { oldest_waiting_seconds: _age, ...mailer } = await figuresOf('mailer');
+    assert.deepEqual(mailer, { ...idle, copies_waiting: 2, copies_unserved: 2, copies_failed_total: 1 });
+    assert.deepEqual(errorsIn(server), []);
   });
 
   it('takes a grant of its own once access is on', async () => {

@@ -61,6 +61,7 @@ export class Observers {
     const { message, attempts, state } = copy;
     this.chain.tap?.settled(copy, is, reason, this.broker.registry);
     if (--this.#stats.unsampled < 0 && is === 'acknowledged') this.#stats.sample(message.acceptedAt);
+    if (is === 'failed') this.#stats.onFailure?.(copy);
     if (this.chain.generation.with.onSettle.length === 0) return;
     const reflexes = this.#matching('onSettle', message);
     if (reflexes.length === 0) return;
