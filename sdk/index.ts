@@ -21,6 +21,7 @@ export type { Profile, ProfileFields, Properties } from './protocol/profile.js';
 export type { ServerEntry } from './protocol/servers-list.js';
 export type {
   DeadLetter,
+  DeadLetterMatch,
   DeadLetterProfile,
   Delivery,
   DisconnectMode,

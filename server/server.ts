@@ -115,6 +115,9 @@ export async function checkServer(options: ServerOptions): Promise<string[]> {
   }
 }
 
+/** At the root of an app, the paths of the console and the metrics stay the app's. */
+const isGuest = ({ server, path = '/' }: ServerOptions) => server !== undefined && path === '/';
+
 async function httpHandlersOf(options: ServerOptions, monitor: Monitor, pools: Pools): Promise<HttpHandler[]> {
   const { connections, config } = monitor.host;
   const handlers: HttpHandler[] = [];
@@ -123,9 +126,7 @@ async function httpHandlersOf(options: ServerOptions, monitor: Monitor, pools: P
     const { Gateway } = await import('./gateway/gateway.js');
     handlers.push(new Gateway(connections, config).handle);
   }
-  // At the root of an app, these paths stay the app's.
-  const isGuest = options.server !== undefined && (options.path ?? '/') === '/';
-  if (!isGuest) handlers.push(new Metrics(monitor, pools).handle, serveConsole);
+  if (!isGuest(options)) handlers.push(new Metrics(monitor, pools).handle, serveConsole);
   return handlers;
 }
 
@@ -165,7 +166,11 @@ export async function createServer(options: ServerOptions = {}): Promise<Server>
     await close();
     throw error;
   }
-  if (listener.url !== undefined) log.info({ url: listener.url, name: config.name, role: config.role }, 'listening');
+  const { url } = listener;
+  if (url !== undefined) {
+    const page = isGuest(options) ? undefined : `${url.replace(/^ws/, 'http').replace(/\/$/, '')}/console`;
+    log.info({ url, console: page, name: config.name, role: config.role }, 'listening');
+  }
 
   return {
     get url() {
