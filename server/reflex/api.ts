@@ -23,6 +23,8 @@ import type {
   Rejection,
   Settlement,
   Storage,
+  Threaded,
+  ThreadOptions,
 } from './types.js';
 
 export type { Logger };
@@ -91,6 +93,12 @@ export interface Context<Options> {
   server: { name: string; role: number; configFolder: string };
   /** Aborts when this version retires. */
   signal: AbortSignal;
+  /** Runs a module in worker threads, and gives its exports as async functions. Call it in `setup`. */
+  thread<Module = Record<string, (...args: unknown[]) => unknown>>(
+    this: void,
+    path: string,
+    options?: ThreadOptions,
+  ): Threaded<Module>;
   /** True on a lone server, and on one server of a cluster at a time. False until this version is live. */
   isLeader(this: void): boolean;
 

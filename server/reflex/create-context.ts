@@ -2,6 +2,7 @@ import { ReflexError } from '../../sdk/protocol/errors.js';
 import { fieldsOf } from '../../sdk/protocol/profile.js';
 import type { Sent } from '../../sdk/protocol/types.js';
 import type { Context } from './api.js';
+import { createThread } from './create-thread.js';
 import type { Host } from './host.js';
 import type { Reflex } from './reflex.js';
 import { checkLocalService } from './setup.js';
@@ -22,6 +23,7 @@ export function contextOf(reflex: Reflex, host: Host): Omit<Context<unknown>, 'o
     state: stats.state,
     metrics: stats.metrics,
     signal: abort.signal,
+    thread: (path, options) => createThread(reflex, path, options),
     isLeader: () => reflex.isLive && host.isLeader(),
     server: { name: config.name, role: config.role, configFolder: typeof source === 'string' ? source : process.cwd() },
     storage: {

@@ -1,13 +1,14 @@
 import { stat } from 'node:fs/promises';
 import { join } from 'node:path';
 import { ReflexError } from '../../sdk/protocol/errors.js';
+import type { Locate } from '../config/problems.js';
 import { readReflexesConfig } from '../config/reflexes.js';
 import type { ReflexEntry, ReflexesConfig } from '../config/types.js';
 import { findReflex } from './bundle/find.js';
 import { contextOf } from './create-context.js';
 import type { Host } from './host.js';
 import { ReflexStats } from './stats.js';
-import { BuildError, bundleReflex, listReflexFiles } from './loader.js';
+import { BuildError, type Bundle, bundleReflex, listReflexFiles } from './loader.js';
 import { Reflex } from './reflex.js';
 import { setUp } from './setup.js';
 import { inertContext } from './shadow-context.js';
@@ -52,7 +53,7 @@ export class Preparer {
     const same = running.find(
       (one) => one.bundle.digest === bundle.digest && JSON.stringify(one.entry) === JSON.stringify(entry),
     );
-    if (same !== undefined) return same;
+    if (same !== undefined && (await threadsAreCurrent(same, bundle))) return same;
     const name = entry.name ?? entry.use;
     if (!this.#statsByEntry.has(name)) this.#statsByEntry.set(name, new ReflexStats());
     const log = broker.log.child({ reflex: name });
@@ -60,12 +61,12 @@ export class Preparer {
     this.undisposed.add(reflex);
     if (!bundle.trusted) catchUncaught(reflex, broker.log);
     const context = contextOf(reflex, this.host);
-    await setUp(
-      reflex,
-      entry.shadow ? inertContext(context) : context,
-      (path) => listed.locate(['reflexes', index, 'options', ...path]),
-      broker.limits,
-    );
+    const locate: Locate = (path) => listed.locate(['reflexes', index, 'options', ...path]);
+    try {
+      await setUp(reflex, entry.shadow ? inertContext(context) : context, locate, broker.limits);
+    } finally {
+      this.inputs.push(...inputsOf(reflex));
+    }
     return reflex;
   }
 
@@ -77,7 +78,7 @@ export class Preparer {
     if (this.#fileFound && !listed.found)
       throw new ReflexError('INVALID_CONFIG', `${file} is gone. To run no reflexes, empty its list.`);
     this.#fileFound = listed.found;
-    this.inputs = running.flatMap(({ bundle }) => (bundle.trusted ? [] : bundle.inputs));
+    this.inputs = running.flatMap(inputsOf);
     if (file === undefined) return listed;
     this.inputs.push(file, listed.directory);
     await this.#mentionUnlisted(listed);
@@ -87,9 +88,12 @@ export class Preparer {
   async #mentionUnlisted({ directory, reflexes }: ReflexesConfig): Promise<void> {
     const versions = new Set<string>();
     for (const use of await listReflexFiles(directory)) {
-      const version = `${use} ${await savedAt(directory, use)}`;
+      const { file, savedAt } = await fileOf(directory, use);
+      const version = `${use} ${savedAt}`;
       versions.add(version);
       if (this.#knownFiles?.has(version) !== false || reflexes.some((entry) => entry.use === use)) continue;
+      // A part of another reflex, such as the module of its thread.
+      if (this.inputs.includes(file)) continue;
       this.host.broker.log.info(
         { entry: { use } },
         `to run the reflex "${use}", add ${JSON.stringify({ use })} to reflexes.json`,
@@ -99,11 +103,21 @@ export class Preparer {
   }
 }
 
-async function savedAt(directory: string, use: string): Promise<number> {
-  return findReflex(use, directory)
-    .then(({ file }) => stat(file))
-    .then(
-      ({ mtimeMs }) => mtimeMs,
-      () => 0,
-    );
+function inputsOf({ bundles }: Reflex): string[] {
+  return bundles.flatMap(({ trusted, inputs }) => (trusted ? [] : inputs));
+}
+
+async function threadsAreCurrent({ pools, bundle }: Reflex, onDisk: Bundle): Promise<boolean> {
+  // A link now leads to another folder, where the same paths name other files.
+  if (pools.length > 0 && bundle.script.entry !== onDisk.script.entry) return false;
+  return (await Promise.all(pools.map((pool) => pool.isCurrent()))).every(Boolean);
+}
+
+async function fileOf(directory: string, use: string): Promise<{ file: string; savedAt: number }> {
+  try {
+    const { file } = await findReflex(use, directory);
+    return { file, savedAt: (await stat(file)).mtimeMs };
+  } catch {
+    return { file: '', savedAt: 0 };
+  }
 }

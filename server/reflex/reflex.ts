@@ -3,6 +3,7 @@ import type { ReflexStatus } from '../../sdk/protocol/admin.js';
 import { failure, type Failure, messageOf, ReflexError } from '../../sdk/protocol/errors.js';
 import { matchesText, patternsOverlap } from '../../sdk/protocol/profile.js';
 import { unlimitedAbort } from '../base/abort.js';
+import { digest } from '../base/digest.js';
 import type { Logger } from '../base/log.js';
 import { patternsOf } from '../config/match.js';
 import type { ReflexEntry } from '../config/types.js';
@@ -15,12 +16,14 @@ import type { Cause } from './rests.js';
 import { runTime } from './run-time.js';
 import { Sandbox } from './sandbox.js';
 import { Shadow } from './shadow.js';
+import type { ThreadPool } from './thread/pool.js';
 
 const DEFAULT_HOOK_TIMEOUT_MS = 5000;
 export const SETUP_TIMEOUT_MS = 10_000;
 /** While it blocks, nobody is served, so this is shorter than the time a hook may spend waiting. */
 const MAX_BLOCKING_MS = 1000;
 const LOG_INTERVAL_MS = 1000;
+const MAX_CAUSES = 5;
 
 const tookTooLong = (limitMs: number) => new Error(`it did not finish within its timeoutMs of ${limitMs}`);
 
@@ -37,6 +40,9 @@ export class Reflex {
   readonly shadow: Shadow | undefined;
   /** Resolves when it is swapped in, and never if it fails to load. */
   readonly live: Promise<void>;
+  /** One for each call of `thread` in its `setup`. */
+  readonly pools: ThreadPool[] = [];
+  isSetUp = false;
   isLive = false;
   hooks: Hooks = {};
   service: LocalService | undefined;
@@ -67,6 +73,11 @@ export class Reflex {
     this.sandbox = new Sandbox(SETUP_TIMEOUT_MS, (error) => this.reportUncaught(error));
     this.shadow = entry.shadow ? new Shadow(this) : undefined;
     this.live = new Promise((resolve) => (this.#goLive = resolve));
+  }
+
+  /** Its own code, and that of its threads. */
+  get bundles(): Bundle[] {
+    return [this.bundle, ...this.pools.flatMap(({ bundle }) => bundle ?? [])];
   }
 
   /** Follows a chain's `hold`. */
@@ -145,11 +156,11 @@ export class Reflex {
   }
 
   status(): ReflexStatus {
-    const { name, bundle, entry, hooks } = this;
+    const { name, bundles, entry, hooks } = this;
     const { calls, refusals, failures, timeMs, values } = this.stats;
     return {
       name,
-      version: bundle.digest.slice(0, 8),
+      version: digest(...bundles.map((bundle) => bundle.digest)).slice(0, 8),
       hooks: hookNames.filter((hook) => hooks[hook] !== undefined),
       ...(entry.match && { match: entry.match }),
       calls,
@@ -173,16 +184,21 @@ export class Reflex {
     return (this.#disposal ??= this.#dispose());
   }
 
+  /** `file:line` of where in its own files an error was thrown. */
+  locate(error: unknown): string | undefined {
+    return this.bundles.map((bundle) => bundle.locate(error)).findLast((place) => place !== undefined);
+  }
+
   /** Logs a hook's failure, at most once a second for one place, and words the refusal. The cause stays out: it may hold secrets. */
   failed(hook: string, error: unknown): Failure {
     const time = performance.now();
-    const at = this.bundle.locate(error) ?? this.#whereIs(hook);
+    const at = this.locate(error) ?? this.#whereIs(hook);
     this.stats.failures++;
     if (at === this.#loggedPlace && time - this.#loggedAt < LOG_INTERVAL_MS) {
       this.#unlogged++;
     } else {
       this.log.error(
-        { hook, at, reason: messageOf(error), alsoFailed: this.#unlogged || undefined },
+        { hook, at, reason: messageOf(error), stack: this.#stackOf(error), alsoFailed: this.#unlogged || undefined },
         'a reflex failed',
       );
       [this.#loggedAt, this.#loggedPlace, this.#unlogged] = [time, at, 0];
@@ -201,7 +217,16 @@ export class Reflex {
     if (this.isLive) await this.inTime(disposing).catch((error: unknown) => this.failed('dispose', error));
     this.#timeouts.stop();
     this.sandbox.end(retired);
+    await Promise.all(this.pools.map((pool) => pool.close(retired)));
     this.onDisposed(this);
+  }
+
+  /** With those of its causes. */
+  #stackOf(error: unknown): string | undefined {
+    const stacks: string[] = [];
+    for (let one = error; one instanceof Error && stacks.length <= MAX_CAUSES; one = one.cause)
+      stacks.push(this.bundles.reduce((stack, bundle) => bundle.mapStack(stack), String(one.stack)));
+    return stacks.join('\nCaused by: ') || undefined;
   }
 
   /** For a failure with no stack, such as a hang: where the hook begins. */

@@ -1,7 +1,7 @@
 import timers from 'node:timers';
 import timerPromises from 'node:timers/promises';
 import { unlimitedAbort } from '../base/abort.js';
-import type { Surroundings } from './bundle/bundle.js';
+import type { Surroundings } from './bundle/script.js';
 import { LOOP_GUARD } from './bundle/loops.js';
 import { type Cause, Rests } from './rests.js';
 import { runTime } from './run-time.js';

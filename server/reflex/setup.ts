@@ -54,9 +54,11 @@ export async function setUp(
     if (typeof hooks !== 'object' || hooks === null) throw new Error('setup must return an object of hooks');
     // Before the check, so that whatever `setup` opened is disposed if the check fails.
     reflex.hooks = hooks;
+    reflex.isSetUp = true;
     checkHooks(reflex, limits);
     if (reflex.shadow !== undefined) reflex.hooks = reflex.shadow.adopt(hooks);
     reflex.service = reflex.hooks.service;
+    await Promise.all(reflex.pools.map(({ ready }) => ready));
   };
   try {
     await reflex.inTime(run(), SETUP_TIMEOUT_MS, setupTookTooLong);
@@ -66,7 +68,7 @@ export async function setUp(
     if (error instanceof ReflexError && error.code === 'INVALID_CONFIG') throw error;
     throw new ReflexError(
       'INVALID_CONFIG',
-      `${bundle.locate(error) ?? bundle.file}: the reflex "${name}" cannot load: ${messageOf(error)}`,
+      `${reflex.locate(error) ?? bundle.file}: the reflex "${name}" cannot load: ${messageOf(error)}`,
     );
   }
 }

@@ -23,6 +23,7 @@ export function inertContext(real: Given): Given {
     server: real.server,
     signal: real.signal,
     isLeader: real.isLeader,
+    thread: real.thread,
     services: real.services,
     status: real.status,
     storage: {

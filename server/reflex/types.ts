@@ -107,6 +107,20 @@ export interface Storage {
   watch(listener: (key: string) => void): void;
 }
 
+export interface ThreadOptions {
+  /** How many calls run at once. Default 2. */
+  threads?: number;
+  /** The most that each thread's heap may hold. Default 256. */
+  memoryMb?: number;
+}
+
+/** The functions that a module exports, as called from another thread. Arguments and results are copied. */
+export type Threaded<Module> = {
+  readonly [Name in keyof Module]: Module[Name] extends (...args: infer Args) => infer Result
+    ? (...args: Args) => Promise<Awaited<Result>>
+    : never;
+};
+
 export interface Metrics {
   count(name: string, by?: number): void;
   set(name: string, value: number): void;

@@ -1,23 +1,23 @@
-import { createRequire, isBuiltin, SourceMap, type SourceMapPayload } from 'node:module';
-import { dirname } from 'node:path';
+import { isBuiltin, SourceMap, type SourceMapPayload } from 'node:module';
 import { fileURLToPath, pathToFileURL } from 'node:url';
-import { compileFunction, constants } from 'node:vm';
 import { messageOf } from '../../../sdk/protocol/errors.js';
 import { invalid } from '../../config/problems.js';
 import type { Compiled } from './compile.js';
 import { LOOP_GUARD } from './loops.js';
-import { RUNTIME, type Runtime } from './plugins.js';
+import { importsAnything, runScript, type Script, type Surroundings } from './script.js';
 import type { Sources } from './sources.js';
 
-/** What the bundled files get in place of the real thing: globals by name, and built-in modules without `node:`. */
-export interface Surroundings {
-  globals?: Record<string, unknown>;
-  modules?: Record<string, object>;
+const REFLEX_API = new URL('../api.js', import.meta.url).href;
+/** What follows a script's name in a stack. The heading of a syntax error has no column. */
+const POSITION = /^(\d+)(?::(\d+))?/;
+
+interface Place {
+  file: string;
+  line: number;
+  column: number;
 }
 
-const REFLEX_API = new URL('../api.js', import.meta.url).href;
-
-/** One version of a reflex's code. It runs as a function, which unlike an imported module can be collected. */
+/** One version of the code of a reflex, or of one of its threads. */
 export class Bundle {
   /** The local files that it is built from. */
   readonly inputs: string[];
@@ -25,80 +25,68 @@ export class Bundle {
   readonly digest: string;
   /** What it has loaded, beside its own files and the reflex API. */
   readonly uses = { builtins: false, packages: false };
-  readonly #entry: string;
-  readonly #compiled: Compiled;
-  /** Stands for the bundle in stack traces. */
-  readonly #script: string;
+  readonly script: Script;
   #map: SourceMap | undefined;
 
   constructor(
     readonly file: string,
     /** True for a shipped reflex. */
     readonly trusted: boolean,
-    sources: Sources,
+    { entry, inputs, digest }: Sources,
     compiled: Compiled,
   ) {
-    this.inputs = sources.inputs;
-    this.digest = sources.digest;
-    this.#entry = sources.entry;
-    this.#compiled = compiled;
-    this.#script = `${sources.entry}.${this.digest.slice(0, 8)}.bundle`;
+    this.inputs = inputs;
+    this.digest = digest;
+    this.script = { ...compiled, entry, name: `${entry}.${digest.slice(0, 8)}.bundle` };
   }
 
   /** Runs it afresh and gives its default export. */
-  async evaluate({ globals, modules = {} }: Surroundings = {}): Promise<unknown> {
-    const runtime = createRuntime(modules, (id) => this.#noteImport(id));
-    const require = new Proxy(createRequire(this.#entry), {
-      apply: (load, _, [id]: [string]): unknown => {
-        this.#noteImport(id);
-        return load(id);
-      },
+  async evaluate({ globals, modules }: Surroundings = {}): Promise<unknown> {
+    this.uses.packages ||= importsAnything(this.script);
+    const surroundings = { globals: { [LOOP_GUARD]: () => {}, ...globals }, modules };
+    const exports = await runScript(this.script, surroundings, (id) => this.#noteImport(id)).catch((cause: unknown) => {
+      throw this.loadError(cause);
     });
-    const scope = { require, [LOOP_GUARD]: () => {}, ...globals, [RUNTIME]: runtime };
-    // The code starts on the second line, which the offset makes the first, so that the source map holds as it is.
-    const body = `'use strict'; return (async () => {\n${this.#compiled.code}\n})();`;
-    const importsAnything = /\bimport\(/.test(body);
-    this.uses.packages ||= importsAnything;
-    try {
-      const run = compileFunction(body, Object.keys(scope), {
-        filename: this.#script,
-        lineOffset: -1,
-        // Only for an import() that the build could not resolve, because Node prints a warning for this option.
-        importModuleDynamically: importsAnything ? constants.USE_MAIN_CONTEXT_DEFAULT_LOADER : undefined,
-      });
-      await Reflect.apply(run, undefined, Object.values(scope));
-    } catch (cause) {
-      throw invalid(this.locate(cause) ?? this.file, `failed while loading: ${messageOf(cause)}`, { cause });
-    }
-    const exported = runtime.exports?.default;
-    if (isEmpty(exported)) {
+    if (isEmpty(exports.default)) {
       throw invalid(
         `${this.file}:1`,
         'the default export is missing or empty. Write: export default defineReflex({ setup }).',
       );
     }
-    return exported;
+    return exports.default;
+  }
+
+  loadError(cause: unknown): Error {
+    return invalid(this.locate(cause) ?? this.file, `failed while loading: ${messageOf(cause)}`, { cause });
   }
 
   /** `file:line` of the first stack frame that is inside this bundle. */
   locate(error: unknown): string | undefined {
+    return lineOf(this.placeOf(error));
+  }
+
+  placeOf(error: unknown): Place | undefined {
     const stack = (error as { stack?: unknown } | null | undefined)?.stack;
     if (typeof stack !== 'string') return undefined;
-    for (const frame of stack.split(`${this.#script}:`).slice(1)) {
-      const position = /^(\d+)(?::(\d+))?/.exec(frame);
-      if (!position) continue;
-      // The heading of a syntax error has no column.
-      const place = this.#original(Number(position[1]) - 1, Number(position[2] ?? Infinity) - 1);
-      if (place !== undefined) return place;
-    }
-    return undefined;
+    const frames = stack.split(`${this.script.name}:`).slice(1);
+    return frames.map((frame) => this.#placeAt(frame)).find((place) => place !== undefined);
+  }
+
+  /** The same stack, with its frames in this bundle given by the files that they came from. */
+  mapStack(stack: string): string {
+    const [head, ...frames] = stack.split(`${this.script.name}:`);
+    const mapped = frames.map((frame) => {
+      const place = this.#placeAt(frame);
+      return place ? `${lineOf(place)}:${place.column}${frame.replace(POSITION, '')}` : `${this.script.name}:${frame}`;
+    });
+    return head + mapped.join('');
   }
 
   /** `file:line` of a function of this bundle, given its text. */
   locateSource(text: string): string | undefined {
-    const { code } = this.#compiled;
+    const { code } = this.script;
     const at = code.indexOf(text);
-    return at < 0 ? undefined : this.#original(code.slice(0, at).split('\n').length - 1, Infinity);
+    return at < 0 ? undefined : lineOf(this.#original(code.slice(0, at).split('\n').length - 1, Infinity));
   }
 
   #noteImport(id: string): void {
@@ -107,28 +95,24 @@ export class Bundle {
     else if (id !== REFLEX_API) this.uses.packages = true;
   }
 
-  #original(line: number, column: number): string | undefined {
-    this.#map ??= new SourceMap(JSON.parse(this.#compiled.map) as SourceMapPayload);
+  #placeAt(frame: string): Place | undefined {
+    const position = POSITION.exec(frame);
+    return position ? this.#original(Number(position[1]) - 1, Number(position[2] ?? Infinity) - 1) : undefined;
+  }
+
+  #original(line: number, column: number): Place | undefined {
+    this.#map ??= new SourceMap(JSON.parse(this.script.map) as SourceMapPayload);
     const found = this.#map.findEntry(line, column);
     // esbuild's helpers have no mapping, and get that of an earlier line.
     if (!('originalSource' in found) || found.generatedLine !== line) return undefined;
-    const source = new URL(found.originalSource, pathToFileURL(this.#entry));
+    const source = new URL(found.originalSource, pathToFileURL(this.script.entry));
     const file = source.protocol === 'file:' && fileURLToPath(source);
-    return file && this.inputs.includes(file) ? `${file}:${found.originalLine + 1}` : undefined;
+    if (!file || !this.inputs.includes(file)) return undefined;
+    return { file, line: found.originalLine + 1, column: found.originalColumn + 1 };
   }
 }
 
-function createRuntime(substitutes: Record<string, object>, onImport: (url: string) => void): Runtime {
-  const modules = new Map<string, unknown>();
-  return {
-    async load(url) {
-      onImport(url);
-      modules.set(url, substitutes[url.replace(/^node:/, '')] ?? (await import(url)));
-    },
-    loaded: (url) => modules.get(url),
-    meta: (file) => ({ url: pathToFileURL(file).href, filename: file, dirname: dirname(file) }),
-  };
-}
+const lineOf = (place: Place | undefined) => place && `${place.file}:${place.line}`;
 
 /** A file with no exports at all is taken for CommonJS, whose default export is `{}`. */
 function isEmpty(value: unknown): boolean {

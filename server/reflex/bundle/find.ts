@@ -28,6 +28,14 @@ export async function findReflex(
   throw new BuildError(`${listedAt ?? directory}: ${problem} ${fix}`, candidates(use, directory));
 }
 
+/** The file that the path given to `thread` names, by the rules of an import. */
+export function findModule(path: string): string {
+  const paths = [path, path.replace(/\.([cm]?)js$/, '.$1ts'), ...candidates(path, '')];
+  const file = paths.find(realFile);
+  if (file) return file;
+  throw new BuildError(`${path}: thread() names this file, which is missing. Check the path, or create it.`, paths);
+}
+
 /** The names that `use` could give for what is in `directory`. */
 export async function listReflexFiles(directory: string): Promise<string[]> {
   const entries = await readdir(directory).catch(() => []);
@@ -48,6 +56,7 @@ async function findPackage(name: string, resolveDir: string): Promise<string | u
   let file: string | undefined;
   await buildOrRestart({
     ...resolution,
+    tsconfigRaw: {},
     stdin: { contents: '' },
     plugins: [
       {

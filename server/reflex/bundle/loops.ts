@@ -1,4 +1,4 @@
-import type { Node, Statement } from 'acorn';
+import type { Node, Program, Statement } from 'acorn';
 
 /** The name under which guarded code finds the function to call on each iteration of a loop. */
 export const LOOP_GUARD = '__reflexmqLoop';
@@ -29,7 +29,7 @@ export async function guardLoops(code: string): Promise<string> {
 }
 
 /** What is wrong with the rest, such as a bad regular expression, is reported with its line when it is run. */
-async function parseIfValid(code: string): Promise<Node | undefined> {
+export async function parseIfValid(code: string): Promise<Program | undefined> {
   const { parse } = await import('acorn');
   try {
     return parse(code, { ecmaVersion: 'latest', sourceType: 'module' });

@@ -33,6 +33,15 @@ export class Sources {
     return content;
   }
 
+  has(file: string): boolean {
+    return this.#hashes.has(file);
+  }
+
+  /** Says whether there is a file at `path`, and notes that the build depends on that. */
+  expect(path: string): boolean {
+    return this.#probes.set(path, realFile(path)).get(path) !== undefined;
+  }
+
   /** Notes where an import of `path` could lead, since a new file or a moved link changes that. */
   probe(path: string): void {
     const endings = importExtensions.flatMap((extension) => [path + extension, join(path, `index${extension}`)]);
