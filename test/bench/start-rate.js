@@ -2,23 +2,24 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { connect } from 'reflexmq';
 import { createTestServer } from 'reflexmq/testing';
-import { Arrivals, range } from '../support/rig.js';
 
 const RATE = 10;
 const JOBS = 11 * RATE;
 
 const quotas = [{ match: { service: 'crm' }, startRate: { messages: RATE, everyMs: 1000 } }];
 const server = await createTestServer({ reflexes: [{ use: 'limit', options: { quotas } }] });
-const starts = new Arrivals();
+const starts = [];
+const times = (length, make) => Promise.all(Array.from({ length }, make));
 const events = { call: { concurrency: 4, handler: () => starts.push(performance.now()) } };
-const workers = await Promise.all(range(8).map(() => connect({ servers: server.url, name: 'crm', events })));
+const workers = await times(8, () => connect({ servers: server.url, name: 'crm', events }));
 const [sender] = workers;
-const fill = () => Promise.all(range(JOBS).map((n) => sender.send('crm', 'call', n)));
+const fill = () => times(JOBS, () => sender.send('crm', 'call', {}));
 
 async function report(title) {
-  const times = await starts.take(JOBS);
-  const most = Math.max(...times.map((from) => times.filter((time) => time >= from && time < from + 1000).length));
-  const share = ((JOBS - RATE) * 1000) / (times[JOBS - RATE] - times[0]) / RATE;
+  while (starts.length < JOBS) await sleep(100);
+  const all = starts.splice(0);
+  const most = Math.max(...all.map((from) => all.filter((time) => time >= from && time < from + 1000).length));
+  const share = ((JOBS - RATE) * 1000) / (all[JOBS - RATE] - all[0]) / RATE;
   console.log(`${title}: at most ${most} in a second, ${(share * 100).toFixed(1)}% of the rate`);
   if (most > RATE || share < 0.95) process.exitCode = 1;
 }
