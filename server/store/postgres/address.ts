@@ -2,9 +2,13 @@ import pg from 'pg';
 import { messageOf, ReflexError } from '../../../sdk/protocol/errors.js';
 import type { ClientConfig } from './client.js';
 import { parametersOf } from './parameters.js';
+import { tlsOf } from './tls.js';
 import { types } from './types.js';
 
 const CONNECT_SECONDS = 5;
+/** After the last `@`, so that a comma in a password is not taken for one. */
+const SEVERAL_HOSTS = /^postgres(ql)?:\/\/(.*@)?([^/?@]*,|[^@]*[?&]host=[^&@]*,)[^@]*$/;
+const ONE_HOST = 'it must name one host. Use a name that follows the primary';
 
 export interface Address {
   config: ClientConfig & { connectionTimeoutMillis: number };
@@ -14,6 +18,7 @@ export interface Address {
 
 /** Reads the URL, and the certificate files it names, once: a pool that failed to read them later would throw uncaught. */
 export function addressOf(given: string): Address {
+  if (SEVERAL_HOSTS.test(given)) throw unusable(ONE_HOST);
   // `pg` answers either of these by escaping the whole URL again, which spoils the escapes that it had.
   const connectionString = given.replace(/ |%(?![\da-f]{2})/gi, encodeURIComponent);
   // A URL for a Unix socket may have a user and no host.
@@ -28,20 +33,28 @@ export function addressOf(given: string): Address {
     const config = configOf(connectionString, url);
     return { config, label: `${config.host}:${config.port}/${config.database}` };
   } catch (error) {
-    throw new ReflexError('STORE_FAILED', `Cannot use the store URL: ${messageOf(error)}.`);
+    throw unusable(messageOf(error));
   }
+}
+
+function unusable(reason: string): ReflexError {
+  return new ReflexError('STORE_FAILED', `Cannot use the store URL: ${reason}.`);
 }
 
 function configOf(connectionString: string, url: URL): Address['config'] {
   const parameters = parametersOf(url);
   const { dbname, channel_binding: binding = 'disable', connect_timeout: seconds = CONNECT_SECONDS } = parameters;
-  const client = new pg.Client({ connectionString, fallback_application_name: 'reflexmq' });
+  const { query, optional } = tlsOf(parameters);
+  const client = new pg.Client({
+    connectionString: connectionString.replace(/\?.*/s, `?${query}`),
+    fallback_application_name: 'reflexmq',
+  });
   const { connectionParameters } = client as unknown as { connectionParameters: pg.ClientConfig };
   // `pg` finds out about these two as it connects, and then throws past its own error handling.
   if (!(client.port >= 1 && client.port <= 65_535)) throw new Error('its port, or PGPORT, must be from 1 to 65535');
   if (typeof connectionParameters.ssl === 'string')
     throw new Error('in place of "ssl", write sslmode=verify-full or sslmode=disable');
-  if (client.host.includes(',')) throw new Error('it must name one host. Use a name that follows the primary');
+  if (client.host.includes(',')) throw new Error(ONE_HOST);
   if (binding === 'require' && !client.ssl)
     throw new Error('channel_binding=require needs TLS. Add sslmode=verify-full');
   const config = {
@@ -52,6 +65,7 @@ function configOf(connectionString: string, url: URL): Address['config'] {
     database: dbname || decodeURIComponent(url.pathname.slice(1)) || client.database,
     enableChannelBinding: Boolean(client.ssl) && binding !== 'disable',
     requireChannelBinding: binding === 'require',
+    tlsIsOptional: optional,
     target: parameters.target_session_attrs,
     connectionTimeoutMillis: Number(seconds) * 1000,
     // With this, `pg` reads bytes as UTF-8.

@@ -3,6 +3,8 @@ import pg from 'pg';
 export interface ClientConfig extends pg.ClientConfig {
   /** `channel_binding=require`. */
   requireChannelBinding?: boolean;
+  /** `sslmode=prefer`. */
+  tlsIsOptional?: boolean;
   /** `target_session_attrs`. */
   target?: string;
 }
@@ -22,6 +24,7 @@ export class CheckedClient extends pg.Client {
     // A broken connection also fails its statement, if it has one.
     this.on('error', () => {});
     if (config.requireChannelBinding) this.#demandBinding();
+    if (config.tlsIsOptional) this.connection.once('connect', () => this.#acceptNoTls());
   }
 
   override connect(): Promise<pg.Client>;
@@ -46,6 +49,18 @@ export class CheckedClient extends pg.Client {
       this.connection.stream.destroy();
       throw error;
     }
+  }
+
+  /** `pg` gives up when a server says that it has no TLS. The protocol lets the login go on, on the same socket. */
+  #acceptNoTls(): void {
+    const connection = this.connection as pg.Connection & { attachListeners(stream: unknown): void };
+    const { stream } = connection;
+    const [startTls] = stream.listeners('data') as ((answer: Buffer) => void)[];
+    stream.removeAllListeners('data').once('data', (answer: Buffer) => {
+      if (answer.toString() !== 'N') return startTls!(answer);
+      connection.attachListeners(stream);
+      connection.emit('sslconnect');
+    });
   }
 
   /** These listeners come before those of `pg`, so a server that does not bind gets nothing of the password. */

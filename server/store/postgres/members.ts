@@ -57,6 +57,13 @@ interface Renewal {
 const RENEW = `select reflexmq.renew($1, $2, $3, $4) as census,
   (select json_object_agg(number, written::text) from reflexmq.partitions where member = $1) as written`;
 
+/**
+ * Joins take turns. While a synchronous replica is away, a commit waits even after its client has given up, and keeps
+ * its locks. Every other write then meets a locked row and ends, but each join would add a row, and a waiting backend.
+ */
+const JOIN = `select reflexmq.join_cluster($1, $2, $3, $4, $5)
+  from (select pg_advisory_xact_lock(hashtext('reflexmq.join')) from reflexmq.begin_write()) as turn`;
+
 const LEAVE_MS = 1000;
 
 export async function join(
@@ -77,7 +84,7 @@ export async function join(
       onLoss(`the database has gone back in time, or has given partition ${partition} to another server`);
     },
   };
-  await connections.call('join_cluster', [id, name, role, url, `${leaseMs} ms`], { verb: 'join', pool: 'leases' });
+  await connections.run({ verb: 'join', text: JOIN, values: [id, name, role, url, `${leaseMs} ms`], pool: 'leases' });
 
   return {
     id,

@@ -58,6 +58,8 @@ function step(from: number, migration: string): string {
       end if;
       ${from === 0 ? '' : requireNoMembers(from)}
       ${migration}
+      -- It has no key, and a database that publishes all its tables refuses to update such a table without this.
+      alter table reflexmq.format replica identity full;
       update reflexmq.format set version = ${from + 1};
     end $migration$`;
 }
