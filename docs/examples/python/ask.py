@@ -1,16 +1,27 @@
-import asyncio
+import argparse
 import json
 import sys
 
-from mq import ReflexError, connect
+from mq import Client, ReflexError
+
+parser = argparse.ArgumentParser()
+parser.add_argument("text")
+parser.add_argument("--event", default="count")
+args = parser.parse_args()
+begun = set()
 
 
-async def ask(text):
-    async with connect("ws://127.0.0.1:7600") as client:
-        return await client.call("request", to="words", event="count", body=text)
+def show(message_id, value):
+    begun.add(message_id)
+    print(value, flush=True)
 
 
-try:
-    print(json.dumps(asyncio.run(ask(" ".join(sys.argv[1:])))))
-except ReflexError as error:
-    sys.exit(str(error))
+with Client("ws://127.0.0.1:7600", on_progress=show) as client:
+    try:
+        print(json.dumps(client.call("request", to="words", event=args.event, body=args.text)))
+    except ReflexError as error:
+        sys.exit(str(error))
+    except KeyboardInterrupt:
+        for message_id in list(begun):
+            client.call("clear", id=message_id)
+        sys.exit(130)

@@ -1,19 +1,22 @@
-import asyncio
+from mq import Client
 
-from mq import connect
+TEXT = {"schema": {"type": "string", "minLength": 1}}
+SERVICE = {"name": "words", "events": {"count": TEXT, "dictate": TEXT}}
 
-SERVICE = {"name": "words", "events": {"count": {"schema": {"type": "string", "minLength": 1}}}}
 
-
-async def count(text):
+def count(text, message):
     return {"words": len(text.split())}
 
 
-async def main():
-    async with connect("ws://127.0.0.1:7600", {"count": count}, service=SERVICE) as client:
-        print("words is ready", flush=True)
-        await client.closed
-    raise SystemExit("the server closed the connection")
+def dictate(text, message):
+    """Slow work, which reports each step and stops when it is cancelled."""
+    for word in text.split():
+        message.progress(word)
+        if message.cancelled.wait(0.3):
+            raise RuntimeError("cancelled")
+    return "done"
 
 
-asyncio.run(main())
+with Client("ws://127.0.0.1:7600", {"count": count, "dictate": dictate}, service=SERVICE) as client:
+    print("words is ready", flush=True)
+    client.serve_forever()
