@@ -1,6 +1,6 @@
 import assert from 'node:assert/strict';
 import { execFile } from 'node:child_process';
-import { cpSync, existsSync, readdirSync, symlinkSync, unlinkSync, writeFileSync } from 'node:fs';
+import { cpSync, existsSync, readdirSync, readFileSync, symlinkSync, unlinkSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { pathToFileURL } from 'node:url';
 import { promisify } from 'node:util';
@@ -52,13 +52,12 @@ describe('the package, installed outside the checkout', function () {
   });
 
   const specs = {
-    async 'from npm pack'() {
+    async 'from npm pack'(app) {
       symlinkSync(join(root, 'node_modules'), join(source, 'node_modules'), 'junction');
-      await run(source, 'npm', 'pack').finally(() => unlinkSync(join(source, 'node_modules')));
-      return join(
-        source,
-        readdirSync(source).find((name) => name.endsWith('.tgz')),
+      await run(source, 'npm', 'pack', '--pack-destination', app).finally(() =>
+        unlinkSync(join(source, 'node_modules')),
       );
+      return `./${readdirSync(app).find((name) => name.endsWith('.tgz'))}`;
     },
     'from a git URL': () => `git+${pathToFileURL(source).href}`,
   };
@@ -70,7 +69,7 @@ describe('the package, installed outside the checkout', function () {
       before(async () => {
         app = temporaryFolder();
         writeFileSync(join(app, 'package.json'), '{ "private": true, "type": "module" }');
-        await run(app, 'npm', 'install', '--prefer-offline', '--no-audit', '--no-fund', await specOf());
+        await run(app, 'npm', 'install', '--allow-git=root', '--no-audit', '--no-fund', await specOf(app));
       });
 
       it('inits, serves, and is imported by a client', async () => {
@@ -87,6 +86,16 @@ describe('the package, installed outside the checkout', function () {
         }
         assert.equal((await npx.exited).code, 0);
       });
+
+      if (how === 'from npm pack') {
+        it('installs from no more than the Dockerfile has copied by then', async () => {
+          const dockerfile = readFileSync(join(root, 'docs/examples/deploy/Dockerfile'), 'utf8');
+          const [, files, install] = /^COPY (.*) \.\/\nRUN (.*?) &&/m.exec(dockerfile);
+          const image = temporaryFolder();
+          await run(app, 'sh', '-c', `cp ${files} '${image}' && cd '${image}' && ${install} --no-audit`);
+          assert.match(await run(image, process.execPath, 'node_modules/.bin/reflexmq', '--help'), /serve/);
+        });
+      }
 
       it('has types that a strict project without the DOM compiles against', async () => {
         cpSync(join(root, 'test/consumer'), app, { recursive: true });

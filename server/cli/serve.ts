@@ -33,7 +33,7 @@ export const serve = defineCommand({
     ownProcess();
     setV8Flags();
     // The listeners stay, since `npm start` passes on a Ctrl-C that the terminal has already sent.
-    const stop = new Promise((resolve) => process.on('SIGTERM', resolve).on('SIGINT', resolve));
+    const stop = new Promise((resolve) => process.on('SIGTERM', resolve).on('SIGINT', resolve).on('SIGHUP', resolve));
     const server = await createServer({ config: configFolder(config), ...settings });
     await stop;
     await server.close();

@@ -1,5 +1,5 @@
 import { existsSync, statSync } from 'node:fs';
-import { chmod, chown, mkdir, readdir, rm } from 'node:fs/promises';
+import { chown, mkdir, readdir, rm } from 'node:fs/promises';
 import { dirname, resolve } from 'node:path';
 import { lockDirectory } from '../../sdk/platform/directory-lock.js';
 import { copyCompactly } from '../../sdk/platform/lmdb/compact.js';
@@ -35,6 +35,7 @@ import {
   type Table,
   Unreadable,
 } from './journal.js';
+import { takeSnapshot } from './snapshot.js';
 
 /** Format 2 has mail in `pages`, which a version that reads only format 1 would overlook. */
 export const FORMAT = 2;
@@ -221,18 +222,6 @@ export async function compactLmdb(directory: string): Promise<{ before: number; 
 
 function requireStore(path: string): void {
   if (!existsSync(path)) throw new Error('there is no such file. Name the data directory of a server');
-}
-
-/** A plain copy follows no pointers, so it is safe on a source that cannot be verified while it changes. */
-async function takeSnapshot(path: string, snapshot: string): Promise<void> {
-  if (statSync(path).size === 0) throw new Damage('it is cut short');
-  const source = await openEnvironment(path, true);
-  try {
-    await source.backup(snapshot, false);
-  } finally {
-    await source.close();
-  }
-  await chmod(snapshot, 0o600);
 }
 
 /** Throws `Damage` unless every row is sound, and every body and reply that a row points to is there. */
