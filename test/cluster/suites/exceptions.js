@@ -13,7 +13,10 @@ const anyLayout = {
     'makes the default time limits an hour',
     'can be redriven after their address was forgotten',
   ],
-  'a server that sleeps past its lease loses its partitions': ['counts a sleep towards delays and ttlMs'],
+  'a server that sleeps past its lease loses its partitions': [
+    'counts a sleep towards delays and ttlMs',
+    'runs a time that summer time skips',
+  ],
   'a server of a cluster needs a port': ["takes its events' settings from the pool, and needs no port"],
   'a refusal outlives a restart only where its own partition has stored later mail of that sender': [
     'gives a resend its first outcome',
