@@ -71,7 +71,7 @@ export class Exchange {
       throw new ReflexError('INVALID_CONFIG', 'the body has been read. Call server.handle() before any body parser.');
     if (request.readableLength === length && load.bytes + length <= bufferBytes) {
       this.#hold(length);
-      return request.read() as Buffer;
+      return request.read(length) as Buffer;
     }
 
     return new Promise((resolve, reject) => {
