@@ -1,11 +1,21 @@
 import assert from 'node:assert/strict';
+import { subscribe, unsubscribe } from 'node:diagnostics_channel';
+import { once } from 'node:events';
 import { upTo, useReflexRig } from '../support/reflexes.js';
 import { eventually, refused } from '../support/rig.js';
 
-const threadCount = () => process.report.getReport().workers.length;
-
 describe("a reflex's thread", () => {
   const rig = useReflexRig();
+  let children;
+  const onChild = ({ process }) => children.push(process);
+  const hostCount = () =>
+    children.filter(({ spawnargs, signalCode }) => /host-main/.test(spawnargs.at(-1)) && signalCode === null).length;
+  beforeEach(() => {
+    children = [];
+    subscribe('child_process', onChild);
+  });
+  afterEach(() => unsubscribe('child_process', onChild));
+
   const work = `import { isMainThread, threadId } from 'node:worker_threads';
     import { spin } from 'spinner';
     export { spin };
@@ -63,7 +73,6 @@ describe("a reflex's thread", () => {
   };
   for (const [fault, [body, reason]] of Object.entries(faults)) {
     it(`fails one message for ${fault}, while others flow, and is replaced`, async () => {
-      const before = threadCount();
       const { ask, failure, work } = await start({ memoryMb: 32 }, { timeoutMs: 1500 });
       let failed = false;
       const failing = refused((await rig.connect()).request('shop', 'pay', body), 'REFLEX_FAILED');
@@ -75,9 +84,35 @@ describe("a reflex's thread", () => {
       const idsOfTwoAtOnce = async () =>
         (await Promise.all([work.where(), work.where()])).map(({ threadId }) => threadId);
       await eventually(async () => new Set(await idsOfTwoAtOnce()).size === 2);
-      assert.equal(threadCount(), before + 2);
     });
   }
+
+  it('costs the server nothing if it passes its memory limit in one step, which ends a process of Node', async () => {
+    rig.scratch.write({
+      'reflexes/work.ts': 'export const take = (size: number) => [1, 2, 3].map(() => new Array(size).fill(0)).length;',
+    });
+    const server = await rig.serveApart({
+      caller: `const { take } = context.thread('./work.ts', { memoryMb: 32 });
+        return { onMessage: async ({ body }) => void (await take(body)) };`,
+    });
+    const shop = await rig.receiver('shop', 'pay', { handler: () => 'paid' });
+    await refused(shop.request('shop', 'pay', 20_000_000), 'REFLEX_FAILED');
+    await server.logged(({ reason }) => /ran out of memory, with a memoryMb of 32/.test(reason));
+    assert.equal(await shop.request('shop', 'pay', 1), 'paid');
+  });
+
+  it('ends when its server is killed, even in a loop', async () => {
+    rig.scratch.write({
+      'reflexes/work.ts': `export function spin() { writeSync(1, 'spinning\\n'); for (;;); }\nimport { writeSync } from 'node:fs';`,
+    });
+    const server = await rig.serveApart({ caller: `void context.thread('./work.ts').spin(); return {};` });
+    await server.logged(({ msg }) => msg === 'spinning');
+    // The threads share its output, which closes only when they have gone too.
+    const closed = once(server.child.stdout, 'close');
+    server.child.kill('SIGKILL');
+    await closed;
+    assert.equal((await server.exited).signal, 'SIGKILL');
+  });
 
   it('runs one call at a time, in order, and lets 1,000 wait', async () => {
     const { work } = await start({ threads: 1 }, { timeoutMs: 30_000 });
@@ -97,7 +132,6 @@ describe("a reflex's thread", () => {
   });
 
   it('is swapped when its file is saved, and ends with its version', async () => {
-    const before = threadCount();
     const { server, ask, work: first } = await start({ threads: 1 });
     const versions = new Set();
     for (const count of upTo(3)) {
@@ -107,17 +141,16 @@ describe("a reflex's thread", () => {
     }
     assert.equal(versions.size, 3);
     await refused(first.echo(), 'CLOSED');
-    await eventually(() => threadCount() === before + 1);
+    await eventually(() => hostCount() === 1);
 
     const setups = rig.notes.all.length;
     await server.reload();
     assert.equal(rig.notes.all.length, setups);
     await server.close();
-    assert.equal(threadCount(), before);
+    assert.equal(hostCount(), 0);
   });
 
   it('that cannot load keeps the last good chain running, until it is mended', async () => {
-    const before = threadCount();
     const { ask, failure } = await start({ threads: 1 });
     rig.save('reflexes/lib/work.ts', `\nthrow new Error('at the top');`);
     await failure(/work\.ts:2: failed while loading: at the top/);
@@ -127,7 +160,7 @@ describe("a reflex's thread", () => {
 
     await rig.change({ caller: caller().replace('work.js', 'new.ts') });
     await failure(/new\.ts: thread\(\) names this file, which is missing/);
-    await eventually(() => threadCount() === before + 1);
+    await eventually(() => hostCount() === 1);
     rig.save('reflexes/lib/new.ts', `export const echo = () => 'new';`);
     await eventually(async () => (await ask('echo', 1)) === 'new');
   });

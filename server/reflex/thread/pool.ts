@@ -1,10 +1,10 @@
 import { serialize } from 'node:v8';
-import type { Piscina } from 'piscina';
 import { ReflexError } from '../../../sdk/protocol/errors.js';
 import type { Bundle } from '../bundle/bundle.js';
 import { bundleThread } from '../loader.js';
 import type { ThreadOptions } from '../types.js';
-import { type Answer, type Call, errorIn, valueIn } from './protocol.js';
+import { ThreadHost } from './host.js';
+import { type Answer, type Call, valueIn } from './protocol.js';
 
 /** With one, a call that is stuck would make all those behind it time out too. */
 const DEFAULT_THREADS = 2;
@@ -26,11 +26,11 @@ export class ThreadPool {
   bundle: Bundle | undefined;
   /** Resolves once every thread has loaded the module. */
   readonly ready: Promise<void>;
-  readonly #memoryMb: number;
-  #piscina: Piscina<Call, Answer> | undefined;
+  readonly #options: Required<ThreadOptions>;
+  #host: ThreadHost | undefined;
   #free = 0;
   /**
-   * Calls wait here and not in Piscina, so that their time to run starts with their turn. Otherwise, under overload,
+   * Calls wait here and not in the host, so that their time to run starts with their turn. Otherwise, under overload,
    * each would start just before its deadline and cost a thread.
    */
   readonly #waiting = new Set<{ resolve(): void; reject(error: unknown): void }>();
@@ -41,8 +41,8 @@ export class ThreadPool {
     { threads = DEFAULT_THREADS, memoryMb = DEFAULT_MEMORY_MB }: ThreadOptions,
     readonly owner: Owner,
   ) {
-    this.#memoryMb = memoryMb;
-    this.ready = this.#start(threads);
+    this.#options = { threads, memoryMb };
+    this.ready = this.#start();
     this.ready.catch((error: Error) => this.#refuseAll(error));
   }
 
@@ -53,10 +53,12 @@ export class ThreadPool {
     else await this.#turn();
     const stop = new AbortController();
     try {
-      return valueIn(await this.owner.inTime(this.#run(call, stop.signal)));
+      const answer = await this.owner.inTime(this.#run(call, stop.signal)).catch((error: unknown) => {
+        stop.abort();
+        throw error;
+      });
+      return valueIn(answer);
     } finally {
-      // If it is still running, this ends its thread, and Piscina starts another.
-      stop.abort();
       this.#passTurn();
     }
   }
@@ -69,25 +71,12 @@ export class ThreadPool {
   /** Resolves once the threads have ended. Calls that are under way reject with `reason`. */
   async close(reason: Error): Promise<void> {
     this.#refuseAll(reason);
-    await this.#piscina?.destroy();
+    await this.#host?.end(reason);
   }
 
-  async #start(threads: number): Promise<void> {
+  async #start(): Promise<void> {
+    const { threads } = this.#options;
     const bundle = (this.bundle = await bundleThread(this.path));
-    const { Piscina } = await import('piscina');
-    if (this.#closedBy !== undefined) throw this.#closedBy;
-    this.#piscina = new Piscina<Call, Answer>({
-      filename: new URL('worker.js', import.meta.url).href,
-      workerData: bundle.script,
-      minThreads: threads,
-      maxThreads: threads,
-      resourceLimits: { maxOldGenerationSizeMb: this.#memoryMb },
-      // Otherwise an idle thread blocks, and its timers and sockets with it.
-      atomics: 'disabled',
-      recordTiming: false,
-    });
-    this.#piscina.on('error', (error) => this.owner.reportUncaught(this.#explain(error)));
-    this.#piscina.on('message', (stray: Parameters<typeof errorIn>[0]) => this.owner.reportUncaught(errorIn(stray)));
     try {
       await Promise.all(Array.from({ length: threads }, () => this.#run({}).then(valueIn)));
     } catch (error) {
@@ -97,11 +86,12 @@ export class ThreadPool {
   }
 
   async #run(call: Call, signal?: AbortSignal): Promise<Answer> {
-    try {
-      return await this.#piscina!.run(call, { signal });
-    } catch (error) {
-      throw this.#closedBy ?? this.#explain(error);
+    if (this.#closedBy !== undefined) throw this.#closedBy;
+    if (!this.#host?.isAlive) {
+      const settings = { script: this.bundle!.script, ...this.#options };
+      this.#host = new ThreadHost(settings, (error) => this.owner.reportUncaught(error));
     }
+    return this.#host.run(call, signal);
   }
 
   async #turn(): Promise<void> {
@@ -128,10 +118,5 @@ export class ThreadPool {
     this.#closedBy ??= reason;
     for (const waiter of this.#waiting) waiter.reject(reason);
     this.#waiting.clear();
-  }
-
-  #explain(error: unknown): unknown {
-    if ((error as NodeJS.ErrnoException | undefined)?.code !== 'ERR_WORKER_OUT_OF_MEMORY') return error;
-    return new Error(`a thread of ${this.path} ran out of memory, with a memoryMb of ${this.#memoryMb}`);
   }
 }

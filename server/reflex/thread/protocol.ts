@@ -1,6 +1,13 @@
-// What passes between a reflex and its threads. Unlike `postMessage`, `serialize` copies a Uint8Array without the rest
-// of its buffer, keeps a Buffer one, and lets a call that has to wait keep its arguments as they were.
+// What passes between a reflex and its threads. Values go as bytes from `serialize`, so that the process between them
+// need not read them, and a call that has to wait keeps its arguments as they were.
 import { deserialize, serialize } from 'node:v8';
+import type { Script } from '../bundle/script.js';
+
+export interface Settings {
+  script: Script;
+  threads: number;
+  memoryMb: number;
+}
 
 /** Without a name, it only asks whether the module has loaded. */
 export interface Call {
@@ -9,9 +16,22 @@ export interface Call {
 }
 
 /** A copy of an error has only its message, stack and cause, so the `code` goes beside it. */
-export type Answer = { value: Uint8Array } | { error: Uint8Array; code: string | undefined };
+export interface Thrown {
+  error: Uint8Array;
+  code: string | undefined;
+}
 
-export function answerWithError(error: unknown): Answer {
+export type Answer = { value: Uint8Array } | Thrown;
+
+/** What follows the settings. Without a call, it ends the thread that runs the one of this id. */
+export interface ToHost {
+  id: number;
+  call?: Call;
+}
+
+export type FromHost = { id: number; answer: Answer } | { stray: Thrown };
+
+export function thrown(error: unknown): Thrown {
   const code = (error as { code?: unknown } | null | undefined)?.code;
   const named = typeof code === 'string' ? code : undefined;
   try {
@@ -21,9 +41,9 @@ export function answerWithError(error: unknown): Answer {
   }
 }
 
-export function errorIn({ error, code }: Extract<Answer, { error: unknown }>): unknown {
-  const thrown: unknown = deserialize(error);
-  return thrown instanceof Error && code !== undefined ? Object.assign(thrown, { code }) : thrown;
+export function errorIn({ error, code }: Thrown): unknown {
+  const copy: unknown = deserialize(error);
+  return copy instanceof Error && code !== undefined ? Object.assign(copy, { code }) : copy;
 }
 
 export function valueIn(answer: Answer): unknown {
