@@ -1,4 +1,4 @@
-import { checkJsonSchema, declarationOf } from '../../sdk/options.js';
+import { declarationOf } from '../../sdk/options.js';
 import { messageOf, ReflexError } from '../../sdk/protocol/errors.js';
 import type { Declaration } from '../../sdk/protocol/types.js';
 import { checkOptions } from '../config/check.js';
@@ -48,8 +48,7 @@ export async function setUp(
   const run = async () => {
     const definition = (await bundle.evaluate(reflex.sandbox.surroundings())) as Partial<ReflexDefinition> | null;
     if (typeof definition?.setup !== 'function') throw new Error('its default export must be defineReflex({ setup })');
-    checkJsonSchema(definition.options, 'options');
-    const options = checkOptions(definition.options, entry.options ?? {}, locate);
+    const options = await checkOptions(definition.options, entry.options ?? {}, locate);
     const hooks: unknown = await definition.setup({ ...context, options });
     if (typeof hooks !== 'object' || hooks === null) throw new Error('setup must return an object of hooks');
     // Before the check, so that whatever `setup` opened is disposed if the check fails.

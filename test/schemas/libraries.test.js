@@ -33,7 +33,7 @@ const libraries = {
 };
 const preludes = {
   zod: `import { z } from 'zod';`,
-  Valibot: `const v = require('valibot'), { toStandardJsonSchema } = require('@valibot/to-json-schema');`,
+  Valibot: `import * as v from 'valibot'; import { toStandardJsonSchema } from '@valibot/to-json-schema';`,
   ArkType: `import { type } from 'arktype';`,
 };
 const scope = { z, v, type, toStandardJsonSchema, isEven, split };
