@@ -21,6 +21,7 @@ import {
   type Undeliverable,
 } from './protocol/types.js';
 import type { ServerInfo, Session, SessionListener } from './session.js';
+import { stepRunner } from './steps.js';
 import { Connector, type ConnectorOwner } from './transport/connector.js';
 import { listOf, readServers } from './transport/servers.js';
 import type { Dial } from './transport/socket.js';
@@ -75,7 +76,8 @@ export class Client implements ConnectorOwner {
   ) {
     const { maxMessages = 1_000_000, maxBytes = 256 * 1024 * 1024 } = options.outbox ?? {};
     this.outbox = new Outbox({ maxMessages, maxBytes }, this.conditions);
-    this.inbox = new Inbox(this.conditions, (delivery, cause) => {
+    const steps = stepRunner.bind(undefined, this);
+    this.inbox = new Inbox(this.conditions, steps, (delivery, cause) => {
       const failed = `the handler of "${delivery.route.heading.event}" failed on ${delivery.id}`;
       const error = new ReflexError('HANDLER_FAILED', `${failed}: ${messageOf(cause)}`, { cause });
       if (this.events.has('error')) return this.events.emit('error', error);

@@ -6,16 +6,19 @@ export type { CloseOptions, ServiceEvents, State } from './client.js';
 export type {
   AnyContract,
   EventOptions,
+  JobId,
   Message,
   PulledMessage,
   RequestOptions,
   RunningMessage,
   SendOptions,
+  StepOptions,
   SubmitOptions,
 } from './contract.js';
 export type { ConnectOptions, DirectOptions, OutboxOptions } from './options.js';
 export type { ErrorCode, Failure } from './protocol/errors.js';
 export type * from './protocol/admin.js';
+export type { ClearFilter, Job, JobPage, JobQuery } from './protocol/jobs.js';
 export type * from './protocol/pools.js';
 export type { Profile, ProfileFields, Properties } from './protocol/profile.js';
 export type { ServerEntry } from './protocol/servers-list.js';

@@ -47,8 +47,8 @@ export interface ClientSettings extends ServiceSettings {
 /** With a contract, `name` decides which events may be declared. */
 export type ConnectOptions<Contract = AnyContract, Name extends keyof Contract = keyof Contract> = ClientSettings &
   (string extends Name
-    ? { events?: EventTable<Contract[Name]> }
-    : { [One in Name]: { name: One; events?: EventTable<Contract[One]> } }[Name] | { events?: undefined });
+    ? { events?: EventTable<Contract[Name], Contract> }
+    : { [One in Name]: { name: One; events?: EventTable<Contract[One], Contract> } }[Name] | { events?: undefined });
 
 /** Without a contract, handlers are typed by their schemas. The compiler infers the last two parameters. */
 export type OptionsFor<Contract, Name extends keyof Contract, Schemas, Replies> = [Schemas] extends [never]

@@ -5,6 +5,7 @@ import { pull } from './pull.js';
 import { checkCallOptions, checkListener, invalid, isObject, refuseUndefined, type UntypedOptions } from './options.js';
 import type { AnySendOptions } from './outbox/send-options.js';
 import type { AdminOperations } from './protocol/admin.js';
+import type { ClearFilter, JobPage, JobQuery } from './protocol/jobs.js';
 import { changeablePartOf, clearedByAny, type Method, type Params, type Result } from './protocol/operations.js';
 import type { WorkerInfo } from './protocol/pools.js';
 import { fieldsOf, type Profile, type ProfileFields } from './protocol/profile.js';
@@ -12,8 +13,7 @@ import type * as T from './protocol/types.js';
 import { awaitResult, type ResultOptions } from './results.js';
 import type { ServerInfo } from './session.js';
 
-/** Offers the contract's names as completions, and still allows any profile. */
-type To<Contract> = (keyof Contract & string) | `${string}*${string}` | ProfileFields;
+type To<Contract> = C.To<Contract>;
 type Event<Contract, Addressee> = C.EventName<C.EventsOf<Contract, Addressee>>;
 type Body<Contract, Addressee, Name> = C.BodyOf<C.EventsOf<Contract, Addressee>, Name>;
 
@@ -102,19 +102,29 @@ export class Service<Contract = C.AnyContract, Own = Contract[keyof Contract]> {
     event: E,
     body: Body<Contract, A, E>,
     options?: C.SubmitOptions,
-  ): Promise<T.Sent> {
+  ): Promise<T.Sent & { id: C.JobId<C.ReplyOf<C.EventsOf<Contract, A>, E>> }> {
     return this.#send('submit', to, event, body, options) as Promise<T.Sent>;
   }
 
-  /** Where a job that this user has submitted stands now. */
+  /** Where a job stands now. */
   async status(id: string): Promise<T.JobStatus> {
     return (await this.#client.session()).call('status', { id });
   }
 
   /** Waits for a job's end, through reconnects. Resolves to its reply, or rejects with why it failed. */
-  async result<Reply = unknown>(id: string, options: ResultOptions = {}): Promise<Reply> {
-    checkCallOptions('result', options, ['timeoutMs', 'signal']);
+  async result<Reply = unknown>(id: C.JobId<Reply>, options: ResultOptions = {}): Promise<Reply> {
+    checkCallOptions('result', options, ['timeoutMs', 'signal', 'onProgress']);
     return awaitResult(this.#client, id, options) as Promise<Reply>;
+  }
+
+  /** A page of this user's jobs, or for an administrator of everybody's. Newest first. */
+  async jobs(query: JobQuery = {}): Promise<JobPage> {
+    return (await this.#client.session()).call('jobs', query);
+  }
+
+  /** Withdraws a message that waits, or aborts the `signal` of one that runs. Resolves to whether it had not ended. */
+  cancel(id: string): Promise<boolean> {
+    return this.#withdraw('cancel', id);
   }
 
   /** How many messages of this event run and wait at its candidates, and how many can run. */
@@ -144,9 +154,15 @@ export class Service<Contract = C.AnyContract, Own = Contract[keyof Contract]> {
   }
 
   /** Withdraws the copies of a message that still wait. Resolves to whether there were any. */
-  async clear(id: string): Promise<boolean> {
-    await this.#client.session();
-    return clearedByAny(this.#client.connector.sessions.map((session) => session.call('clear', { id })));
+  clear(id: string): Promise<boolean>;
+  /** Withdraws the waiting messages that match. Resolves to how many. */
+  clear(filter: ClearFilter): Promise<number>;
+  async clear(which: string | ClearFilter): Promise<boolean | number> {
+    if (!isObject(which)) return this.#withdraw('clear', which as string);
+    const match = which as ClearFilter;
+    for (const part of [match, match.to, match.from, match.headers, fieldsOf(match.to)?.properties])
+      if (isObject(part)) refuseUndefined(part as object);
+    return (await (await this.#client.session()).call('clearMatching', { match })).count;
   }
 
   /** What waits for this service, oldest first and without bodies. At most `limit`, by default 1,000. */
@@ -169,10 +185,10 @@ export class Service<Contract = C.AnyContract, Own = Contract[keyof Contract]> {
   /** Declares an event, or replaces its declaration. */
   addEvent<E extends C.EventName<Own>>(
     event: E,
-    options: C.EventOptions<C.BodyOf<Own, E>, C.ReplyOf<Own, E>> = {},
+    options: C.EventOptions<C.BodyOf<Own, E>, C.ReplyOf<Own, E>, Contract> = {},
   ): Promise<void> {
     if (typeof event !== 'string') return Promise.reject(invalid('addEvent() takes a name, and then { handler }'));
-    return this.#redeclare(({ events }) => ({ events: { ...events, [event]: options as C.EventOptions } }));
+    return this.#redeclare(({ events }) => ({ events: { ...events, [event]: options as object } }));
   }
 
   removeEvent(event: C.EventName<Own>): Promise<void> {
@@ -242,6 +258,11 @@ export class Service<Contract = C.AnyContract, Own = Contract[keyof Contract]> {
   ): Promise<unknown> {
     this.#client.wake();
     return this.#client.outbox.send(verb, to, event, body, options);
+  }
+
+  async #withdraw(method: 'clear' | 'cancel', id: string): Promise<boolean> {
+    await this.#client.session();
+    return clearedByAny(this.#client.connector.sessions.map((session) => session.call(method, { id })));
   }
 
   #requestDirectly(to: Profile, event: string, body: unknown, options: C.RequestOptions): Promise<unknown> {

@@ -22,6 +22,7 @@ const LAYERS = [
   'core/dispatch/',
   'core/ingress/',
   'core/presence/',
+  'core/jobs/',
   'core/',
   'operations/',
   'transport/',

@@ -60,7 +60,7 @@ function judge(grants: Grants, action: Action): Verdict {
       return own.some((rule) => rule.register?.length) ? ALLOW : deny(user, permission);
     case 'clear':
     case 'result':
-      return own.some((rule) => rule.send?.length) ? ALLOW : deny(user, permission);
+      return own.some((rule) => rule.send?.length || rule.administer) ? ALLOW : deny(user, permission);
     default:
       return own.some((rule) => rule[permission]) ? ALLOW : deny(user, permission);
   }

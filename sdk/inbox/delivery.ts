@@ -1,4 +1,4 @@
-import type { RunningMessage } from '../contract.js';
+import type { RunningMessage, StepOptions } from '../contract.js';
 import type { Span } from '../protocol/bytes.js';
 import { encode } from '../protocol/encode.js';
 import { type Failure, ReflexError } from '../protocol/errors.js';
@@ -15,6 +15,14 @@ export interface InboundRoute {
   channel: DeliveryChannel;
 }
 
+export type StepRunner = (
+  name: string,
+  to: Profile,
+  event: string,
+  body?: unknown,
+  options?: StepOptions,
+) => Promise<unknown>;
+
 /** Short, since nothing cancels its timer, which must not keep a closed client's process alive. */
 const WAITING_SIGN_MS = 250;
 
@@ -29,6 +37,8 @@ export class Delivery {
   revoked = false;
   /** Deliveries of the same id that came while this one ran, and wait for its end. */
   repeats: Delivery[] | undefined = undefined;
+  /** Made at its handler's first step. */
+  step: StepRunner | undefined = undefined;
   #abort: AbortController | undefined = undefined;
 
   constructor(
@@ -127,5 +137,12 @@ export class HandlerMessage implements RunningMessage {
 
   get progress(): (value?: unknown) => void {
     return (value) => this.#delivery.progress(value);
+  }
+
+  get step(): RunningMessage['step'] {
+    const delivery = this.#delivery;
+    const step: StepRunner = (...args) =>
+      (delivery.step ??= delivery.route.channel.inbox.stepRunner(delivery))(...args);
+    return step as RunningMessage['step'];
   }
 }

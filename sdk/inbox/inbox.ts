@@ -11,7 +11,7 @@ import type { Session } from '../session.js';
 import { type Answer, encodeReply, refusalOf } from './answer.js';
 import { DeliveryChannel } from './delivery-channel.js';
 import { Handled, Origin } from './handled.js';
-import type { Delivery } from './delivery.js';
+import type { Delivery, StepRunner } from './delivery.js';
 import { Runner } from './runner.js';
 
 const MAX_LOST_ANSWERS = 16_384;
@@ -34,6 +34,7 @@ export class Inbox {
 
   constructor(
     readonly conditions: Conditions,
+    readonly stepRunner: (parent: Delivery) => StepRunner,
     readonly onHandlerError: (delivery: Delivery, error: unknown) => void,
   ) {}
 
@@ -178,7 +179,7 @@ export class Inbox {
 
   /** Its server can no longer time it, and a handler that never ends must not keep its place for ever. */
   #timeOrphan(delivery: Delivery, { options }: Runner): void {
-    const timeoutMs = handlerTimeoutMs(options.timeoutMs, delivery.route.heading.aliveMs);
+    const timeoutMs = handlerTimeoutMs(options.timeoutMs, delivery.route.heading.aliveMs, delivery.step !== undefined);
     const timer = setTimeout(
       () => {
         this.#orphanTimers.delete(timer);

@@ -100,13 +100,16 @@ export class Outbox {
     return new Promise((resolve, reject) => {
       if (this.#closed !== undefined) throw ReflexError.from(this.#closed);
       const extras = options === undefined ? undefined : encodeExtras(options);
-      const route = this.#routes.find(verb, to, event, options);
+      const follows =
+        verb === 'submit' && options?.onProgress !== undefined && (options.until ?? 'accepted') === 'accepted';
+      const route = this.#routes.find(verb, to, event, follows ? { ...options, until: 'processed' } : options);
       const lifetime = lifetimeOf(route, options);
       const encoded = encode(body);
       this.#checkRoom(encoded, extras);
       if (options?.signal !== undefined) checkSignal(options.signal);
       const pending = new Pending(++this.#lastSeq, route, encoded, resolve, reject);
       pending.extras = extras;
+      pending.resolvesEarly = follows;
       this.durable?.numbered(pending.seq);
       if (lifetime !== Infinity) pending.expiresAt = now() + lifetime;
       if (options?.signal !== undefined) this.#listen(pending, options.signal);
@@ -315,6 +318,10 @@ export class Outbox {
 
   #await(pending: Pending): void {
     this.#awaiting.add(pending);
+    if (pending.resolvesEarly) {
+      pending.stopListening?.();
+      this.#resolve(pending);
+    }
     this.durable?.forget(pending);
     // From here the server reports an expiry; only a request's caller is promised an answer on time.
     if (!pending.route.request) this.#deadlines.cancel(pending.deadline);
@@ -352,7 +359,10 @@ export class Outbox {
   }
 
   #succeed(pending: Pending): void {
-    if (!this.#end(pending)) return;
+    if (this.#end(pending)) this.#resolve(pending);
+  }
+
+  #resolve(pending: Pending): void {
     const { note } = pending;
     const id = note?.id ?? this.ids.of(pending.seq);
     if (note?.copies === undefined) pending.resolve({ id });

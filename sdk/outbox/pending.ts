@@ -17,6 +17,8 @@ export class Pending {
   session: Session | undefined = undefined;
   note: Outcome | undefined = undefined;
   ended = false;
+  /** Its call resolves at the confirmation, and it waits for the end only to hear of progress. */
+  resolvesEarly = false;
   deadline: Deadline<Pending> | undefined = undefined;
   onNotice: ((notice: Notice, session: Session) => void) | undefined = undefined;
   signal: AbortSignal | undefined = undefined;

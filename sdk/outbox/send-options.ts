@@ -2,10 +2,10 @@ import type { RequestOptions, SendOptions, SubmitOptions } from '../contract.js'
 import { checkListener, invalid } from '../options.js';
 import type { Span } from '../protocol/bytes.js';
 import { encode } from '../protocol/encode.js';
-import { requestTimeoutMs } from '../protocol/types.js';
+import { type Extras, requestTimeoutMs } from '../protocol/types.js';
 import type { OutboundRoute } from './routes.js';
 
-export type AnySendOptions = SendOptions & RequestOptions & SubmitOptions;
+export type AnySendOptions = SendOptions & RequestOptions & SubmitOptions & Pick<Extras, 'step'>;
 
 const optionNames = new Set(
   'delivery copies until priority excludeSelf headers delayMs idempotencyKey orderKey sticky ttlMs timeoutMs aliveMs keepMs direct signal onProgress'.split(
@@ -19,13 +19,13 @@ export function encodeExtras(options: AnySendOptions): Span | undefined {
     throw invalid('after the body come options, such as { timeoutMs: 5000 }');
   }
   for (const name in options) {
-    if (optionNames.has(name)) continue;
+    if (optionNames.has(name) || name === 'step') continue;
     throw invalid(`"${name}" is not a send option. They are: ${[...optionNames].join(', ')}.`);
   }
-  const { headers, delayMs, idempotencyKey, orderKey, sticky, onProgress } = options;
+  const { headers, delayMs, idempotencyKey, orderKey, sticky, step, onProgress } = options;
   if (onProgress !== undefined) checkListener('"onProgress"', onProgress);
-  if ((headers ?? delayMs ?? idempotencyKey ?? orderKey ?? sticky) === undefined) return undefined;
-  return encode({ headers, delayMs, idempotencyKey, orderKey, sticky }, 'options');
+  if ((headers ?? delayMs ?? idempotencyKey ?? orderKey ?? sticky ?? step) === undefined) return undefined;
+  return encode({ headers, delayMs, idempotencyKey, orderKey, sticky, step }, 'options');
 }
 
 /** How long after the call the message is still wanted. */

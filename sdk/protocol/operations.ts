@@ -1,5 +1,6 @@
 import type { AdminOperations } from './admin.js';
 import type { Failure } from './errors.js';
+import type { ClearFilter, FollowedResult, JobPage, JobQuery, ResultParams } from './jobs.js';
 import type { WorkerInfo } from './pools.js';
 import type { Profile, ProfileFields } from './profile.js';
 import type * as T from './types.js';
@@ -106,10 +107,14 @@ export interface Operations extends AdminOperations {
   request: Operation<SendParams, unknown>;
   submit: Operation<SendParams, T.Sent>;
   status: Operation<{ id: string }, T.JobStatus>;
-  result: Operation<{ id: string; timeoutMs?: number }, T.JobResult>;
+  result: Operation<ResultParams, FollowedResult>;
+  jobs: Operation<JobQuery, JobPage>;
   processing: Operation<{ to: Profile; event: string }, T.Processing>;
   endSession: Operation<{ sticky: string }, { count: number }>;
   clear: Operation<{ id: string }, { cleared: boolean }>;
+  cancel: Operation<{ id: string }, { cleared: boolean }>;
+  clearMatching: Operation<{ match: ClearFilter }, { count: number }>;
+  stepTicket: Operation<{ tag: number }, T.StepTicket | null>;
   ack: Operation<{ tag: number; reply?: unknown }>;
   nack: Operation<{ tag: number } & Refusal>;
   progress: Operation<{ tag: number; value?: unknown }>;

@@ -124,6 +124,8 @@ export interface Extras {
   orderKey?: string;
   /** One user's messages to one addressee that share it go to the same instance. `true`: this service's id. */
   sticky?: string | boolean;
+  /** Makes a job a step of the message that the ticket is for. */
+  step?: Step;
 }
 
 export interface Sent {
@@ -209,6 +211,19 @@ export interface DeadLetterMatch extends DeadLetterProfile {
   asOf?: number;
 }
 
+/** What the holder of a message needs to submit its steps. */
+export interface StepTicket {
+  parent: string;
+  /** A secret, so that nobody else can submit or read them. */
+  key: string;
+  /** How often the parent has been redriven. */
+  run: number;
+}
+
+export interface Step extends StepTicket {
+  name: string;
+}
+
 /** Where a submitted job stands. */
 export interface JobStatus {
   state: 'waiting' | 'running' | 'done' | 'failed';
@@ -249,12 +264,12 @@ export function deliveryOf(route: RouteParams): Delivery {
 }
 
 export const DEFAULT_HANDLER_TIMEOUT_MS = 30_000;
-/** In place of the default time limits, for a message with `aliveMs`. */
+/** In place of the default time limits, for a message with `aliveMs` or steps. */
 const LONG_WORK_TIMEOUT_MS = 3_600_000;
 
 /** How long a handler has for a message, given what its event declares. */
-export function handlerTimeoutMs(declared: number | undefined, aliveMs: number | undefined): number {
-  return declared ?? (aliveMs === undefined ? DEFAULT_HANDLER_TIMEOUT_MS : LONG_WORK_TIMEOUT_MS);
+export function handlerTimeoutMs(declared: number | undefined, aliveMs: number | undefined, hasSteps = false): number {
+  return declared ?? (aliveMs === undefined && !hasSteps ? DEFAULT_HANDLER_TIMEOUT_MS : LONG_WORK_TIMEOUT_MS);
 }
 
 /** How long a request waits if its caller does not say. */

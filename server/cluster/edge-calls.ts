@@ -3,6 +3,8 @@ import { DEFAULT_PAGE } from '../../sdk/protocol/admin.js';
 import { clearedByAny } from '../../sdk/protocol/operations.js';
 import { fieldsOf } from '../../sdk/protocol/profile.js';
 import { joinPages } from '../core/ingress/dead-letter-filter.js';
+import { mergePages } from '../core/jobs/newest.js';
+import { FATES } from '../core/jobs/parents.js';
 import {
   type CallName,
   type CallParams,
@@ -32,17 +34,27 @@ export function edgeCalls(edge: Edge): PartitionCalls {
     knowsJob: async (from, params) => (await Promise.all(everywhere(from, 'knowsJob', params))).includes(true),
     services: ({ peer }, { match = {} }) => listServices(edge.cluster, peer.namespace, fieldsOf(match)),
     clear: async (from, params) => ({ cleared: await clearedByAny(everywhere(from, 'clear', params)) }),
+    cancel: async (from, params) => ({ cleared: await clearedByAny(everywhere(from, 'cancel', params)) }),
+    clearMatching: (from, params) => sum(everywhere(from, 'clearMatching', params)),
+    jobs: async (from, params) => mergePages(params, await Promise.all(everywhere(from, 'jobs', params))),
     endSession: (from, params) => sum(everywhere(from, 'endSession', params)),
     redrive: (from, params) => sum(everywhere(from, 'redrive', params)),
     purge: (from, params) => sum(everywhere(from, 'purge', params)),
     pause: async (from, params) => (await Promise.all(everywhere(from, 'pause', params)))[COMMON]!,
     resume: async (from, params) => (await Promise.all(everywhere(from, 'resume', params)))[COMMON]!,
 
-    async result(from, { id, timeoutMs = 0 }) {
+    async fates(from, params) {
+      const answers = await Promise.all(everywhere(from, 'fates', params));
+      return params.parents.map((_, at) => FATES.find((fate) => answers.some((fates) => fates[at] === fate))!);
+    },
+
+    async result(from, { timeoutMs = 0, ...asked }) {
       for (const deadline = now() + timeoutMs; ;) {
-        const params = { id, timeoutMs: Math.max(0, Math.min(deadline - now(), RESULT_SLICE_MS)) };
+        const params = { ...asked, timeoutMs: Math.max(0, Math.min(deadline - now(), RESULT_SLICE_MS)) };
         const result = await callAboutJob(edge.cluster, from, 'result', params);
-        if (result.expiresAt !== undefined || now() >= deadline || from.signal.aborted) return result;
+        const hasNews = result.expiresAt !== undefined || Boolean(result.updates?.length);
+        if (hasNews || now() >= deadline || from.signal.aborted) return result;
+        asked.seen = result.seen;
       }
     },
 

@@ -14,6 +14,18 @@ import type { Upstream } from './upstream.js';
 
 /** How an edge runs the operations on what a connection holds: through that connection's tunnels. */
 export function edgeOperations(edge: Edge): ConnectionOperations {
+  const withdrawing =
+    (how: 'clear' | 'cancel'): ConnectionOperations['clear'] =>
+    async (connection, params) => {
+      const { origin, seq } = parseId(params.id);
+      const { lane, screener, upstreams } = edge.relayOf(connection);
+      if (origin !== lane.origin) return edge.calls[how](connection, params);
+      const used = [...upstreams.values()];
+      if (screener.clear(seq) || used.some(({ sends }) => sends.retract(seq))) return { cleared: true };
+      // By the way that the message went, so as not to overtake it.
+      return { cleared: await clearedByAny(used.map((upstream) => upstream.call(how, params))) };
+    };
+
   return {
     moved(connection) {
       for (const { session } of edge.relayOf(connection).upstreams.values()) session?.tell('moved', {});
@@ -41,14 +53,18 @@ export function edgeOperations(edge: Edge): ConnectionOperations {
       return edge.calls.status(connection, params);
     },
 
-    async clear(connection, params) {
-      const { origin, seq } = parseId(params.id);
-      const { lane, screener, upstreams } = edge.relayOf(connection);
-      if (origin !== lane.origin) return edge.calls.clear(connection, params);
-      const used = [...upstreams.values()];
-      if (screener.clear(seq) || used.some(({ sends }) => sends.retract(seq))) return { cleared: true };
-      // By the way that the message went, so as not to overtake it.
-      return { cleared: await clearedByAny(used.map((upstream) => upstream.call('clear', params))) };
+    clear: withdrawing('clear'),
+    cancel: withdrawing('cancel'),
+
+    async stepTicket(connection, { tag }) {
+      const relayed = edge.relayOf(connection).inFlight.held.get(tag);
+      const session = relayed?.from?.upstream.session;
+      if (session === undefined) return null;
+      relayed!.hasSteps = true;
+      return session.call('stepTicket', { tag: relayed!.upstreamTag }).catch((error: unknown) => {
+        if (session.ended === undefined) throw error;
+        return null;
+      });
     },
 
     async watch(connection, params) {

@@ -75,7 +75,7 @@ export class InFlightDeliveries {
     const byTimeout = new Map<number, RelayedDelivery[]>();
     for (const relayed of orphans) {
       const { event, aliveMs } = relayed.route.heading;
-      const timeoutMs = Math.min(handlerTimeoutMs(events?.[event]?.timeoutMs, aliveMs), MAX_TIMER_MS);
+      const timeoutMs = Math.min(handlerTimeoutMs(events?.[event]?.timeoutMs, aliveMs, relayed.hasSteps), MAX_TIMER_MS);
       relayed.from = undefined;
       if (byTimeout.get(timeoutMs)?.push(relayed) === undefined) byTimeout.set(timeoutMs, [relayed]);
     }

@@ -152,7 +152,7 @@ export const MOVED = 'MOVED';
 
 /** Made a second time, such a call would say that there was nothing to change. */
 export function tellsWhatItChanged(method: string): boolean {
-  return ['clear', 'redrive', 'purge', 'endSession'].includes(method);
+  return ['clear', 'cancel', 'clearMatching', 'redrive', 'purge', 'endSession'].includes(method);
 }
 
 export function answerLost(method: string): ReflexError {

@@ -1,7 +1,7 @@
 // What an edge has worked out about a message, on its way to the partition that is to take it.
 import { Span } from '../../sdk/protocol/bytes.js';
 import { pack, unpack } from '../../sdk/protocol/frames.js';
-import type { RouteParams } from '../../sdk/protocol/types.js';
+import type { RouteParams, Step } from '../../sdk/protocol/types.js';
 import { taskTime } from '../base/clock.js';
 import { Forward, type Part } from '../core/model/forward.js';
 import { type Details, Message } from '../core/model/message.js';
@@ -14,6 +14,7 @@ interface SendMetadata {
   orderKey?: string;
   idempotencyKey?: string;
   sticky?: string;
+  step?: Step;
   part?: Part;
   /** The further messages of a forward. One with no body has the first one's. */
   forks?: (SendMetadata & { params: RouteParams; branch: number; lifetimeMs: number; body?: Uint8Array })[];
@@ -59,13 +60,17 @@ export function applyMetadata(
   }
 }
 
-function metadataOf({ headers, dueAt, orderKey, idempotencyKey, sticky, part }: Details, time: number): SendMetadata {
+function metadataOf(
+  { headers, dueAt, orderKey, idempotencyKey, sticky, step, part }: Details,
+  time: number,
+): SendMetadata {
   return {
     headers: headers?.toBytes(),
     dueInMs: dueAt > time ? dueAt - time : undefined,
     orderKey,
     idempotencyKey,
     sticky,
+    step,
     part,
   };
 }

@@ -4,6 +4,7 @@ import type { Sender } from '../../sdk/protocol/types.js';
 import { unlimitedAbort } from '../base/abort.js';
 import { merged } from '../base/merged.js';
 import { handOver, hasTransientMail } from '../core/handover.js';
+import type { Fate, FatesQuery } from '../core/jobs/parents.js';
 import type { Message } from '../core/model/message.js';
 import type { Eventually } from '../core/model/policy.js';
 import type { Quota } from '../core/model/quota.js';
@@ -47,6 +48,11 @@ class ShardCore extends Partition {
     if (super.admitsFrom(sender)) return true;
     const isHandling = ({ core }: Shard) => (core.registry.services.get(sender.id)?.leases.size ?? 0) > 0;
     return !this.stopped && this.shard.siblings().some(isHandling);
+  }
+
+  override async fatesOf(query: FatesQuery): Promise<Fate[]> {
+    const peer = { address: 'in-process', namespace: query.namespace };
+    return this.shard.host.broker.calls.fates({ peer, signal: new AbortController().signal }, query);
   }
 
   override policyChanged(quotas: readonly Quota[]): void {

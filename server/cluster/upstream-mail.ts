@@ -22,6 +22,7 @@ const deliveryRouteOf = (heading: Heading): DeliveryRoute => ({
 export class RelayedDelivery implements Delivery {
   /** Given when it goes on to the client. */
   tag = 0;
+  hasSteps = false;
   readonly message = this;
   details: { expiresAt: number } | undefined = undefined;
 

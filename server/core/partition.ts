@@ -18,6 +18,9 @@ import { DeadLetterAdmin } from './ingress/dead-letter-admin.js';
 import { Enqueuer } from './ingress/enqueuer.js';
 import { FanOut } from './ingress/fan-out.js';
 import { Sequencer } from './ingress/sequencer.js';
+import { type Fate, type FatesQuery, Parents } from './jobs/parents.js';
+import { Steps } from './jobs/steps.js';
+import { Withdrawals } from './jobs/withdrawals.js';
 import { Agenda } from './model/agenda.js';
 import type { Quota } from './model/quota.js';
 import { Runtime } from './model/runtime.js';
@@ -104,6 +107,10 @@ export class Partition extends Runtime {
   readonly presence: Presence = new Presence(this);
   readonly pauses: Pauses = new Pauses(this);
 
+  readonly withdrawals: Withdrawals = new Withdrawals(this);
+  readonly parents: Parents = new Parents(this);
+  readonly steps: Steps = new Steps(this);
+
   storeId = '';
   #sweeper: NodeJS.Timeout | undefined;
   #sweeping: Promise<void> | undefined;
@@ -147,6 +154,10 @@ export class Partition extends Runtime {
     return service !== undefined && (service.leases.size > 0 || service.owner?.startsWith('reflex:') === true);
   }
 
+  fatesOf(query: FatesQuery): Promise<Fate[]> {
+    return this.parents.fatesOf(query);
+  }
+
   /** Starts nothing new from now on. `quiesce` and `handOver` do the rest of a stop in good order. */
   async drain(): Promise<void> {
     this.draining = true;
@@ -171,6 +182,7 @@ export class Partition extends Runtime {
     this.addresses.sweepUnmatched(now());
     this.deadLetters.sweep();
     this.idempotency.sweep();
+    void this.steps.sweep();
     this.segments.cache.sweep();
     this.pageIn.loadExpired();
     try {

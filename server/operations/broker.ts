@@ -6,6 +6,7 @@ import type { Declaration, Verb } from '../../sdk/protocol/types.js';
 import type { Logger } from '../base/log.js';
 import type { Limits } from '../config/limits.js';
 import type { Unsent } from '../core/dispatch/backpressure.js';
+import type { Fate, FatesQuery } from '../core/jobs/parents.js';
 import type { Lane } from '../core/model/lane.js';
 import type { Delivery } from '../core/model/link.js';
 import type { Message } from '../core/model/message.js';
@@ -87,26 +88,36 @@ export interface Requester {
   readonly signal: AbortSignal;
 }
 
+/** With `all`, which only the server sets, these reach the mail of every user in the namespace. */
+type ReachingCalls = {
+  [M in 'status' | 'result' | 'jobs' | 'clear' | 'cancel' | 'clearMatching']: {
+    params: Params<M> & { all?: boolean };
+    result: Result<M>;
+  };
+};
+
 /** The operations that do not depend on what a connection holds, so that a cluster can run them on any server. */
-interface CallTypes extends Pick<
-  Operations,
-  | 'status'
-  | 'result'
-  | 'processing'
-  | 'endSession'
-  | 'clear'
-  | 'services'
-  | 'deadLetters'
-  | 'deadLetterPage'
-  | 'redrive'
-  | 'purge'
-  | 'pause'
-  | 'resume'
-> {
+interface CallTypes
+  extends
+    ReachingCalls,
+    Pick<
+      Operations,
+      | 'processing'
+      | 'endSession'
+      | 'services'
+      | 'deadLetters'
+      | 'deadLetterPage'
+      | 'redrive'
+      | 'purge'
+      | 'pause'
+      | 'resume'
+    > {
   /** Whether a registration or mail waits for this service. */
   hasMail: { params: Declaration & { id: string }; result: boolean };
   /** Whether it can answer for the job without reading the store. */
   knowsJob: { params: { id: string }; result: boolean };
+  /** What has become of the parents of steps. */
+  fates: { params: FatesQuery; result: Fate[] };
   /** The process of a service that has lost its link has ended, so nothing need be kept for it. Never fails. */
   abandon: { params: { id: string }; result: null };
 }
@@ -121,8 +132,8 @@ export type PartitionCalls = {
 /** What the table runs by itself. Any other operation that the protocol gains is demanded of every broker. */
 type TableMethod = 'hello' | 'renew' | 'declare' | 'unwatch' | Verb | keyof AdminOperations;
 
-/** `clear` and `status` are both, since they must not overtake what the same connection has sent before. */
-export type ConnectionMethod = Exclude<Method, TableMethod | CallName> | 'clear' | 'status';
+/** The last three are both, since they must not overtake what the same connection has sent before. */
+export type ConnectionMethod = Exclude<Method, TableMethod | CallName> | 'clear' | 'cancel' | 'status';
 export type ConnectionOperations = {
   [M in ConnectionMethod]: (connection: Connection, params: Params<M>) => Eventually<Result<M>>;
 };

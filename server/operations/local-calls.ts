@@ -1,13 +1,19 @@
 import { once } from 'node:events';
 import { DEFAULT_PAGE } from '../../sdk/protocol/admin.js';
-import { parseId } from '../../sdk/protocol/ids.js';
 import { fieldsOf } from '../../sdk/protocol/profile.js';
 import { processingOf } from '../core/dispatch/processing.js';
+import { JobSearch } from '../core/jobs/search.js';
 import type { Address } from '../core/model/address.js';
 import type { Partition } from '../core/partition.js';
 import { DEFAULT_LIMIT, type PartitionCalls, type Requester } from './broker.js';
 
 const ownerOf = ({ peer: { namespace, user } }: Requester) => ({ namespace, user });
+const reachOf = ({ peer: { namespace, user } }: Requester, all?: boolean, stepKey?: string) => ({
+  namespace,
+  user,
+  all,
+  stepKey,
+});
 
 /** How one partition answers the calls that need no connection. */
 export function localCalls(core: Partition): PartitionCalls {
@@ -19,19 +25,31 @@ export function localCalls(core: Partition): PartitionCalls {
       return { paused: core.pauses.list(peer.namespace) };
     };
 
+  const withdrawing =
+    (how: 'clear' | 'cancel'): PartitionCalls['clear'] =>
+    async (from, { id, all }) => {
+      const cleared = await core.withdrawals.byId(how, reachOf(from, all), id);
+      if (cleared) await core.committer.durable();
+      return { cleared };
+    };
+
   return {
-    status: (from, { id }) => core.results.status(id, ownerOf(from)),
+    status: (from, { id, all }) => core.results.status(id, reachOf(from, all)),
+    jobs: (from, { all, ...query }) => new JobSearch(core, reachOf(from, all), query).run(),
+    fates: (_from, query) => core.parents.fatesOf(query),
     knowsJob: (_from, { id }) => core.results.knows(id),
     services: ({ peer }, { match = {} }) => core.registry.list(peer.namespace, fieldsOf(match)),
     pause: pausing('add'),
     resume: pausing('lift'),
 
-    result: (from, { id, timeoutMs = 0 }) =>
-      core.results.read(id, ownerOf(from), timeoutMs, from.signal).catch(async (error: unknown) => {
-        // A client asks again after its connection has ended, and would take an answer for the job's own failure.
-        if (core.stopped && !from.signal.aborted) await once(from.signal, 'abort');
-        throw error;
-      }),
+    result: (from, params) =>
+      core.results
+        .read(params, reachOf(from, params.all, params.stepKey), from.signal)
+        .catch(async (error: unknown) => {
+          // A client asks again after its connection has ended, and would take an answer for the job's own failure.
+          if (core.stopped && !from.signal.aborted) await once(from.signal, 'abort');
+          throw error;
+        }),
 
     processing({ peer }, { to, event }) {
       core.addresses.sweep();
@@ -44,15 +62,13 @@ export function localCalls(core: Partition): PartitionCalls {
       return { count };
     },
 
-    async clear({ peer }, { id }) {
-      const { origin, seq } = parseId(id);
-      const cleared = await core.pageIn.withMessage(id, () => {
-        const lane = core.lanes.byOrigin.get(origin);
-        // Another user's message is not told apart from one that is gone.
-        return lane?.namespace === peer.namespace && lane.user === peer.user && core.sequencer.clear(lane, seq);
-      });
-      if (cleared) await core.committer.durable();
-      return { cleared };
+    clear: withdrawing('clear'),
+    cancel: withdrawing('cancel'),
+
+    async clearMatching(from, { match, all }) {
+      const count = await core.withdrawals.clearMatching(reachOf(from, all), match);
+      await core.committer.durable();
+      return { count };
     },
 
     deadLetters: ({ peer }, { match = {}, limit = DEFAULT_LIMIT, bodies = false }) =>

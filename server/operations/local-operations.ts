@@ -12,7 +12,7 @@ import { holdsMail } from './local-calls.js';
 import { checkListing } from './sizes.js';
 
 /** How one partition runs the operations on what a connection holds. */
-export function localOperations(core: Partition, { clear, status }: PartitionCalls): ConnectionOperations {
+export function localOperations(core: Partition, { clear, cancel, status }: PartitionCalls): ConnectionOperations {
   function settledOnDisk(service: Service): Promise<unknown> {
     const { committer, leases } = core;
     return leases.replyChecks.get(service)?.then(() => committer.durable()) ?? committer.durable();
@@ -29,7 +29,9 @@ export function localOperations(core: Partition, { clear, status }: PartitionCal
 
   return {
     clear,
+    cancel,
     status,
+    stepTicket: ({ service }, { tag }) => core.parents.ticketFor(service, tag),
 
     moved({ lane }) {
       lane.graceUntil = now() + core.limits.arrivalGraceMs;

@@ -17,6 +17,7 @@ import { digest } from '../base/digest.js';
 import type { Limits } from '../config/limits.js';
 import { Message } from '../core/model/message.js';
 import { Route } from '../core/model/route.js';
+import { stepKeyOf } from '../core/model/step.js';
 import type { Connection } from './connection.js';
 import { checkNames, checkProfile } from './sizes.js';
 import * as is from './shapes.js';
@@ -80,7 +81,7 @@ export function submitRefusal(connection: Connection, seq: number, reason: Failu
 /** Sets what is given and leaves the rest. */
 export function applyExtras(
   message: Message,
-  { headers, delayMs, orderKey, idempotencyKey, sticky }: Extras,
+  { headers, delayMs, orderKey, idempotencyKey, sticky, step }: Extras,
   maxHeaderBytes: number,
 ): void {
   const { more, route } = message;
@@ -90,6 +91,12 @@ export function applyExtras(
   if (route.direct && (sticky || idempotencyKey !== undefined))
     throw new ReflexError('NOT_DIRECT', 'a request with "sticky" or "idempotencyKey" must go through the server');
   if (sticky !== undefined) more.sticky = sticky === true ? route.from.id : sticky || undefined;
+  if (step !== undefined) {
+    if (!route.submit || !route.stored || idempotencyKey !== undefined)
+      throw new ReflexError('INVALID_ARGUMENT', 'a step is a stored job, and takes no "idempotencyKey"');
+    more.step = step;
+    more.idempotencyKey = stepKeyOf(route.lane.namespace, step);
+  }
   if (idempotencyKey === undefined) return;
   // With the addressee and event, so that two different messages about "order 17" are both sent.
   const { namespace, user } = route.lane;
@@ -126,8 +133,8 @@ function repeatedRouteOf(connection: Connection, verb: Verb, params: SendParams)
 /** A send as an ordinary call, which the server numbers. */
 export function sendByCall(connection: Connection, verb: Verb, params: SendParams): Promise<unknown> {
   const { broker, lane, link } = connection;
-  const { body, ttlMs, timeoutMs, headers, delayMs, orderKey, idempotencyKey, sticky } = params;
-  const hasExtras = (headers ?? delayMs ?? orderKey ?? idempotencyKey ?? sticky) !== undefined;
+  const { body, ttlMs, timeoutMs, headers, delayMs, orderKey, idempotencyKey, sticky, step } = params;
+  const hasExtras = (headers ?? delayMs ?? orderKey ?? idempotencyKey ?? sticky ?? step) !== undefined;
   if (link.awaitOutcome === undefined) {
     throw new ReflexError('INVALID_ARGUMENT', 'in the binary encoding a send is a Message record, not a call');
   }
@@ -148,7 +155,7 @@ export function sendByCall(connection: Connection, verb: Verb, params: SendParam
     route,
     seq,
     lifetimeMs === Infinity ? 0 : taskTime() + lifetimeMs,
-    hasExtras ? { headers, delayMs, orderKey, idempotencyKey, sticky } : undefined,
+    hasExtras ? { headers, delayMs, orderKey, idempotencyKey, sticky, step } : undefined,
     encoded,
   );
   return outcome;

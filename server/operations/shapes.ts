@@ -62,6 +62,7 @@ export const deadLetterMatch = record({
   search,
   asOf: duration(),
 });
+export const clearFilter = record({ to: profile, event: name, from: profile, headers }, ['to']);
 export const disconnect = { enum: ['warm', 'failure', 'success'] };
 
 const event = record({
@@ -121,7 +122,8 @@ export const routeFields = {
   direct: flag,
 };
 const sticky = { ...name, type: ['string', 'boolean'], description: 'a key of 1 to 256 characters, or true' };
-export const extraFields = { headers, delayMs: duration(), idempotencyKey: name, orderKey: name, sticky };
+const step = record({ parent: name, key: name, run: integer(0, 2 ** 32), name }, ['parent', 'key', 'run', 'name']);
+export const extraFields = { headers, delayMs: duration(), idempotencyKey: name, orderKey: name, sticky, step };
 
 /** A check that throws INVALID_ARGUMENT. It is compiled when first used, which keeps start-up short. */
 export function shape<T>(definition: object, label: string): (value: unknown) => T {

@@ -7,6 +7,7 @@ import { adminOperations } from './admin.js';
 import type { CallName, CallParams, ConnectionMethod } from './broker.js';
 import type { Connection } from './connection.js';
 import { greet, redeclare, renew } from './greeting.js';
+import { jobOperations } from './jobs.js';
 import type { Permission } from './peer.js';
 import { sendByCall } from './sends.js';
 import * as is from './shapes.js';
@@ -89,13 +90,7 @@ export const operations: { [M in Method]: Operation<M> } = {
   broadcast: sending('broadcast'),
   request: sending('request'),
   submit: sending('submit'),
-  status: { params: is.record({ id: is.name }, ['id']), permission: 'result', run: brokerOperation('status') },
-  result: {
-    params: is.record({ id: is.name, timeoutMs: is.duration() }, ['id']),
-    permission: 'result',
-    countsAs: 'results',
-    run: brokerCall('result'),
-  },
+  ...jobOperations,
   processing: {
     params: is.record({ to: is.profile, event: is.name }, ['to', 'event']),
     permission: 'send',
@@ -112,7 +107,6 @@ export const operations: { [M in Method]: Operation<M> } = {
     countsAs: 'none',
     run: brokerCall('endSession'),
   },
-  clear: { params: is.record({ id: is.name }, ['id']), permission: 'clear', run: brokerOperation('clear') },
 
   ack: own('ack', is.record({ tag, reply: true }, ['tag'])),
   nack: own('nack', is.record({ tag, ...is.refusalFields }, ['tag'])),

@@ -25,6 +25,10 @@ const examples = {
   processing: mail,
   endSession: { sticky: 'cart' },
   clear: { id: 'origin.1' },
+  cancel: { id: 'origin.1' },
+  clearMatching: { match: { to: 'desk' } },
+  jobs: {},
+  stepTicket: { tag: 1 },
   ack: { tag: 1 },
   nack: { tag: 1, retryable: false },
   progress: { tag: 1, value: 1 },
@@ -68,7 +72,9 @@ const grantOf = (permission) => ({ receive: 'register', clear: 'send', result: '
 const everything = Object.assign({}, ...Object.values(grants));
 const rules = [
   { users: ['guest'] },
-  { users: ['owner', 'other'], ...everything },
+  { users: ['owner'], ...everything },
+  { users: ['other'], ...everything, administer: undefined },
+  { users: ['bystander'], ...everything, send: undefined, administer: undefined },
   ...Object.entries(grants).flatMap(([name, grant]) => [
     { users: [`only-${name}`], ...grant },
     { users: [`all-but-${name}`], ...everything, [name]: undefined },
@@ -110,7 +116,9 @@ describe('access: every operation', () => {
         return (await transport.open(rig, user, pulls ? inbox : {}))(method, examples[method]);
       };
       for (const [method, { permission }] of table.filter(([, one]) => one.permission !== 'own')) {
-        assert.equal(await codeOf(ask(`all-but-${grantOf(permission)}`, method)), 'FORBIDDEN', method);
+        // An administrator reaches all mail, whether or not it may send.
+        const lacking = ['clear', 'result'].includes(permission) ? 'bystander' : `all-but-${grantOf(permission)}`;
+        assert.equal(await codeOf(ask(lacking, method)), 'FORBIDDEN', method);
         const expected = missing.includes(method) ? 'NOT_FOUND' : method === 'drainServer' ? 'REJECTED' : 'done';
         assert.equal(await codeOf(ask(`only-${grantOf(permission)}`, method)), expected, method);
       }

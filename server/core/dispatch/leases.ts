@@ -19,6 +19,7 @@ import type { SeveralCopies } from '../queues/several-copies.js';
 import type { Quotas } from '../registry/quotas.js';
 import { failureOf } from '../settlement/handler-errors.js';
 import type { Outcomes } from '../settlement/outcomes.js';
+import type { Results } from '../settlement/results.js';
 
 /** Below this, time spent waiting at the client would count for too much of a message's `timeoutMs`. */
 const MIN_TIMEOUT_FOR_PREFETCH_MS = 1000;
@@ -29,6 +30,7 @@ interface Deps extends Runtime {
   readonly copies: CopyStates;
   readonly outcomes: Outcomes;
   readonly quotas: Quotas;
+  readonly results: Results;
   readonly segments: Segments;
   readonly severalCopies: SeveralCopies;
 }
@@ -90,6 +92,7 @@ export class Leases {
     lease.heardAt = steadyTaskTime();
     if (value === undefined) return;
     lease.progress = detach(value);
+    if (message.route.submit) lease.progressSerial = this.deps.results.progressed(message, lease.progress);
     const link = message.route.lane.attachment?.link;
     if (message.route.until !== 'accepted' && !message.details?.answered && link?.congested === false)
       link.notify('progress', { id: sendIdOf(message), value: decode(value) });
@@ -242,7 +245,8 @@ function holdings(service: Service): Holding[] {
 }
 
 export function timeoutOf({ message, state }: Leased): number {
-  return handlerTimeoutMs(state.consumer.compiled.declaration.timeoutMs, message.route.params.aliveMs);
+  const hasSteps = message.details?.parenthood !== undefined;
+  return handlerTimeoutMs(state.consumer.compiled.declaration.timeoutMs, message.route.params.aliveMs, hasSteps);
 }
 
 export function dueAtOf(copy: Leased): number {

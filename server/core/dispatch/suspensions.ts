@@ -250,9 +250,9 @@ export class Suspensions {
   /** Returns whether the copy is still the service's. It passes the queue, since its handler has its place already. */
   #giveAgain(copy: Copy, service: Service): boolean {
     const { addresses, copies, delivery, leases, outcomes } = this.deps;
-    const { route, body } = copy.message;
+    const { route, body, details } = copy.message;
     // Its caller has given up, and the notice of that may have been lost with the link.
-    if (route.request && outcomes.expireIfDue(copy)) return false;
+    if ((route.request || details?.cancelled) && outcomes.expireIfDue(copy)) return false;
     // A request is never to reach a second worker.
     if (route.request) copies.move(copy, addresses.get(service.namespace, { id: service.id }, route.event).main);
     const consumer = service.consumers.find((one) => one.addresses.has(copy.queue.address));

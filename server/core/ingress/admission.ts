@@ -125,7 +125,7 @@ export class Admission {
   protected accept(message: Message): Verdict {
     const { capacity, idempotency, limits, outcomes } = this.deps;
     const { route, details } = message;
-    const earlier = details?.idempotencyKey === undefined ? undefined : idempotency.find(details.idempotencyKey);
+    const earlier = details?.idempotencyKey === undefined ? undefined : idempotency.earlierOf(message);
     if (earlier?.uncommitted) return this.deps.committer.flush();
     if (earlier !== undefined) return idempotency.repeat(earlier, message);
     if (details?.idempotencyKey !== undefined && idempotency.bytes >= limits.idempotencyBytes)

@@ -10,6 +10,7 @@ import type { CopyStates } from '../queues/copy-states.js';
 import type { Addresses } from '../registry/addresses.js';
 import type { Sessions } from '../sessions/sessions.js';
 import type { DeadLetters } from '../settlement/dead-letters.js';
+import type { Idempotency } from '../settlement/idempotency.js';
 import type { Outcomes } from '../settlement/outcomes.js';
 import type { Results } from '../settlement/results.js';
 
@@ -19,6 +20,7 @@ interface Deps {
   readonly capacity: Capacity;
   readonly copies: CopyStates;
   readonly deadLetters: DeadLetters;
+  readonly idempotency: Idempotency;
   readonly outcomes: Outcomes;
   readonly results: Results;
   readonly segments: Segments;
@@ -79,6 +81,8 @@ export class Enqueuer {
       if (details.sticky !== undefined) this.#leaveSession(message);
     }
     if (route.submit && !details?.part?.optional) results.forget(message);
+    if (details?.step !== undefined) this.deps.idempotency.reopen(message);
+    if (details?.parenthood) details.parenthood = { ...details.parenthood, run: details.parenthood.run + 1 };
     Object.assign(copy, { attempts: 0, history: 'delivered' });
     copies.move(
       copy,

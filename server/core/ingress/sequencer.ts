@@ -39,12 +39,12 @@ export class Sequencer {
     this.#resume(lane);
   }
 
-  /** Clears a message, also one that is yet to be decided. Returns whether any of it still waited. */
-  clear(lane: Lane, seq: number): boolean {
+  /** Withdraws a message, also one that is yet to be decided. Returns whether there was any of it to withdraw. */
+  withdraw(how: 'clear' | 'cancel', lane: Lane, seq: number): boolean {
     const early = lane.deciding?.seq === seq ? lane.deciding : findBySeq(lane.undecided, seq);
     const message = lane.find(seq);
     const group = message === undefined ? [] : groupOf(message);
-    if (early === undefined) return group.filter((one) => this.deps.outcomes.clear(one)).length > 0;
+    if (early === undefined) return group.filter((one) => this.deps.outcomes[how](one)).length > 0;
     // A reflex may still be reading the one that is being decided.
     if (early !== lane.deciding) early.body = undefined;
     this.deps.admission.refusals.set(early, failure('CLEARED', `message ${early.id} was cleared`));

@@ -95,6 +95,8 @@ export class Lease extends Attempt {
 export class LiveLease extends Lease {
   heardAt = 0;
   progress: Span | undefined = undefined;
+  /** For a job: where that is in its `ProgressLog`. */
+  progressSerial = 0;
 }
 
 export type Leased = Copy & { state: Lease };

@@ -4,6 +4,7 @@ import type { DeadLetterProfile, MessageProfile } from '../../../sdk/protocol/ty
 import type { Copy } from './copy.js';
 import { headersOf, type Message } from './message.js';
 import { Marker } from './paged-run.js';
+import type { Route } from './route.js';
 
 const MAX_SHARED = 256;
 
@@ -35,6 +36,12 @@ export class Filter {
     return this.profile.event === undefined || matchesText(this.profile.event, event);
   }
 
+  /** Whether its addressee and event fit. */
+  isFor({ event, profile }: Route): boolean {
+    const { to } = this.profile;
+    return this.matchesEvent(event) && (to === undefined || matchesProfile(fieldsOf(to), { id: '', ...profile }));
+  }
+
   matchesAny(message: Message): boolean {
     return message.copies().some((copy) => this.matches(copy));
   }
@@ -42,14 +49,11 @@ export class Filter {
   matches(copy: Copy): boolean {
     if (copy instanceof Marker) return false;
     const { message } = copy;
-    const { id, from, to, headers } = this.profile;
+    const { id, from, headers } = this.profile;
     const { route } = message;
     if (route.serial !== this.#lastRoute) {
       this.#lastRoute = route.serial;
-      this.#routeMatches =
-        this.matchesEvent(route.event) &&
-        (from === undefined || matchesProfile(fieldsOf(from), route.from)) &&
-        (to === undefined || matchesProfile(fieldsOf(to), { id: '', ...route.profile }));
+      this.#routeMatches = this.isFor(route) && (from === undefined || matchesProfile(fieldsOf(from), route.from));
     }
     if (!this.#routeMatches || (id !== undefined && !matchesText(id, message.id))) return false;
     return headers === undefined || matchesProperties(headers, headersOf(message.details?.headers));

@@ -1,8 +1,11 @@
 import type { Failure } from '../../../sdk/protocol/errors.js';
+import type { Step } from '../../../sdk/protocol/types.js';
 import type { Outcome } from '../../../sdk/protocol/operations.js';
 import type { Message } from './message.js';
 
 export interface IdempotencyRecord {
+  /** Set for a step, whose record does not expire. */
+  step?: Step & { namespace: string };
   /** The first send's id and copies. */
   sent: Outcome;
   expiresAt: number;

@@ -93,6 +93,12 @@ export class Lane {
     return [...new Set([...this.#messages.toArray(), ...unordered])].filter(({ kept }) => kept > 0);
   }
 
+  /** Cheaper than `messages`, but it may give one twice, or one that has ended. */
+  eachNewestFirst(visit: (message: Message) => void): void {
+    for (let at = this.#messages.length - 1; at >= 0; at--) visit(this.#messages.at(at)!);
+    if (this.#unordered !== undefined) [...this.#unordered.values()].reverse().flatMap(groupOf).forEach(visit);
+  }
+
   get reports(): Report[] {
     return this.#reports.toArray();
   }

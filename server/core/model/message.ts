@@ -5,7 +5,7 @@ import { decode, type DecodeMode } from '../../../sdk/protocol/decode.js';
 import { encode } from '../../../sdk/protocol/encode.js';
 import { formatId } from '../../../sdk/protocol/ids.js';
 import type { Handed, Heading } from '../../../sdk/protocol/operations.js';
-import type { Envelope, Headers, WaitingEnvelope } from '../../../sdk/protocol/types.js';
+import type { Envelope, Headers, Step, WaitingEnvelope } from '../../../sdk/protocol/types.js';
 import type { Validator, Verdict } from '../../schema/validator.js';
 import type { Copy } from './copy.js';
 import type { Forward, Part } from './forward.js';
@@ -14,6 +14,7 @@ import type { Delivery } from './link.js';
 import type { Exclusion } from './queue.js';
 import type { Route } from './route.js';
 import type { Segment } from './segment.js';
+import type { Parenthood } from './step.js';
 import type { StickySession } from './sticky-session.js';
 
 export const NO_REPLY = encode(undefined);
@@ -45,6 +46,11 @@ export class Details {
   part: Part | undefined = undefined;
   /** The sender has been told how it ended. */
   answered = false;
+  /** It was cancelled while it ran. It is no longer on disk, and ends with this attempt. */
+  cancelled = false;
+  /** Set if it is a step, and if it has steps. */
+  step: Step | undefined = undefined;
+  parenthood: Parenthood | undefined = undefined;
 }
 
 export class Message {

@@ -10,6 +10,9 @@ import type { Address } from './address.js';
 import type { Holding } from './holding.js';
 import type { Lane } from './lane.js';
 
+/** What the result of a job remembers of its route. */
+export type JobRoute = Pick<Heading, 'to' | 'event' | 'from'>;
+
 /** All that the messages of one sender to one addressee have in common, so that each holds only a pointer to it. */
 export class Route {
   readonly serial = nextSerial();
@@ -36,6 +39,8 @@ export class Route {
   holding: Holding | undefined = undefined;
   /** How many of its messages are in memory. */
   kept = 0;
+  /** Kept by `Results`. */
+  job: JobRoute | undefined = undefined;
   #addressee: string | undefined = undefined;
 
   constructor(

@@ -10,6 +10,7 @@ import {
   type EnvelopesRecord,
   type RouteRecord,
 } from '../persistence/records.js';
+import { type JobGroup, keysOf, nameOf, spanOf } from '../settlement/results/job-index.js';
 
 // The rows that lead to a page. They follow from its record alone, so they are written and deleted with it.
 
@@ -44,7 +45,27 @@ export function indexRowsOf(pageKey: string, record: EnvelopesRecord): IndexRow[
     const at = Math.min(Math.max(...expiries), Math.min(...expiries) + EXPIRY_SLACK_MS);
     rows.push(['times', `expiry/${sortable(Math.ceil(at))}/${segment}`, [pageKey]]);
   }
+  for (const key of jobKeysOf(segment, record)) rows.push(['times', key, [pageKey]]);
   return rows;
+}
+
+/** Where `jobs()` finds the jobs that wait in a page. */
+function jobKeysOf(segment: string, record: EnvelopesRecord): Set<string> {
+  const groups = new Map<string, { group: JobGroup; newest: number }>();
+  for (const message of kindOf(record) === 'dead' ? [] : record.messages) {
+    const { namespace, user, params } = record.routes[message[0]]!;
+    if (params.verb !== 'submit') continue;
+    const [acceptedAt, parent] = [message[3], detailsIn(message)?.step?.parent];
+    const key = `${message[0]} ${spanOf(acceptedAt)} ${parent}`;
+    const known = groups.get(key);
+    if (known !== undefined) known.newest = Math.max(known.newest, acceptedAt);
+    else
+      groups.set(key, {
+        group: { namespace, state: 'waiting', user, name: nameOf(params.to), parent },
+        newest: acceptedAt,
+      });
+  }
+  return new Set([...groups.values()].flatMap(({ group, newest }) => keysOf(group, newest, segment)));
 }
 
 export function decodePointer(value: Uint8Array): Pointer {

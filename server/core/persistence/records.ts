@@ -2,12 +2,13 @@ import { clockLead, toSystemTime } from '../../../sdk/base/time.js';
 import { Span, Writer } from '../../../sdk/protocol/bytes.js';
 import type { Failure } from '../../../sdk/protocol/errors.js';
 import { unpack } from '../../../sdk/protocol/frames.js';
-import type { RouteParams, Sender } from '../../../sdk/protocol/types.js';
+import type { RouteParams, Sender, Step } from '../../../sdk/protocol/types.js';
 import { boundTo, type Copy, DeadLetterInfo, isSeed, type Thrown } from '../model/copy.js';
 import type { Part } from '../model/forward.js';
 import type { Message } from '../model/message.js';
 import type { Route } from '../model/route.js';
 import type { Segment } from '../model/segment.js';
+import type { Parenthood } from '../model/step.js';
 
 // These shapes are part of the disk format. Changing what a field means needs a new format number and a migration.
 // Their times are by the system clock.
@@ -45,6 +46,8 @@ export interface DetailsRecord {
   part?: Part & { expectsReply: boolean };
   sticky?: string;
   session?: string;
+  step?: Step;
+  parenthood?: Parenthood;
 }
 
 export type MessageRecord = [
@@ -124,8 +127,9 @@ function isPlain(message: Message): boolean {
   const { details, copy } = message;
   if (message.route.copies !== 1 || copy!.attempts > 0 || copy!.state instanceof DeadLetterInfo) return false;
   if (details === undefined) return true;
-  const { expiresAt, dueAt, answered, orderKey, idempotencyKey, sticky, forward } = details;
-  return expiresAt + dueAt === 0 && !answered && (orderKey ?? idempotencyKey ?? sticky ?? forward) === undefined;
+  const { expiresAt, dueAt, answered, orderKey, idempotencyKey, sticky, forward, parenthood } = details;
+  const extra = orderKey ?? idempotencyKey ?? sticky ?? forward ?? parenthood;
+  return expiresAt + dueAt === 0 && !answered && extra === undefined;
 }
 
 function routeRecord({ lane: { origin, namespace, user }, from, params, branch }: Route): RouteRecord {
@@ -152,6 +156,8 @@ function detailsRecord(message: Message): DetailsRecord {
     part: details?.forward && { ...details.part!, expectsReply: details.forward.expectsReply },
     sticky: details?.sticky,
     session: details?.session?.id,
+    step: details?.step,
+    parenthood: details?.parenthood,
   };
 }
 

@@ -91,6 +91,8 @@ function readDetails(message: Message, record: DetailsRecord, lead: number): voi
   details.orderKey = record.orderKey;
   details.idempotencyKey = record.idempotencyKey;
   details.sticky = record.sticky;
+  details.step = record.step;
+  details.parenthood = record.parenthood;
   details.answered = record.answered === true;
   details.reached = record.reached === true;
   if (!forwarded) return;

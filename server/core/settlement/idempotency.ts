@@ -11,11 +11,16 @@ import { groupOf } from '../model/forward.js';
 import type { IdempotencyEntry, IdempotencyRecord } from '../model/idempotency-record.js';
 import { type Message, NO_REPLY, sendIdOf } from '../model/message.js';
 import type { Runtime } from '../model/runtime.js';
+import { type Parenthood, stopKeyOf } from '../model/step.js';
 import type { DamagedRows } from '../persistence/damage.js';
 import { type Lanes, REPLY_NOT_STORED } from '../persistence/lanes.js';
 import type { Capacity } from '../queues/capacity.js';
+import { StepRecords } from './step-records.js';
 
 const RECORD_BYTES = 256;
+const STEP_BYTES = 768;
+/** A step's record expires at this plus its run, so that `migrate` takes the latest of several. */
+const NEVER = 2 ** 48;
 
 interface Deps extends Runtime {
   readonly capacity: Capacity;
@@ -27,7 +32,8 @@ interface Deps extends Runtime {
 /** Remembers what became of each `idempotencyKey`. A key's record is committed with its message. */
 export class Idempotency {
   bytes = 0;
-  /** In the order that they expire. */
+  readonly steps = new StepRecords();
+  /** All others, in the order that they expire. */
   readonly #records = new Map<string, IdempotencyEntry>();
   /** Those with repeats, by their first send. One may expire while that is paged out. */
   readonly #awaited = new Map<string, IdempotencyEntry>();
@@ -35,23 +41,56 @@ export class Idempotency {
   constructor(readonly deps: Deps) {}
 
   find(key: string): IdempotencyEntry | undefined {
-    const record = this.#records.get(key);
+    const record = this.#get(key);
     if (record === undefined || record.expiresAt > now()) return record;
-    this.#delete(record);
+    this.delete(record);
     return undefined;
+  }
+
+  /** The record that a new message repeats. After a redrive of its parent, a step that has failed begins anew. */
+  earlierOf({ more: { idempotencyKey, step } }: Message): IdempotencyEntry | undefined {
+    const record = this.find(idempotencyKey!);
+    if (record?.step === undefined || record.uncommitted || step!.run <= record.step.run) return record;
+    if (record.end !== undefined && record.end !== true) {
+      this.delete(record);
+      return undefined;
+    }
+    Object.assign(record, { step: { ...record.step, run: step!.run }, expiresAt: NEVER + step!.run });
+    this.steps.set(record);
+    this.#save(record);
+    return record;
+  }
+
+  /** A step that has failed is redriven by itself, so its parent is to wait for that and submit no other. */
+  reopen({ more: { remembered } }: Message): void {
+    if (remembered === undefined || this.#get(remembered.key) !== remembered) return;
+    remembered.end = undefined;
+    this.#save(remembered);
+  }
+
+  /** Notes for `limits.idempotencyMs` that a parent has not succeeded, which its steps may ask after it is gone. */
+  noteStop(parenthood: Parenthood): void {
+    const key = stopKeyOf(parenthood);
+    if (this.find(key) !== undefined) return;
+    const expiresAt = now() + this.deps.limits.idempotencyMs;
+    const record: IdempotencyEntry = { sent: {}, expiresAt, end: true, key, row: datedKey(key), uncommitted: false };
+    this.#add(record);
+    this.#save(record);
   }
 
   remember(message: Message, note: Outcome | undefined): void {
     const { more, route, id, acceptedAt } = message;
-    const expiresAt = acceptedAt + this.deps.limits.idempotencyMs;
+    const expiresAt = more.step ? NEVER + more.step.run : acceptedAt + this.deps.limits.idempotencyMs;
     const group = groupOf(message);
     const uncommitted = route.stored && group.some(({ kept }) => kept > 0);
     const key = more.idempotencyKey!;
     const row = route.stored ? datedKey(key) : undefined;
     const record: IdempotencyEntry = { sent: merged(note, { id }), expiresAt, end: undefined, key, row, uncommitted };
+    if (more.step !== undefined) record.step = { ...more.step, namespace: route.lane.namespace };
     // Any of a forward's messages may be the only one that is stored, or that is left after a restart.
     for (const one of group) {
       one.more.idempotencyKey = key;
+      one.more.step = more.step;
       one.more.remembered = record;
     }
     this.#add(record);
@@ -88,7 +127,7 @@ export class Idempotency {
   end(message: Message, end: Failure | Span | undefined): void {
     const record = message.details!.remembered!;
     if (record.end !== undefined) return;
-    const current = this.#records.get(record.key) === record;
+    const current = this.#get(record.key) === record;
     if (current) this.bytes += end instanceof Span ? end.length : 0;
     record.end = end instanceof Span ? new Uint8Array(end.toBytes()) : (end ?? true);
     this.bytes -= RECORD_BYTES * (record.repeats?.length ?? 0);
@@ -96,27 +135,27 @@ export class Idempotency {
     for (const repeat of record.repeats?.splice(0) ?? []) this.#answer(repeat, record.end);
     // A request that never started has had no effect, so trying it again must be possible.
     const neverRan = message.route.request && end !== undefined && !(end instanceof Span) && end.outcome === 'refused';
-    if (current && neverRan) this.#delete(record);
+    if (current && neverRan) this.delete(record);
     else if (current) this.#save(record);
   }
 
   forget({ details }: Message): void {
     const record = details?.remembered;
-    if (record === undefined || this.#records.get(record.key) !== record) return;
-    this.#delete(record);
+    if (record === undefined || this.#get(record.key) !== record) return;
+    this.delete(record);
     // It was never written, and deletions would pile up for as long as the store refuses sends.
     if (record.uncommitted) this.deps.committer.cancel('idempotency', record.row!);
   }
 
   async restore(): Promise<void> {
     const records: IdempotencyEntry[] = [];
-    const add = (row: string, { sent, expiresAt, end }: IdempotencyRecord, damage?: Failure) =>
-      records.push({ sent, expiresAt, end, key: nameIn(row), row, uncommitted: false, damage });
+    const add = (row: string, { sent, expiresAt, end, step }: IdempotencyRecord, damage?: Failure) =>
+      records.push({ sent, expiresAt, end, step, key: nameIn(row), row, uncommitted: false, damage });
     await this.deps.damaged.load(
       'idempotency',
       (row, value) => {
-        const { sent, expiresAt, end } = unpack(Span.of(value)) as IdempotencyRecord;
-        add(row, { sent, expiresAt: fromSystemTime(expiresAt), end });
+        const { sent, expiresAt, end, step } = unpack(Span.of(value)) as IdempotencyRecord;
+        add(row, { sent, expiresAt: fromSystemTime(expiresAt), end, step });
       },
       (row, reason) =>
         add(row, { sent: {}, expiresAt: now() + this.deps.limits.idempotencyMs }, { ...reason, outcome: 'unknown' }),
@@ -129,7 +168,7 @@ export class Idempotency {
     const time = now();
     for (const record of this.#records.values()) {
       if (record.expiresAt > time) return;
-      this.#delete(record);
+      this.delete(record);
     }
   }
 
@@ -140,23 +179,29 @@ export class Idempotency {
     this.deps.lanes.report(lane, seq, end === true || end instanceof Uint8Array ? success : { error: end }, stored);
   }
 
+  #get(key: string): IdempotencyEntry | undefined {
+    return this.#records.get(key) ?? this.steps.byKey.get(key);
+  }
+
   #add(record: IdempotencyEntry): void {
-    this.#records.set(record.key, record);
+    if (record.step === undefined) this.#records.set(record.key, record);
+    else this.steps.set(record);
     this.bytes += sizeOf(record);
   }
 
-  #delete(record: IdempotencyEntry): void {
-    if (this.#records.get(record.key) !== record) return;
-    this.#records.delete(record.key);
+  delete(record: IdempotencyEntry): void {
+    if (this.#get(record.key) !== record) return;
+    if (record.step === undefined) this.#records.delete(record.key);
+    else this.steps.delete(record);
     this.bytes -= sizeOf(record);
     if (record.row !== undefined) this.deps.committer.put('idempotency', record.row, undefined);
   }
 
-  #save({ row, sent, expiresAt, end }: IdempotencyEntry): void {
+  #save({ row, sent, expiresAt, end, step }: IdempotencyEntry): void {
     if (row === undefined) return;
     const { committer } = this.deps;
     const encode = (how: IdempotencyRecord['end']) =>
-      pack({ sent, expiresAt: toSystemTime(expiresAt), end: how } satisfies IdempotencyRecord).toBytes();
+      pack({ sent, expiresAt: toSystemTime(expiresAt), end: how, step } satisfies IdempotencyRecord).toBytes();
     if (!(end instanceof Uint8Array)) return committer.put('idempotency', row, encode(end));
     // That it has ended goes to disk with its acknowledgement, even if there is no room for the reply.
     committer.put('idempotency', row, encode(REPLY_NOT_STORED));
@@ -167,6 +212,6 @@ export class Idempotency {
   }
 }
 
-function sizeOf({ end }: IdempotencyEntry): number {
-  return RECORD_BYTES + (end instanceof Uint8Array ? end.length : 0);
+function sizeOf({ end, step }: IdempotencyEntry): number {
+  return (step ? STEP_BYTES + step.name.length : RECORD_BYTES) + (end instanceof Uint8Array ? end.length : 0);
 }

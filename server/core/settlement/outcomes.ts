@@ -16,6 +16,7 @@ import type { CopyStates } from '../queues/copy-states.js';
 import type { DeadLetters } from './dead-letters.js';
 import type { Idempotency } from './idempotency.js';
 import type { Results } from './results.js';
+import type { Hidden } from './results/result.js';
 
 interface Deps extends Runtime {
   readonly backlog: Backlog;
@@ -61,6 +62,7 @@ export class Outcomes {
 
   /** Dead-letters a copy. Transient mail gets a dead letter only when a handler has failed on it. */
   fail(copy: Copy, reason: Failure, thrown?: Thrown): void {
+    if (copy.message.details?.cancelled) return this.drop(copy);
     this.#fail(copy, reason, thrown);
     // The failure was not the send's, but may have been the last thing that it waited for.
     if (copy.message.details?.part?.optional) this.answer(copy.message, undefined);
@@ -74,7 +76,7 @@ export class Outcomes {
     this.#count(copy, 'failed', reason);
     if (copy.history === 'fresh') this.deps.copies.setUnissued(message, 0);
     const shown = thrown?.shown ?? reason;
-    this.answer(message, shown);
+    this.answer(message, shown, thrown && { reason: shown === reason ? undefined : reason, error: thrown.error });
     const noRoom = message.segment === undefined && this.deps.committer.isBackedUp;
     if (!route.stored && reason.code !== 'DAMAGED' && (route.request || copy.attempts === 0 || noRoom)) {
       if (!awaited && !route.request) deadLetters.notifyNow(copy, shown);
@@ -116,12 +118,35 @@ export class Outcomes {
     if (message.route.request && (waiting.length === 0 || message.route.copies !== 1)) {
       // So that it ends if its holder gives it back.
       message.more.expiresAt = taskTime();
-      this.#cancel(message, failure('ABORTED', 'the caller has given up'));
+      this.#abort(message, failure('ABORTED', 'the caller has given up'));
     }
     if (waiting.length === 0) return false;
     this.deps.copies.setUnissued(message, 0);
     this.answer(message, reason);
     for (const copy of waiting) this.drop(copy);
+    return true;
+  }
+
+  /**
+   * Ends a message for its sender and on disk, and returns whether it was open. A copy that runs is asked to stop, and
+   * keeps its place until that attempt ends.
+   */
+  cancel(message: Message): boolean {
+    if (message.open === 0 || message.details?.cancelled) return false;
+    const { copies, deadLetters, idempotency, segments } = this.deps;
+    const wasHandedOut = message.copies().some(({ outcome }) => outcome === 'unknown');
+    const outcome = wasHandedOut ? 'unknown' : 'refused';
+    const reason = failure('CLEARED', `message ${message.id} was cancelled`, { outcome });
+    message.more.cancelled = true;
+    if (message.more.parenthood !== undefined) idempotency.noteStop(message.more.parenthood);
+    copies.setUnissued(message, 0);
+    this.answer(message, reason);
+    for (const copy of message.copies()) {
+      if (copy.waits) this.drop(copy);
+      else if (copy.settled) deadLetters.discard(copy);
+    }
+    this.#abort(message, reason);
+    segments.remove(message);
     return true;
   }
 
@@ -141,8 +166,12 @@ export class Outcomes {
     if (details.expiresAt !== 0 && message.open > 0) details.expiry = this.expiries.add(details.expiresAt, message);
   }
 
-  /** Ends a copy that is about to be queued or started if its time is up, which a timer may not have noticed yet. */
+  /** Ends a copy that is about to be queued or started if it is cancelled, or its time is up unnoticed by a timer. */
   expireIfDue(copy: Copy): boolean {
+    if (copy.message.details?.cancelled) {
+      this.drop(copy);
+      return true;
+    }
     const expiresAt = copy.message.details?.expiresAt ?? 0;
     if (expiresAt === 0 || expiresAt > taskTime()) return false;
     this.#timeOut(copy);
@@ -150,7 +179,7 @@ export class Outcomes {
   }
 
   /** Tells a sender that waits for it how its message ended: with a failure, a reply, or plain success. */
-  answer(message: Message, end: Failure | Span | undefined): void {
+  answer(message: Message, end: Failure | Span | undefined, hidden?: Hidden): void {
     const forward = message.details?.forward;
     if (forward !== undefined) {
       const held = message.route.submit && this.deps.results.holds(message);
@@ -159,7 +188,7 @@ export class Outcomes {
       [message, end] = [forward.messages[0]!, ofAll];
     }
     if (message.route.submit) {
-      this.deps.results.end(message, end);
+      this.deps.results.end(message, end, hidden);
       if (end instanceof Span) end = undefined;
     }
     if (message.details?.remembered !== undefined) this.deps.idempotency.end(message, end);
@@ -167,6 +196,8 @@ export class Outcomes {
   }
 
   #count(copy: Copy, how: Settlement['is'], reason?: Failure): void {
+    const parenthood = copy.message.details?.parenthood;
+    if (parenthood !== undefined && how !== 'acknowledged') this.deps.idempotency.noteStop(parenthood);
     this.counts[how]++;
     this.deps.policy.observers.settled(copy, how, reason);
   }
@@ -208,7 +239,7 @@ export class Outcomes {
     } else {
       this.#reportToSender(message, reason);
     }
-    this.#cancel(message, reason);
+    this.#abort(message, reason);
   }
 
   #timeOut(copy: Copy): void {
@@ -219,7 +250,7 @@ export class Outcomes {
     this.fail(copy, failure('TIMEOUT', `"${route.event}" ${cause}`, { outcome: copy.outcome }));
   }
 
-  #cancel(message: Message, reason: Failure): void {
+  #abort(message: Message, reason: Failure): void {
     for (const { state, tag } of message.copies()) {
       if (!(state instanceof Lease)) continue;
       state.consumer.service.attachment?.link.notify('cancel', {

@@ -1,8 +1,10 @@
 import { clockLead } from '../../../../sdk/base/time.js';
 import type { Failure } from '../../../../sdk/protocol/errors.js';
+import { pack } from '../../../../sdk/protocol/frames.js';
 import type { Committer } from '../../../store/committer.js';
 import { type Change, keyAfter } from '../../../store/journal.js';
 import type { DamagedRows } from '../../persistence/damage.js';
+import { endedRowsOf, keysOf } from './job-index.js';
 import {
   decodeListing,
   keyAt,
@@ -10,6 +12,7 @@ import {
   LISTING_KEYS,
   listingRow,
   listingsOf,
+  type NewListing,
   sum,
   timeIn,
   type Totals,
@@ -48,9 +51,15 @@ export class ExpiryIndex {
     readonly onListed: (dueAt: number) => void,
   ) {}
 
-  rowOf(listing: Listing): Change {
+  rowsOf(listing: NewListing): Change[] {
+    const unique = () => `${this.deps.committer.epoch}.${++this.#lastSerial}`;
+    const jobRows = endedRowsOf(listing.results).flatMap((row): Change[] => {
+      const value = pack(row).toBytes();
+      return keysOf(row, Math.max(...row.times), unique()).map((key) => ({ table: 'times', key, value }));
+    });
     const time = keyAt(Math.ceil(listing.dueAt - this.clockLead));
-    return listingRow(`${time}.${this.deps.committer.epoch}.${++this.#lastSerial}`, listing);
+    const jobKeys = jobRows.map(({ key }) => key);
+    return [listingRow(`${time}.${unique()}`, listing, jobKeys), ...jobRows];
   }
 
   /** For the commit that writes `results`. */
@@ -61,7 +70,7 @@ export class ExpiryIndex {
     this.#hasRemovals = false;
     const listings = listingsOf(results.concat(postponed), SPAN_MS);
     const totals = sum(this.totals, listings);
-    for (const listing of listings) batch.push(this.rowOf(listing));
+    for (const listing of listings) batch.push(...this.rowsOf(listing));
     batch.push(totalsRow(totals.count > 0 && !this.#hasLostRow ? totals : undefined));
     return (error) => {
       if (error !== undefined) {
@@ -77,7 +86,7 @@ export class ExpiryIndex {
   /** Deletes rows, and lists `postponed` again in the same commit. */
   remove(rows: readonly IndexRow[], postponed: readonly Result[]): void {
     for (const { key, listing } of rows) {
-      this.deps.committer.put('times', key, undefined);
+      for (const row of [key, ...(listing?.jobRows ?? [])]) this.deps.committer.put('times', row, undefined);
       if (listing === undefined) this.#hasLostRow = true;
       else this.totals = sum(this.totals, [listing], -1);
     }

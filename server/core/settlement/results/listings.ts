@@ -15,6 +15,13 @@ export interface Listing {
   bytes: number;
   /** When the last of them expires. On disk it is in the key. */
   dueAt: number;
+  /** The keys of the rows that list the same results for `jobs()`, and are deleted with it. */
+  jobRows?: string[];
+}
+
+/** One that is yet to be written. */
+export interface NewListing extends Listing {
+  results: Result[];
 }
 
 export interface Totals {
@@ -25,17 +32,18 @@ export interface Totals {
 }
 
 /** Groups results by the span of `spanMs` in which they expire. */
-export function listingsOf(results: readonly Result[], spanMs: number): Listing[] {
-  const listings: Listing[] = [];
-  const bySpan = new Map<number, Listing>();
+export function listingsOf(results: readonly Result[], spanMs: number): NewListing[] {
+  const listings: NewListing[] = [];
+  const bySpan = new Map<number, NewListing>();
   for (const result of results) {
     const span = Math.floor(result.expiresAt / spanMs);
     let listing = bySpan.get(span);
     if (listing === undefined || listing.ids.length === MAX_IDS) {
-      listings.push((listing = { ids: [], bytes: 0, dueAt: 0 }));
+      listings.push((listing = { ids: [], bytes: 0, dueAt: 0, results: [] }));
       bySpan.set(span, listing);
     }
     listing.ids.push(result.id);
+    listing.results.push(result);
     listing.bytes += costOf(result);
     listing.dueAt = Math.max(listing.dueAt, result.expiresAt);
   }
@@ -55,8 +63,8 @@ export const keyAt = (time: number): string => PREFIX + sortable(time);
 
 export const timeIn = (key: string): number => parseInt(key.slice(PREFIX.length), 36);
 
-export function listingRow(key: string, { ids, bytes }: Listing): Change {
-  return { table: 'times', key, value: pack({ ids, bytes }).toBytes() };
+export function listingRow(key: string, { ids, bytes }: Listing, jobRows: string[]): Change {
+  return { table: 'times', key, value: pack({ ids, bytes, jobRows }).toBytes() };
 }
 
 export function totalsRow(totals: Totals | undefined): Change {
@@ -64,9 +72,9 @@ export function totalsRow(totals: Totals | undefined): Change {
 }
 
 export function decodeListing(value: Uint8Array, dueAt: number): Listing {
-  const { ids, bytes } = unpack(Span.of(value)) as Listing;
+  const { ids, bytes, jobRows } = unpack(Span.of(value)) as Listing;
   if (!ids.every((id) => typeof id === 'string') || typeof bytes !== 'number') throw new Error('it lists no results');
-  return { ids, bytes, dueAt };
+  return { ids, bytes, dueAt, jobRows };
 }
 
 export function decodeTotals(value: Uint8Array): Totals {

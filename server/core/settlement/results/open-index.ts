@@ -1,9 +1,10 @@
 import { now } from '../../../../sdk/base/time.js';
 import type { Committer } from '../../../store/committer.js';
-import { type Change, keyAfter, keyAfterAll, type StoredRow } from '../../../store/journal.js';
+import { type Change, keyAfter, keyAfterAll, scanAll, type StoredRow } from '../../../store/journal.js';
 import type { Runtime } from '../../model/runtime.js';
 import type { DamagedRows } from '../../persistence/damage.js';
 import type { ExpiryIndex } from './expiry-index.js';
+import { ENDED_KEYS } from './job-index.js';
 import { decodeTotals, LISTING_KEYS, listingsOf, sum, type Totals, TOTALS_KEY, totalsRow } from './listings.js';
 import { decodeResult, HELD, type Result } from './result.js';
 
@@ -31,13 +32,11 @@ export async function openIndex(deps: Deps, index: ExpiryIndex): Promise<void> {
 
 async function clear(deps: Deps, hasTotals: boolean): Promise<void> {
   if (hasTotals) await commit(deps, [totalsRow(undefined)]);
-  for (;;) {
-    const rows = await deps.committer.journal.scan('times', { ...LISTING_KEYS, limit: SLICE_ROWS });
-    if (rows.length === 0) return;
-    await commit(
-      deps,
-      rows.map(({ key }) => ({ table: 'times', key })),
-    );
+  for (const { from, to } of [LISTING_KEYS, ENDED_KEYS]) {
+    for await (const rows of scanAll(deps.committer.journal, 'times', from, to)) {
+      const deletions = rows.map(({ key }): Change => ({ table: 'times', key }));
+      await commit(deps, deletions);
+    }
   }
 }
 
@@ -58,7 +57,7 @@ async function build(deps: Deps, index: ExpiryIndex, totals: Totals, from: strin
     );
     totals = sum(totals, listings);
     from = keyAfter(rows.at(-1)!.key);
-    await commit(deps, [...listings.map((listing) => index.rowOf(listing)), totalsRow({ ...totals, resumeAt: from })]);
+    await commit(deps, [...listings.flatMap((one) => index.rowsOf(one)), totalsRow({ ...totals, resumeAt: from })]);
   }
   const { count, bytes } = totals;
   if (from !== '') {
@@ -71,7 +70,8 @@ async function build(deps: Deps, index: ExpiryIndex, totals: Totals, from: strin
 /** A damaged row is kept for as long as any result may be. */
 function resultIn({ damaged, limits }: Deps, { key: id, value }: StoredRow, lead: number): Result {
   const result = damaged.parse('results', id, value, (bytes) => decodeResult(id, bytes, lead));
-  return result ?? { id, namespace: '', expiresAt: now() + limits.resultMs, size: 0, saved: true };
+  const expiresAt = now() + limits.resultMs;
+  return result ?? { id, namespace: '', expiresAt, size: 0, attempts: 0, acceptedAt: 0, endedAt: 0, saved: true };
 }
 
 async function commit({ committer, damaged }: Deps, batch: Change[]): Promise<void> {

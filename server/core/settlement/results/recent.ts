@@ -30,7 +30,8 @@ export class RecentResults {
     }
     const kept = reply !== undefined && reply.length <= MAX_REPLY_BYTES ? detach(reply) : undefined;
     this.#newer.set(result.id, { result, reply: kept });
-    this.#newerBytes += costOf(result) - (kept ? 0 : result.size) + (result.error?.message.length ?? 0);
+    const texts = result.error === undefined ? 0 : JSON.stringify([result.error, result.hidden]).length;
+    this.#newerBytes += costOf(result) - (kept ? 0 : result.size) + texts;
   }
 
   delete(id: string): void {

@@ -29,8 +29,8 @@ export class Sweeper {
   constructor(
     readonly deps: Deps,
     readonly rows: ResultRows,
-    /** Lets go of an expired result, unless its job still needs it. */
-    readonly release: (id: string) => boolean,
+    /** Lets go of an expired result, unless its job or that job's parent still needs it. */
+    readonly release: (id: string, result: Result | undefined) => boolean,
   ) {
     this.#timers = deps.deadlines(() => void this.#run());
   }
@@ -82,7 +82,7 @@ export class Sweeper {
     for (const [at, id] of ids.entries()) {
       const result = this.rows.peek(id) ?? stored[at];
       if (result === undefined ? !damaged.has('results', id) : !hasExpired(result, time)) continue;
-      if (this.release(id) || result === undefined) this.rows.delete(id);
+      if (this.release(id, result) || result === undefined) this.rows.delete(id);
       else postponed.push({ ...result, expiresAt: time + Math.min(time - result.expiresAt, MAX_POSTPONE_MS) });
     }
     this.rows.index.remove(slice, postponed);
