@@ -152,7 +152,8 @@ describe('the index of results', () => {
 
     it('is built anew at the start after one of its rows was found damaged', async () => {
       const [brief, kept] = await served({}, async ({ run }) => [await run(1, { keepMs: 3000 }), await run(2)]);
-      await write('times', (await keys('times')).slice(0, 1), Buffer.from('nonsense'));
+      const listings = (await keys('times')).filter((key) => key.startsWith('results '));
+      await write('times', listings.slice(0, 1), Buffer.from('nonsense'));
       await served({}, async ({ shop, server }) => {
         assert.match((await server.logs.find(({ msg }) => msg === 'a stored row is damaged')).row, /^times\//);
         await refused(shop.result(brief), 'NOT_FOUND');
