@@ -1,44 +1,16 @@
 import assert from 'node:assert/strict';
-import { once } from 'node:events';
-import { createServer, request } from 'node:http';
 import { connect } from 'reflexmq';
 import { Proxies, peerOf } from '../../dist/server/transport/peer.js';
 import { call, echoRoute, firstText, get, write } from '../gateway/support.js';
 import { useReflexRig } from '../support/reflexes.js';
+import { CLIENT, startReverseProxy } from '../support/reverse-proxy.js';
 import { refused } from '../support/rig.js';
-
-const CLIENT = '198.51.100.7';
 
 describe('a server behind a reverse proxy', () => {
   const rig = useReflexRig();
   const login = `return { onConnect({ address }) { probe.note(address); return { user: 'ann' }; } };`;
 
-  /** Serves `server` under /mq, and says that every client is at CLIENT. */
-  async function startProxy(server, strips = true) {
-    const forward = ({ method, url, headers }) => ({
-      method,
-      url: strips ? url.slice('/mq'.length) || '/' : url,
-      headers: { ...headers, 'x-forwarded-for': [headers['x-forwarded-for'] ?? [], CLIENT].flat().join(', ') },
-    });
-    const proxy = createServer((incoming, response) => {
-      const { url: path, ...options } = forward(incoming);
-      const relay = (answer) => answer.pipe(response.writeHead(answer.statusCode, answer.headers));
-      incoming.pipe(request({ host: '127.0.0.1', port: server.port, agent: false, path, ...options }, relay));
-    });
-    proxy.on('upgrade', (incoming, socket) => {
-      const { url, headers } = forward(incoming);
-      const lines = Object.entries(headers).map(([name, value]) => `${name}: ${value}\r\n`);
-      const upstream = write(server, `GET ${url} HTTP/1.1\r\n${lines.join('')}\r\n`);
-      socket
-        .on('error', () => {})
-        .pipe(upstream)
-        .pipe(socket);
-    });
-    await once(proxy.listen(0, '127.0.0.1'), 'listening');
-    rig.later(() => proxy.close());
-    const { port } = proxy.address();
-    return { port, url: `ws://127.0.0.1:${port}/mq` };
-  }
+  const startProxy = (server, strips) => startReverseProxy(rig, server, { strips });
 
   for (const strips of [true, false]) {
     it(`works under a prefix that the proxy ${strips ? 'strips' : 'keeps'}, and knows the client's address`, async () => {

@@ -2,7 +2,7 @@ import { useEffect, useRef } from 'preact/hooks';
 import uPlot from 'uplot';
 import { clock } from './format.js';
 import type { Point } from './history.js';
-import { useLive } from './hooks.js';
+import { useWatched } from './hooks.js';
 import { Card, type Tone } from './parts.js';
 
 const HEIGHT = 170;
@@ -16,10 +16,20 @@ interface ChartProps {
   format: (value: number) => string;
 }
 
+function timeRange({ data: [times] }: uPlot): [number, number] {
+  const last = times[times.length - 1] ?? Date.now() / 1000;
+  return [Math.min(times[0] ?? last, last - MIN_SECONDS), last];
+}
+
+function lonePoints({ data }: uPlot, line: number): number[] {
+  const has = (index: number) => typeof data[line]![index] === 'number';
+  return [...data[0].keys()].filter((index) => has(index) && !has(index - 1) && !has(index + 1));
+}
+
 export function Chart({ title, history, lines, format }: ChartProps) {
   const box = useRef<HTMLDivElement>(null);
   const plot = useRef<uPlot | undefined>(undefined);
-  const isDark = useLive(dark, 'change', () => dark.matches);
+  const isDark = useWatched(dark, 'change', () => dark.matches);
 
   useEffect(() => {
     const element = box.current!;
@@ -33,7 +43,7 @@ export function Chart({ title, history, lines, format }: ChartProps) {
       legend: { show: false },
       cursor: { show: false },
       scales: {
-        x: { range: (_, first, last) => [Math.min(first, last - MIN_SECONDS), last] },
+        x: { range: timeRange },
         y: { range: (_, _least, most) => [0, Math.max(most * 1.15, 1)] },
       },
       axes: [
@@ -53,7 +63,8 @@ export function Chart({ title, history, lines, format }: ChartProps) {
           stroke: colour(tone),
           fill: `${colour(tone)}14`,
           width: 2,
-          points: { show: false },
+          // A value between two gaps has no line to be on.
+          points: { show: false, size: 4, fill: colour(tone), filter: lonePoints },
         })),
       ],
     };

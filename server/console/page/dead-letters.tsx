@@ -1,79 +1,98 @@
-import { useState } from 'preact/hooks';
-import type { DeadLetter, DeadLetterProfile } from '../../../sdk/index.js';
-import { addressee, clock, count, patternOf } from './format.js';
-import { useClient, usePoll } from './hooks.js';
-import { Badge, Card, Disclosure, Json, Problem, Search, Table } from './parts.js';
+import type { DeadLetter } from '../../../sdk/index.js';
+import { Action, Outcome, useActions } from './actions.js';
+import { addressee, count, counted } from './format.js';
+import { once, useClient, usePoll } from './hooks.js';
+import { PagedTable, Search, usePage } from './paging.js';
+import { Card, Json, Problem, Reason, Stack, Time } from './parts.js';
 
-const PAGE = 100;
+const only = ({ id, service }: DeadLetter) => ({ id, service: service ?? null });
 
 export function DeadLetters() {
   const client = useClient();
-  const [search, setSearch] = useState('');
-  const [done, setDone] = useState<{ text?: string; error?: Error }>({});
-  const match: DeadLetterProfile = search === '' ? {} : { event: patternOf(search) };
-  const { value, error } = usePoll(() => client.deadLetters({ ...match, limit: PAGE }), [search, done], 2000);
-  const act = (verb: 'redrive' | 'purge', which: DeadLetterProfile, question?: string) => () => {
-    if (question !== undefined && !confirm(question)) return;
-    client[verb](which).then(
-      (number) => setDone({ text: `${verb === 'redrive' ? 'Redrove' : 'Purged'} ${count(number)}.` }),
-      (error: Error) => setDone({ error }),
-    );
-  };
-  const all = search === '' ? 'every dead letter' : `every dead letter whose event has “${search}” in it`;
+  const actions = useActions();
+  const page = usePage(
+    async (_, { search, ...query }) => {
+      const { letters, asOf, ...rest } = await client.admin('deadLetterPage', { match: { search }, ...query });
+      return { ...rest, rows: letters, all: { search, asOf } };
+    },
+    [actions.ended],
+  );
+  const { total = 0, all } = page.value ?? {};
+  const these = counted(total, 'dead letter') + (all?.search ? ` matching “${all.search}”` : '');
+
+  const button = (verb: 'redrive' | 'purge', label: string, match: object | undefined, question?: string) => (
+    <Action
+      actions={actions}
+      question={question}
+      disabled={page.isStale || total === 0}
+      work={async () =>
+        `${verb === 'redrive' ? 'Redrove' : 'Purged'} ${counted(await client[verb](match!), 'dead letter')}.`
+      }
+    >
+      {label}
+    </Action>
+  );
   const tools = (
     <>
-      <span role="status" class="quiet">
-        {done.text}
-      </span>
-      <Search label="Search by event" onChange={setSearch} />
-      <button disabled={!value?.length} onClick={act('redrive', match, `Redrive ${all}?`)}>
-        Redrive all
-      </button>
-      <button disabled={!value?.length} onClick={act('purge', match, `Delete ${all} for good?`)}>
-        Purge all
-      </button>
+      <Search label="Search by id, addressee or event" />
+      {button('redrive', `Redrive all (${count(total)})`, all, `Redrive ${these}?`)}
+      {button('purge', `Purge all (${count(total)})`, all, `Delete ${these} for good?`)}
     </>
   );
   return (
     <Card title="Oldest first" tools={tools}>
-      <Problem error={done.error ?? error} />
-      <Table
-        rows={value}
-        keyOf={({ id, service, diedAt }) => `${id} ${service} ${diedAt}`}
+      <Outcome actions={actions} />
+      <PagedTable
+        page={page}
+        keyOf={({ id, service }) => (service === undefined ? id : `${id} ${service}`)}
         empty="No dead letters."
+        detail={(letter) => <Content key={letter.diedAt} letter={letter} />}
         columns={[
+          ['Message', ({ id }) => <code>{id}</code>],
           [
-            'Message',
-            (letter) => (
-              <Disclosure summary={<code>{letter.id}</code>}>
-                <Content {...letter} />
-              </Disclosure>
-            ),
-          ],
-          ['To', ({ to }) => <b>{addressee(to)}</b>],
-          ['Event', ({ event }) => event],
-          [
-            'Reason',
-            ({ reason }) => (
+            'To',
+            ({ to, service, serviceName = service }) => (
               <>
-                <Badge tone="bad">{reason.code}</Badge> {reason.message}
+                <b>{addressee(to)}</b> {serviceName && <div class="quiet">copy for {serviceName}</div>}
               </>
             ),
           ],
-          ['Attempts', ({ attempts }) => attempts, 'figures'],
-          ['Died', ({ diedAt }) => <time title={new Date(diedAt).toString()}>{clock(diedAt)}</time>, 'figures'],
-          ['Action', ({ id }) => <button onClick={act('redrive', { id })}>Redrive</button>, 'figures'],
+          ['Event', ({ event }) => event],
+          ['Reason', ({ reason, error }) => <Reason code={reason.code} message={(error ?? reason).message} />, 'wide'],
+          ['Died', ({ diedAt }) => <Time at={diedAt} />, 'figures'],
+          [
+            'Actions',
+            (letter) => (
+              <>
+                {button('redrive', 'Redrive', only(letter))}
+                {button('purge', 'Purge', only(letter), `Delete the dead letter ${letter.id} for good?`)}
+              </>
+            ),
+            'actions',
+          ],
         ]}
       />
-      {value?.length === PAGE && <p class="empty">Showing the oldest {PAGE}.</p>}
     </Card>
   );
 }
 
-function Content({ id, from, headers, error: thrown }: DeadLetter) {
-  const { value, error } = usePoll((client) => client.deadLetters({ id, limit: 1, bodies: true }), [id], Infinity);
-  if (value === undefined) return <Problem error={error} />;
-  const linesOf = (one: NonNullable<typeof thrown>) => ({ ...one, stack: one.stack?.split('\n') });
-  const failure = thrown && { ...linesOf(thrown), causes: thrown.causes?.map(linesOf) };
-  return <Json value={{ from, headers, body: value[0]?.body, error: failure }} />;
+function Content({ letter }: { letter: DeadLetter }) {
+  const { from, headers, reason, acceptedAt, attempts } = letter;
+  const { value, error } = usePoll(
+    (client) => client.deadLetters({ ...only(letter), limit: 1, bodies: true }),
+    [],
+    once,
+  );
+  return (
+    <>
+      <p>{reason.message}</p>
+      <p class="quiet">
+        Accepted <Time at={acceptedAt} />, and tried {counted(attempts, 'time')}
+      </p>
+      <Problem error={error} />
+      {value?.[0] && <Json title="Body" value={value[0].body} />}
+      <Stack error={letter.error} />
+      <Json title="Envelope" value={{ from, headers }} />
+    </>
+  );
 }

@@ -1,9 +1,10 @@
 import type { TraceStep } from '../../../sdk/index.js';
-import { addressee, clock, count, duration, nameOf } from './format.js';
+import { addressee, count, duration, nameOf } from './format.js';
 import { useClient } from './hooks.js';
-import { Badge, Disclosure, Json, Problem, type Tone } from './parts.js';
+import { Badge, Disclosure, Json, Problem, Time, type Tone } from './parts.js';
 import { MAX_STEPS, type Traced } from './tracing.js';
 
+const MAX_TRACED_BYTES = 64 * 1024;
 const TONES: Record<string, Tone> = {
   accepted: 'note',
   delivered: 'note',
@@ -16,10 +17,15 @@ const TONES: Record<string, Tone> = {
 };
 
 /** The way of each traced message, newest first. */
-export function Journeys({ traced: { messages, missed, error }, empty }: { traced: Traced; empty: string }) {
+export function Journeys({ traced: { messages, missed, gap, error }, empty }: { traced: Traced; empty: string }) {
   return (
     <>
       <Problem error={error} />
+      {gap && (
+        <p class="empty">
+          The trace was interrupted from <Time at={gap.from} /> to <Time at={gap.to} />. Steps of that time are missing.
+        </p>
+      )}
       {missed > 0 && (
         <p class="empty">{count(missed)} more steps came too fast to be shown. Narrow the trace to see them all.</p>
       )}
@@ -42,7 +48,7 @@ function Journey({ steps }: { steps: readonly TraceStep[] }) {
         {from.id === client.id ? 'this console' : (from.name ?? from.user ?? from.id)} <span class="quiet">to</span>{' '}
         {addressee(to)}
         <code>
-          {id} · {clock(at)}
+          {id} · <Time at={at} />
         </code>
       </h3>
       <ol>
@@ -52,10 +58,10 @@ function Journey({ steps }: { steps: readonly TraceStep[] }) {
             <li>
               <span class="quiet">+{duration(step.at - at)}</span>
               <span>
-                <Badge tone={TONES[what]}>{what}</Badge>
+                {step.is === 'reflex' && step.shadow ? <Badge>shadow</Badge> : <Badge tone={TONES[what]}>{what}</Badge>}
               </span>
+              {spread && <span class="quiet server">{step.server}</span>}
               <div>{describe(step)}</div>
-              {spread && <span class="quiet">{step.server}</span>}
             </li>
           );
         })}
@@ -70,7 +76,7 @@ function describe(step: TraceStep) {
     case 'reflex':
       return (
         <>
-          <b>{step.reflex}</b>{' '}
+          <b>{step.reflex}</b> {step.shadow && `would have ${step.decision} it `}
           <span class="quiet">
             {step.hook}, {duration(step.tookMs)}
           </span>{' '}
@@ -87,6 +93,7 @@ function describe(step: TraceStep) {
       return (
         <Disclosure summary={summary}>
           <Json value={{ headers, body }} />
+          {size > MAX_TRACED_BYTES && <p class="quiet">A trace leaves out bodies of more than 64 KiB.</p>}
         </Disclosure>
       );
     }

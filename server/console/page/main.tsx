@@ -1,22 +1,31 @@
 import { render } from 'preact';
 import { useEffect, useState } from 'preact/hooks';
 import { connect, type Failure, type Service } from '../../../sdk/index.js';
+import { Form } from './actions.js';
 import { ClientContext } from './hooks.js';
-import { Field, Form, Problem } from './parts.js';
+import { Field, Problem } from './parts.js';
 import { Shell } from './shell.js';
+import { serverUrl } from './welcome.js';
 
-type Session = { is: 'connecting' } | { is: 'open'; client: Service } | { is: 'out'; reason?: Failure };
+interface Open {
+  is: 'open';
+  client: Service;
+  namespace: string | undefined;
+}
 
-const isAboutLogin = (reason?: Failure) => reason === undefined || /^(UNAUTHENTICATED|FORBIDDEN)$/.test(reason.code);
+type Session = { is: 'connecting' } | Open | { is: 'out'; reason?: Failure };
+
+const PROXY_ADVICE = `A proxy must pass WebSocket upgrades on, and "origins" in server.json may need ${location.origin}.`;
+
+const isAboutLogin = ({ code }: Failure) => code === 'UNAUTHENTICATED' || code === 'FORBIDDEN';
 
 /** The token stays in the client's memory, and goes with the page. */
-async function open(token: string | undefined): Promise<Service> {
-  const client = await connect({ servers: new URL('..', location.href).href, token });
+async function open(token: string | undefined): Promise<Open> {
+  const client = await connect({ servers: serverUrl, token });
   // The state tells of each of these.
   client.on('error', () => {});
   try {
-    await client.admin('locate', { id: 'none' });
-    return client;
+    return { is: 'open', client, namespace: (await client.admin('whoami', {})).namespace };
   } catch (error) {
     void client.close();
     throw error;
@@ -25,25 +34,29 @@ async function open(token: string | undefined): Promise<Service> {
 
 function App() {
   const [session, setSession] = useState<Session>({ is: 'connecting' });
-  const enter = (token?: string) =>
-    open(token).then(
-      (client) => {
-        client.on('state', (state) => {
-          if (state.is === 'closed')
-            setSession({ is: 'out', reason: state.reason.code === 'CLOSED' ? undefined : state.reason });
-        });
-        setSession({ is: 'open', client });
-      },
-      (reason: Failure) => setSession({ is: 'out', reason }),
-    );
-  useEffect(() => void enter(), []);
+  const enter = async (token?: string) => {
+    const opened = await open(token);
+    opened.client.on('state', (state) => {
+      if (state.is === 'closed')
+        setSession({ is: 'out', reason: state.reason.code === 'CLOSED' ? undefined : state.reason });
+    });
+    setSession(opened);
+  };
+  // The first try has no token. That the server wants one is nobody's error.
+  useEffect(() => {
+    enter().catch((reason: Failure) => setSession({ is: 'out', reason: isAboutLogin(reason) ? undefined : reason }));
+  }, []);
 
   if (session.is === 'open')
     return (
       <ClientContext.Provider value={session.client}>
-        <Shell />
+        <Shell namespace={session.namespace} />
       </ClientContext.Provider>
     );
+  const logIn = ({ token }: Record<string, string>) => {
+    setSession({ is: 'out' });
+    return enter(token || undefined);
+  };
   return (
     <main class="door">
       <h1 class="brand">
@@ -52,10 +65,10 @@ function App() {
       {session.is === 'connecting' ? (
         <p class="quiet">Connecting…</p>
       ) : (
-        <Form onSubmit={({ token }) => enter(token || undefined)} action="Connect">
-          <Problem error={session.reason} />
+        <Form onSubmit={logIn} action="Connect">
+          <Problem error={session.reason}>{session.reason?.code === 'DISCONNECTED' && PROXY_ADVICE}</Problem>
           <Field label="Token, or user:password" name="token" type="password" autocomplete="off" />
-          {isAboutLogin(session.reason) && <p class="quiet">The console takes the “administer” grant.</p>}
+          <p class="quiet">The console takes the “administer” grant.</p>
         </Form>
       )}
     </main>

@@ -1,8 +1,11 @@
 import type { ComponentChildren, JSX } from 'preact';
-import { useState } from 'preact/hooks';
-import { count, json } from './format.js';
+import { useMemo, useState } from 'preact/hooks';
+import type { HandlerError } from '../../../sdk/index.js';
+import { clock, day, json } from './format.js';
 
-type Children = { children?: ComponentChildren };
+const MAX_SHOWN_CHARACTERS = 20_000;
+
+export type Children = { children?: ComponentChildren };
 export type Tone = 'good' | 'warn' | 'bad' | 'note' | 'plain';
 
 export function Card({ title, tools, children }: Children & { title: string; tools?: ComponentChildren }) {
@@ -21,21 +24,66 @@ export function Badge({ tone = 'plain', children }: Children & { tone?: Tone }) 
   return <span class={`badge ${tone}`}>{children}</span>;
 }
 
-export function Problem({ error }: { error: { code?: string; message: string } | undefined }) {
-  if (error === undefined) return null;
+/** Every error banner. Without `error` or children it shows nothing. */
+export function Problem({ error, children }: Children & { error?: { code?: string; message: string } }) {
+  if (error === undefined && !children) return null;
   return (
-    <p class="problem" role="alert">
-      {error.code && <b>{error.code} </b>}
-      {error.message}
-    </p>
+    <div class="problem" role="alert">
+      {error?.code && <b>{error.code} </b>}
+      {error?.message} {children}
+    </div>
   );
 }
 
-export function Json({ value }: { value: unknown }) {
-  return <pre tabIndex={0}>{json(value)}</pre>;
+/** Every point in time, with its date, in the browser's time zone. */
+export function Time({ at }: { at: number | undefined }) {
+  if (at === undefined) return <span class="quiet">–</span>;
+  const date = new Date(at);
+  if (Number.isNaN(date.getTime())) return <span>never</span>;
+  return (
+    <time dateTime={date.toISOString()} title={date.toString()}>
+      <span>{day(at)}</span> <span>{clock(at)}</span>
+    </time>
+  );
 }
 
-/** Its content is made, and asks the server, only while it is open. */
+/** Why something failed, cut to a few lines. The whole belongs in its row's detail. */
+export function Reason({ code, message }: { code: string; message: string }) {
+  return (
+    <span class="clamped">
+      <Badge tone="bad">{code}</Badge> {message}
+    </span>
+  );
+}
+
+/** A long one is cut until the rest is asked for. */
+export function Json({ title, value }: { title?: string; value: unknown }) {
+  const [limit, setLimit] = useState(MAX_SHOWN_CHARACTERS);
+  const text = useMemo(() => json(value, limit), [value, limit]);
+  return (
+    <>
+      {title && <h3>{title}</h3>}
+      <pre tabIndex={0}>{text.length > limit ? `${text.slice(0, limit)}…` : text || '(none)'}</pre>
+      {text.length > limit && <button onClick={() => setLimit(Infinity)}>Show the rest</button>}
+    </>
+  );
+}
+
+/** What a handler threw, as Node would print it. */
+export function Stack({ error }: { error: HandlerError | undefined }) {
+  if (error === undefined) return null;
+  const texts = [error, ...(error.causes ?? [])].map(({ message, code, stack = '' }) =>
+    [code && `[${code}] `, stack.includes(message) ? stack : `${message}\n${stack}`.trim()].join(''),
+  );
+  return (
+    <>
+      <h3>Error</h3>
+      <pre tabIndex={0}>{texts.join('\nCaused by ')}</pre>
+    </>
+  );
+}
+
+/** Its content is made only while it is open. */
 export function Disclosure({ summary, children }: Children & { summary: ComponentChildren }) {
   const [open, setOpen] = useState(false);
   return (
@@ -46,105 +94,11 @@ export function Disclosure({ summary, children }: Children & { summary: Componen
   );
 }
 
-/** A number is shown as a count. A column of `figures` is set to the right. */
-export type Column<Row> = [heading: string, cell: (row: Row) => ComponentChildren, kind?: 'figures'];
-
-interface TableProps<Row> {
-  rows: readonly Row[] | undefined;
-  columns: Column<Row>[];
-  keyOf: (row: Row, index: number) => string;
-  empty: string;
-  /** How many there are, if `rows` may be only some of them. */
-  total?: number;
-}
-
-export function Table<Row>({ rows, columns, keyOf, empty, total = 0 }: TableProps<Row>) {
-  if (rows === undefined) return null;
-  if (rows.length === 0) return <p class="empty">{empty}</p>;
-  const shown = (cell: ComponentChildren) =>
-    typeof cell === 'number' ? <span class={cell === 0 ? 'quiet' : ''}>{count(cell)}</span> : cell;
-  return (
-    <div class="scroll">
-      <table>
-        <thead>
-          <tr>
-            {columns.map(([heading, , kind]) => (
-              <th scope="col" class={kind}>
-                {heading}
-              </th>
-            ))}
-          </tr>
-        </thead>
-        <tbody>
-          {rows.map((row, index) => (
-            <tr key={keyOf(row, index)}>
-              {columns.map(([, cell, kind]) => (
-                <td class={kind}>{shown(cell(row))}</td>
-              ))}
-            </tr>
-          ))}
-        </tbody>
-      </table>
-      {total > rows.length && (
-        <p class="empty">
-          Showing {count(rows.length)} of {count(total)}. Search to see others.
-        </p>
-      )}
-    </div>
-  );
-}
-
 export function Field({ label, ...input }: { label: string } & JSX.IntrinsicElements['input']) {
   return (
     <label>
       {label}
       <input spellcheck={false} {...input} />
     </label>
-  );
-}
-
-export function Search({ label, onChange }: { label: string; onChange: (text: string) => void }) {
-  return (
-    <input
-      type="search"
-      maxLength={250}
-      aria-label={label}
-      placeholder={label}
-      onInput={({ currentTarget }) => onChange(currentTarget.value.trim())}
-    />
-  );
-}
-
-interface FormProps extends Children {
-  action: string;
-  /** What it throws is shown in the form. */
-  onSubmit: (fields: Record<string, string>) => unknown;
-}
-
-export function Form({ action, onSubmit, children }: FormProps) {
-  const [state, setState] = useState<{ busy?: true; error?: Error }>({});
-  const submit = async (form: HTMLFormElement) => {
-    setState({ busy: true });
-    try {
-      await onSubmit(Object.fromEntries(new FormData(form) as never) as Record<string, string>);
-      setState({});
-    } catch (error) {
-      setState({ error: error as Error });
-    }
-  };
-  return (
-    <form
-      onSubmit={(event) => {
-        event.preventDefault();
-        if (!state.busy) void submit(event.currentTarget);
-      }}
-    >
-      {children}
-      {/* Not `disabled`, which would take the keyboard's focus away. */}
-      <button class="primary" aria-disabled={state.busy}>
-        {action}
-      </button>
-      <Problem error={state.error} />
-    </form>
   );
 }

@@ -1,30 +1,46 @@
 import type { ChainStatus, ReflexStatus } from '../../../sdk/index.js';
-import { clock, compact, duration } from './format.js';
+import { compact, duration } from './format.js';
 import type { Polled } from './hooks.js';
-import { Badge, Card, Problem, Table } from './parts.js';
+import { Badge, Card, Problem, Time } from './parts.js';
+import { Shadow } from './shadows.js';
+import { Table } from './table.js';
 
-export function Reflexes({ chain: { value, error } }: { chain: Polled<ChainStatus> }) {
+type Props = { chain: Polled<ChainStatus | undefined> };
+
+export function Reflexes({ chain }: Props) {
+  return (
+    <>
+      <Chain chain={chain} />
+      {chain.value?.reflexes.map(({ name, shadow }) => shadow && <Shadow key={name} name={name} shadow={shadow} />)}
+    </>
+  );
+}
+
+export function Chain({ chain: { value, error } }: Props) {
   const { reflexes, loadError } = value ?? {};
   return (
     <Card title="Reflex chain">
       <Problem error={error} />
       {loadError && (
-        <div class="problem" role="alert">
-          <b>The reload at {clock(loadError.at)} failed. The chain below keeps running.</b>
+        <Problem>
+          <b>
+            The reload at <Time at={loadError.at} /> failed. The chain below keeps running.
+          </b>
           <pre>{loadError.message}</pre>
-        </div>
+        </Problem>
       )}
       <Table
         rows={reflexes}
         keyOf={({ name }) => name}
         empty="No reflex runs. List one in reflexes.json."
         columns={[
-          ['#', (reflex) => <span class="quiet">{reflexes!.indexOf(reflex) + 1}</span>],
           [
             'Reflex',
             (reflex) => (
               <>
-                <b>{reflex.name}</b> <span class="quiet">{scopeOf(reflex)}</span>
+                <span class="quiet">{reflexes!.indexOf(reflex) + 1}.</span> <b>{reflex.name}</b>{' '}
+                {reflex.shadow && <Badge tone="warn">shadow</Badge>}
+                <span class="quiet">{scopeOf(reflex)}</span>
               </>
             ),
           ],

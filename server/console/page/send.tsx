@@ -1,21 +1,26 @@
 import { useState } from 'preact/hooks';
 import type { Profile } from '../../../sdk/index.js';
+import { Form } from './actions.js';
+import { parseJson } from './format.js';
 import { useClient } from './hooks.js';
 import { Journeys } from './journeys.js';
-import { Card, Field, Form, Json } from './parts.js';
+import { Card, Field, Json } from './parts.js';
+import { usePlace } from './place.js';
 import { useTrace } from './tracing.js';
 
 const VERBS = ['send', 'request', 'broadcast', 'submit'] as const;
 
 export function Send() {
   const client = useClient();
+  const { params } = usePlace();
+  const [chosen, choose] = useState<string>(VERBS.find((verb) => verb === params.get('verb')) ?? 'send');
   const traced = useTrace();
   const [answer, setAnswer] = useState<{ title: string; value: unknown } | undefined>(undefined);
 
   const send = async ({ verb, to = '', event = '', body = '' }: Record<string, string>) => {
     setAnswer(undefined);
-    const profile = to.startsWith('{') ? (parse(to, 'The profile') as Profile) : to;
-    const value = body.trim() === '' ? undefined : parse(body, 'The body');
+    const profile = to.startsWith('{') ? (parseJson(to, 'The profile') as Profile) : to;
+    const value = body.trim() === '' ? undefined : parseJson(body, 'The body');
     if (!traced.running) await traced.start({ match: { from: { id: client.id } }, bodies: true });
     const result: unknown = await client[verb as (typeof VERBS)[number]](profile, event, value);
     setAnswer({ title: verb === 'request' ? 'Reply' : 'Accepted', value: result });
@@ -26,14 +31,20 @@ export function Send() {
         <Form action="Send" onSubmit={send}>
           <label>
             Verb
-            <select name="verb">
+            <select name="verb" value={chosen} onInput={({ currentTarget }) => choose(currentTarget.value)}>
               {VERBS.map((verb) => (
                 <option>{verb}</option>
               ))}
             </select>
           </label>
-          <Field label="To" name="to" required placeholder='billing, or {"type":"screen"}' />
-          <Field label="Event" name="event" required />
+          <Field
+            label="To"
+            name="to"
+            defaultValue={params.get('to') ?? ''}
+            required
+            placeholder='billing, or {"type":"screen"}'
+          />
+          <Field label="Event" name="event" defaultValue={params.get('event') ?? ''} required />
           <label class="wide">
             Body, as JSON
             <textarea name="body" rows={5} spellcheck={false} placeholder="{}" />
@@ -42,8 +53,7 @@ export function Send() {
         <div role="status">
           {answer && (
             <div class="answer">
-              <h3>{answer.title}</h3>
-              <Json value={answer.value} />
+              <Json title={answer.title} value={answer.value} />
             </div>
           )}
         </div>
@@ -53,12 +63,4 @@ export function Send() {
       </Card>
     </>
   );
-}
-
-function parse(text: string, what: string): unknown {
-  try {
-    return JSON.parse(text);
-  } catch (error) {
-    throw new Error(`${what} is not JSON: ${(error as Error).message}`, { cause: error });
-  }
 }

@@ -1,11 +1,11 @@
 import type { PoolInfo } from '../../../sdk/index.js';
-import { clock } from './format.js';
 import { usePoll } from './hooks.js';
-import { Badge, Card, Problem, Table } from './parts.js';
+import { Badge, Card, Problem, Time } from './parts.js';
+import { Table } from './table.js';
 
 export function Servers() {
-  const servers = usePoll((client) => client.admin('servers', {}), [], 2000);
-  const pools = usePoll((client) => client.admin('pools', {}), [], 2000);
+  const servers = usePoll((client) => client.admin('servers', {}));
+  const pools = usePoll((client) => client.admin('pools', {}));
   return (
     <>
       <Card title="Cluster">
@@ -43,7 +43,16 @@ export function Servers() {
             ],
             ['Service', ({ service }) => service],
             ['Workers', workersOf],
-            ['Last failure', ({ lastFailure: last }) => last && `${clock(last.at)} ${last.worker}: ${last.reason}`],
+            [
+              'Last failure',
+              ({ lastFailure: last }) =>
+                last && (
+                  <>
+                    <Time at={last.at} /> {last.worker}: {last.reason}
+                  </>
+                ),
+              'wide',
+            ],
             ['Size', ({ minInstances, maxInstances }) => `${minInstances} to ${maxInstances}`, 'figures'],
             ['Waiting', ({ waiting }) => waiting, 'figures'],
             ['Failures', ({ failures }) => failures, 'figures'],

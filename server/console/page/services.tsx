@@ -1,38 +1,28 @@
-import { useState } from 'preact/hooks';
 import type { ServiceInfo } from '../../../sdk/index.js';
 import { nameOf } from './format.js';
-import { usePoll } from './hooks.js';
-import { Badge, Card, Disclosure, Json, Problem, Search, Table } from './parts.js';
+import { once, usePoll } from './hooks.js';
+import { byOffset, PagedTable, Search, usePage } from './paging.js';
+import { Badge, Card, Json, Problem } from './parts.js';
 
 const MAX_NAMED_EVENTS = 6;
 
 export function Services() {
-  const [search, setSearch] = useState('');
-  const { value, error } = usePoll((client) => client.admin('roster', { search }), [search], 2000);
+  const page = usePage((client, query) =>
+    byOffset(query, (params) => client.admin('roster', params).then(({ services, total }) => [services, total])),
+  );
   const sum = (key: 'waiting' | 'running') => (service: ServiceInfo) =>
     Object.values(service.events).reduce((total, event) => total + event[key], 0);
   return (
-    <Card
-      title="Registered services"
-      tools={<Search label="Search by name, user, type or event" onChange={setSearch} />}
-    >
-      <Problem error={error} />
-      <Table
-        rows={value?.services}
-        total={value?.total}
+    <Card title="Registered services" tools={<Search label="Search by name, id, user, type or event" />}>
+      <PagedTable
+        page={page}
         keyOf={({ id }) => id}
-        empty={search ? 'No service matches.' : 'No service is registered.'}
+        empty="No service is registered."
+        detail={({ id }) => <Declaration id={id} />}
         columns={[
-          [
-            'Service',
-            (service) => (
-              <Disclosure summary={<b>{nameOf(service)}</b>}>
-                <Declaration id={service.id} />
-              </Disclosure>
-            ),
-          ],
+          ['Service', (service) => <b>{nameOf(service)}</b>],
           ['State', stateOf],
-          ['Events', eventsOf],
+          ['Events', eventsOf, 'wide'],
           ['User', ({ user }) => user],
           ['Machine', ({ machine }) => machine],
           ['Waiting', sum('waiting'), 'figures'],
@@ -44,7 +34,7 @@ export function Services() {
 }
 
 function Declaration({ id }: { id: string }) {
-  const { value, error } = usePoll((client) => client.admin('roster', { search: id, schemas: true }), [id], Infinity);
+  const { value, error } = usePoll((client) => client.admin('roster', { search: id, schemas: true }), [], once);
   const service = value?.services.find((one) => one.id === id);
   if (service === undefined) return <Problem error={error} />;
   const { type, properties, priority, events } = service;
@@ -52,10 +42,7 @@ function Declaration({ id }: { id: string }) {
     <>
       <Json value={{ id, type, properties, priority }} />
       {Object.entries(events).map(([event, { waiting: _waiting, running: _running, ...declared }]) => (
-        <>
-          <h3>{event}</h3>
-          <Json value={declared} />
-        </>
+        <Json key={event} title={event} value={declared} />
       ))}
     </>
   );
@@ -71,7 +58,7 @@ function eventsOf({ events }: ServiceInfo) {
 
 function stateOf({ standby, paused, connected, status }: ServiceInfo) {
   if (standby) return <Badge>standby</Badge>;
-  if (!connected) return <Badge tone="warn">warm</Badge>;
+  if (!connected) return <Badge tone="warn">disconnected</Badge>;
   if (paused) return <Badge tone="warn">paused</Badge>;
   return <Badge tone={status === 'active' ? 'good' : 'plain'}>{status}</Badge>;
 }

@@ -1,40 +1,43 @@
-import { useEffect, useState } from 'preact/hooks';
+import { useEffect } from 'preact/hooks';
 import { DeadLetters } from './dead-letters.js';
 import { duration } from './format.js';
 import { useHistory } from './history.js';
-import { useClient, useLive, usePoll } from './hooks.js';
+import { everySecond, useClient, usePoll } from './hooks.js';
+import { IsLiveContext, useLiveness } from './liveness.js';
 import { Mailboxes } from './mailboxes.js';
-import { Overview } from './overview.js';
-import { Badge } from './parts.js';
+import { Overview, ownDeadLetters } from './overview.js';
+import { Badge, Problem, Time } from './parts.js';
+import { linkTo, usePlace } from './place.js';
 import { Reflexes } from './reflexes.js';
 import { Send } from './send.js';
 import { Servers } from './servers.js';
 import { Services } from './services.js';
 import { Trace } from './trace.js';
 
-export function Shell() {
+export function Shell({ namespace }: { namespace: string | undefined }) {
   const client = useClient();
-  const [state, setState] = useState(client.state);
-  useEffect(() => client.on('state', setState), [client]);
-  const status = usePoll(() => client.admin('server', {}));
-  const chain = usePoll(() => client.admin('reflexes', {}));
-  const history = useHistory(status.value);
-  const hash = useLive(window, 'hashchange', () => location.hash);
+  const liveness = useLiveness();
+  const isLive = liveness.is === 'live';
   // An administrator of one namespace gets to see only its mail and services.
-  const seesServer = status.error?.code !== 'FORBIDDEN';
+  const seesServer = namespace === undefined;
+  const status = usePoll(async () => (seesServer ? client.admin('server', {}) : undefined), [], everySecond);
+  const chain = usePoll(async () => (seesServer ? client.admin('reflexes', {}) : undefined), [], everySecond);
+  const history = useHistory(status.value);
+  const server = status.value;
+  const hasDead = server !== undefined && ownDeadLetters(server) > 0;
 
   const pages = [
     seesServer && { name: 'Overview', view: <Overview status={status} history={history} chain={chain} /> },
     { name: 'Services', view: <Services /> },
     { name: 'Mailboxes', view: <Mailboxes /> },
-    { name: 'Dead letters', view: <DeadLetters />, alarm: Boolean(status.value?.deadLetters) && 'there are some' },
+    { name: 'Dead letters', view: <DeadLetters />, alarm: hasDead && 'there are some' },
     seesServer && { name: 'Reflexes', view: <Reflexes chain={chain} />, alarm: chain.value?.loadError && 'load error' },
     { name: 'Trace', view: <Trace /> },
     { name: 'Send', view: <Send /> },
     seesServer && { name: 'Servers', view: <Servers /> },
-  ].flatMap((page) => (page ? [{ ...page, href: `#${page.name.toLowerCase().replace(' ', '-')}` }] : []));
-  const current = pages.find(({ href }) => href === hash) ?? pages[0]!;
-  const server = status.value;
+  ].flatMap((page) => (page ? [{ ...page, id: page.name.toLowerCase().replace(' ', '-') }] : []));
+  const place = usePlace();
+  const current = pages.find(({ id }) => id === place.page) ?? pages[0]!;
   useEffect(() => void (document.title = `${current.name} · ${client.server.name} · ReflexMQ`), [current.name]);
 
   return (
@@ -43,9 +46,9 @@ export function Shell() {
         <p class="brand">
           <img src="icon.svg" alt="" /> ReflexMQ
         </p>
-        <nav>
-          {pages.map(({ name, href, alarm }) => (
-            <a key={href} href={href} aria-current={href === current.href ? 'page' : undefined}>
+        <nav aria-label="Sections">
+          {pages.map(({ name, id, alarm }) => (
+            <a key={id} href={linkTo(id)} aria-current={id === current.id ? 'page' : undefined}>
               {name}
               {alarm && <span class="alarm" role="img" aria-label={alarm} title={alarm} />}
             </a>
@@ -56,18 +59,25 @@ export function Shell() {
           <a href="licences.txt">Licences</a>
         </footer>
       </aside>
-      <main>
+      <main class={isLive ? undefined : 'outdated'}>
         <header>
           <h1>{current.name}</h1>
           <p class="quiet">
             <b>{client.server.name}</b> · role {client.server.role}
-            {server && ` · ${server.store} · v${server.version} · up ${duration(server.uptimeMs)}`}
+            {namespace && ` · namespace ${namespace}`}
+            {server && ` · ${server.store} · v${server.version}`}
+            {server && isLive && ` · up ${duration(server.uptimeMs)}`}
           </p>
           <span role="status">
-            {state.is === 'open' ? <Badge tone="good">live</Badge> : <Badge tone="bad">reconnecting</Badge>}
+            <Badge tone={isLive ? 'good' : 'bad'}>{liveness.is}</Badge>
           </span>
         </header>
-        {current.view}
+        {!isLive && (
+          <Problem>
+            The server has not answered since <Time at={liveness.since} />. What is shown here is from before that.
+          </Problem>
+        )}
+        <IsLiveContext.Provider value={isLive}>{current.view}</IsLiveContext.Provider>
       </main>
     </div>
   );

@@ -1,28 +1,40 @@
-import { useState } from 'preact/hooks';
-import type { CopyLocation } from '../../../sdk/index.js';
-import { addressee, clock, nameOf } from './format.js';
-import { useClient } from './hooks.js';
+import { Form } from './actions.js';
+import { addressee, nameOf } from './format.js';
+import { usePoll } from './hooks.js';
 import { Journeys } from './journeys.js';
-import { Takers } from './mailboxes.js';
-import { Badge, Card, Field, Form, Table } from './parts.js';
+import { Candidates } from './mailboxes.js';
+import { Badge, Card, Field, Problem, Reason, Time } from './parts.js';
+import { setParams, useParam, usePlace } from './place.js';
+import { Table } from './table.js';
 import { useTrace } from './tracing.js';
 
 export function Trace() {
+  const { params } = usePlace();
   const traced = useTrace();
   const { running, start, stop } = traced;
-  const toggle = (fields: Record<string, string>) => {
+  const begin = (fields: Record<string, string>) => {
     const { bodies, ...match } = Object.fromEntries(Object.entries(fields).filter(([, value]) => value !== ''));
-    return running ? stop() : start({ match, bodies: bodies !== undefined });
+    setParams({ from: match.from, to: match.to, event: match.event, bodies });
+    return start({ match, bodies: bodies !== undefined });
   };
+  const filter = (label: string, name: string) => (
+    <Field label={label} name={name} defaultValue={params.get(name) ?? ''} placeholder="*" disabled={running} />
+  );
   return (
     <>
       <Locate />
       <Card title="Live trace" tools={running && <Badge tone="good">tracing</Badge>}>
-        <Form action={running ? 'Stop' : 'Start'} onSubmit={toggle}>
-          <Field label="From" name="from" placeholder="*" disabled={running} />
-          <Field label="To" name="to" placeholder="*" disabled={running} />
-          <Field label="Event" name="event" placeholder="*" disabled={running} />
-          <Field label="Bodies" name="bodies" type="checkbox" disabled={running} />
+        <Form action={running ? 'Stop' : 'Start'} onSubmit={running ? stop : begin}>
+          {filter('From', 'from')}
+          {filter('To', 'to')}
+          {filter('Event', 'event')}
+          <Field
+            label="Bodies"
+            name="bodies"
+            type="checkbox"
+            defaultChecked={params.has('bodies')}
+            disabled={running}
+          />
         </Form>
         <Journeys
           traced={traced}
@@ -38,15 +50,19 @@ export function Trace() {
 }
 
 function Locate() {
-  const client = useClient();
-  const [copies, setCopies] = useState<CopyLocation[] | undefined>(undefined);
+  const id = useParam('id');
+  const { value, error, isStale } = usePoll(
+    async (client) => (id === '' ? undefined : client.admin('locate', { id })),
+    [id],
+  );
   return (
     <Card title="Where is a message?">
-      <Form action="Find" onSubmit={async ({ id = '' }) => setCopies(await client.admin('locate', { id: id.trim() }))}>
-        <Field label="Message id" name="id" required />
+      <Form action="Find" onSubmit={(fields) => setParams({ id: fields.id!.trim() })}>
+        <Field label="Message id" name="id" defaultValue={id} required />
       </Form>
+      <Problem error={error} />
       <Table
-        rows={copies}
+        rows={isStale ? undefined : value}
         keyOf={(_, index) => String(index)}
         empty="It does not wait, run or lie dead here. It has ended, or was never accepted."
         columns={[
@@ -61,10 +77,19 @@ function Locate() {
           [
             'Detail',
             (copy) =>
-              copy.reason?.message ?? (copy.dueAt === undefined ? <Takers {...copy} /> : `due at ${clock(copy.dueAt)}`),
+              copy.reason ? (
+                <Reason code={copy.reason.code} message={copy.reason.message} />
+              ) : copy.dueAt === undefined ? (
+                <Candidates of={copy} />
+              ) : (
+                <>
+                  due at <Time at={copy.dueAt} />
+                </>
+              ),
+            'wide',
           ],
           ['Server', ({ server }) => server],
-          ['Accepted', ({ acceptedAt }) => clock(acceptedAt), 'figures'],
+          ['Accepted', ({ acceptedAt }) => <Time at={acceptedAt} />, 'figures'],
         ]}
       />
     </Card>

@@ -1,5 +1,5 @@
 import { useEffect, useRef, useState } from 'preact/hooks';
-import type { TracePage, TraceParams, TraceStep } from '../../../sdk/index.js';
+import type { Failure, TracePage, TraceParams, TraceStep } from '../../../sdk/index.js';
 import { useClient } from './hooks.js';
 
 const MAX_MESSAGES = 50;
@@ -10,13 +10,20 @@ const ON_ARRIVAL = new Set(['authorize', 'onMessage']);
 const WAIT_MS = 5000;
 /** Between calls, so that a busy server is not asked, nor the page drawn, without a break. */
 const REST_MS = 200;
+const RETRY_MS = 1000;
+/** The server ends a trace that is not asked for so long, as can happen in a hidden tab. */
+const IDLE_MS = 10_000;
+
+const sleep = (ms: number) => new Promise((resolve) => setTimeout(resolve, ms));
 
 export interface Traced {
   /** The steps of each message, by its id, oldest first. */
   messages: ReadonlyMap<string, readonly TraceStep[]>;
   missed: number;
   running: boolean;
-  error?: Error;
+  /** The latest time in which it did not run. */
+  gap?: { from: number; to: number };
+  error?: Failure;
 }
 
 /** A trace that ends when its view is left. `start` resolves once the server is watching. */
@@ -30,27 +37,46 @@ export function useTrace(): Traced & { start(this: void, params: TraceParams): P
     current.current = undefined;
     // If this fails, the trace ends by itself.
     if (cursor !== undefined) client.admin('trace', { cursor, stop: true }).catch(() => {});
-    setTraced((last) => ({ ...last, running: false }));
+    setTraced((last) => ({ ...last, running: false, error: undefined }));
   };
   useEffect(() => stop, []);
 
+  /** A call with the cursor of a trace that has ended starts it anew, so asking on is all that resuming takes. */
   const follow = async (params: TraceParams) => {
+    let heardAt = Date.now();
+    let brokenAt: number | undefined;
+    const stopListening = client.on('state', () => (brokenAt ??= Date.now()));
     while (current.current === params) {
-      const page = await client.admin('trace', params);
-      if (current.current !== params) return;
-      setTraced((last) => withPage(last, page));
-      await new Promise((resolve) => setTimeout(resolve, REST_MS));
+      if (Date.now() - heardAt > IDLE_MS) brokenAt ??= heardAt;
+      const from = brokenAt;
+      try {
+        const page = await client.admin('trace', { ...params, timeoutMs: from === undefined ? WAIT_MS : 0 });
+        if (current.current !== params) break;
+        heardAt = Date.now();
+        const gap = from === undefined ? {} : { gap: { from, to: heardAt } };
+        if (from !== undefined) brokenAt = undefined;
+        setTraced((last) => ({ ...withPage(last, page), ...gap, error: undefined }));
+        await sleep(REST_MS);
+      } catch (error) {
+        if (current.current !== params) break;
+        brokenAt ??= heardAt;
+        // The shell tells of a lost connection, and the next call waits for a new one.
+        if (client.state.is === 'connecting') continue;
+        const running = (error as Failure).code !== 'FORBIDDEN' && client.state.is === 'open';
+        setTraced((last) => ({ ...last, running, error: error as Failure }));
+        if (!running) break;
+        await sleep(RETRY_MS);
+      }
     }
+    stopListening();
   };
 
   const start = async (given: TraceParams) => {
     stop();
-    const params: TraceParams = (current.current = { ...given, timeoutMs: WAIT_MS });
+    const params: TraceParams = (current.current = { ...given });
     params.cursor = (await client.admin('trace', given)).cursor;
     setTraced({ messages: new Map(), missed: 0, running: true });
-    follow(params).catch((error: Error) => {
-      if (current.current === params) setTraced((last) => ({ ...last, running: false, error }));
-    });
+    void follow(params);
   };
   return { ...traced, start, stop };
 }

@@ -1,0 +1,112 @@
+import { useEffect, useRef } from 'preact/hooks';
+import type { Service } from '../../../sdk/index.js';
+import { count } from './format.js';
+import { type Polled, usePoll } from './hooks.js';
+import { Problem } from './parts.js';
+import { linkWith, setParams, useParam, usePlace } from './place.js';
+import { Table, type TableProps } from './table.js';
+
+const PAGE_ROWS = 100;
+const TYPING_MS = 250;
+
+export interface Page<Row> {
+  rows: readonly Row[];
+  /** On all pages, if the server counts them. */
+  total?: number;
+  /** Asks for the next page, if there is one. */
+  cursor?: string;
+}
+
+interface Query {
+  search: string;
+  cursor: string | undefined;
+  limit: number;
+}
+
+/** Polls the page that the URL names. That has the cursor of each page on the way to it, so that there is a way back. */
+export function usePage<P extends Page<unknown>>(
+  ask: (client: Service, query: Query) => Promise<P>,
+  inputs: unknown[] = [],
+): Polled<P> {
+  const { params } = usePlace();
+  const query = { search: params.get('search') ?? '', cursor: params.getAll('after').at(-1), limit: PAGE_ROWS };
+  return usePoll((client) => ask(client, query), [query, inputs]);
+}
+
+/** For a list that the server pages by position. */
+export async function byOffset<Row>(
+  { cursor, ...query }: Query,
+  ask: (params: { search: string; offset: number; limit: number }) => Promise<[rows: Row[], total: number]>,
+): Promise<Page<Row>> {
+  const offset = Number(cursor ?? 0);
+  const [rows, total] = await ask({ ...query, offset });
+  const end = offset + rows.length;
+  return { rows, total, cursor: rows.length > 0 && end < total ? String(end) : undefined };
+}
+
+/** Another search or filter begins at its first page. */
+export const narrow = (name: string, value: string): void => setParams({ [name]: value, after: [], open: [] });
+
+export function Search({ label }: { label: string }) {
+  const search = useParam('search');
+  const input = useRef<HTMLInputElement>(null);
+  const timer = useRef<number | undefined>(undefined);
+  const typed = () => input.current!.value.trim();
+  const apply = () => {
+    clearTimeout(timer.current);
+    timer.current = undefined;
+    if (typed() !== search) narrow('search', typed());
+  };
+  useEffect(() => {
+    if (timer.current === undefined && typed() !== search) input.current!.value = search;
+  }, [search]);
+  useEffect(() => () => clearTimeout(timer.current), []);
+  return (
+    <input
+      ref={input}
+      type="search"
+      maxLength={250}
+      aria-label={label}
+      placeholder={label}
+      onChange={apply}
+      onInput={() => {
+        clearTimeout(timer.current);
+        timer.current = window.setTimeout(apply, TYPING_MS);
+      }}
+    />
+  );
+}
+
+type PagedTableProps<Row> = Omit<TableProps<Row>, 'rows'> & { page: Polled<Page<Row>> };
+
+/** `empty` is for a list that has nothing at all. */
+export function PagedTable<Row>({ page: { value, error, isStale }, empty, ...table }: PagedTableProps<Row>) {
+  const { params } = usePlace();
+  const [search, trail] = [params.get('search'), params.getAll('after')];
+  const nothing = trail.length > 0 ? 'Nothing is left on this page.' : search ? `Nothing matches “${search}”.` : empty;
+  const step = (name: string, after: string[]) => (
+    <a class="button" href={linkWith({ after, open: [] })} onClick={() => scrollTo(0, 0)}>
+      {name}
+    </a>
+  );
+  const { rows = [], total, cursor } = value ?? {};
+  const isPaged = trail.length > 0 || cursor !== undefined;
+  return (
+    <div aria-busy={isStale}>
+      <Problem error={error} />
+      <Table {...table} rows={isStale ? rows : value?.rows} empty={isStale ? 'Loading…' : nothing} />
+      {!isStale && (isPaged || rows.length > 0) && (
+        <nav class="pager" aria-label="Pages">
+          <span class="quiet">
+            Showing {count(rows.length)}
+            {total !== undefined && ` of ${count(total)}`}
+            {isPaged && `, page ${trail.length + 1}`}
+          </span>
+          {trail.length > 1 && step('First', [])}
+          {trail.length > 0 && step('Previous', trail.slice(0, -1))}
+          {cursor !== undefined && step('Next', [...trail, cursor])}
+        </nav>
+      )}
+    </div>
+  );
+}
