@@ -1,4 +1,5 @@
 import assert from 'node:assert/strict';
+import { once } from 'node:events';
 import { JSONRPCErrorException } from 'json-rpc-2.0';
 import { Arrivals, refused, useRig } from '../support/rig.js';
 import { openRpc } from '../wire/sockets.js';
@@ -40,6 +41,20 @@ describe('an error that says when to try again', () => {
     await refused(worker.request('crm', 'call'), 'HANDLER_FAILED');
     await refused(processed(worker), 'HANDLER_FAILED');
     assert.equal(worker.times.length, 2);
+  });
+
+  it('does not retry a message that was cancelled while it ran', async () => {
+    async function handler(body, { signal }) {
+      if (body === 'next') return;
+      if (!signal.aborted) await once(signal, 'abort');
+      throw busy({ countsAsAttempt: false, retryAfterMs: 0 });
+    }
+    const worker = await rig.receiver('crm', 'call', { handler });
+    const { id } = await worker.submit('crm', 'call', 'cancelled');
+    await worker.got.next();
+    await worker.cancel(id);
+    await worker.send('crm', 'call', 'next');
+    assert.equal((await worker.got.next()).body, 'next');
   });
 
   it('falls back on the backoff for a wait that is no number', async () => {
