@@ -69,7 +69,8 @@ export async function remoteKeys(
 
 /** Waits for its turn, since anybody can cause a fetch by making up a key's id. */
 async function fetchInTurn(cache: KeyCache, log: Logger): Promise<string | undefined> {
-  await sleep(Math.max(0, cache.triedAt + FETCH_GAP_MS - performance.now()));
+  // A reload cuts the wait short, and the next version still needs this fetch.
+  await sleep(Math.max(0, cache.triedAt + FETCH_GAP_MS - performance.now())).catch(() => {});
   cache.next = undefined;
   cache.triedAt = performance.now();
   try {

@@ -113,6 +113,9 @@ describe('access: JWT', () => {
     await (await rig.connect({ token })).request('desk', 'job', {});
     const unknown = await sign({}, { ...ecdsa(strangers), kid: 'two' });
     assert.equal((await rig.login(unknown)).code, 'REFLEX_FAILED');
+    // This login starts a fetch that has to wait for its turn, and the reload retires the version that waits.
+    await rig.login(token);
+    await rig.reconfigure(options);
     assert.deepEqual(states.all, []);
 
     provider.keys.length = 0;
