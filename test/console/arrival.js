@@ -74,6 +74,7 @@ export function arrival() {
     assert.deepEqual(await page.locator('nav a').allTextContents(), [
       'Services',
       'Mailboxes',
+      'Jobs',
       'Dead letters',
       'Trace',
       'Send',

@@ -1,6 +1,7 @@
 // One file runs all of these, so that they share a browser.
 import { actions } from './actions.js';
 import { arrival } from './arrival.js';
+import { jobs } from './jobs.js';
 import { lists } from './lists.js';
 import { outages } from './outages.js';
 import { pages } from './pages.js';
@@ -12,5 +13,6 @@ describe('the console', () => {
   describe('on each page', pages);
   describe('when it acts', actions);
   describe('with much to show', lists);
+  describe('with jobs', jobs);
   describe('when it has not heard from the server', outages);
 });

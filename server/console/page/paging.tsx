@@ -39,7 +39,21 @@ export async function byOffset<Row>(
   ask: (params: { search: string; offset: number; limit: number }) => Promise<[rows: Row[], total: number]>,
 ): Promise<Page<Row>> {
   const offset = Number(cursor ?? 0);
-  const [rows, total] = await ask({ ...query, offset });
+  return pageAt(offset, ...(await ask({ ...query, offset })));
+}
+
+/** For a short list that the server gives whole. */
+export function inBrowser<Row>(
+  { search, cursor, limit }: Query,
+  all: Row[],
+  textsOf: (row: Row) => string[],
+): Page<Row> {
+  const found = all.filter((row) => textsOf(row).some((text) => text.toLowerCase().includes(search.toLowerCase())));
+  const offset = Number(cursor ?? 0);
+  return pageAt(offset, found.slice(offset, offset + limit), found.length);
+}
+
+function pageAt<Row>(offset: number, rows: Row[], total: number): Page<Row> {
   const end = offset + rows.length;
   return { rows, total, cursor: rows.length > 0 && end < total ? String(end) : undefined };
 }
@@ -47,15 +61,15 @@ export async function byOffset<Row>(
 /** Another search or filter begins at its first page. */
 export const narrow = (name: string, value: string): void => setParams({ [name]: value, after: [], open: [] });
 
-export function Search({ label }: { label: string }) {
-  const search = useParam('search');
+export function Search({ label, name = 'search' }: { label: string; name?: string }) {
+  const search = useParam(name);
   const input = useRef<HTMLInputElement>(null);
   const timer = useRef<number | undefined>(undefined);
   const typed = () => input.current!.value.trim();
   const apply = () => {
     clearTimeout(timer.current);
     timer.current = undefined;
-    if (typed() !== search) narrow('search', typed());
+    if (typed() !== search) narrow(name, typed());
   };
   useEffect(() => {
     if (timer.current === undefined && typed() !== search) input.current!.value = search;
@@ -77,13 +91,23 @@ export function Search({ label }: { label: string }) {
   );
 }
 
-type PagedTableProps<Row> = Omit<TableProps<Row>, 'rows'> & { page: Polled<Page<Row>> };
+type PagedTableProps<Row> = Omit<TableProps<Row>, 'rows'> & {
+  page: Polled<Page<Row>>;
+  /** The params of the URL that narrow it. */
+  filters?: string[];
+};
 
 /** `empty` is for a list that has nothing at all. */
-export function PagedTable<Row>({ page: { value, error, isStale }, empty, ...table }: PagedTableProps<Row>) {
+export function PagedTable<Row>({
+  page: { value, error, isStale },
+  filters = ['search'],
+  empty,
+  ...table
+}: PagedTableProps<Row>) {
   const { params } = usePlace();
-  const [search, trail] = [params.get('search'), params.getAll('after')];
-  const nothing = trail.length > 0 ? 'Nothing is left on this page.' : search ? `Nothing matches “${search}”.` : empty;
+  const trail = params.getAll('after');
+  const sought = filters.flatMap((name) => params.getAll(name).map((text) => `“${text}”`)).join(' and ');
+  const nothing = trail.length > 0 ? 'Nothing is left on this page.' : sought ? `Nothing matches ${sought}.` : empty;
   const step = (name: string, after: string[]) => (
     <a class="button" href={linkWith({ after, open: [] })} onClick={() => scrollTo(0, 0)}>
       {name}

@@ -3,12 +3,14 @@ import { DeadLetters } from './dead-letters.js';
 import { duration } from './format.js';
 import { useHistory } from './history.js';
 import { everySecond, useClient, usePoll } from './hooks.js';
+import { Jobs } from './jobs.js';
 import { IsLiveContext, useLiveness } from './liveness.js';
 import { Mailboxes } from './mailboxes.js';
 import { Overview, ownDeadLetters } from './overview.js';
 import { Badge, Problem, Time } from './parts.js';
 import { linkTo, usePlace } from './place.js';
 import { Reflexes } from './reflexes.js';
+import { Schedules } from './schedules.js';
 import { Send } from './send.js';
 import { Servers } from './servers.js';
 import { Services } from './services.js';
@@ -30,6 +32,8 @@ export function Shell({ namespace }: { namespace: string | undefined }) {
     seesServer && { name: 'Overview', view: <Overview status={status} history={history} chain={chain} /> },
     { name: 'Services', view: <Services /> },
     { name: 'Mailboxes', view: <Mailboxes /> },
+    { name: 'Jobs', view: <Jobs /> },
+    seesServer && { name: 'Schedules', view: <Schedules /> },
     { name: 'Dead letters', view: <DeadLetters />, alarm: hasDead && 'there are some' },
     seesServer && { name: 'Reflexes', view: <Reflexes chain={chain} />, alarm: chain.value?.loadError && 'load error' },
     { name: 'Trace', view: <Trace /> },
