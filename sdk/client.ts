@@ -20,6 +20,7 @@ import {
   type DisconnectMode,
   type Undeliverable,
 } from './protocol/types.js';
+import { Joins } from './rooms/joins.js';
 import type { ServerInfo, Session, SessionListener } from './session.js';
 import { stepRunner } from './steps.js';
 import { Connector, type ConnectorOwner } from './transport/connector.js';
@@ -56,6 +57,7 @@ export class Client implements ConnectorOwner {
   readonly events = new Emitter<ServiceEvents>();
   readonly conditions = new Conditions();
   readonly watches = new Watches();
+  readonly joins = new Joins((error) => this.#reportAloud(error, error));
   readonly inbox: Inbox;
   readonly outbox: Outbox;
   readonly connector: Connector;
@@ -80,13 +82,7 @@ export class Client implements ConnectorOwner {
     this.inbox = new Inbox(this.conditions, steps, (delivery, cause) => {
       const failed = `the handler of "${delivery.route.heading.event}" failed on ${delivery.id}`;
       const error = new ReflexError('HANDLER_FAILED', `${failed}: ${messageOf(cause)}`, { cause });
-      if (this.events.has('error')) return this.events.emit('error', error);
-      try {
-        console.error('%s, attempt %d:', failed, delivery.attempt, cause);
-      } catch {
-        // Printing it has run a getter that throws.
-        console.error(error.message);
-      }
+      this.#reportAloud(error, '%s, attempt %d:', failed, delivery.attempt, cause);
     });
     this.connector = new Connector(dial, options, this);
     this.declaration = this.declare(options);
@@ -190,6 +186,7 @@ export class Client implements ConnectorOwner {
         this.#busy = true;
         inbox.read(channel, kind, reader);
       },
+      onBatch: (join, batch) => this.joins.read(join, batch),
       onConfirm: (upTo) => outbox.confirm(session, upTo),
       onOutcome: (seq, outcome) => outbox.outcome(session, seq, outcome),
       onReply: (seq, body) => outbox.reply(session, seq, body),
@@ -202,6 +199,7 @@ export class Client implements ConnectorOwner {
         else if (name === 'services') this.watches.notice(session, params);
         else if (name === 'progress' || name === 'ticket') outbox.notice(session, params.id, notice);
         else if (name === 'undeliverable' || name === 'sessionEnded') this.events.emit(name, params);
+        else this.joins.notice(session, notice);
       },
       onFrameRead: () => {
         channel.frameRead();
@@ -224,6 +222,7 @@ export class Client implements ConnectorOwner {
     this.latest = session;
     this.outbox.use(session);
     this.watches.moveTo(session, this.#report);
+    this.joins.moveTo(session);
     this.#setState({ is: 'open', server: session.server });
   }
 
@@ -242,6 +241,17 @@ export class Client implements ConnectorOwner {
   readonly #report = (error: unknown): void => {
     this.events.emit('error', error instanceof ReflexError ? error : ReflexError.from(toFailure(error)));
   };
+
+  /** With no `error` listener, it prints `printed`. */
+  #reportAloud(error: ReflexError, ...printed: unknown[]): void {
+    if (this.events.has('error')) return this.events.emit('error', error);
+    try {
+      console.error(...printed);
+    } catch {
+      // Printing it has run a getter that throws.
+      console.error(error.message);
+    }
+  }
 
   /** Its outbox and its ids belong to one user. */
   #accepts(session: Session): boolean {
@@ -287,7 +297,13 @@ export class Client implements ConnectorOwner {
   #dropIfIdle(): void {
     const holding = this.inbox.handled.deliveries().some((delivery) => !delivery.revoked);
     const calling = this.connector.sessions.some((session) => session.calling);
-    const busy = this.#busy || calling || holding || this.outbox.expects() || !this.inbox.idle || this.watches.size > 0;
+    const busy =
+      this.#busy ||
+      calling ||
+      holding ||
+      this.outbox.expects() ||
+      !this.inbox.idle ||
+      this.watches.size + this.joins.size > 0;
     this.#busy = false;
     if (busy || this.state.is !== 'open' || this.#closing !== undefined) return;
     for (const session of this.connector.sessions) session.frames.flush();
@@ -325,6 +341,7 @@ export class Client implements ConnectorOwner {
     this.#setState({ is: 'closed', reason });
     clearInterval(this.#idleTimer);
     this.outbox.close(reason);
+    this.joins.close(reason);
     this.connector.stop(reason);
     this.inbox.close(reason);
     this.inbox.handled.durable = undefined;

@@ -21,6 +21,7 @@ export type * from './protocol/admin.js';
 export type { ClearFilter, Job, JobPage, JobQuery } from './protocol/jobs.js';
 export type * from './protocol/pools.js';
 export type { Profile, ProfileFields, Properties } from './protocol/profile.js';
+export type { HistoryOptions, Keep, Member, Published, RoomInfo, RoomMessage } from './protocol/rooms.js';
 export type { ServerEntry } from './protocol/servers-list.js';
 export type {
   DeadLetter,
@@ -42,5 +43,6 @@ export type {
   Undeliverable,
   WaitingEnvelope,
 } from './protocol/types.js';
+export type { JoinOptions, PublishOptions, Room, RoomListener } from './rooms/options.js';
 export type { Service } from './service.js';
 export type { ServerInfo } from './session.js';

@@ -9,8 +9,10 @@ import type { ClearFilter, JobPage, JobQuery } from './protocol/jobs.js';
 import { changeablePartOf, clearedByAny, type Method, type Params, type Result } from './protocol/operations.js';
 import type { WorkerInfo } from './protocol/pools.js';
 import { fieldsOf, type Profile, type ProfileFields } from './protocol/profile.js';
+import type { HistoryOptions, Member, Published } from './protocol/rooms.js';
 import type * as T from './protocol/types.js';
 import { awaitResult, type ResultOptions } from './results.js';
+import type { JoinOptions, MessageOf, PublishOptions, Room } from './rooms/options.js';
 import type { ServerInfo } from './session.js';
 
 type To<Contract> = C.To<Contract>;
@@ -106,6 +108,39 @@ export class Service<Contract = C.AnyContract, Own = Contract[keyof Contract]> {
     return this.#send('submit', to, event, body, options) as Promise<T.Sent>;
   }
 
+  /** Adds a message to a room. Unless it is transient, this resolves once it is on disk, also if nobody is there. */
+  publish<const R extends string, E extends Event<Contract, R>>(
+    room: R,
+    event: E,
+    body: Body<Contract, R, E>,
+    options?: PublishOptions,
+  ): Promise<Published> {
+    return this.#send('publish', room, event, body, options) as Promise<Published>;
+  }
+
+  /** Gives the listeners a room's messages, in its order and through reconnects. It waits for a server if there is none. */
+  async join<const R extends string, Info = unknown>(
+    room: R,
+    options: JoinOptions<C.EventsOf<Contract, R>, Info> = {},
+  ): Promise<Room> {
+    this.#client.wake();
+    return this.#client.joins.add(room, options as JoinOptions);
+  }
+
+  /** A room's stored messages, oldest first. By default the newest 50. */
+  async history<const R extends string>(
+    room: R,
+    options: HistoryOptions = {},
+  ): Promise<MessageOf<C.EventsOf<Contract, R>>[]> {
+    checkCallOptions('history', options, ['before', 'after', 'limit']);
+    return (await this.#client.session()).call('history', { room, ...options }) as Promise<never>;
+  }
+
+  /** Who is in a room now. */
+  async members<Info = unknown>(room: string): Promise<Member<Info>[]> {
+    return (await this.#client.session()).call('members', { room }) as Promise<Member<Info>[]>;
+  }
+
   /** Where a job stands now. */
   async status(id: string): Promise<T.JobStatus> {
     return (await this.#client.session()).call('status', { id });
@@ -155,11 +190,12 @@ export class Service<Contract = C.AnyContract, Own = Contract[keyof Contract]> {
 
   /** Withdraws the copies of a message that still wait. Resolves to whether there were any. */
   clear(id: string): Promise<boolean>;
-  /** Withdraws the waiting messages that match. Resolves to how many. */
-  clear(filter: ClearFilter): Promise<number>;
-  async clear(which: string | ClearFilter): Promise<boolean | number> {
+  /** Withdraws the waiting messages that match, or for an administrator one message of a room. Resolves to how many. */
+  clear(filter: ClearFilter | Params<'clearPublication'>): Promise<number>;
+  async clear(which: string | ClearFilter | Params<'clearPublication'>): Promise<boolean | number> {
     if (!isObject(which)) return this.#withdraw('clear', which as string);
-    const match = which as ClearFilter;
+    const match = which as Exclude<typeof which, string>;
+    if ('room' in match) return (await (await this.#client.session()).call('clearPublication', match)).count;
     for (const part of [match, match.to, match.from, match.headers, fieldsOf(match.to)?.properties])
       if (isObject(part)) refuseUndefined(part as object);
     return (await (await this.#client.session()).call('clearMatching', { match })).count;

@@ -25,6 +25,7 @@ export interface ServerInfo {
 export interface SessionListener {
   /** Reads the fields of a `Route` or `Message` record. */
   onDelivery(kind: number, reader: Reader): void;
+  onBatch?(join: number, batch: Span): void;
   onConfirm(upTo: number): void;
   onOutcome(seq: number, outcome: Outcome): void;
   onReply(seq: number, body: Span): void;
@@ -200,6 +201,8 @@ export class Session {
       case Kind.Message:
       case Kind.Route:
         return listener.onDelivery(kind, reader);
+      case Kind.Batch:
+        return listener.onBatch!(reader.uint(), reader.span());
       case Kind.Clock:
         return this.frames.peerClock.read(reader.uint());
       case Kind.Confirm:

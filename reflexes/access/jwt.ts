@@ -1,13 +1,12 @@
 import { createPublicKey, createSecretKey, type KeyObject } from 'node:crypto';
 import type { JWTPayload } from 'jose';
 import type { Credentials, Logger, Rejection } from 'reflexmq/reflex';
+import { type Claim, valueIn } from './claims.js';
 import { KeysUnavailable, remoteKeys } from './jwks.js';
 import type { Memory } from './memory.js';
 import type { Options } from './options.js';
 
 type Settings = NonNullable<Options['jwt']>;
-/** A claim's name, a path with dots, or the steps of a path. */
-type Claim = string | string[];
 
 const EXPIRED: Rejection = { reject: 'the token has expired' };
 /** Only these are lists with spaces. In any other claim, "Former Admins" must not come to mean "Admins". */
@@ -60,17 +59,6 @@ function credentialsIn(payload: JWTPayload, settings: Settings): Credentials | R
     claims: { ...payload, groups: listIn(payload, groupsClaim) },
     expiresAt,
   };
-}
-
-/** A whole name comes first, since Auth0's claims are URLs and have dots of their own. */
-function valueIn(payload: JWTPayload, claim: Claim): unknown {
-  const steps = Array.isArray(claim) ? claim : Object.hasOwn(payload, claim) ? [claim] : claim.split('.');
-  let value: unknown = payload;
-  for (const step of steps) {
-    if (typeof value !== 'object' || value === null || !Object.hasOwn(value, step)) return undefined;
-    value = (value as Record<string, unknown>)[step];
-  }
-  return value;
 }
 
 function listIn(payload: JWTPayload, claim: Claim): unknown[] {

@@ -53,6 +53,13 @@ const send = {
   additionalProperties: false,
 } as const;
 
+const room = {
+  type: 'object',
+  properties: { match: textOrTexts, join: flag, publish: { ...texts, type: ['boolean', 'array'] } },
+  required: ['match'],
+  additionalProperties: false,
+} as const;
+
 const rule = {
   type: 'object',
   properties: {
@@ -62,6 +69,7 @@ const rule = {
     types: texts,
     properties: { type: 'object', additionalProperties: texts },
     send: { type: 'array', items: send },
+    rooms: { type: 'array', items: room },
     list: flag,
     route: flag,
     administer: flag,

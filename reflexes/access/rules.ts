@@ -1,5 +1,6 @@
 import { type Action, type DeclaredService, matches, type Peer, type Rejection } from 'reflexmq/reflex';
 import type { Rule } from './options.js';
+import { allowsRoom } from './rooms.js';
 
 const ALLOW = { allow: true } as const;
 
@@ -28,7 +29,7 @@ export function createJudge(rules: Rule[]): (action: Action, peer: Peer) => Verd
     if (grants?.groups.length !== groups.length || grants.groups.some((one, index) => one !== groups[index]))
       known.set(peer, (grants = grantsOf(rules, peer.user ?? '', [...groups])));
     if (action === grants.lastAllowed) return ALLOW;
-    const verdict = judge(grants, action);
+    const verdict = judge(grants, action, peer);
     if (verdict === ALLOW && action.permission === 'send') grants.lastAllowed = action;
     return verdict;
   };
@@ -48,7 +49,7 @@ function grantsOf(rules: Rule[], user: string, groups: unknown[]): Grants {
   return { user, groups, own, sends, lastAllowed: undefined };
 }
 
-function judge(grants: Grants, action: Action): Verdict {
+function judge(grants: Grants, action: Action, peer: Peer): Verdict {
   const { own, user } = grants;
   const { permission } = action;
   switch (permission) {
@@ -56,6 +57,12 @@ function judge(grants: Grants, action: Action): Verdict {
       return judgeSend(grants, action);
     case 'register':
       return judgeService(own, user, action.service);
+    case 'join':
+      return allowsRoom(own, action, peer) ? ALLOW : deny(user, `join the room "${action.room}"`);
+    case 'publish':
+      return allowsRoom(own, action, peer)
+        ? ALLOW
+        : deny(user, `publish "${action.event}" in the room "${action.room}"`);
     case 'receive':
       return own.some((rule) => rule.register?.length) ? ALLOW : deny(user, permission);
     case 'clear':

@@ -11,6 +11,7 @@ type Verdict = ReturnType<Required<Hooks>['onMessage']>;
 export function divert(message: Message, table: Table): Verdict {
   const { to, event, namespace } = message;
   const { context, routes, shared } = table;
+  if (typeof to !== 'string' && to.room !== undefined) return undefined;
   const router = context.options.service;
   const service = typeof to === 'string' ? to : to.name;
   if (event.startsWith(RELAY)) return { reject: `events that start with "${RELAY}" belong to the router` };

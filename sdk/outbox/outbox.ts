@@ -365,7 +365,8 @@ export class Outbox {
   #resolve(pending: Pending): void {
     const { note } = pending;
     const id = note?.id ?? this.ids.of(pending.seq);
-    if (note?.copies === undefined) pending.resolve({ id });
+    if (note?.position !== undefined) pending.resolve({ id, position: note.position });
+    else if (note?.copies === undefined) pending.resolve({ id });
     else if (note.overflowed === undefined) pending.resolve({ id, copies: note.copies });
     else pending.resolve({ id, copies: note.copies, overflowed: note.overflowed });
   }

@@ -2,6 +2,7 @@ import type { Failure } from './errors.js';
 import type { Operation } from './operations.js';
 import type { PoolInfo } from './pools.js';
 import type { Profile, ProfileFields } from './profile.js';
+import type { HistoryOptions, Member, RoomInfo, RoomMessage } from './rooms.js';
 import type {
   DeadLetter,
   DeadLetterMatch,
@@ -238,6 +239,10 @@ export interface DeadLetterPage {
 
 /** Operations for a server's operators. */
 export interface AdminOperations {
+  /** The rooms of the caller's namespace that have members or messages, by name. */
+  rooms: { params: { search?: string; offset?: number; limit?: number }; result: { rooms: RoomInfo[]; total: number } };
+  /** Who is in a room, and its history as it is stored, whether or not the caller may join it. */
+  room: { params: { room: string } & HistoryOptions; result: { members: Member[]; messages: RoomMessage[] } };
   /** Who the caller is. It costs nothing, so it also shows whether the server answers. */
   whoami: Operation<object, { user?: string; namespace?: string }>;
   server: Operation<object, ServerStatus>;

@@ -19,6 +19,7 @@ export const Kind = {
   Outcome: 9,
   Deflated: 10,
   Clock: 11,
+  Batch: 12,
 } as const;
 
 /** Frames are capped so that the two ends work side by side, not in turns. Requests and replies weigh more. */

@@ -3,6 +3,7 @@ import type { Failure } from './errors.js';
 import type { ClearFilter, FollowedResult, JobPage, JobQuery, ResultParams } from './jobs.js';
 import type { WorkerInfo } from './pools.js';
 import type { Profile, ProfileFields } from './profile.js';
+import type { HistoryOptions, JoinParams, Member, MembersChange, Published, RoomMessage } from './rooms.js';
 import type * as T from './types.js';
 
 export interface Hello {
@@ -68,7 +69,7 @@ export interface Heading extends Pick<Handed, 'event' | 'to' | 'from' | 'request
 }
 
 /** Word of one send in the binary encoding. `error` and `done` end it; the rest comes before its confirmation. */
-export interface Outcome extends Partial<T.Sent> {
+export interface Outcome extends Partial<T.Sent & Published> {
   error?: Failure;
   /** With `error`: the request had not started when its server stopped, and is to be sent again. */
   again?: true;
@@ -94,8 +95,26 @@ export interface Refusal extends Omit<T.HandlerError, 'message'> {
 
 export type Operation<Params, Result = null> = { params: Params; result: Result };
 
+export interface PublishParams extends Pick<
+  SendParams,
+  'event' | 'body' | 'headers' | 'idempotencyKey' | 'excludeSelf'
+> {
+  room: string;
+  delivery?: 'guaranteed' | 'transient';
+}
+
+export interface RoomOperations {
+  /** Its messages follow `position`. */
+  join: Operation<JoinParams, { position: string }>;
+  leaveRoom: Operation<{ join: number }>;
+  credit: Operation<{ join: number; bytes: number }>;
+  history: Operation<{ room: string } & HistoryOptions, RoomMessage[]>;
+  members: Operation<{ room: string }, Member[]>;
+  clearPublication: Operation<{ room: string; position: string }, { count: number }>;
+}
+
 /** What a client may ask of a server, in any encoding. */
-export interface Operations extends AdminOperations {
+export interface Operations extends AdminOperations, RoomOperations {
   hello: Operation<Hello, Welcome>;
   renew: Operation<{ token: string }, { expiresInMs?: number }>;
   declare: Operation<T.Traits & Pick<T.Declaration, 'events'>>;
@@ -106,6 +125,7 @@ export interface Operations extends AdminOperations {
   broadcast: Operation<SendParams, T.Sent>;
   request: Operation<SendParams, unknown>;
   submit: Operation<SendParams, T.Sent>;
+  publish: Operation<PublishParams, Published>;
   status: Operation<{ id: string }, T.JobStatus>;
   result: Operation<ResultParams, FollowedResult>;
   jobs: Operation<JobQuery, JobPage>;
@@ -154,6 +174,12 @@ export interface Notices {
   sessionEnded: { sticky: string; user?: string };
   services: { watch: number; change: T.ServiceChange };
   undeliverable: T.Undeliverable;
+  /** A join goes on from here. With `gap`, it has missed messages that are not kept; otherwise none were for it. */
+  position: { join: number; position: string; gap?: true | undefined };
+  /** For each join of the room that asked for them. */
+  members: { room: string } & MembersChange;
+  /** A join has ended, since it is no longer allowed. */
+  removed: { join: number; reason: Failure };
   /** Broadcasts to this service, which has no key, were dropped while it was away. */
   missed: Failure;
   /** Frames of more than this many bytes are best compressed; `null` ends that. Binary encoding only. */

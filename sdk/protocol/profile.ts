@@ -15,6 +15,8 @@ export interface Identity {
 export interface ProfileFields extends Partial<Identity> {
   /** A group: its name is any of these. */
   names?: readonly string[];
+  /** The only field in the address of a publication, as reflexes and traces see it. */
+  room?: string;
 }
 
 /** A service name, or fields to match. */
@@ -80,7 +82,8 @@ export function matchesProfile(profile: ProfileFields, identity: Identity): bool
 }
 
 /** The same text for the same profile, in whatever order its fields were written. */
-export function canonical({ id, name, user, machine, type, properties = {}, names }: ProfileFields): string {
+export function canonical({ id, name, user, machine, type, properties = {}, names, room }: ProfileFields): string {
+  if (room !== undefined) return JSON.stringify(room);
   return JSON.stringify([
     id,
     name,

@@ -5,7 +5,7 @@ export type Delivery = 'transient' | 'guaranteed' | 'persistent';
 export type Until = 'accepted' | 'delivered' | 'processed';
 export type DisconnectMode = 'warm' | 'failure' | 'success';
 export type Status = 'active' | 'inactive';
-export type Verb = 'send' | 'broadcast' | 'request' | 'submit';
+export type Verb = 'send' | 'broadcast' | 'request' | 'submit' | 'publish';
 export type Headers = Record<string, Scalar>;
 export type JsonSchema = boolean | object;
 

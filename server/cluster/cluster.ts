@@ -19,10 +19,11 @@ import type { Edge } from './edge.js';
 import { Links } from './links.js';
 import { Membership, TICKS_PER_LEASE } from './membership.js';
 import { Placement } from './placement.js';
+import { acceptFollower } from './room-tunnel.js';
 import type { Shard } from './shard.js';
 import { Shards } from './shards.js';
 import type { SharedJournal } from './shared-journal.js';
-import { type TunnelPeer, tunnelPeerOf, type TunnelRequest } from './tunnel.js';
+import { type FollowRequest, type TunnelPeer, tunnelPeerOf, type TunnelRequest } from './tunnel.js';
 
 /** How long a call waits for its partition to have an owner that can be reached. */
 const PATIENCE_MS = 10_000;
@@ -165,9 +166,12 @@ export class Cluster implements LinkHandler {
     return (await Promise.allSettled(asked)).flatMap((answer) => (answer.status === 'fulfilled' ? [answer.value] : []));
   }
 
-  accept(tunnelRequest: TunnelRequest, end: TunnelEnd): TunnelEvents {
+  accept(tunnelRequest: TunnelRequest | FollowRequest, end: TunnelEnd): TunnelEvents {
     const shard = this.#shard(tunnelRequest.partition);
-    if (shard !== undefined) return shard.accept(tunnelRequest, end);
+    if (shard !== undefined)
+      return 'room' in tunnelRequest
+        ? acceptFollower(shard.core.rooms, tunnelRequest, end)
+        : shard.accept(tunnelRequest, end);
     end.close('its partition is not here');
     return { onFrame() {}, onClose() {} };
   }

@@ -1,6 +1,8 @@
+import { messageOf, ReflexError } from '../../sdk/protocol/errors.js';
 import type { ProfileFields } from '../../sdk/protocol/profile.js';
 import type { ServiceInfo } from '../../sdk/protocol/types.js';
 import type { Directory } from '../reflex/context/directory.js';
+import type { LivingMember } from '../store/postgres/index.js';
 import type { Cluster } from './cluster.js';
 import { COMMON } from './placement.js';
 
@@ -24,10 +26,20 @@ export async function listServices(cluster: Cluster, namespace: string, match: P
   return services;
 }
 
-/** Only its edge knows who a connection is, so these ask every server. One that cannot be reached counts for nothing. */
+/** Only its edge knows who a connection is, so these ask every server. Only `recheck` fails if one cannot be reached. */
 export function clusterDirectory(cluster: Cluster): Directory {
   return {
     disconnect: async (...args) => (await cluster.askAll('disconnect', ...args)).reduce((sum, count) => sum + count, 0),
+    async recheck(...args) {
+      const recheckAt = (server: LivingMember) =>
+        cluster.ask(server, 'recheck', ...args).catch((error: unknown) => {
+          const message = `memberships at the server "${server.name}" were not judged again: ${messageOf(error)}`;
+          throw new ReflexError('DISCONNECTED', message, { outcome: 'unknown' });
+        });
+      // Asked anew, since a server that has only just joined may have members already.
+      const { members } = await cluster.membership.database.census();
+      await Promise.all(members.map(recheckAt));
+    },
     granted: async (...args) => (await cluster.askAll('granted', ...args)).includes(true),
   };
 }

@@ -5,6 +5,7 @@ import { fieldsOf } from '../../sdk/protocol/profile.js';
 import { joinPages } from '../core/ingress/dead-letter-filter.js';
 import { mergePages } from '../core/jobs/newest.js';
 import { FATES } from '../core/jobs/parents.js';
+import { firstRooms } from '../core/rooms/reader.js';
 import {
   type CallName,
   type CallParams,
@@ -28,8 +29,15 @@ const sum = async (counts: Promise<{ count: number }>[]) => ({
 export function edgeCalls(edge: Edge): PartitionCalls {
   const everywhere = <Name extends CallName>({ peer }: Requester, name: Name, params: CallParams<Name>) =>
     edge.cluster.partitions.map((partition) => edge.cluster.call(partition, peer, name, params));
+  const atRoom =
+    <Name extends 'members' | 'readRoom' | 'clearPublication'>(name: Name) =>
+    ({ peer }: Requester, params: CallParams<Name>) =>
+      edge.cluster.call(edge.cluster.placement.ofRoom(params.room), peer, name, params);
 
   return {
+    members: atRoom('members'),
+    readRoom: atRoom('readRoom'),
+    clearPublication: atRoom('clearPublication'),
     status: (from, params) => callAboutJob(edge.cluster, from, 'status', params),
     knowsJob: async (from, params) => (await Promise.all(everywhere(from, 'knowsJob', params))).includes(true),
     services: ({ peer }, { match = {} }) => listServices(edge.cluster, peer.namespace, fieldsOf(match)),
@@ -56,6 +64,12 @@ export function edgeCalls(edge: Edge): PartitionCalls {
         if (hasNews || now() >= deadline || from.signal.aborted) return result;
         asked.seen = result.seen;
       }
+    },
+
+    async rooms(from, params) {
+      const lists = await Promise.all(everywhere(from, 'rooms', params));
+      const rooms = lists.flatMap((list) => list.rooms);
+      return { rooms: firstRooms(rooms, params.limit), total: lists.reduce((all, { total }) => all + total, 0) };
     },
 
     async deadLetters(from, params) {

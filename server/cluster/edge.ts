@@ -13,6 +13,7 @@ import { weightOf } from '../core/model/registration-bytes.js';
 import { Service } from '../core/model/service.js';
 import { checkJoin, displace } from '../core/presence/takeover.js';
 import { Registry } from '../core/registry/registry.js';
+import type { Follower, Following } from '../core/rooms/audience.js';
 import type { Broker, FullHello } from '../operations/broker.js';
 import { type Connection, isInternal } from '../operations/connection.js';
 import type { Peer } from '../operations/peer.js';
@@ -23,6 +24,7 @@ import { edgeCalls } from './edge-calls.js';
 import { edgeOperations } from './edge-operations.js';
 import { Placement } from './placement.js';
 import { Relay } from './relay.js';
+import { followThrough } from './room-tunnel.js';
 
 /**
  * The broker that a cluster's clients connect to. It holds no mail: it knows who is connected to this server, has the
@@ -154,6 +156,11 @@ export class Edge implements Broker {
 
   /** It holds nothing back: the partitions deliver by each receiver's window. */
   watchOutput(): void {}
+
+  follow(namespace: string, room: string, follower: Follower): Following {
+    const partition = this.cluster.placement.ofRoom(room);
+    return followThrough(this.cluster.ownerOf(partition), { partition, namespace, room }, follower);
+  }
 
   /** Only a partition knows. */
   recipientsOf(): undefined {

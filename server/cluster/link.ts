@@ -4,7 +4,7 @@ import { type Failure, messageOf, ReflexError, toFailure } from '../../sdk/proto
 import { Frames, pack, unpack } from '../../sdk/protocol/frames.js';
 import type { Socket, SocketEvents } from '../../sdk/transport/socket.js';
 import type { BodiesAside } from '../transport/channel.js';
-import type { TunnelRequest } from './tunnel.js';
+import type { FollowRequest, TunnelRequest } from './tunnel.js';
 
 /** The records of a link. Each has the number of a tunnel or call, and bytes. */
 const LinkRecord = { Open: 1, Frame: 2, Close: 3, Call: 4, Result: 5, Error: 6 } as const;
@@ -24,13 +24,13 @@ export type TunnelEvents = Pick<SocketEvents, 'onFrame' | 'onClose'>;
 /** What one server can ask of another, or of itself. */
 export interface RemoteServer {
   /** Opens a tunnel, through which a client's connection goes on to a partition. */
-  open(tunnelRequest: TunnelRequest, end: TunnelEvents): TunnelEnd;
+  open(tunnelRequest: TunnelRequest | FollowRequest, end: TunnelEvents): TunnelEnd;
   call(request: unknown): Promise<unknown>;
 }
 
 /** The side that is asked. */
 export interface LinkHandler {
-  accept(tunnelRequest: TunnelRequest, end: TunnelEnd): TunnelEvents;
+  accept(tunnelRequest: TunnelRequest | FollowRequest, end: TunnelEnd): TunnelEvents;
   answer(request: unknown): Promise<unknown>;
 }
 
@@ -54,7 +54,7 @@ export class ServerLink implements RemoteServer, SocketEvents {
     });
   }
 
-  open(tunnelRequest: TunnelRequest, events: TunnelEvents): TunnelEnd {
+  open(tunnelRequest: TunnelRequest | FollowRequest, events: TunnelEvents): TunnelEnd {
     const id = ++this.#lastId;
     if (this.ended === undefined) this.#tunnels.set(id, events);
     else queueMicrotask(() => events.onClose(this.ended!));
@@ -152,7 +152,7 @@ export const MOVED = 'MOVED';
 
 /** Made a second time, such a call would say that there was nothing to change. */
 export function tellsWhatItChanged(method: string): boolean {
-  return ['clear', 'cancel', 'clearMatching', 'redrive', 'purge', 'endSession'].includes(method);
+  return ['clear', 'cancel', 'clearMatching', 'clearPublication', 'redrive', 'purge', 'endSession'].includes(method);
 }
 
 export function answerLost(method: string): ReflexError {

@@ -37,7 +37,12 @@ export class Placement {
     return spanned || (keyed && !named) ? COMMON : hash(named ? name : event, this.partitions);
   }
 
+  ofRoom(room: string): number {
+    return hash(room, this.partitions);
+  }
+
   ofMessage({ route, details }: Message): number {
+    if (route.room !== undefined) return this.ofRoom(route.room);
     return this.of(route.profile, route.event, (details?.orderKey ?? details?.sticky) !== undefined);
   }
 

@@ -33,6 +33,13 @@ export interface TunnelRequest {
   resumable: boolean;
 }
 
+/** Begins a tunnel through which an edge follows a room. */
+export interface FollowRequest {
+  partition: number;
+  namespace: string;
+  room: string;
+}
+
 /** Orders the connections of one client, so that an edge that is behind the times cannot take it back. */
 export interface ConnectionClaim {
   client: string;

@@ -6,6 +6,11 @@ export interface Match {
   event?: string | string[];
 }
 
+/** What an entry of reflexes.json covers. With neither `service` nor `room`, that is both mail and rooms. */
+export interface EntryMatch extends Match {
+  room?: string | string[];
+}
+
 export function patternsOf(patterns: Match['service'] = '*'): string[] {
   return [patterns].flat();
 }

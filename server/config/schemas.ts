@@ -115,6 +115,7 @@ const entryKeys: Record<keyof ReflexEntry, Schema> = {
   match: {
     ...record({
       service: { ...patterns, description: 'Names of services that the message could reach. * is a wildcard.' },
+      room: { ...patterns, description: 'Names of rooms. * is a wildcard. An entry with only service sees no room.' },
       event: { ...patterns, description: 'Names of events. * is a wildcard.' },
     }),
     description: 'The messages that this reflex sees. Default: all.',

@@ -1,5 +1,5 @@
 import type { Limits } from './limits.js';
-import type { Match } from './match.js';
+import type { EntryMatch, Match } from './match.js';
 import type { PoolsConfig, PoolsSettings } from './pools.js';
 import type { WebConfig, WebSettings } from './web.js';
 
@@ -42,7 +42,7 @@ export interface ReflexEntry {
   use: string;
   /** Unique in the list. Defaults to `use`. */
   name?: string;
-  match?: Match;
+  match?: EntryMatch;
   options?: Record<string, unknown>;
   roles?: number[];
   enabled?: boolean;

@@ -43,6 +43,10 @@ import { recover } from './recovery.js';
 import { Addresses } from './registry/addresses.js';
 import { Quotas } from './registry/quotas.js';
 import { Registry } from './registry/registry.js';
+import { Publishing } from './rooms/publishing.js';
+import { RoomReader } from './rooms/reader.js';
+import { Rooms } from './rooms/rooms.js';
+import { Trimmer } from './rooms/trimmer.js';
 import { Sessions } from './sessions/sessions.js';
 import { DeadLetters } from './settlement/dead-letters.js';
 import { Idempotency } from './settlement/idempotency.js';
@@ -89,6 +93,11 @@ export class Partition extends Runtime {
 
   readonly sessions: Sessions = new Sessions(this);
 
+  readonly rooms: Rooms = new Rooms(this);
+  readonly publishing: Publishing = new Publishing(this);
+  readonly roomReader: RoomReader = new RoomReader(this);
+  readonly trimmer: Trimmer = new Trimmer(this);
+
   readonly eligibility: Eligibility = new Eligibility(this);
   readonly backpressure: Backpressure = new Backpressure(this);
   readonly leases: Leases = new Leases(this);
@@ -122,8 +131,8 @@ export class Partition extends Runtime {
     readonly memory = new ServerMemory(limits),
   ) {
     super(limits, log);
-    // In this order, since a lane releases its messages only once their segments know that they are on disk.
-    this.committer.contributors.push(this.segments, this.lanes, this.results, this.damaged);
+    // In this order, since a lane releases its messages only once their segments and rooms know that they are on disk.
+    this.committer.contributors.push(this.segments, this.rooms, this.lanes, this.results, this.damaged);
   }
 
   async acquire(): Promise<void> {
@@ -145,6 +154,7 @@ export class Partition extends Runtime {
     this.quotas.set(quotas, this.addresses.all());
     this.delivery.askAgain();
     this.hookRetries.retry();
+    this.trimmer.reconsider();
   }
 
   /** While draining, only a running handler or a reflex may send: it may need to in order to finish. */
@@ -169,6 +179,7 @@ export class Partition extends Runtime {
     clearInterval(this.#sweeper);
     await this.#sweeping;
     await this.committer.close();
+    this.rooms.close();
     this.memory.delete(this.capacity);
   }
 
@@ -183,6 +194,8 @@ export class Partition extends Runtime {
     this.deadLetters.sweep();
     this.idempotency.sweep();
     void this.steps.sweep();
+    this.rooms.sweep();
+    this.trimmer.sweep();
     this.segments.cache.sweep();
     this.pageIn.loadExpired();
     try {

@@ -22,6 +22,7 @@ export async function recover(core: Partition): Promise<void> {
     await journal.load('sessions', (id, value) => core.sessions.restore(id, value));
     await core.lanes.restore();
     await core.idempotency.restore();
+    await core.rooms.restore();
     await core.runs.restore();
     const messages = await loadMessages(core);
     await core.results.recall(messages);

@@ -56,8 +56,9 @@ export class Caller extends CallWire implements Wire {
     return super.awaitOutcome((this.#seq = seq), route);
   }
 
-  /** It declares no events. */
+  /** It declares no events, and joins no room. */
   deliver(): void {}
+  deliverBatch(): void {}
 
   notify(_name: unknown, _params: unknown, onSeen?: () => void): void {
     if (onSeen !== undefined) queueMicrotask(onSeen);

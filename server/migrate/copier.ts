@@ -1,7 +1,8 @@
 import { createHash } from 'node:crypto';
 import { ReflexError } from '../../sdk/protocol/errors.js';
+import { ROWS_PREFIX } from '../core/rooms/rows.js';
 import { CodecCounts, type Coding, COUNTS_KEY, parseCoding } from '../store/codings.js';
-import { type Change, type Table, tables } from '../store/journal.js';
+import { type Change, keyAfterAll, type Table, tables } from '../store/journal.js';
 import { entryOf, lettersOf, repliesOf, segmentsOf } from './mail.js';
 import { BATCH_BYTES, BATCH_ROWS, type StoredPartition, type Row } from './stored-partition.js';
 import type { TargetStore } from './stores.js';
@@ -84,6 +85,8 @@ export class Copier {
     let found = 0;
     for (const row of await this.target.shared.rows('storage')) note('shared', 'storage', row);
     for (const [destination, part] of this.target.partitions.entries()) {
+      for await (const rows of part.batches('bodies', { from: ROWS_PREFIX, to: keyAfterAll(ROWS_PREFIX) }))
+        for (const row of rows) note(destination, 'bodies', row);
       for (const table of tables) {
         if (table === 'bodies' || table === 'codings' || table === 'storage') continue;
         const holdsMail = table === 'envelopes' || table === 'pages';

@@ -3,6 +3,7 @@ import type { Quota } from '../core/model/quota.js';
 import { Copier, type OnProgress } from './copier.js';
 import { LaneMerger } from './lanes.js';
 import { merge } from './merge.js';
+import { copyRooms } from './rooms.js';
 import { split } from './split.js';
 import { createCluster, createFolder, openCluster, openFolder, type SourceStore, type TargetStore } from './stores.js';
 
@@ -37,9 +38,11 @@ export async function migrateStore(migration: Migration): Promise<Migrated> {
   try {
     target = await (isUrl(to) ? createCluster(to, source.storeId, partitions) : createFolder(to, source.storeId));
     const copier = new Copier(target, onProgress);
+    const placement = new Placement(isUrl(to) ? partitions : 1, quotas);
     const messages = await (isUrl(to)
-      ? split(source.partitions[0]!, new Placement(partitions, quotas), copier)
+      ? split(source.partitions[0]!, placement, copier)
       : merge(source.partitions, new LaneMerger(sendWindow), copier));
+    await copyRooms(source.partitions, (room) => placement.ofRoom(room), copier);
     for (const row of await source.shared.rows('storage')) await copier.put(['shared'], 'storage', row);
     await copier.verify(messages);
     await target.publish();

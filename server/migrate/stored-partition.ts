@@ -1,7 +1,15 @@
 import { ReflexError } from '../../sdk/protocol/errors.js';
 import { type BodiesRow, verified } from '../core/persistence/damage.js';
 import { parseCoding } from '../store/codings.js';
-import { type Journal, rowName, scanAll, type StoredRow, type Table, Unreadable } from '../store/journal.js';
+import {
+  type Journal,
+  type KeyRange,
+  rowName,
+  scanAll,
+  type StoredRow,
+  type Table,
+  Unreadable,
+} from '../store/journal.js';
 
 /** A row as it is on disk. With a `coding` it has been through codecs, and cannot be read here. */
 export interface Row {
@@ -34,9 +42,9 @@ export class StoredPartition {
     return this.#withCodings(table, rows);
   }
 
-  /** A table of any size. */
-  async *batches(table: Exclude<Table, 'bodies'>): AsyncGenerator<Row[]> {
-    for await (const rows of scanAll(this.journal, table)) yield this.#withCodings(table, rows);
+  /** A table of any size, or a range of its keys. */
+  async *batches(table: Table, { from, to }: Partial<KeyRange> = {}): AsyncGenerator<Row[]> {
+    for await (const rows of scanAll(this.journal, table, from, to)) yield this.#withCodings(table, rows);
   }
 
   /** The rows that there are for these keys. */

@@ -1,8 +1,10 @@
-import type { AdminOperations, ClusterServer } from '../../sdk/protocol/admin.js';
+import { type AdminOperations, type ClusterServer, DEFAULT_PAGE } from '../../sdk/protocol/admin.js';
 import { ReflexError } from '../../sdk/protocol/errors.js';
 import type { PoolInfo } from '../../sdk/protocol/pools.js';
 import type { Params, Result } from '../../sdk/protocol/operations.js';
+import { History } from '../rooms/history.js';
 import type { Connection } from './connection.js';
+import { historyFields } from './rooms.js';
 import * as is from './shapes.js';
 import type { Operation } from './table.js';
 
@@ -67,6 +69,27 @@ export const adminOperations: { [M in keyof AdminOperations]: Operation<M> } = {
     cost: 'listing',
     run: (connection, params) => connection.broker.calls.deadLetterPage(connection, params),
   },
+  rooms: {
+    params: is.record(page),
+    permission: 'administer',
+    cost: 'listing',
+    async run(connection, { search, offset = 0, limit = DEFAULT_PAGE }) {
+      const { rooms, total } = await connection.broker.calls.rooms(connection, { search, limit: offset + limit });
+      return { rooms: rooms.slice(offset), total };
+    },
+  },
+  room: {
+    params: is.record(historyFields, ['room']),
+    permission: 'administer',
+    cost: 'listing',
+    async run(connection, params) {
+      const { context, broker, peer } = connection;
+      const messages = await new History(context.feeds, peer.namespace, params.room, broker.limits.listBytes).read(
+        params,
+      );
+      return { members: await broker.calls.members(connection, { room: params.room }), messages };
+    },
+  },
   locate: {
     params: is.record({ id: is.name }, ['id']),
     permission: 'administer',
@@ -75,7 +98,7 @@ export const adminOperations: { [M in keyof AdminOperations]: Operation<M> } = {
   },
   trace: {
     params: is.record({
-      match: is.deadLetterProfile,
+      match: is.traceProfile,
       bodies: is.flag,
       cursor: is.name,
       timeoutMs: { ...is.duration(), maximum: 30_000 },

@@ -1,7 +1,16 @@
 import type { AdminOperations } from '../../sdk/protocol/admin.js';
 import type { Span } from '../../sdk/protocol/bytes.js';
 import type { Failure } from '../../sdk/protocol/errors.js';
-import type { Hello, Method, Operations, Params, Refusal, Result, Welcome } from '../../sdk/protocol/operations.js';
+import type {
+  Hello,
+  Method,
+  Operations,
+  Params,
+  Refusal,
+  Result,
+  RoomOperations,
+  Welcome,
+} from '../../sdk/protocol/operations.js';
 import type { Declaration, Verb } from '../../sdk/protocol/types.js';
 import type { Logger } from '../base/log.js';
 import type { Limits } from '../config/limits.js';
@@ -15,6 +24,8 @@ import type { Quota } from '../core/model/quota.js';
 import type { Route } from '../core/model/route.js';
 import type { Service } from '../core/model/service.js';
 import type { Registry } from '../core/registry/registry.js';
+import type { LogPage, LogQuery, RoomsQuery } from '../core/rooms/reader.js';
+import type { RoomSource } from '../rooms/types.js';
 import type { Connection } from './connection.js';
 import type { Peer } from './peer.js';
 
@@ -22,7 +33,7 @@ import type { Peer } from './peer.js';
  * All that the rest of a server asks of its mail. `LocalBroker` has one partition in this process, and a cluster's
  * `Edge` routes to partitions on any server. Parameters have been checked and authorized before they come here.
  */
-export interface Broker {
+export interface Broker extends RoomSource {
   readonly limits: Limits;
   readonly log: Logger;
   readonly storeId: string;
@@ -111,7 +122,11 @@ interface CallTypes
       | 'purge'
       | 'pause'
       | 'resume'
+      | 'members'
+      | 'clearPublication'
     > {
+  readRoom: { params: LogQuery; result: LogPage };
+  rooms: { params: RoomsQuery; result: Result<'rooms'> };
   /** Whether a registration or mail waits for this service. */
   hasMail: { params: Declaration & { id: string }; result: boolean };
   /** Whether it can answer for the job without reading the store. */
@@ -130,7 +145,7 @@ export type PartitionCalls = {
 };
 
 /** What the table runs by itself. Any other operation that the protocol gains is demanded of every broker. */
-type TableMethod = 'hello' | 'renew' | 'declare' | 'unwatch' | Verb | keyof AdminOperations;
+type TableMethod = 'hello' | 'renew' | 'declare' | 'unwatch' | Verb | keyof AdminOperations | keyof RoomOperations;
 
 /** The last three are both, since they must not overtake what the same connection has sent before. */
 export type ConnectionMethod = Exclude<Method, TableMethod | CallName> | 'clear' | 'cancel' | 'status';

@@ -8,8 +8,11 @@ import { hasMoreValues } from '../base/values.js';
 import type { Limits } from '../config/limits.js';
 import type { Lane } from '../core/model/lane.js';
 import type { Attachment, Link } from '../core/model/link.js';
+import type { Eventually } from '../core/model/policy.js';
 import type { Route } from '../core/model/route.js';
 import type { Service } from '../core/model/service.js';
+import type { Joins } from '../rooms/joins.js';
+import type { RoomClient, RoomLink } from '../rooms/types.js';
 import type { Broker } from './broker.js';
 import type { Peer } from './peer.js';
 import type { Connections } from './connections.js';
@@ -20,7 +23,7 @@ import type { PreAuthenticated } from './pre-authenticated.js';
 import { type Operation, operations, type CallClass } from './table.js';
 
 /** A link as an encoding provides it. */
-export interface Wire extends Link {
+export interface Wire extends Link, RoomLink {
   /** For an encoding whose sends are calls: resolves or rejects as the send numbered `seq` does. */
   awaitOutcome?(seq: number, route: Route): Promise<unknown>;
   /** Whether anything has come from the peer since this was last asked. It also asks the peer for a sign of life. */
@@ -59,7 +62,7 @@ export function isInternal({ peer, preAuth }: Connection): boolean {
 }
 
 /** One peer, whatever its transport and encoding: runs its calls, and lets go of what it holds when it ends. */
-export class Connection implements Attachment {
+export class Connection implements Attachment, RoomClient {
   readonly broker: Broker;
   /** These are set by `hello`, which comes before any other operation. */
   service!: Service;
@@ -71,6 +74,7 @@ export class Connection implements Attachment {
   preAuth: PreAuthenticated | undefined = undefined;
   state: 'new' | 'greeting' | 'open' | 'left' | 'closed' = 'new';
   watchers: Map<number, () => void> | undefined = undefined;
+  joins: Joins | undefined = undefined;
   silentBeats = 0;
   graceMs: number | undefined = undefined;
   /** Until hello, the time it has to say it; after that, the expiry of its credentials. */
@@ -145,6 +149,10 @@ export class Connection implements Attachment {
     return new ReflexError('TOO_LARGE', message);
   }
 
+  requireJoin(operation: string, room: string): Eventually<void> {
+    return this.context.access.require({ operation, permission: 'join', room }, this.peer);
+  }
+
   assertOpen(): void {
     if (this.state === 'closed' || this.state === 'left')
       throw new ReflexError('DISCONNECTED', 'the connection has ended');
@@ -178,10 +186,11 @@ export class Connection implements Attachment {
     this.watchers?.delete(watch);
   }
 
-  /** Lets go of its watches, lane and service. `leave` sees to the service, if this connection still has it. */
+  /** Lets go of its rooms, watches, lane and service. `leave` sees to the service, if this connection still has it. */
   depart(leave: () => void): void {
     if (this.state !== 'closed') this.state = 'left';
     this.#leaving?.abort();
+    this.joins?.close();
     for (const watch of this.watchers?.keys() ?? []) this.unwatch(watch);
     if (this.broker.stopped) {
       // The service stays as it is for the next start, but the timer of a waiting get would keep the process alive.
@@ -256,7 +265,8 @@ export class Connection implements Attachment {
       const checked = checks.get(method)!(params ?? {});
       const { match, to } = checked as { match?: object; to?: object };
       if (!isSend) checkProfile(match ?? to ?? '', `the profile for ${method}`);
-      const asksItself = permission === 'own' || permission === 'send' || permission === 'register';
+      const asksItself =
+        permission === 'own' || permission === 'send' || permission === 'register' || permission === 'join';
       const allowed = asksItself
         ? undefined
         : this.context.access.require({ operation: method, permission, params: checked }, this.peer);

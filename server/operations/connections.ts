@@ -3,6 +3,7 @@ import { now } from '../../sdk/base/time.js';
 import { failure, type Failure, toFailure } from '../../sdk/protocol/errors.js';
 import { MISSED_HEARTBEATS } from '../../sdk/protocol/operations.js';
 import type { ServerConfig } from '../config/types.js';
+import type { Feeds } from '../rooms/feeds.js';
 import type { AccessControl, ConnectionObserver } from './hooks.js';
 import type { Peer } from './peer.js';
 import type { Broker } from './broker.js';
@@ -13,8 +14,9 @@ import { ShortRoutes } from './short-routes.js';
 /** Every open connection, with the timers that watch over them all. */
 export class Connections {
   readonly deadlines = new Deadlines<Connection>((connection) => this.#overdue(connection));
-  /** Set by the wiring, before anybody connects. */
+  /** Both are set by the wiring, before anybody connects. */
   admin!: Administration;
+  feeds!: Feeds;
   readonly #open = new Set<Connection>();
   #compressAbove = Infinity;
   readonly #heartbeat: NodeJS.Timeout;
@@ -70,7 +72,7 @@ export class Connections {
     );
   }
 
-  /** Closes the connections that the reflexes of a reload would not have let in. */
+  /** Closes the connections that the reflexes of a reload would not have let in, and ends such memberships. */
   async recheck(): Promise<void> {
     const check = async (connection: Connection) => {
       await connection.reauthenticate();
@@ -78,10 +80,13 @@ export class Connections {
       if (this.access.authenticates && service.identity.user !== peer.user) {
         connection.close(failure('DISCONNECTED', 'the server now authenticates its users'));
       }
+      await connection.joins?.recheck();
       await this.access.admitService(peer, service.id, service.declaration, () => {});
       if (connection.watchers?.size)
         await this.access.require({ operation: 'watch', permission: 'list', params: {} }, peer);
     };
+    // Those of a pool's workers, which no reflex authenticates.
+    for (const { preAuth, joins } of this.#open) if (preAuth !== undefined) void joins?.recheck();
     const connections = [...this.#open].filter(
       ({ state, peer, preAuth }) => state !== 'new' && peer.reflex === undefined && preAuth === undefined,
     );

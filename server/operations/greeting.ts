@@ -82,6 +82,7 @@ async function welcome(connection: Connection, hello: Hello): Promise<Welcome> {
 
 export async function renew(connection: Connection, { token }: Params<'renew'>): Promise<Result<'renew'>> {
   await connection.reauthenticate(token);
+  await connection.joins?.recheck();
   return { expiresInMs: expiresInMs(connection) };
 }
 

@@ -10,6 +10,7 @@ import type { Quota } from '../core/model/quota.js';
 import type { Route } from '../core/model/route.js';
 import { KEYED_RECONNECT_MS, type Service } from '../core/model/service.js';
 import type { Partition } from '../core/partition.js';
+import type { Follower, Following } from '../core/rooms/audience.js';
 import type { Broker, FullHello } from './broker.js';
 import type { Connection } from './connection.js';
 import { localCalls } from './local-calls.js';
@@ -111,6 +112,10 @@ export class LocalBroker implements Broker {
 
   watchOutput(unsent: Unsent): void {
     this.core.backpressure.unsent = unsent;
+  }
+
+  follow(namespace: string, room: string, follower: Follower): Following {
+    return this.core.rooms.follow(namespace, room, follower);
   }
 
   recipientsOf(route: Route): readonly Service[] | undefined {

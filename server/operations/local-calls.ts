@@ -39,6 +39,12 @@ export function localCalls(core: Partition): PartitionCalls {
     fates: (_from, query) => core.parents.fatesOf(query),
     knowsJob: (_from, { id }) => core.results.knows(id),
     services: ({ peer }, { match = {} }) => core.registry.list(peer.namespace, fieldsOf(match)),
+    members: ({ peer }, { room }) => core.roomReader.members(peer.namespace, room),
+    readRoom: ({ peer }, query) => core.roomReader.read(peer.namespace, query),
+    rooms: ({ peer }, query) => core.roomReader.list(peer.namespace, query),
+    clearPublication: async ({ peer }, { room, position }) => ({
+      count: Number(await core.trimmer.clear(peer.namespace, room, position)),
+    }),
     pause: pausing('add'),
     resume: pausing('lift'),
 

@@ -20,7 +20,17 @@ export interface Peer {
 }
 
 export type Permission =
-  'send' | 'register' | 'receive' | 'clear' | 'result' | 'list' | 'route' | 'administer' | 'metrics';
+  | 'send'
+  | 'register'
+  | 'receive'
+  | 'clear'
+  | 'result'
+  | 'list'
+  | 'route'
+  | 'administer'
+  | 'metrics'
+  | 'join'
+  | 'publish';
 
 /** What a peer asks for. */
 export type Action =
@@ -28,7 +38,10 @@ export type Action =
   | { operation: string; permission: 'send'; to: Profile; event: string; delivery?: Delivery }
   /** `shared`: another user has a service of this name, so it takes `{ allow: true }`. */
   | { operation: string; permission: 'register'; service: DeclaredService; shared: boolean }
-  | { operation: string; permission: Exclude<Permission, 'send' | 'register'>; params: object };
+  /** Also for `history` and `members`. */
+  | { operation: string; permission: 'join'; room: string }
+  | { operation: string; permission: 'publish'; room: string; event: string }
+  | { operation: string; permission: Exclude<Permission, 'send' | 'register' | 'join' | 'publish'>; params: object };
 
 export interface DeclaredService extends Readonly<Identity>, Readonly<Omit<Declaration, keyof Identity | 'key'>> {
   readonly namespace: string;

@@ -22,10 +22,16 @@ import type { Connection } from './connection.js';
 import { checkNames, checkProfile } from './sizes.js';
 import * as is from './shapes.js';
 
-export const checkRoute = is.shape<RouteParams>(
+const checkMailRoute = is.shape<RouteParams>(
   is.record({ ...is.routeFields, verb: { enum: ['send', 'broadcast', 'request', 'submit'] } }, ['verb', 'to', 'event']),
   'the send',
 );
+const checkRoomRoute = is.shape<RouteParams>(
+  is.record({ ...is.publicationFields, to: is.room, verb: true }, ['to', 'event']),
+  'the publication',
+);
+export const checkRoute = (params: unknown): RouteParams =>
+  (params as Partial<RouteParams> | null)?.verb === 'publish' ? checkRoomRoute(params) : checkMailRoute(params);
 export const checkExtras = is.shape<Extras>(is.record(is.extraFields), 'the send');
 
 /** Throws if the parameters contradict each other. */
@@ -35,6 +41,8 @@ export function routeOf({ lane, service, broker }: Connection, params: RoutePara
   checkProfile(params.to, "the addressee's profile");
   const { name, type, names = [] } = fieldsOf(params.to);
   checkNames([params.event, name, type, ...names], broker.limits);
+  // A client gives a room by its name alone.
+  if (params.verb === 'publish') params.to = { room: name! };
   return new Route(lane, service.sender, params);
 }
 
@@ -63,6 +71,11 @@ export function submit(
   const message = new Message(route, seq, body);
   try {
     connection.checkSize(body);
+    if (
+      route.room !== undefined &&
+      (extras?.delayMs ?? extras?.orderKey ?? extras?.sticky ?? (expiresAt || undefined)) !== undefined
+    )
+      throw new ReflexError('INVALID_ARGUMENT', 'a publication takes no "delayMs", "orderKey", "sticky" or "ttlMs"');
     if (extras !== undefined) applyExtras(message, extras, broker.limits.headerBytes);
   } catch (error) {
     return submitRefusal(connection, seq, toFailure(error));
@@ -122,7 +135,9 @@ const ROUTE_FIELDS = Object.keys(is.routeFields) as (keyof typeof is.routeFields
 /** Calls mostly repeat their route, and a new one must be matched, and described to its receiver, all over again. */
 function repeatedRouteOf(connection: Connection, verb: Verb, params: SendParams): Route {
   const last = lastRoutes.get(connection);
-  if (last?.params.verb === verb && ROUTE_FIELDS.every((field) => last.params[field] === params[field])) return last;
+  const isSame = (field: (typeof ROUTE_FIELDS)[number]) =>
+    ((field === 'to' && last!.room) || last!.params[field]) === params[field];
+  if (last?.params.verb === verb && ROUTE_FIELDS.every(isSame)) return last;
   const routeParams: Partial<Record<keyof RouteParams, unknown>> = { verb };
   for (const field of ROUTE_FIELDS) if (params[field] !== undefined) routeParams[field] = params[field];
   const route = routeOf(connection, routeParams as RouteParams);

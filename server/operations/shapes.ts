@@ -53,8 +53,18 @@ export const profile = {
   type: ['string', 'object'],
   description: 'a service name of 1 to 256 characters, or a profile',
 };
+export const room = { ...name, pattern: '^[^*]*$', description: 'a name of 1 to 256 characters, with no *' };
+export const position = {
+  ...name,
+  pattern: '^[\\w-]+\\.\\d{1,15}$',
+  description: 'a position that the server has given',
+};
 export const messageProfile = record({ id: name, event: name, from: profile, headers });
 export const deadLetterProfile = record({ ...messageProfile.properties, to: profile });
+export const traceProfile = record({
+  ...messageProfile.properties,
+  to: { ...profile, properties: { ...profile.properties, room: name } },
+});
 export const search = text(256);
 export const deadLetterMatch = record({
   ...deadLetterProfile.properties,
@@ -121,6 +131,7 @@ export const routeFields = {
   keepMs: duration(1000),
   direct: flag,
 };
+export const publicationFields = { event: name, delivery: { enum: ['transient', 'guaranteed'] }, excludeSelf: flag };
 const sticky = { ...name, type: ['string', 'boolean'], description: 'a key of 1 to 256 characters, or true' };
 const step = record({ parent: name, key: name, run: integer(0, 2 ** 32), name }, ['parent', 'key', 'run', 'name']);
 export const extraFields = { headers, delayMs: duration(), idempotencyKey: name, orderKey: name, sticky, step };

@@ -1,5 +1,5 @@
 import { ReflexError } from '../../sdk/protocol/errors.js';
-import type { Method, Params, Result } from '../../sdk/protocol/operations.js';
+import type { Method, Params, Result, SendParams } from '../../sdk/protocol/operations.js';
 import { matchesText } from '../../sdk/protocol/profile.js';
 import type { Verb } from '../../sdk/protocol/types.js';
 import type { Eventually } from '../core/model/policy.js';
@@ -9,6 +9,7 @@ import type { Connection } from './connection.js';
 import { greet, redeclare, renew } from './greeting.js';
 import { jobOperations } from './jobs.js';
 import type { Permission } from './peer.js';
+import { roomOperations } from './rooms.js';
 import { sendByCall } from './sends.js';
 import * as is from './shapes.js';
 
@@ -19,9 +20,9 @@ export interface Operation<M extends Method> {
   params: object;
   /**
    * What `authorize` is asked for before `run`. `own` concerns only what the peer already holds and is never
-   * refused; `send` and `register` are asked for further in, where the message or declaration is known.
+   * refused; `send`, `register` and `join` are asked for further in, where the message, declaration or room is known.
    */
-  permission: Permission | 'own';
+  permission: Exclude<Permission, 'publish'> | 'own';
   /** What it counts as while unanswered, by default `calls`. With `none`, a window or what the peer holds bounds it. */
   countsAs?: CallClass | 'none';
   /** It costs as much as the server holds, however small the call, so it is queued. A listing's size is limited too. */
@@ -55,7 +56,7 @@ function sending(verb: Verb) {
     params: is.record(verb === 'request' ? { ...fields, timeoutMs: is.duration(1) } : fields, ['to', 'event']),
     permission: 'send' as const,
     countsAs: 'none' as const,
-    run: (connection: Connection, params: Params<Verb>) => sendByCall(connection, verb, params) as Promise<never>,
+    run: (connection: Connection, params: SendParams) => sendByCall(connection, verb, params) as Promise<never>,
   };
 }
 
@@ -90,6 +91,15 @@ export const operations: { [M in Method]: Operation<M> } = {
   broadcast: sending('broadcast'),
   request: sending('request'),
   submit: sending('submit'),
+  publish: {
+    ...sending('publish'),
+    params: is.record(
+      { ...is.publicationFields, room: is.room, body: true, headers: is.extraFields.headers, idempotencyKey: is.name },
+      ['room', 'event'],
+    ),
+    run: (connection, { room, ...params }) =>
+      sendByCall(connection, 'publish', { to: room, ...params }) as Promise<never>,
+  },
   ...jobOperations,
   processing: {
     params: is.record({ to: is.profile, event: is.name }, ['to', 'event']),
@@ -171,5 +181,6 @@ export const operations: { [M in Method]: Operation<M> } = {
   purge: { ...administering(is.deadLetterMatch), run: brokerCall('purge') },
   pause: { ...administering(is.profile), run: brokerCall('pause') },
   resume: { ...administering(is.profile), run: brokerCall('resume') },
+  ...roomOperations,
   ...adminOperations,
 };

@@ -2,7 +2,9 @@ import type { Logger } from 'pino';
 import type { EventOptions, RequestOptions, SendOptions, SubmitOptions } from '../../sdk/contract.js';
 import type { Failure } from '../../sdk/protocol/errors.js';
 import type { Profile } from '../../sdk/protocol/profile.js';
+import type { Published } from '../../sdk/protocol/rooms.js';
 import type { JobStatus, Sender, Sent, ServiceInfo, Traits } from '../../sdk/protocol/types.js';
+import type { PublishOptions } from '../../sdk/rooms/options.js';
 import type { Inferred } from '../../sdk/standard-schema.js';
 import type { FromSchema } from './from-schema.js';
 import type {
@@ -21,6 +23,7 @@ import type {
   Quota,
   Refusal,
   Rejection,
+  RoomSettings,
   Settlement,
   Storage,
   Threaded,
@@ -74,6 +77,7 @@ export interface Hooks {
   /** Asked during a shutdown, which does not wait for the service's running handlers while this is true. */
   isStuck?(): boolean;
   quotas?: Quota[];
+  rooms?: RoomSettings[];
   codec?: Codec | Codec[];
   /** Has the SDK's connections compress, in both directions, the frames that hold a message of more than this many bytes. */
   compressFramesAbove?: number;
@@ -115,9 +119,15 @@ export interface Context<Options> {
   submit(this: void, to: Profile, event: string, body?: unknown, options?: SubmitOptions): Promise<Sent>;
   /** Where a job stands. Rejects with NOT_FOUND once its result is no longer kept. */
   status(this: void, id: string): Promise<JobStatus>;
+  publish(this: void, room: string, event: string, body?: unknown, options?: PublishOptions): Promise<Published>;
   services(this: void, profile?: Profile, options?: { namespace?: string }): Promise<ServiceInfo[]>;
   /** Closes the matching connections with KICKED, after which the SDK does not reconnect. Resolves to how many. */
   disconnect(this: void, profile: Profile, reason: string, options?: { namespace?: string }): Promise<number>;
+  /**
+   * Asks `authorize` again about the rooms that the matching connections are in. Once it has resolved, one who is refused
+   * gets nothing more. Rejects if a living server of the cluster cannot be reached.
+   */
+  recheck(this: void, profile: Profile, options?: { namespace?: string }): Promise<void>;
   /** Whether the sender of a message to the local service is connected and has a grant that is closed by default. */
   granted(this: void, message: { from: Sender; event: string }, permission: 'route' | 'administer'): Promise<boolean>;
   /** Replaces the local service's declaration. */

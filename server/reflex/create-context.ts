@@ -1,5 +1,7 @@
+import { refuseUndefined } from '../../sdk/options.js';
 import { ReflexError } from '../../sdk/protocol/errors.js';
 import { fieldsOf } from '../../sdk/protocol/profile.js';
+import type { Published } from '../../sdk/protocol/rooms.js';
 import type { Sent } from '../../sdk/protocol/types.js';
 import type { Context } from './api.js';
 import { createThread } from './create-thread.js';
@@ -47,6 +49,7 @@ export function contextOf(reflex: Reflex, host: Host): Omit<Context<unknown>, 'o
     request: (...args) => traced(senders.send(reflex, 'request', ...args)),
     submit: (...args) => traced(senders.send(reflex, 'submit', ...args)) as Promise<Sent>,
     status: (id) => traced(senders.status(reflex, id)),
+    publish: (...args) => traced(senders.send(reflex, 'publish', ...args)) as Promise<Published>,
     services: tracing(async (profile = {}, { namespace = '' } = {}) =>
       broker.calls.services({ peer: { address: 'in-process', namespace }, signal: abort.signal }, { match: profile }),
     ),
@@ -55,6 +58,11 @@ export function contextOf(reflex: Reflex, host: Host): Omit<Context<unknown>, 'o
       // Later, since a hook may be running in the middle of a delivery to that very service.
       await reflex.live;
       return host.directory.disconnect(namespace, fieldsOf(profile), `${reason}`.slice(0, 2000));
+    }),
+
+    recheck: tracing(async (profile, { namespace = '' } = {}) => {
+      await reflex.live;
+      await host.directory.recheck(namespace, refuseUndefined(fieldsOf(profile)));
     }),
 
     granted: ({ from, event }, permission) => host.directory.granted(from.id, event, permission),

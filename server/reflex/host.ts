@@ -9,12 +9,14 @@ import { ServerStats } from '../core/stats.js';
 import type { Broker } from '../operations/broker.js';
 import { connectionOf } from '../operations/connection.js';
 import { Connections } from '../operations/connections.js';
+import { Feeds } from '../rooms/feeds.js';
 import type { CodedJournal, RowCodec } from '../store/coded.js';
 import { dialInProcess } from '../transport/in-process.js';
 import { Access } from './chain/access.js';
 import type { Exposure } from './chain/authentication.js';
 import type { Chain, Tap } from './chain/chain.js';
 import { Generation } from './chain/generation.js';
+import { RoomInspection } from './chain/inspection.js';
 import { Observers } from './chain/observers.js';
 import { codecsOf } from './codecs.js';
 import { type Directory, localDirectory } from './context/directory.js';
@@ -86,6 +88,7 @@ export class Host implements Chain {
     this.services = new LocalServices((reflex) => dialInProcess(this.connections, reflex), serviceSuffix);
     this.observers = new Observers(this, broker);
     this.connections = new Connections(broker, this.access, this.observers, config);
+    this.connections.feeds = new Feeds(broker, new RoomInspection(this));
   }
 
   /** Makes the chain that of one more partition. Throws if its stored mail needs a codec that the chain lacks. */

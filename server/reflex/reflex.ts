@@ -5,8 +5,9 @@ import { matchesText, patternsOverlap } from '../../sdk/protocol/profile.js';
 import { unlimitedAbort } from '../base/abort.js';
 import { digest } from '../base/digest.js';
 import type { Logger } from '../base/log.js';
-import { patternsOf } from '../config/match.js';
+import { matchesAny, patternsOf } from '../config/match.js';
 import type { ReflexEntry } from '../config/types.js';
+import type { RoomRules } from '../core/model/policy.js';
 import type { Route } from '../core/model/route.js';
 import type { Hooks, LocalService, Peer } from './api.js';
 import { hookNames } from './hook-names.js';
@@ -46,6 +47,7 @@ export class Reflex {
   isLive = false;
   hooks: Hooks = {};
   service: LocalService | undefined;
+  rooms: RoomRules[] = [];
   /** Of the async calls that are running. */
   readonly #timeouts = new Deadlines<() => void>((timeOut) => timeOut(), runTime);
   #goLive!: () => void;
@@ -121,9 +123,16 @@ export class Reflex {
     });
   }
 
-  /** Whether its entry matches the route's event. What a reflex sends skips that reflex. */
-  sees({ event, lane }: Route): boolean {
-    return this.matchesEvent(event) && (lane.peer as Peer | undefined)?.reflex !== this.name;
+  /** Whether its entry matches the route's event and any room. What a reflex sends skips that reflex. */
+  sees({ event, room, lane }: Route): boolean {
+    return this.matchesEvent(event) && this.coversRoom(room) && (lane.peer as Peer | undefined)?.reflex !== this.name;
+  }
+
+  /** With no room, whether it covers mail. An entry that names only services or only rooms covers none of the other. */
+  coversRoom(room: string | undefined): boolean {
+    const { service, room: rooms } = this.entry.match ?? {};
+    if (room === undefined) return rooms === undefined || service !== undefined;
+    return rooms === undefined ? service === undefined : matchesAny(rooms, room);
   }
 
   /** An error that no call was waiting for. Being cut short by its own retirement is none. */

@@ -1,11 +1,14 @@
 import { declarationOf } from '../../sdk/options.js';
 import { messageOf, ReflexError } from '../../sdk/protocol/errors.js';
 import type { Declaration } from '../../sdk/protocol/types.js';
+import { jsonSchemaOf } from '../../sdk/standard-schema.js';
 import { checkOptions } from '../config/check.js';
 import type { Limits } from '../config/limits.js';
+import { patternsOf } from '../config/match.js';
 import { closest, invalid, type Locate } from '../config/problems.js';
+import type { RoomRules } from '../core/model/policy.js';
 import { compileEvents } from '../schema/events.js';
-import type { Context, LocalService, ReflexDefinition } from './api.js';
+import type { Context, LocalService, ReflexDefinition, RoomSettings } from './api.js';
 import { hookNames } from './hook-names.js';
 import { OptionError } from './option-error.js';
 import { type Reflex, SETUP_TIMEOUT_MS } from './reflex.js';
@@ -23,7 +26,11 @@ const quota = is.record({
   capacity: is.integer(0),
   startRate: is.record({ messages: is.integer(1, 1_000_000), everyMs: is.duration(1) }, ['messages', 'everyMs']),
 });
+const keep = is.record({ messages: is.integer(1), bytes: is.integer(1), ms: is.duration(1) });
+const schema = { type: ['object', 'boolean'] };
+const roomEvents = { type: 'object', additionalProperties: is.record({ schema, assertFormats: is.flag }) };
 const settings = {
+  rooms: { type: 'array', items: is.record({ match: patterns, keep, events: roomEvents }, ['match']) },
   quotas: { type: 'array', items: quota },
   compressFramesAbove: is.integer(0),
   ignoresBodies: is.flag,
@@ -57,6 +64,7 @@ export async function setUp(
     checkHooks(reflex, limits);
     if (reflex.shadow !== undefined) reflex.hooks = reflex.shadow.adopt(hooks);
     reflex.service = reflex.hooks.service;
+    reflex.rooms = (reflex.hooks.rooms ?? []).map((one) => rulesOf(one, limits));
     await Promise.all(reflex.pools.map(({ ready }) => ready));
   };
   try {
@@ -85,13 +93,21 @@ function checkHooks({ hooks, bundle, name }: Reflex, limits: Limits): void {
     if (functionNames.includes(key) && value !== undefined && typeof value !== 'function')
       throw new Error(`"${key}" must be a function`);
   }
-  const { quotas, compressFramesAbove, ignoresBodies, codec, service } = hooks;
-  checkSettings({ quotas, compressFramesAbove, ignoresBodies });
+  const { rooms, quotas, compressFramesAbove, ignoresBodies, codec, service } = hooks;
+  checkSettings({ rooms, quotas, compressFramesAbove, ignoresBodies });
   for (const one of [codec ?? []].flat()) {
     if (typeof one.name === 'string' && typeof one.encode === 'function' && typeof one.decode === 'function') continue;
     throw new Error('its codec must be { name, encode, decode }');
   }
   if (service !== undefined) checkLocalService(service, limits);
+}
+
+function rulesOf({ match, keep, events }: RoomSettings, limits: Limits): RoomRules {
+  const declared = Object.entries(events ?? {}).map(([event, settings]) => [
+    event,
+    { ...settings, schema: jsonSchemaOf(settings.schema, `rooms.events.${event}.schema`) },
+  ]);
+  return { match: patternsOf(match), keep, events: events && compileEvents(Object.fromEntries(declared), limits) };
 }
 
 export function checkLocalService(service: LocalService, limits: Limits): void {

@@ -37,6 +37,8 @@ export function inertContext(real: Given): Given {
     send: async () => ({ id }),
     broadcast: async () => ({ id, copies: 0 }),
     submit: async () => ({ id }),
+    publish: async () => ({ id }),
+    recheck: nothing,
     request: unanswered,
     disconnect: async () => 0,
     declare: nothing,

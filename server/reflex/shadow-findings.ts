@@ -39,6 +39,8 @@ const table: Table = {
       ...ofPeer(peer),
       operation: action.operation,
       ...(action.permission === 'send' && { message: { event: action.event, to: action.to } }),
+      ...(action.permission === 'publish' && { message: { event: action.event, to: { room: action.room } } }),
+      ...(action.permission === 'join' && { operation: `${action.operation} ${action.room}` }),
       ...(action.permission === 'register' && { service: ofService(action.service).service }),
     }),
   },

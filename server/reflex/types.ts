@@ -1,6 +1,7 @@
 import type { Failure } from '../../sdk/protocol/errors.js';
 import type { Identity, Profile } from '../../sdk/protocol/profile.js';
-import type { Delivery, Envelope as BaseEnvelope, Headers } from '../../sdk/protocol/types.js';
+import type { Keep } from '../../sdk/protocol/rooms.js';
+import type { Delivery, Envelope as BaseEnvelope, EventSettings, Headers } from '../../sdk/protocol/types.js';
 import type { Peer } from '../operations/peer.js';
 
 export type { Settlement } from '../core/model/policy.js';
@@ -78,6 +79,15 @@ export interface Candidate extends Readonly<Identity> {
   readonly concurrency: number;
   /** Whether it could start the message now. If one that is not free is chosen, the message waits for it. */
   readonly free: boolean;
+}
+
+/** The first of these whose `match` fits a room's name applies. */
+export interface RoomSettings {
+  match: string | string[];
+  /** Default: 1,000 messages, within 32 MiB and 24 hours. */
+  keep?: Partial<Keep>;
+  /** With these, other events are refused. */
+  events?: Record<string, Pick<EventSettings, 'schema' | 'assertFormats'>>;
 }
 
 export interface Refusal {

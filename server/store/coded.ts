@@ -87,8 +87,14 @@ export class CodedJournal implements Journal {
     }
   }
 
-  scan(table: Table, range: KeyRange): Promise<StoredRow[]> {
-    return this.journal.scan(table, range);
+  async scan(table: Table, range: KeyRange): Promise<StoredRow[]> {
+    const wasPlain = this.#isPlain;
+    const rows = await this.journal.scan(table, range);
+    if (table !== 'bodies' || rows.length === 0 || (wasPlain && this.#isPlain)) return rows;
+    const values = await this.readBodies(rows.map(({ key }) => key));
+    // Some may have been deleted between the two reads.
+    const left = rows.flatMap(({ key }, at) => (values[at] === undefined ? [] : { key, value: values[at] }));
+    return left.length > 0 ? left : this.scan(table, range);
   }
 
   read(table: Table, keys: readonly string[]): Promise<(Uint8Array | Unreadable | undefined)[]> {
@@ -112,8 +118,7 @@ export class CodedJournal implements Journal {
   }
 
   commit(batch: readonly Change[], epoch: number): Promise<void> {
-    const isPlain = this.#codecs.length === 0 && this.#codings.isEmpty;
-    return isPlain ? this.journal.commit(batch, epoch) : this.#commitCoded(batch, epoch);
+    return this.#isPlain ? this.journal.commit(batch, epoch) : this.#commitCoded(batch, epoch);
   }
 
   room(): Promise<number> {
@@ -122,6 +127,10 @@ export class CodedJournal implements Journal {
 
   close(): Promise<void> {
     return this.journal.close();
+  }
+
+  get #isPlain(): boolean {
+    return this.#codecs.length === 0 && this.#codings.isEmpty;
   }
 
   async #commitCoded(batch: readonly Change[], epoch: number): Promise<void> {

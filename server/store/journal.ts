@@ -15,6 +15,7 @@ export const tables = [
   'ids',
   'times',
   'totals',
+  'rooms',
 ] as const;
 export type Table = (typeof tables)[number];
 
@@ -100,7 +101,7 @@ export interface Journal {
 
   /**
    * The caller's own copies of the first rows of a range, in key order. It may give fewer than `limit` to bound the
-   * bytes, and gives none only if there are none. It is for tables that no codec sees.
+   * bytes, and gives none only if there are none. It is for `bodies`, and for tables that no codec sees.
    */
   scan(table: Table, range: KeyRange): Promise<StoredRow[]>;
 

@@ -66,6 +66,7 @@ const tags: Record<Table, string> = {
   ids: 'd',
   times: 'm',
   totals: 'o',
+  rooms: 'h',
 };
 
 /** The embedded journal: one file in `directory`, which is not touched until `acquire`. */

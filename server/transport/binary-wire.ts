@@ -1,4 +1,5 @@
 import { Fifo } from '../../sdk/base/fifo.js';
+import type { Batch } from '../../sdk/protocol/batch.js';
 import { Span } from '../../sdk/protocol/bytes.js';
 import { type Failure, ReflexError } from '../../sdk/protocol/errors.js';
 import { Frames, type FrameSink, Kind, pack, Weight } from '../../sdk/protocol/frames.js';
@@ -20,6 +21,14 @@ const LATE_CONFIRM_MS = 10;
 const MAX_UNSEEN = 65_536;
 
 const describe = (route: Delivery['message']['route']) => pack(route.heading);
+
+/** Every member of a room is given the same object. */
+const packedLists = new WeakMap<Notices['members'], Span>();
+
+function packedOnce(change: Notices['members']): Span {
+  if (!packedLists.has(change)) packedLists.set(change, pack(['members', change]));
+  return packedLists.get(change)!;
+}
 
 /** The writing half of the binary encoding, and what its client is known to have seen of that. */
 export class BinaryWire implements Wire, FrameSink {
@@ -67,6 +76,10 @@ export class BinaryWire implements Wire, FrameSink {
     if (route.request) busyPoll();
   }
 
+  deliverBatch(join: number, _room: string, { span, publications }: Batch): void {
+    this.frames.record(Kind.Batch, join, span, publications.length);
+  }
+
   confirm(seq: number, urgent: boolean): void {
     this.#unconfirmed = seq;
     if (urgent) return void this.frames.open();
@@ -84,7 +97,11 @@ export class BinaryWire implements Wire, FrameSink {
 
   notify<Name extends keyof Notices>(name: Name, params: Notices[Name], onSeen?: () => void): void {
     if (onSeen !== undefined) this.#awaitReceipt(onSeen);
-    this.frames.record(Kind.Call, 0, pack([name, params]));
+    this.frames.record(
+      Kind.Call,
+      0,
+      name === 'members' ? packedOnce(params as Notices['members']) : pack([name, params]),
+    );
     if (onSeen !== undefined) this.frames.record(Kind.Call, 0, PING);
   }
 

@@ -38,10 +38,11 @@ export abstract class CallWire {
   report(seq: number, outcome: Outcome | Span): void {
     const send = this.#sends.get(seq);
     if (send === undefined) return;
-    const { id, copies, overflowed } = send.note;
+    const { id, copies, overflowed, position } = send.note;
     if (outcome instanceof Span) send.resolve(decode(outcome, 'peek'));
     else if (outcome.error !== undefined) send.reject(ReflexError.from(outcome.error));
-    else if (outcome.done) send.resolve({ id: id ?? formatId(send.route.lane.origin, seq), copies, overflowed });
+    else if (outcome.done)
+      send.resolve({ id: id ?? formatId(send.route.lane.origin, seq), copies, overflowed, position });
     else return void Object.assign(send.note, outcome);
     this.#sends.delete(seq);
   }

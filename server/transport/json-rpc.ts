@@ -1,4 +1,5 @@
 import { retryOf } from '../../sdk/inbox/answer.js';
+import type { Batch } from '../../sdk/protocol/batch.js';
 import type { Span } from '../../sdk/protocol/bytes.js';
 import { failure, type Failure, messageOf, toFailure } from '../../sdk/protocol/errors.js';
 import type { Method, Notices } from '../../sdk/protocol/operations.js';
@@ -70,6 +71,11 @@ export class JsonRpcEncoding extends CallWire implements Encoding, Wire {
 
   deliver(copy: Delivery, body: Span, headers: Span | undefined): void {
     this.#write({ jsonrpc: '2.0', id: copy.tag, method: 'message', params: handedOf(copy, body, headers, 'peek') });
+  }
+
+  deliverBatch(join: number, room: string, batch: Batch): void {
+    for (const message of textsOf(batch, room))
+      this.#channel.send(`{"jsonrpc":"2.0","method":"publication","params":{"join":${join},${message}}`);
   }
 
   notify<Name extends keyof Notices>(method: Name, params: Notices[Name], onSeen?: () => void): void {
@@ -181,6 +187,19 @@ export class JsonRpcEncoding extends CallWire implements Encoding, Wire {
       (problem) => problem && refuse(problem.message, { retryable: false }),
     );
   }
+}
+
+/** Every member of a room is given the same batch. */
+const texts = new WeakMap<Batch, string[]>();
+
+/** Each message as JSON, without its opening brace. */
+function textsOf(batch: Batch, room: string): string[] {
+  if (!texts.has(batch))
+    texts.set(
+      batch,
+      batch.publications.map((_, at) => toJson(batch.messageAt(at, room)).slice(1)),
+    );
+  return texts.get(batch)!;
 }
 
 function codeOf({ code }: Failure): number {

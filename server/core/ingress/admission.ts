@@ -1,6 +1,7 @@
 import { now } from '../../../sdk/base/time.js';
 import { detach } from '../../../sdk/protocol/bytes.js';
 import type { Failure } from '../../../sdk/protocol/errors.js';
+import type { Outcome } from '../../../sdk/protocol/operations.js';
 import { taskTime } from '../../base/clock.js';
 import { effort } from '../../schema/effort.js';
 import type { Committer } from '../../store/committer.js';
@@ -16,6 +17,7 @@ import type { Capacity } from '../queues/capacity.js';
 import { pace } from '../queues/pacing.js';
 import type { Addresses } from '../registry/addresses.js';
 import type { Registry } from '../registry/registry.js';
+import type { Publishing } from '../rooms/publishing.js';
 import type { Idempotency } from '../settlement/idempotency.js';
 import type { Outcomes } from '../settlement/outcomes.js';
 import type { Enqueuer } from './enqueuer.js';
@@ -41,6 +43,7 @@ interface Deps extends Runtime {
   readonly fanOut: FanOut;
   readonly idempotency: Idempotency;
   readonly outcomes: Outcomes;
+  readonly publishing: Publishing;
   readonly registry: Registry;
   readonly segments: Segments;
   readonly sequencer: Sequencer;
@@ -103,6 +106,8 @@ export class Admission {
     dispatcher.run();
     policy.observers.accepted(message);
     if (message.details !== undefined) outcomes.watchExpiry(message);
+    // Its room has delivered it.
+    if (message.route.room !== undefined) return;
     // Where no part is waited for, being accepted is the end.
     if (message.details?.part?.optional) outcomes.answer(message, undefined);
     if (!message.route.stored && message.copy!.queue.length > 0) pace(message, this.deps.limits);
@@ -130,14 +135,20 @@ export class Admission {
     if (earlier !== undefined) return idempotency.repeat(earlier, message);
     if (details?.idempotencyKey !== undefined && idempotency.bytes >= limits.idempotencyBytes)
       return capacity.full('the server', 'idempotencyBytes');
-    if (route.lane.graceUntil > taskTime() && this.#lacksAddressee(message)) return this.#awaitAddressee(message);
 
-    const note = this.deps.fanOut.makeCopies(message);
+    const note = route.room === undefined ? this.#makeCopies(message) : this.deps.publishing.accept(message);
     if (note instanceof Promise || (note !== undefined && 'code' in note)) return note;
-    if (note !== undefined) route.lane.report(message.seq, note, true);
     if (details?.idempotencyKey !== undefined) idempotency.remember(message, note);
     if (message.open === 0 && groupOf(message).every(({ open }) => open === 0)) outcomes.answer(message, undefined);
     return undefined;
+  }
+
+  #makeCopies(message: Message): Verdict | Outcome {
+    const { lane } = message.route;
+    if (lane.graceUntil > taskTime() && this.#lacksAddressee(message)) return this.#awaitAddressee(message);
+    const note = this.deps.fanOut.makeCopies(message);
+    if (note !== undefined && !(note instanceof Promise) && !('code' in note)) lane.report(message.seq, note, true);
+    return note;
   }
 
   #lacksAddressee(message: Message): boolean {

@@ -1,5 +1,12 @@
 import { Lru } from '../../../sdk/base/lru.js';
-import { fieldsOf, isPattern, matchesProfile, matchesProperties, matchesText } from '../../../sdk/protocol/profile.js';
+import {
+  fieldsOf,
+  isPattern,
+  matchesProfile,
+  matchesProperties,
+  matchesText,
+  type ProfileFields,
+} from '../../../sdk/protocol/profile.js';
 import type { DeadLetterProfile, MessageProfile } from '../../../sdk/protocol/types.js';
 import type { Copy } from './copy.js';
 import { headersOf, type Message } from './message.js';
@@ -39,7 +46,7 @@ export class Filter {
   /** Whether its addressee and event fit. */
   isFor({ event, profile }: Route): boolean {
     const { to } = this.profile;
-    return this.matchesEvent(event) && (to === undefined || matchesProfile(fieldsOf(to), { id: '', ...profile }));
+    return this.matchesEvent(event) && (to === undefined || matchesAddress(fieldsOf(to), profile));
   }
 
   matchesAny(message: Message): boolean {
@@ -58,4 +65,9 @@ export class Filter {
     if (!this.#routeMatches || (id !== undefined && !matchesText(id, message.id))) return false;
     return headers === undefined || matchesProperties(headers, headersOf(message.details?.headers));
   }
+}
+
+function matchesAddress(wanted: ProfileFields, address: ProfileFields): boolean {
+  if (wanted.room === undefined) return matchesProfile(wanted, { id: '', ...address });
+  return address.room !== undefined && matchesText(wanted.room, address.room);
 }

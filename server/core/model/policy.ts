@@ -1,5 +1,7 @@
 import type { Span } from '../../../sdk/protocol/bytes.js';
 import type { Failure } from '../../../sdk/protocol/errors.js';
+import type { Keep } from '../../../sdk/protocol/rooms.js';
+import type { CompiledEvent } from '../../schema/events.js';
 import type { Consumer } from './consumer.js';
 import type { Copy } from './copy.js';
 import type { Message } from './message.js';
@@ -31,6 +33,13 @@ export interface Choices {
   has(this: void, consumer: Consumer): boolean;
 }
 
+/** What reflexes have set for some rooms. With `events`, other events are refused. */
+export interface RoomRules {
+  readonly match: readonly string[];
+  readonly keep: Partial<Keep> | undefined;
+  readonly events: ReadonlyMap<string, CompiledEvent> | undefined;
+}
+
 /** All that the core asks of reflexes. No method throws or rejects. */
 export interface Policy {
   /** Gives the reason to refuse an arriving message, or passes it, perhaps changed. No hook sees it twice. */
@@ -43,6 +52,7 @@ export interface Policy {
   seesBodies(route: Route): boolean;
   /** Whether any reflex has a say in where or whether the copies of this route are delivered. */
   steers(route: Route): boolean;
+  roomRules(room: string): RoomRules | undefined;
   allowsDirect(service: string | undefined, event: string): boolean;
   /** Whether a sender may be a stranger, who is not to see a handler's error. */
   readonly hidesErrors: boolean;

@@ -18,6 +18,8 @@ export class Route {
   readonly serial = nextSerial();
   readonly ids: Ids;
   readonly profile: ProfileFields;
+  /** Set for a publication, which has no copies and meets no queue. */
+  readonly room: string | undefined;
   readonly event: string;
   readonly request: boolean;
   readonly submit: boolean;
@@ -54,6 +56,7 @@ export class Route {
     // A frozen copy, because reflexes see it.
     if (typeof params.to !== 'string') params.to = decode(encode(params.to), 'frozen') as ProfileFields;
     this.profile = fieldsOf(params.to);
+    this.room = this.profile.room;
     this.event = params.event;
     this.request = params.verb === 'request';
     this.submit = params.verb === 'submit';
@@ -62,7 +65,7 @@ export class Route {
     this.aliveMs = params.aliveMs ?? 0;
     this.stored = deliveryOf(params) !== 'transient';
     this.persistent = params.delivery === 'persistent';
-    this.copies = params.copies ?? (params.verb === 'broadcast' ? 'all' : 1);
+    this.copies = params.copies ?? (params.verb === 'broadcast' || params.verb === 'publish' ? 'all' : 1);
     this.until = this.request ? 'processed' : (params.until ?? 'accepted');
     this.priority = params.priority ?? 0;
     if (this.persistent && this.copies === 'all' && (this.until !== 'accepted' || this.submit)) {

@@ -40,7 +40,7 @@ export function findCandidates(message: Message, address: Address): Consumer[] |
   try {
     if (!isRetry(message)) body = bodyToCheck(message.body!, address.reads);
   } catch (error) {
-    return failure('INVALID_BODY', `the body is ${messageOf(error)}`);
+    return malformedBody(error);
   }
   const wanted = route.copies === 'all' ? Infinity : route.copies;
   const candidates: Consumer[] = [];
@@ -65,6 +65,23 @@ export function findCandidates(message: Message, address: Address): Consumer[] |
     'INVALID_BODY',
     `no service ${describeProfile(route.profile)} accepts this "${route.event}": ${problem}`,
   );
+}
+
+/** Why a publication's body is refused, if it is. One that is malformed would break the link of every member. */
+export function checkBody(message: Message, schema: Validator | undefined): Failure | undefined | Checking {
+  let body: unknown;
+  try {
+    if (!isRetry(message)) body = bodyToCheck(message.body!, schema?.reads ?? 'outline');
+  } catch (error) {
+    return malformedBody(error);
+  }
+  const problem = needsCheck(message, schema) ? verdictOn(message, schema, message.body!, body) : undefined;
+  if (typeof problem !== 'string') return problem;
+  return failure('INVALID_BODY', `the room "${message.route.room}" refuses this "${message.route.event}": ${problem}`);
+}
+
+function malformedBody(error: unknown): Failure {
+  return failure('INVALID_BODY', `the body is ${messageOf(error)}`);
 }
 
 export function noAddressee({ profile, event, request, lane }: Route, registry: Registry): Failure {

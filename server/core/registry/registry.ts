@@ -13,7 +13,7 @@ interface Watcher {
 /** Who is registered, and who wants to know. */
 export class Registry {
   readonly services = new Map<string, Service>();
-  readonly bytes = new RegistrationBytes('declarations and watches');
+  readonly bytes = new RegistrationBytes('declarations, watches and joins');
   /** Apart, so that a full server still hears a service that comes back as it was. */
   readonly pendingBytes = new RegistrationBytes('declarations that wait to be admitted');
   readonly #watchers = new Set<Watcher>();

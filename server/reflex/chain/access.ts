@@ -10,7 +10,7 @@ import { type Generation, type Pass, passThrough } from './generation.js';
 import { rejectionIn, requireAllow, requireRejection } from './verdicts.js';
 import { serviceView } from './views.js';
 
-/** Once a reflex authenticates or other machines can connect, these take a grant. */
+/** Once a reflex authenticates or other machines can connect, these take a grant. Rooms do only in the first case. */
 const CLOSED_PERMISSIONS = new Set<Permission>(['route', 'administer', 'metrics']);
 
 /** Who a peer is and what it may do: the reflexes' word, over the rules that hold without one. */
@@ -121,8 +121,9 @@ export class Access implements AccessControl {
         `another user holds the name "${action.service.name}", which is closed to others ${advice}`,
       );
     }
-    const closed = CLOSED_PERMISSIONS.has(action.permission);
-    if (!closed || (!this.authenticates && !this.exposure.exposed)) return undefined;
+    const isRoom = action.permission === 'join' || action.permission === 'publish';
+    if (!isRoom && !CLOSED_PERMISSIONS.has(action.permission)) return undefined;
+    if (!this.authenticates && (isRoom || !this.exposure.exposed)) return undefined;
     return failure(
       'FORBIDDEN',
       `${action.operation} takes the "${action.permission}" grant, which nobody has ${advice}`,

@@ -1,6 +1,6 @@
 import type { Failure } from '../../../sdk/protocol/errors.js';
 import { doubtTaskTime } from '../../base/clock.js';
-import type { Eventually } from '../../core/model/policy.js';
+import type { Eventually, RoomRules } from '../../core/model/policy.js';
 import { type HookName, hookNames } from '../hook-names.js';
 import { isThenable, type Reflex } from '../reflex.js';
 import type { Cause } from '../rests.js';
@@ -23,11 +23,13 @@ let lastSerial = 0;
 export class Generation {
   readonly serial = ++lastSerial;
   readonly with: Record<HookName, Reflex[]>;
+  readonly rooms: readonly RoomRules[];
   #holders = 1;
 
   constructor(readonly reflexes: readonly Reflex[]) {
     const having = (hook: HookName) => reflexes.filter(({ hooks }) => hooks[hook] !== undefined);
     this.with = Object.fromEntries(hookNames.map((hook) => [hook, having(hook)])) as Generation['with'];
+    this.rooms = reflexes.flatMap(({ rooms }) => rooms);
     for (const reflex of reflexes) reflex.hold();
   }
 

@@ -33,15 +33,13 @@ function planOf(route: Route, { serial }: Generation, { registry: { version } }:
 
 /** What `authorize` is asked about each message of a route. */
 export function actionOf(route: Route, generation: Generation, broker: Broker): Action {
-  const { verb: operation, to, event } = route.params;
-  const plan = planOf(route, generation, broker);
-  return (plan.action ??= Object.freeze({
-    operation,
-    permission: 'send',
-    to,
-    event,
-    delivery: deliveryOf(route.params),
-  }));
+  return (planOf(route, generation, broker).action ??= Object.freeze(newAction(route)));
+}
+
+function newAction({ params, room }: Route): Action {
+  const { verb: operation, to, event } = params;
+  if (room !== undefined) return { operation, permission: 'publish', room, event };
+  return { operation, permission: 'send', to, event, delivery: deliveryOf(params) };
 }
 
 /** Worked out once for a route, so a reflex that does not match costs its messages nothing. */
@@ -63,7 +61,7 @@ export function changesOf(route: Route): ChangedRoutes {
 /** Whether it takes a list of the services to tell which reflexes' `onMessage` a route meets. */
 export function dependsOnWhoIsThere(route: Route, { with: { onMessage } }: Generation): boolean {
   const { id, name = '*' } = route.profile;
-  const bound = id !== undefined || (route.copies === 'all' && !route.persistent);
+  const bound = id !== undefined || (route.copies === 'all' && !route.persistent && route.room === undefined);
   if (!bound || onMessage.length === 0 || !isPattern(name)) return false;
   return onMessage.some(
     (reflex) =>
@@ -74,7 +72,7 @@ export function dependsOnWhoIsThere(route: Route, { with: { onMessage } }: Gener
 /** Whether a message on this route could come to a service that the reflex's entry names, now or later. */
 function couldReach(route: Route, reflex: Reflex, broker: Broker): boolean {
   const { name = '*', names } = route.profile;
-  if (reflex.entry.match?.service === undefined) return true;
+  if (reflex.entry.match?.service === undefined || route.room !== undefined) return true;
   if (!reflex.couldMatchService(name) || names?.some((one) => reflex.couldMatchService(one)) === false) return false;
   if (!isPattern(name)) return true;
   return broker.recipientsOf(route)?.some(({ identity }) => reflex.matchesService(identity.name)) ?? true;

@@ -1,9 +1,10 @@
 import { failure, type Failure } from '../../../sdk/protocol/errors.js';
+import { matchesText } from '../../../sdk/protocol/profile.js';
 import { matchCovers } from '../../config/match.js';
 import type { Consumer } from '../../core/model/consumer.js';
 import type { Copy } from '../../core/model/copy.js';
 import type { Message } from '../../core/model/message.js';
-import type { Choices, DeliveryVerdict, Eventually, Policy } from '../../core/model/policy.js';
+import type { Choices, DeliveryVerdict, Eventually, Policy, RoomRules } from '../../core/model/policy.js';
 import type { Route } from '../../core/model/route.js';
 import type { Service } from '../../core/model/service.js';
 import type { Broker } from '../../operations/broker.js';
@@ -73,6 +74,10 @@ export class ChainPolicy implements Policy {
 
   steers(route: Route): boolean {
     return this.#meets(route, ['choose', 'onDeliver']);
+  }
+
+  roomRules(room: string): RoomRules | undefined {
+    return this.chain.generation.rooms.find(({ match }) => match.some((pattern) => matchesText(pattern, room)));
   }
 
   allowsDirect(service: string | undefined, event: string): boolean {

@@ -115,9 +115,10 @@ export class Screening implements Pass {
   take(result: unknown): Failure | undefined {
     const refusal = rejectionIn(result, 'REJECTED');
     if (refusal !== undefined) return refusal;
-    const verdict = checkMessageVerdict(result);
-    const [first, ...others]: api.ForwardEntry[] = 'change' in verdict ? [verdict.change] : verdict.forward;
     const branch = this.#branches[this.#current]!;
+    const given = checkMessageVerdict(result);
+    const verdict = branch.message.route.room === undefined ? given : { change: withinRoom(given) };
+    const [first, ...others]: api.ForwardEntry[] = 'change' in verdict ? [verdict.change] : verdict.forward;
     for (const change of others) this.#fork(branch, change);
     if ((first!.required ?? first!.answers) !== undefined) {
       Forward.of(branch.message);
@@ -156,6 +157,14 @@ export class Screening implements Pass {
     branch.view = undefined;
     branch.version = STALE;
   }
+}
+
+/** As much of a change as concerns a publication. Throws for one that would take it out of its room. */
+function withinRoom(verdict: ReturnType<typeof checkMessageVerdict>): api.MessageChange {
+  if (!('change' in verdict) || verdict.change.to !== undefined)
+    throw new Error('a publication cannot be forwarded or readdressed. Give the entry a "match" with "service".');
+  const { event, headers, body } = verdict.change;
+  return 'body' in verdict.change ? { event, headers, body } : { event, headers };
 }
 
 /** An entry wants no more of its message than the sender wanted of the one that it is made from. */

@@ -1,7 +1,9 @@
 import { toSystemTime } from '../../../sdk/base/time.js';
+import type { Batch } from '../../../sdk/protocol/batch.js';
 import type { Span } from '../../../sdk/protocol/bytes.js';
 import { decode } from '../../../sdk/protocol/decode.js';
 import { pack } from '../../../sdk/protocol/frames.js';
+import { formatId } from '../../../sdk/protocol/ids.js';
 import { MAX_WRAPPED_DEPTH } from '../../../sdk/protocol/tags.js';
 import { type Declaration, deliveryOf, type Headers } from '../../../sdk/protocol/types.js';
 import type { Message } from '../../core/model/message.js';
@@ -34,7 +36,7 @@ export function messageView(
     event: route.event,
     to: route.params.to,
     from: route.from,
-    headers: headers === undefined ? NO_HEADERS : (decode(headers, 'frozen') as Headers),
+    headers: headersView(headers),
     body: body && decode(body, 'frozen'),
     attempt,
     namespace: route.lane.namespace,
@@ -48,6 +50,40 @@ export function messageView(
     sticky: details?.sticky,
     aliveMs: route.params.aliveMs,
   });
+}
+
+/** The same for a message of a room, on its way to a member. */
+export function publicationView(
+  namespace: string,
+  room: string,
+  { heading, publications }: Batch,
+  index: number,
+  body: Span,
+  headers: Span | undefined,
+): api.Message {
+  return Object.freeze({
+    id: formatId(heading.origin, publications[index]!.seq),
+    event: heading.event,
+    to: Object.freeze({ room }),
+    from: Object.freeze(heading.from),
+    headers: headersView(headers),
+    body: decode(body, 'frozen'),
+    attempt: 1,
+    namespace,
+    delivery: heading.term === undefined ? 'transient' : 'guaranteed',
+    copies: 'all',
+    priority: 0,
+    request: false,
+    submitted: false,
+    expiresAt: undefined,
+    orderKey: undefined,
+    sticky: undefined,
+    aliveMs: undefined,
+  });
+}
+
+function headersView(headers: Span | undefined): Headers {
+  return headers === undefined ? NO_HEADERS : (decode(headers, 'frozen') as Headers);
 }
 
 export function serviceView({

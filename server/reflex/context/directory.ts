@@ -8,6 +8,8 @@ import type { Access } from '../chain/access.js';
 export interface Directory {
   /** Resolves to how many connections it closed. */
   disconnect(namespace: string, profile: ProfileFields, reason: string): Promise<number>;
+  /** Resolves once each membership of the matching connections has been allowed, ended or held. */
+  recheck(namespace: string, profile: ProfileFields): Promise<void>;
   /** False for a service that is not connected. */
   granted(serviceId: string, operation: string, permission: 'route' | 'administer'): Promise<boolean>;
 }
@@ -19,6 +21,12 @@ export function localDirectory({ registry }: Broker, access: Access): Directory 
       const others = connections.filter(({ peer }) => peer.reflex === undefined);
       for (const connection of others) connection.close(failure('KICKED', reason));
       return others.length;
+    },
+
+    async recheck(namespace, profile) {
+      await Promise.all(
+        registry.find(namespace, profile).flatMap((service) => connectionOf(service)?.joins?.recheck() ?? []),
+      );
     },
 
     async granted(serviceId, operation, permission) {

@@ -1,0 +1,79 @@
+import { Reader, type Span, Writer } from './bytes.js';
+import { decode } from './decode.js';
+import { encode } from './encode.js';
+import { formatId } from './ids.js';
+import { formatPosition, type Publisher, type RoomMessage } from './rooms.js';
+import type { Headers } from './types.js';
+
+/** What the messages of a batch have in common. */
+export interface BatchHeading {
+  origin: string;
+  event: string;
+  from: Publisher;
+  /** In milliseconds since 1970. */
+  at: number;
+  /** The number of the room's last stored message before these. */
+  after: number;
+  /** The first part of their positions. Transient messages have none. */
+  term: string | undefined;
+  excludeSelf: boolean | undefined;
+}
+
+export interface Publication {
+  /** Its number among its sender's messages. */
+  seq: number;
+  headers: Span | undefined;
+  body: Span;
+}
+
+const writer = new Writer(16 * 1024);
+
+/** Consecutive messages of one sender in one room. The same bytes are stored, and sent to every member. */
+export class Batch {
+  /** The number of the room's last stored message once these are counted. */
+  readonly last: number;
+
+  private constructor(
+    readonly heading: BatchHeading,
+    readonly publications: readonly Publication[],
+    readonly span: Span,
+  ) {
+    this.last = heading.after + (heading.term === undefined ? 0 : publications.length);
+  }
+
+  static of(heading: BatchHeading, publications: readonly Publication[]): Batch {
+    writer.span(encode(heading));
+    for (const { seq, headers, body } of publications) {
+      writer.uint(seq);
+      writer.span(headers);
+      writer.span(body);
+    }
+    return new Batch(heading, publications, writer.take());
+  }
+
+  static read(span: Span): Batch {
+    const reader = new Reader(span);
+    const heading = decode(reader.span()) as BatchHeading;
+    // Every message shares it.
+    Object.freeze(heading.from);
+    const publications: Publication[] = [];
+    while (reader.at < reader.end)
+      publications.push({ seq: reader.uint(), headers: reader.optionalSpan(), body: reader.span() });
+    return new Batch(heading, publications, span);
+  }
+
+  messageAt(index: number, room: string): RoomMessage {
+    const { origin, event, from, at, after, term } = this.heading;
+    const { seq, headers, body } = this.publications[index]!;
+    return {
+      id: formatId(origin, seq),
+      room,
+      event,
+      from,
+      headers: headers === undefined ? {} : (decode(headers) as Headers),
+      body: decode(body),
+      position: term && formatPosition(term, after + index + 1),
+      publishedAt: at,
+    };
+  }
+}
