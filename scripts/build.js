@@ -10,7 +10,12 @@ const tsc = spawnSync(process.execPath, ['node_modules/typescript/bin/tsc', '--n
 });
 if (tsc.status !== 0) process.exit(1);
 
-await Promise.all([import('./bundle-browser.js'), import('./bundle-console.js'), import('./bundle-command.js')]);
+await Promise.all([
+  import('./bundle-browser.js'),
+  import('./bundle-console.js'),
+  import('./bundle-command.js'),
+  import('./bundle-commonjs.js'),
+]);
 
 // For coverage: through the bundle's map, c8 counts lines that never ran.
 if (process.argv.includes('--unbundled-command'))

@@ -1,11 +1,12 @@
 import { nodeOnly } from '#node-only';
 import { platform } from '#platform';
+import { onAbort } from './base/abort.js';
 import { Emitter } from './base/emitter.js';
 import { Conditions, MAX_TIMER_MS, now, within } from './base/time.js';
 import { fetchToken, keepRenewing } from './credentials.js';
 import { Inbox } from './inbox/inbox.js';
 import { rebind } from './pull.js';
-import { declarationOf, locationOf, type UntypedOptions } from './options.js';
+import { checkSignal, declarationOf, locationOf, type UntypedOptions } from './options.js';
 import { DurableArea } from './outbox/durable.js';
 import { Outbox } from './outbox/outbox.js';
 import type { Pending } from './outbox/pending.js';
@@ -52,6 +53,10 @@ export interface CloseOptions {
 
 const LEAVE_TIMEOUT_MS = 2000;
 
+/** Ages cannot order two clients of one program that start in the same instant, so their ids do. */
+let program: string | undefined;
+let clients = 0;
+
 /** The life of one client: joins its connector, outbox and inbox, from the first connect to the close. */
 export class Client implements ConnectorOwner {
   readonly events = new Emitter<ServiceEvents>();
@@ -66,7 +71,8 @@ export class Client implements ConnectorOwner {
   latest!: Session;
   durable: DurableArea | undefined;
   declaration: Declaration;
-  readonly #process = { id: randomSecret(), startedAt: now() };
+  readonly #process = { id: `${randomSecret()}#${(program ??= randomSecret())}#${++clients}`, startedAt: now() };
+  #stopListening: ((() => void) | undefined)[] = [];
   #idleTimer: ReturnType<typeof setInterval> | undefined;
   #busy = false;
   #closing: Promise<void> | undefined;
@@ -106,8 +112,10 @@ export class Client implements ConnectorOwner {
   async open(): Promise<void> {
     try {
       await this.#openDurableArea();
-      const { direct } = this.options;
+      const { direct, signal } = this.options;
       if (direct) this.inbox.direct = await nodeOnly.openDirectPort?.(direct === true ? {} : direct);
+      if (signal !== undefined) checkSignal(signal);
+      this.#stopListening = [signal && onAbort(signal, this.#abort), platform.watchPage?.(this.#freeze, this.#thaw)];
       this.connector.start();
       await this.session();
     } catch (error) {
@@ -253,6 +261,32 @@ export class Client implements ConnectorOwner {
     }
   }
 
+  readonly #abort = (): void => {
+    if (this.latest === undefined) return this.#end(failure('ABORTED', 'the signal was aborted'));
+    this.inbox.refusing = true;
+    // A durable outbox has the unconfirmed sends, and its next owner waits for it.
+    void this.close(this.durable ? { timeoutMs: 0 } : {});
+  };
+
+  /** A frozen page could not answer its mail, and on its return would hear that the next page had replaced it. */
+  readonly #freeze = (): void => {
+    if (this.state.is === 'idle') return;
+    const reason = failure('DISCONNECTED', 'the page was left');
+    this.#disconnect(reason);
+    this.#setState({ is: 'connecting', reason });
+  };
+
+  /** It is the newest holder of its key now, as after a reload. */
+  readonly #thaw = (): void => {
+    this.#process.startedAt = now();
+    if (this.state.is === 'connecting') this.connector.start();
+  };
+
+  #disconnect(reason: Failure): void {
+    for (const session of this.connector.sessions) session.frames.flush();
+    this.connector.stop(reason);
+  }
+
   /** Its outbox and its ids belong to one user. */
   #accepts(session: Session): boolean {
     const { user } = session.welcome;
@@ -306,8 +340,7 @@ export class Client implements ConnectorOwner {
       this.watches.size + this.joins.size > 0;
     this.#busy = false;
     if (busy || this.state.is !== 'open' || this.#closing !== undefined) return;
-    for (const session of this.connector.sessions) session.frames.flush();
-    this.connector.stop(failure('DISCONNECTED', 'the connection was idle'));
+    this.#disconnect(failure('DISCONNECTED', 'the connection was idle'));
     this.#setState({ is: 'idle' });
   }
 
@@ -340,6 +373,7 @@ export class Client implements ConnectorOwner {
     if (this.state.is === 'closed') return;
     this.#setState({ is: 'closed', reason });
     clearInterval(this.#idleTimer);
+    for (const stop of this.#stopListening) stop?.();
     this.outbox.close(reason);
     this.joins.close(reason);
     this.connector.stop(reason);

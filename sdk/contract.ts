@@ -11,9 +11,14 @@ export type AnyContract = Record<string, Record<string, { body: unknown; reply: 
 /** The events of the service that `To` names, or of every service when it names none exactly. */
 export type EventsOf<Contract, To> = To extends keyof Contract
   ? Contract[To]
-  : To extends { name: infer Name extends keyof Contract }
-    ? Contract[Name]
-    : Contract[keyof Contract];
+  : To extends { name: infer Name }
+    ? EventsOf<Contract, Name>
+    : To extends `${infer Name extends keyof Contract & string}/${string}`
+      ? Contract[Name]
+      : Contract[keyof Contract];
+
+/** A name of the contract also stands for the names under it, as `web` does for `web/ada`. */
+export type NameOrUnder<Name> = (Name & string) | `${Name & string}/${string}`;
 
 export type EventName<Events> = Events extends unknown ? keyof Events & string : never;
 
@@ -29,7 +34,7 @@ export type BodyOf<Events, Event> = Part<Events, Event, 'body'>;
 export type ReplyOf<Events, Event> = Part<Events, Event, 'reply'>;
 
 /** Offers the contract's names as completions, and still allows any profile. */
-export type To<Contract> = (keyof Contract & string) | `${string}*${string}` | ProfileFields;
+export type To<Contract> = NameOrUnder<keyof Contract> | `${string}*${string}` | ProfileFields;
 
 declare const reply: unique symbol;
 

@@ -1,5 +1,5 @@
 import { platform } from '#platform';
-import type { AnyContract, EventOptions, EventTable } from './contract.js';
+import type { AnyContract, EventOptions, EventTable, NameOrUnder } from './contract.js';
 import { ReflexError } from './protocol/errors.js';
 import type { Declaration, EventDeclaration, ServiceSettings } from './protocol/types.js';
 import { jsonSchemaOf } from './standard-schema.js';
@@ -38,6 +38,8 @@ export interface ClientSettings extends ServiceSettings {
   /** Drop the connection after this long without traffic. The next call restores it. */
   idleMs?: number;
   outbox?: OutboxOptions;
+  /** Aborting fails a `connect()` that is under way, or closes the service. No handler starts after it. */
+  signal?: AbortSignal;
   /** Node: opens a port for direct requests. */
   direct?: boolean | DirectOptions;
   /** Node: joins this pool as a worker. One that the pool has started needs neither this nor `servers`. */
@@ -48,7 +50,8 @@ export interface ClientSettings extends ServiceSettings {
 export type ConnectOptions<Contract = AnyContract, Name extends keyof Contract = keyof Contract> = ClientSettings &
   (string extends Name
     ? { events?: EventTable<Contract[Name], Contract> }
-    : { [One in Name]: { name: One; events?: EventTable<Contract[One], Contract> } }[Name] | { events?: undefined });
+    : | { [One in Name]: { name: NameOrUnder<One>; events?: EventTable<Contract[One], Contract> } }[Name]
+      | { events?: undefined });
 
 /** Without a contract, handlers are typed by their schemas. The compiler infers the last two parameters. */
 export type OptionsFor<Contract, Name extends keyof Contract, Schemas, Replies> = [Schemas] extends [never]
@@ -60,7 +63,14 @@ export type UntypedOptions = ClientSettings & { events?: Record<string, EventOpt
 /** What is left after the client's own settings goes to the server, which refuses what it does not know. */
 export function declarationOf(options: UntypedOptions): Declaration {
   const { servers: _servers, roles: _roles, allServers: _all, token: _token, outbox: _outbox, ...rest } = options;
-  const { connectTimeoutMs: _timeout, idleMs: _idle, direct: _direct, events = {}, ...settings } = rest;
+  const {
+    connectTimeoutMs: _timeout,
+    idleMs: _idle,
+    direct: _direct,
+    signal: _signal,
+    events = {},
+    ...settings
+  } = rest;
   if (!isObject(events)) throw invalid('"events" must be an object, such as { charge: { handler } }');
   const stray = Object.entries(settings as object).find(([, value]) => typeof value === 'function');
   if (stray !== undefined)
@@ -80,8 +90,6 @@ function declareEvent([event, options]: [string, EventOptions | undefined]): [st
     throw invalid(`"${stray[0]}" in the event "${event}" is a function. Did you mean "handler"?`);
   return [event, handler === undefined ? { ...settings, pull: true } : settings];
 }
-
-export { jsonSchemaOf as checkJsonSchema };
 
 export const invalid = (message: string) => new ReflexError('INVALID_ARGUMENT', message);
 

@@ -1,3 +1,4 @@
+import { onAbort } from './base/abort.js';
 import { callListener } from './base/emitter.js';
 import { now } from './base/time.js';
 import type { Client } from './client.js';
@@ -21,10 +22,10 @@ export function awaitResult(client: Client, id: string, options: ResultOptions):
   return new Promise((resolve, reject) => {
     const abort = () => reject(new ReflexError('ABORTED', 'the signal was aborted', { outcome: 'unknown' }));
     if (signal !== undefined) checkSignal(signal);
-    signal?.addEventListener('abort', abort);
+    const stopListening = signal && onAbort(signal, abort);
     void awaitEnd(client, id, options)
       .then(({ error, reply }) => (error ? reject(ReflexError.from(error)) : resolve(reply)), reject)
-      .finally(() => signal?.removeEventListener('abort', abort));
+      .finally(stopListening);
   });
 }
 

@@ -318,19 +318,24 @@ export class Service<Contract = C.AnyContract, Own = Contract[keyof Contract]> {
     return [first, ...results.flatMap((result) => (result.status === 'fulfilled' ? [result.value] : []))];
   }
 
-  /** One change at a time, so that a refused one can be undone. */
+  /** One change at a time, so that a refused one can be undone. Like a send, it waits for a server. */
   #redeclare(change: (current: UntypedOptions) => UntypedOptions): Promise<void> {
     const client = this.#client;
-    const apply = async () => {
-      await client.session();
+    // Not for ever, since a change that is too large for a frame is itself what breaks the link.
+    const apply = async (retries: number): Promise<void> => {
+      client.wake();
+      await client.conditions.until(() => client.state.is !== 'connecting');
+      const session = await client.session();
       const before = client.options;
       const params = changeablePartOf(client.declare({ ...before, ...change(before) }));
       await this.#callAll('declare', params).catch((error: unknown) => {
         client.declare(before);
-        throw error;
+        if (session.ended === undefined || retries === 0) throw error;
+        return apply(retries - 1);
       });
     };
-    return (this.#declaring = this.#declaring.then(apply, apply));
+    const start = () => apply(3);
+    return (this.#declaring = this.#declaring.then(start, start));
   }
 }
 

@@ -6,13 +6,13 @@ import { Frames, Kind, pack, unpack } from './protocol/frames.js';
 import {
   type Hello,
   type Method,
-  MISSED_HEARTBEATS,
   type Notice,
   type Outcome,
   type Params,
   type Result,
   type Welcome,
 } from './protocol/operations.js';
+import { USUAL_PATIENCE } from './transport/patience.js';
 import type { Dial, Socket } from './transport/socket.js';
 
 export interface ServerInfo {
@@ -42,7 +42,6 @@ interface Call {
   reject(error: ReflexError): void;
 }
 
-const OPEN_TIMEOUT_MS = 3000;
 const HELLO_TIMEOUT_MS = 15_000;
 
 /** One connection to one server, from dialling to its end. It is never reused. */
@@ -54,6 +53,8 @@ export class Session {
   ended: Failure | undefined;
   /** The server has stopped, and has looked at no send from this number on. */
   unread = Infinity;
+  /** It was given up for a silence that may have been one large frame on a slow link. */
+  mayBeSlow = false;
   readonly #socket: Socket;
   readonly #calls = new Map<number, Call>();
   #lastCall = 0;
@@ -73,6 +74,7 @@ export class Session {
       onWelcome(session: Session): SessionListener | undefined;
       onRefusal(reason: Failure): void;
     },
+    patience = USUAL_PATIENCE,
   ) {
     this.frames = new Frames({
       send: (frame) => this.ended !== undefined || this.#socket.send(frame),
@@ -98,13 +100,13 @@ export class Session {
         this.close(failure('DISCONNECTED', reason));
       },
     });
-    giveUpAfter(OPEN_TIMEOUT_MS);
+    giveUpAfter(patience.openMs);
     // Callbacks, not a promise: the reading has to stop right behind the welcome.
     this.#calls.set(1, {
       resolve: (result) => {
         const { server, heartbeatMs } = (this.welcome = result as Welcome);
         this.server = { name: entry.name ?? server.name, role: entry.role ?? server.role, url: entry.url };
-        this.#watch(heartbeatMs);
+        this.#watch(heartbeatMs, patience.heartbeats);
         this.#held = { reader: undefined, frames: [] };
         platform.afterTask(() => this.#readHeld());
         this.#listener = handshake.onWelcome(this);
@@ -153,17 +155,17 @@ export class Session {
   }
 
   /** Counts ticks, not time, so that a paused process or a throttled tab does not blame the server. */
-  #watch(heartbeatMs: number): void {
+  #watch(heartbeatMs: number, heartbeats: number): void {
     clearTimeout(this.#watchdog);
     this.#watchdog = setInterval(() => {
-      if (this.#socket.heard?.()) {
-        this.#silentBeats = 0;
-        // The server's ping may be stuck behind a large frame, so it gets its answer unasked.
-        if (!this.#pinged) this.frames.open();
-      }
+      const heard = this.#socket.heard?.();
+      if (heard) this.#silentBeats = 0;
+      // The server's ping may be stuck behind a large frame, so it gets its answer unasked.
+      if ((heard || this.#socket.seesOnlyFrames) && !this.#pinged) this.frames.open();
       this.#pinged = false;
-      if (++this.#silentBeats < MISSED_HEARTBEATS) return;
-      this.close(failure('DISCONNECTED', `the server missed ${MISSED_HEARTBEATS} heartbeats`));
+      if (++this.#silentBeats < heartbeats) return;
+      this.mayBeSlow = this.#socket.seesOnlyFrames === true;
+      this.close(failure('DISCONNECTED', `the server missed ${heartbeats} heartbeats`));
     }, heartbeatMs);
   }
 

@@ -26,6 +26,8 @@ export class Inbox {
   settling = 0;
   /** Whether some answer can reach no server until there is a new session. */
   owesAnswers = false;
+  /** Whether mail that has not started goes back to its server. */
+  refusing = false;
   direct: DirectPort | undefined;
   readonly #runners = new Map<string, Runner>();
   /** By id: answers that went down with their link, to give when the message comes again. */
@@ -105,8 +107,9 @@ export class Inbox {
       return false;
     }
     if (this.#lostAnswers.size > 0 && this.#repeatAnswer(delivery)) return false;
-    if (!origin.has(delivery.seq)) return true;
-    channel.settleHandled(delivery);
+    if (origin.has(delivery.seq)) channel.settleHandled(delivery);
+    else if (this.refusing) channel.session.tell('nack', { tag: delivery.tag, unrun: 'unseen' });
+    else return true;
     return false;
   }
 

@@ -193,6 +193,10 @@ export class DurableArea {
   async #write(): Promise<void> {
     await new Promise<void>((resolve) => platform.afterTask(resolve));
     const disk = (this.#disk ??= await this.#create());
+    if (await disk.reopen?.()) {
+      this.#labelSaved = false;
+      for (const pending of this.#unconfirmed) this.keep(pending);
+    }
     const batch = this.#dirty;
     this.#dirty = new Map();
     const changes = new Map([...batch].map(([key, value]) => [key, value?.().slice()]));

@@ -1,3 +1,4 @@
+import { onAbort } from '../base/abort.js';
 import { Deadlines } from '../base/deadlines.js';
 import { Fifo } from '../base/fifo.js';
 import { findBySeq } from '../base/search.js';
@@ -216,8 +217,7 @@ export class Outbox {
       if (pending.session !== undefined) pending.session.tell('clear', { id: this.ids.of(pending.seq) });
       this.#giveUp(pending, 'ABORTED', 'the signal was aborted');
     };
-    (pending.signal = signal).addEventListener('abort', abort);
-    pending.stopListening = () => signal.removeEventListener('abort', abort);
+    pending.stopListening = onAbort((pending.signal = signal), abort);
   }
 
   /** Under a new number, since the server may remember the old one as decided. */

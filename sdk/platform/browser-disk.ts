@@ -21,7 +21,8 @@ export async function openDisk(location: string, create: boolean): Promise<Disk 
 
   const opened = await attempt('open', () => acquire(location, create));
   if (!opened) return undefined;
-  const { database, unlock } = opened;
+  let { database } = opened;
+  const { unlock } = opened;
   let closed = false;
 
   return {
@@ -32,7 +33,21 @@ export async function openDisk(location: string, create: boolean): Promise<Disk 
         return keys.map((key, i): [string, Uint8Array] => [key, values[i]!]);
       }),
 
-    write: (changes) => attempt('write to', () => write(database, changes)),
+    write: (changes) =>
+      attempt('write to', () =>
+        write(database, changes).catch((error: unknown) => {
+          // Safari can lose a connection and still show it as open. The next write gets a new one.
+          database.close();
+          throw error;
+        }),
+      ),
+
+    reopen: () =>
+      attempt('reopen', async () => {
+        let emptied = false;
+        if (!closed && !isOpen(database)) database = await openDatabase(location, () => (emptied = true));
+        return emptied;
+      }),
 
     async close() {
       if (closed) return;
@@ -61,17 +76,35 @@ async function acquire(name: string, create: boolean) {
       await unlock();
       return undefined;
     }
-    const database: Database = await openDB(name, 1, {
-      upgrade: (created) => created.createObjectStore('rows'),
-      // Otherwise clearing the site's data waits for this page.
-      blocking: () => database.close(),
-    });
+    const database = await openDatabase(name);
     if (database.objectStoreNames.contains('rows')) return { database, unlock };
     database.close();
     throw new Error('another database has that name. Choose another');
   } catch (error) {
     await unlock();
     throw error;
+  }
+}
+
+async function openDatabase(name: string, onCreate?: () => void): Promise<Database> {
+  const database: Database = await openDB(name, 1, {
+    upgrade(created) {
+      created.createObjectStore('rows');
+      onCreate?.();
+    },
+    // Otherwise clearing the site's data waits for this page.
+    blocking: () => database.close(),
+  });
+  return database;
+}
+
+/** No event tells of every way in which a connection ends. */
+function isOpen(database: Database): boolean {
+  try {
+    database.transaction('rows').done.catch(() => {});
+    return true;
+  } catch {
+    return false;
   }
 }
 

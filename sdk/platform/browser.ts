@@ -33,6 +33,14 @@ export const platform: Platform = {
   },
   compile: undefined,
   readLocal: (location) => fetch(location, { cache: 'no-cache' }),
+  watchPage(onFreeze, onThaw) {
+    const watching = new AbortController();
+    const { signal } = watching;
+    // Optional, since a renderer on a server may load this build.
+    globalThis.addEventListener?.('pagehide', ({ persisted }) => persisted && onFreeze(), { signal });
+    globalThis.addEventListener?.('pageshow', ({ persisted }) => persisted && onThaw(), { signal });
+    return () => watching.abort();
+  },
   diskOption: 'indexedDB',
   openDisk,
 
@@ -51,6 +59,7 @@ export const platform: Platform = {
         socket.send(frame as Uint8Array<ArrayBuffer>);
         return true;
       },
+      seesOnlyFrames: true,
       close: () => socket.close(),
     };
   },

@@ -6,6 +6,9 @@ export interface Disk {
   /** Atomic, and synced when it resolves; `undefined` deletes. Values must not change until then. */
   write(changes: ReadonlyMap<string, Uint8Array | undefined>): Promise<void>;
 
+  /** Comes before each write, where the area can be closed from outside. Resolves to whether it was also emptied. */
+  reopen?(): Promise<boolean>;
+
   /** Finishes the writes under way, and lets another process or tab in. */
   close(): Promise<void>;
 

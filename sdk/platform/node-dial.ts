@@ -1,8 +1,8 @@
 import type { Socket } from 'node:net';
-import WebSocket from 'ws';
 import { randomSecret } from '../protocol/ids.js';
 import { type Dial, SUBPROTOCOL } from '../transport/socket.js';
 import { sendFrame } from './node-frames.js';
+import { WebSocket } from './node-ws.js';
 import { type Claim, isProof, PROOF_HEADER, proofOf } from './proof.js';
 
 /** With a claim, nothing is sent to a server that does not know its secret, and the first frame is this end's proof. */

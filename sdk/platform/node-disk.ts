@@ -1,7 +1,7 @@
 import { statSync } from 'node:fs';
 import { rmdir } from 'node:fs/promises';
 import { dirname, resolve } from 'node:path';
-import { ReflexError } from '../protocol/errors.js';
+import { messageOf, ReflexError } from '../protocol/errors.js';
 import { removeLockFiles } from './directory-lock.js';
 import type { Disk } from './disk.js';
 import { removeEnvironment } from './lmdb/environment.js';
@@ -28,6 +28,7 @@ export async function openDisk(location: string, create: boolean): Promise<Disk 
 
   let store = await attempt('open', async () => {
     if (!create && !statSync(path, { throwIfNoEntry: false })) return undefined;
+    await import('lmdb').catch(explainBundling);
     const acquired = await acquireStore(path, FORMAT);
     if (!acquired) throw new Error('its directory is in use by another client. Give each client its own');
     return acquired;
@@ -79,4 +80,9 @@ export async function openDisk(location: string, create: boolean): Promise<Disk 
         await rmdir(directory).catch(() => {});
       }),
   };
+}
+
+function explainBundling(cause: unknown): never {
+  const advice = 'It is a native package, so a bundler must leave it out, as with --external:lmdb';
+  throw new Error(`lmdb cannot be loaded (${messageOf(cause)}). ${advice}`, { cause });
 }

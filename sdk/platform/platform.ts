@@ -20,6 +20,8 @@ export interface Platform {
   compile: ((parameter: string, source: string) => unknown) | undefined;
   /** The bytes at a location that is not an http(s) URL. */
   readLocal(location: string): Promise<Uint8Array | Response>;
+  /** Tells when the page goes into the browser's back/forward cache, and when it is back. Returns how to stop. */
+  watchPage?(onFreeze: () => void, onThaw: () => void): () => void;
   /** The option of `outbox` that holds the location for `openDisk`. */
   diskOption: 'directory' | 'indexedDB';
   openDisk(location: string, create: boolean): Promise<Disk | undefined>;

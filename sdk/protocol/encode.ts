@@ -105,9 +105,10 @@ function explain({ what, path, parents }: Unsendable): string {
 
 /** Applies `toJSON`, except to a Node `Buffer`, which travels as bytes. */
 function simplify(value: unknown, key: string | number): unknown {
-  if (typeof value !== 'object' || value === null) return value;
+  if (typeof value === 'object' ? value === null : typeof value !== 'bigint' && typeof value !== 'function')
+    return value;
   const { toJSON } = value as { toJSON?: unknown };
-  if (typeof toJSON !== 'function' || ArrayBuffer.isView(value)) return value;
+  if (typeof toJSON !== 'function' || (ArrayBuffer.isView(value) && kindOf(value) === 'Uint8Array')) return value;
   // An invalid date would turn into null; kept as it is, it is refused by name.
   return value instanceof Date && Number.isNaN(value.getTime()) ? value : toJSON.call(value, `${key}`);
 }
@@ -124,9 +125,11 @@ function write(writer: Writer, value: unknown, depth: number): void {
   else writeInstance(writer, value, depth - 1);
 }
 
+/** By tag, not `instanceof`, so that values from another realm count too. */
+const kindOf = (value: object) => Object.prototype.toString.call(value).slice(8, -1);
+
 function writeInstance(writer: Writer, value: object, depth: number): void {
-  // By tag, not `instanceof`, so that values from another realm count too.
-  const kind = Object.prototype.toString.call(value).slice(8, -1);
+  const kind = kindOf(value);
   if (kind === 'Object') writeObject(writer, value, depth);
   else if (kind === 'Uint8Array') writeBytes(writer, value as Uint8Array);
   else if (kind === 'String' || kind === 'Number' || kind === 'Boolean') write(writer, value.valueOf(), depth);

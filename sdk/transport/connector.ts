@@ -3,6 +3,7 @@ import { Conditions, within } from '../base/time.js';
 import { failure, type Failure, toFailure } from '../protocol/errors.js';
 import type { Hello } from '../protocol/operations.js';
 import { Session, type SessionListener } from '../session.js';
+import { PatienceRule } from './patience.js';
 import { ProbeBackoff } from './probe-backoff.js';
 import { type Candidate, readServers, type Servers } from './servers.js';
 import type { Dial } from './socket.js';
@@ -11,6 +12,7 @@ export interface ConnectorOptions {
   servers?: Servers;
   roles?: readonly number[];
   allServers?: boolean;
+  connectTimeoutMs?: number;
 }
 
 /** What a connector needs from its client. */
@@ -49,6 +51,7 @@ export class Connector {
   readonly #sessions = new Map<string, Session>();
   readonly #dialling = new Map<string, Session | undefined>();
   readonly #probeBackoff = new ProbeBackoff();
+  readonly #patience = new PatienceRule();
   readonly #wake = new Conditions();
   #candidates: Candidate[] = [];
   #listIsStale = true;
@@ -181,10 +184,12 @@ export class Connector {
         resolve(undefined);
         return this.#adopt(candidate, session);
       };
-      const { name, role } = candidate;
+      const { name, role, urls } = candidate;
+      const isLastHope = this.primary === undefined && url === urls.at(-1);
+      const patience = this.#patience.forAttempt(url, isLastHope, this.options.connectTimeoutMs);
       this.#dialling.set(
         candidate.key,
-        new Session(this.dial, { name, role, url }, { hello, onWelcome, onRefusal: resolve }),
+        new Session(this.dial, { name, role, url }, { hello, onWelcome, onRefusal: resolve }, patience),
       );
     });
   }
@@ -196,12 +201,14 @@ export class Connector {
     this.#sessions.set(candidate.key, session);
     this.#probeBackoff.end(candidate.key);
     for (const url of candidate.urls) this.failures.delete(url);
+    this.#patience.reached(candidate.urls);
     this.#retries = 0;
     if (better) this.owner.onPrimary((this.primary = session));
     return {
       ...listener,
       onClose: (reason) => {
         this.#sessions.delete(candidate.key);
+        this.#patience.ended(session.mayBeSlow);
         listener.onClose(reason);
         if (reason.code === 'REPLACED' || reason.code === 'KICKED') this.owner.onRefused(reason);
         else if (session === this.primary) this.#replacePrimary(reason);

@@ -6,6 +6,8 @@ export interface Socket {
   send(frame: Uint8Array): boolean;
   /** Whether any bytes have come since this was last asked, even if they are not yet a whole frame. A page cannot tell. */
   heard?(): boolean;
+  /** A page's socket, to which a large frame on a slow link looks like silence. */
+  seesOnlyFrames?: boolean;
   close(): void;
 }
 

@@ -50,6 +50,22 @@ await connect<Shop>({ name: 'billing', events: { charge: { handler: (body: { amo
 // @ts-expect-error: another service's event
 await connect<Shop>({ name: 'screen', events: { charge: {} } });
 
+// A name stands for those under it.
+declare const user: string;
+await connect<Shop>({ name: `screen/${user}`, events: { price: { handler: (price) => price.toFixed() } } });
+await connect<Shop, 'screen'>({ name: `screen/${user}`, events: { price: {} } });
+await shop.send(`screen/${user}`, 'price', 1);
+// @ts-expect-error: another service's event
+await shop.send(`screen/${user}`, 'audit', 'text');
+// @ts-expect-error: another service's event
+await shop.send({ name: `screen/${user}` }, 'audit', 'text');
+// @ts-expect-error: no such service
+await shop.send(`scren/${user}`, 'price', 1);
+// A contract may also spell such names out.
+type Chat = Record<`web-${string}`, { say: { body: string } }>;
+const chat = await connect<Chat>({ name: `web-${user}`, events: { say: { handler: (text) => text.trim() } } });
+await chat.send(`web-${user}`, 'say', 'hello');
+
 const billing = await connect<Shop, 'billing'>({ name: 'billing', events: { audit: {} } });
 (await billing.get({ event: 'audit' }))?.body satisfies string | undefined;
 const any = await billing.get();

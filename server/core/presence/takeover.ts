@@ -15,11 +15,19 @@ export function checkJoin(
 ): void {
   const service = registry.services.get(id);
   const current = service?.attachment?.process;
-  if (current !== undefined && current.id !== process.id && current.startedAt > process.startedAt)
+  if (current !== undefined && current.id !== process.id && isNewer(current, process))
     throw ReflexError.from(replaced(declaration));
   if (service === undefined && registry.services.size >= limits.services)
     throw new ReflexError('CAPACITY_EXCEEDED', `the server is full: limits.services is ${limits.services}`);
   registry.bytes.require(weightOf(declaration) - (service?.weight ?? 0), limits);
+}
+
+/** An id that ends in `#program#number` is ordered by its number among those of its program. Ages are only estimates. */
+function isNewer(current: Attachment['process'], next: Attachment['process']): boolean {
+  const [mine, theirs] = [current, next].map(({ id }) => /#([^#]+)#(\d+)$/.exec(id));
+  // In a cluster, one that may have been replaced already has no start.
+  const areNumbered = mine && theirs && mine[1] === theirs[1] && current.startedAt !== -Infinity;
+  return areNumbered ? Number(mine[2]) > Number(theirs[2]) : current.startedAt > next.startedAt;
 }
 
 /** Closes the connection that had a service before `next` took it over. */

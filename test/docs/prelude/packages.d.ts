@@ -1,2 +1,3 @@
 // Packages that samples import and that ReflexMQ does not depend on. Their use goes unchecked.
 declare module '@opentelemetry/api';
+declare module 'react';
