@@ -1,4 +1,4 @@
-import type { EventOptions } from './contract.js';
+import type { EventOptions, Message } from './contract.js';
 import type { EventSettings } from './protocol/types.js';
 import { after, type Inferred, parse, standardOf } from './standard-schema.js';
 
@@ -24,10 +24,15 @@ export interface EventDefinition<Schema, Reply> extends EventSettings {
   handler: HandlerFor<Schema, Reply>;
 }
 
-/** Types a handler by its schemas, wherever the event is declared. The result has the types that senders see. */
+/** An event with the types that its senders see, which are those of a contract. */
+export interface DefinedEvent<Body, Reply> extends EventSettings {
+  handler: (this: void, body: Body, message: Message) => Reply | Promise<Reply>;
+}
+
+/** Types a handler by its schemas, wherever the event is declared. */
 export function defineEvent<Schema, Reply>(
   event: EventDefinition<Schema, Reply>,
-): EventSettings & Required<Pick<EventOptions<Inferred<Schema, 'input'>, Inferred<Reply, 'output'>>, 'handler'>> {
+): DefinedEvent<Inferred<Schema, 'input'>, Inferred<Reply, 'output'>> {
   return event as never;
 }
 
