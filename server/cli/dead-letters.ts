@@ -6,7 +6,7 @@ import { integerFlag } from './flags.js';
 import { filterFlags, matchOf } from './input.js';
 import { indentedJson, note, show, withProgress } from './output.js';
 import { facts, paragraphs, table } from './table.js';
-import { ago, counted, nameOf, profileText, reasonText } from './words.js';
+import { ago, counted, nameOf, profileText, reasonText, stackLines } from './words.js';
 
 const LIMIT = 100;
 
@@ -62,10 +62,7 @@ function describe(letter: DeadLetter): string[] {
     Attempts: attempts,
     Reason: reasonText(reason),
   });
-  const stacks = (error === undefined ? [] : [error, ...(error.causes ?? [])]).flatMap(({ stack, message }, depth) =>
-    depth === 0 ? (stack?.split('\n') ?? []) : `Caused by ${stack ?? message}`.split('\n'),
-  );
-  return paragraphs(envelope, stacks, body === undefined ? [] : indentedJson(body));
+  return paragraphs(envelope, stackLines(error), body === undefined ? [] : indentedJson(body));
 }
 
 const showOne = defineCommand({

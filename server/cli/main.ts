@@ -11,6 +11,7 @@ import { drain } from './drain.js';
 import { report } from './exit.js';
 import { hashPassword } from './hash-password.js';
 import { init } from './init.js';
+import { cancel, clear, jobs } from './jobs.js';
 import { listen } from './listen.js';
 import { migrate } from './migrate.js';
 import { create } from './new.js';
@@ -51,6 +52,9 @@ const sections: Record<string, Commands> = {
     status,
     services,
     queues,
+    jobs,
+    cancel,
+    clear,
     tail,
     reflexes,
     'dead-letters': deadLetters,

@@ -10,6 +10,8 @@ import { counted } from './words.js';
 
 const TIMEOUT_MS = 30_000;
 
+const onProgress = (value: unknown) => void note(`progress: ${jsonLine(value)}`);
+
 const messageFlags = {
   ...bodyFlags,
   header: ['NAME=VALUE...', 'a header'],
@@ -34,7 +36,7 @@ function optionsOf(flags: Values<typeof messageFlags>): Omit<SendOptions, 'copie
     idempotencyKey: flags['idempotency-key'],
     orderKey: flags['order-key'],
     sticky: flags.sticky,
-    onProgress: (value: unknown) => void note(`progress: ${jsonLine(value)}`),
+    onProgress,
   });
 }
 
@@ -127,8 +129,6 @@ export const request = defineCommand({
   },
 });
 
-const LOOK_MS = 1000;
-
 export const result = defineCommand({
   summary: 'Wait for a submitted job, and print its reply as JSON',
   operands: 'ID',
@@ -139,15 +139,7 @@ export const result = defineCommand({
   async run(flags, [id]) {
     const timeoutMs = durationFlag('timeout', flags.timeout);
     await withService(flags, async (service, signal) => {
-      let last = 'null';
-      const look = async () => {
-        const status = await service.status(id!).catch(() => undefined);
-        const progress = jsonLine(status?.progress);
-        if (progress !== last && progress !== 'null') await note(`progress: ${(last = progress)}`);
-      };
-      void look();
-      const timer = setInterval(() => void look(), LOOK_MS);
-      const reply = service.result(id!, { timeoutMs, signal }).finally(() => clearInterval(timer));
+      const reply = service.result(id!, { timeoutMs, signal, onProgress });
       await printReply(flags, await withProgress('Waiting for the job', reply));
     });
   },

@@ -2,6 +2,7 @@
 import type { Takers } from '../../sdk/protocol/admin.js';
 import type { Failure } from '../../sdk/protocol/errors.js';
 import type { Profile, ProfileFields } from '../../sdk/protocol/profile.js';
+import type { HandlerError } from '../../sdk/protocol/types.js';
 
 /** As a command takes it: a name, or JSON. */
 export function profileText(profile: Profile): string {
@@ -10,6 +11,12 @@ export function profileText(profile: Profile): string {
 }
 
 export const reasonText = ({ code, message }: Failure): string => `${code}: ${message}`;
+
+/** The stack of what a handler threw, and those of its causes. */
+export function stackLines(error: HandlerError | undefined): string[] {
+  const causes = (error?.causes ?? []).flatMap(({ stack, message }) => `Caused by ${stack ?? message}`.split('\n'));
+  return [...(error?.stack?.split('\n') ?? []), ...causes];
+}
 
 export const nameOf = ({ name, id }: ProfileFields): string => name ?? id ?? '-';
 

@@ -83,6 +83,15 @@ export class Endpoints {
     exchange.reply(200, { id, ...(await this.#asUser(exchange, (caller) => caller.call('status', { id }))) });
   }
 
+  async cancel(exchange: Exchange, id: string): Promise<void> {
+    const { cleared } = await this.#asUser(exchange, async (caller) => {
+      // Only for jobs: anonymous callers' other messages have ids that they could guess from each other's.
+      await caller.call('status', { id });
+      return caller.call('cancel', { id });
+    });
+    exchange.reply(200, { id, cancelled: cleared });
+  }
+
   /** Comes before the body is read, so that a stranger cannot make the server hold one. */
   #authenticate({ request, admitted, load }: Exchange): Promise<Peer> {
     const { origin, 'sec-fetch-site': site } = request.headers;

@@ -69,7 +69,8 @@ export class Gateway {
     if (id !== undefined && method === 'GET')
       return (exchange) =>
         status ? this.#endpoints.status(exchange, id) : this.#endpoints.result(exchange, id, prefix);
-    const methods = id === undefined ? this.#routes.methodsFor(path) : ['GET', 'HEAD'];
+    if (id !== undefined && method === 'DELETE' && !status) return (exchange) => this.#endpoints.cancel(exchange, id);
+    const methods = id === undefined ? this.#routes.methodsFor(path) : ['GET', 'HEAD', ...(status ? [] : ['DELETE'])];
     return methods.length === 0 ? undefined : async (exchange) => answerOtherMethod(exchange, methods.join(', '));
   }
 }
