@@ -53,6 +53,7 @@ const routeKeys: Record<keyof HttpRoute, Schema> = {
   aliveMs: { ...duration, minimum: 10, maximum: 3_600_000, description: 'How often the handler gives a sign of life.' },
   priority: { type: 'integer', minimum: 0, maximum: 9, description: 'Higher goes first.' },
   headers: { type: 'array', items: word, default: [], description: 'HTTP headers that the handler gets.' },
+  rawBody: { type: 'boolean', description: "true makes the message's body the bytes of the call, unparsed." },
 };
 
 export const webKeys: Record<keyof WebConfig, Schema> = {

@@ -25,6 +25,8 @@ export interface HttpRoute {
   priority?: number;
   /** HTTP headers that are copied into the message's headers. */
   headers: string[];
+  /** The message's body is the call's bytes, unparsed. */
+  rawBody?: boolean;
 }
 
 /** The element of a SOAP reply. What is left out follows from the call's element. */
@@ -99,6 +101,8 @@ function settleRoute(route: HttpRoute, base: string, refuse: Refuse): HttpRoute 
   const params = route.path.split('/').filter((part) => part.startsWith(':'));
   if (new Set(params).size < params.length) refuse(['path'], 'names one parameter twice.');
   if (route.soapAction !== undefined && route.method !== 'POST') refuse(['method'], 'must be POST for SOAP.');
+  if (route.rawBody && (route.soapAction !== undefined || route.method === 'GET' || route.method === 'DELETE'))
+    refuse(['rawBody'], 'is for a route that takes a JSON body.');
   for (const key of ['soapElement', 'soapReply'] as const)
     if (route[key] !== undefined && route.soapAction === undefined)
       refuse([key], 'needs a "soapAction", which may be "".');

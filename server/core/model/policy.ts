@@ -23,7 +23,10 @@ export type DeliveryVerdict =
   | { is: 'failed' };
 
 /** How one copy ended. `by` is the id of the service that acknowledged it. */
-export type Settlement = { is: 'acknowledged'; by?: string } | { is: 'cleared' } | { is: 'failed'; reason: Failure };
+export type Settlement =
+  | { is: 'acknowledged'; by?: string; reason?: undefined }
+  | { is: 'cleared'; by?: undefined; reason?: undefined }
+  | { is: 'failed'; by?: undefined; reason: Failure };
 
 /** Those that a reflex may choose for one copy: a list that serves for many copies, less the few that this one bars. */
 export interface Choices {
