@@ -47,7 +47,7 @@ No value means "unlimited".
 |---|---|---|
 ${Object.entries(limitTable).map(limitRow).join('\n')}
 
-† At most. Unless you set it, it is [fitted to the machine](operating.md#memory), and \`storeBytes\` is 8 GiB for each
+† At most. Unless you set it, it is [fitted to the machine](../guides/operating.md#memory), and \`storeBytes\` is 8 GiB for each
 partition of a cluster.
 `;
 
@@ -56,7 +56,7 @@ export async function generate() {
   const drafts = {
     '../config/server.schema.json': schemaFile('ReflexMQ server.json', serverSchema),
     '../config/reflexes.schema.json': schemaFile('ReflexMQ reflexes.json', reflexesSchema),
-    '../docs/limits.md': limitsPage,
+    '../docs/reference/limits.md': limitsPage,
   };
   const files = new Map();
   for (const [path, draft] of Object.entries(drafts)) {

@@ -6,7 +6,7 @@ import { PeerClock } from './peer-clock.js';
 import { borrowWriter, returnWriter } from './spare-writers.js';
 import { MAX_WRAPPED_DEPTH } from './tags.js';
 
-/** The first byte of each record in a binary frame. docs/protocol.md gives their fields. */
+/** The first byte of each record in a binary frame. docs/reference/protocol.md gives their fields. */
 export const Kind = {
   Call: 1,
   Result: 2,

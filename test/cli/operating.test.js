@@ -126,7 +126,7 @@ describe('operating from the command line', () => {
 
   it('has each command in the manual', async () => {
     await rig.server();
-    const manual = readFileSync(`${root}/docs/cli.md`, 'utf8');
+    const manual = readFileSync(`${root}/docs/reference/cli.md`, 'utf8');
     const names = (await ok(['--help'])).match(/(?<=^ {2})\S+/gm);
     assert.ok(names.includes('asyncapi'));
     for (const name of names) assert.match(manual, new RegExp(`^\\| \`${name}[ \`]`, 'm'));

@@ -9,7 +9,7 @@ import { needProgram, useRig } from '../support/rig.js';
 /** However the shell ends, its servers go with it. */
 const PRELUDE = `trap 'kill -9 $(jobs -p) 2>/dev/null || true' EXIT`;
 
-describe('docs/cluster.md', () => {
+describe('docs/guides/cluster.md', () => {
   const postgres = usePostgres();
   const rig = useRig();
 
@@ -17,7 +17,7 @@ describe('docs/cluster.md', () => {
     needProgram(this, 'curl');
     const ports = await Promise.all([1, 2, 3].map(freePort));
     const script = blocksIn('sh')
-      .filter(({ path }) => path === 'docs/cluster.md')
+      .filter(({ path }) => path === 'docs/guides/cluster.md')
       .map(({ code }) => code)
       .join('')
       .replace(/\b760([123])\b/g, (_, n) => ports[n - 1])

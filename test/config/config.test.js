@@ -197,7 +197,7 @@ describe('configuration', () => {
     });
 
     it('document every key', () => {
-      const page = readFileSync('docs/configuration.md', 'utf8');
+      const page = readFileSync('docs/reference/configuration.md', 'utf8');
       const entry = reflexesSchema.properties.reflexes.items;
       for (const { properties } of [serverSchema, reflexesSchema, entry, entry.properties.match]) {
         for (const key of Object.keys(properties)) assert.ok(page.includes(`\`${key}\``), key);

@@ -8,7 +8,7 @@ import { eventually, refused, useRig } from '../support/rig.js';
 import { pages } from './manual.js';
 
 const directory = join(root, 'docs/examples/cookbook/reflexes');
-const { blocks } = pages.find(({ path }) => path === join('docs', 'cookbook.md'));
+const { blocks } = pages.find(({ path }) => path === join('docs/guides/cookbook.md'));
 const settings = blocks.filter(({ language }) => language === 'json').map(({ code }) => JSON.parse(code));
 
 describe('the cookbook', () => {
@@ -17,14 +17,18 @@ describe('the cookbook', () => {
   /** Runs a recipe by the entry that the page gives for it. */
   function serve(use, options, serverOptions) {
     const entry = settings.find((one) => one.use === use);
-    return rig.server({ directory, reflexes: [{ ...entry, options: { ...entry.options, ...options } }], ...serverOptions });
+    return rig.server({
+      directory,
+      reflexes: [{ ...entry, options: { ...entry.options, ...options } }],
+      ...serverOptions,
+    });
   }
 
   it('shows the very files that are tested', () => {
     const files = readdirSync(directory, { recursive: true }).filter((name) => name.endsWith('.ts'));
     assert.deepEqual(
       new Set(blocks.filter(({ language }) => language === 'ts').map(({ code }) => code)),
-      new Set(files.map((name) => `// reflexes/${name}\n${readFileSync(join(directory, name), 'utf8')}`)),
+      new Set(files.map((name) => `// reflexes/${String(name)}\n${readFileSync(join(directory, name), 'utf8')}`)),
     );
   });
 
@@ -35,11 +39,13 @@ describe('the cookbook', () => {
     const sign = (text, key = secret) => `sha256=${createHmac('sha256', key).update(text).digest('hex')}`;
     const post = async (body, signature) => {
       const headers = { 'content-type': 'application/json', ...(signature && { 'x-hub-signature-256': signature }) };
-      return (await fetch(new URL('/hooks/github', url.replace('ws', 'http')), { method: 'POST', headers, body })).status;
+      return (await fetch(new URL('/hooks/github', url.replace('ws', 'http')), { method: 'POST', headers, body }))
+        .status;
     };
     const text = '{\n  "title": "\\u003cé>",\n  "n": 1.0\n}';
 
-    for (const signature of [undefined, 'short', sign(text, 'another'), sign('{}')]) assert.equal(await post(text, signature), 403);
+    for (const signature of [undefined, 'short', sign(text, 'another'), sign('{}')])
+      assert.equal(await post(text, signature), 403);
     assert.equal(await post(''), 403);
     await refused(worker.send('github', 'hook', { title: 'forged' }), 'FORBIDDEN');
     assert.equal(await post(text, sign(text)), 202);
@@ -70,7 +76,9 @@ describe('the cookbook', () => {
 
   it('masks personal data for all but the listed users', async () => {
     await serve('mask');
-    const receivers = await Promise.all(['billing', 'analytics', undefined].map((user, n) => rig.receiver(`r${n}`, 'signed-up', {}, { user })));
+    const receivers = await Promise.all(
+      ['billing', 'analytics', undefined].map((user, n) => rig.receiver(`r${n}`, 'signed-up', {}, { user })),
+    );
     const bodyWith = (email, phone) => ({ email, photo: new Uint8Array([5]), contacts: [{ phone, kind: 'home' }] });
     await receivers[0].broadcast('*', 'signed-up', bodyWith('ada@example.com', 123));
     assert.deepEqual(await Promise.all(receivers.map(async ({ got }) => (await got.next()).body)), [

@@ -42,7 +42,7 @@ describe('the links of the manual', () => {
   });
 
   it('are checked by a test that notices a wrong one', () => {
-    for (const target of ['docs/nothing.md', 'docs/client.md#nothing', '#nothing'])
+    for (const target of ['docs/nothing.md', 'docs/reference/client.md#nothing', '#nothing'])
       assert.equal(resolves({ from: 'README.md', target }), false, target);
   });
 });

@@ -29,7 +29,7 @@ function fileOf({ path, line, language, code }) {
 
 /** The hooks as the tables of the page on reflexes write them, each with an empty body. */
 function hookSignatures() {
-  const { path, prose } = pages.find((page) => page.path === join('docs', 'reflexes.md'));
+  const { path, prose } = pages.find((page) => page.path === join('docs/guides/reflexes.md'));
   const hooks = prose.match(/(?<=^\| `)(on[A-Z]\w+|authorize|choose)\(.*?\)(?=`)/gm);
   assert.ok(hooks.length >= 11);
   const code = `export const hooks: import('reflexmq/reflex').Hooks = { ${hooks.map((hook) => `${hook} {}`).join()} };`;
@@ -55,7 +55,8 @@ async function compile(blocks) {
 
   const tsc = startNode(join(root, 'node_modules/typescript/bin/tsc'), [], { cwd: folder });
   await tsc.exited;
-  const onPage = (place, file, line) => (files.has(file) ? `${files.get(file).path}:${files.get(file).line + Number(line)}` : place);
+  const onPage = (place, file, line) =>
+    files.has(file) ? `${files.get(file).path}:${files.get(file).line + Number(line)}` : place;
   return (
     tsc.logs
       // An indented line only elaborates the error above it.

@@ -42,7 +42,7 @@ describe('/metrics', () => {
       'reflexmq_pool_workers{pool="reports",state="ready"} 0',
     ])
       assert.ok(text.split('\n').includes(line), `${line} is not in\n${text}`);
-    const manual = readFileSync(new URL('../../docs/metrics.md', import.meta.url), 'utf8');
+    const manual = readFileSync(new URL('../../docs/reference/metrics.md', import.meta.url), 'utf8');
     for (const [, name] of text.matchAll(/^# TYPE (\S+)/gm)) assert.ok(manual.includes(`\`${name}\``), name);
   });
 
@@ -69,7 +69,7 @@ describe('/metrics', () => {
   it('has the series that the manual alerts on from the start, and only for the services listed', async () => {
     await rig.server({ metricServices: ['mailer', 'report*'] });
     const text = await scrape();
-    const manual = readFileSync(new URL('../../docs/operating.md', import.meta.url), 'utf8');
+    const manual = readFileSync(new URL('../../docs/guides/operating.md', import.meta.url), 'utf8');
     const alerts = [...manual.matchAll(/^\| `(reflexmq_(?!pool|cluster)\w+)`/gm)].map(([, name]) => name);
     assert.ok(alerts.length > 5);
     for (const name of alerts) assert.match(text, new RegExp(`^${name}({.*})? 0$`, 'm'));

@@ -49,7 +49,7 @@ describe('the settings of pools', () => {
   refuses('two functions for one event', { routes: [route('/x', 'x.js'), route('/y', 'y.js')] }, /a second function/);
 
   it('are all in the manual, with their defaults', () => {
-    const page = readFileSync(join(root, 'docs/pools.md'), 'utf8');
+    const page = readFileSync(join(root, 'docs/guides/pools.md'), 'utf8');
     const schemas = { Settings: poolsKeys.pools.items, Links: poolsKeys.links.additionalProperties };
     for (const [heading, { properties }] of Object.entries(schemas)) {
       const section = page.split('\n## ').find((text) => text.startsWith(heading));

@@ -54,7 +54,7 @@ const mapParts = (value, change, rename = (name) => name) => {
   return Object.fromEntries(Object.entries(value).map(([name, part]) => [rename(name), change(part)]));
 };
 
-/** Bytes in JSON, as docs/protocol.md gives them. */
+/** Bytes in JSON, as docs/reference/protocol.md gives them. */
 function wrapped(value) {
   if (value instanceof Uint8Array) return { $bytes: Buffer.from(value).toString('base64') };
   return mapParts(value, wrapped, (name) => (soleKey(value, /^\$+bytes$/) ? `$${name}` : name));

@@ -20,7 +20,7 @@ const profile = some({
   properties: propertiesOf(pattern),
 });
 
-/** The rules of docs/protocol.md, with no index and no shortcut. */
+/** The rules of docs/reference/protocol.md, with no index and no shortcut. */
 function matches({ names, properties = {}, ...fields }, service) {
   const fits = (wanted, actual) =>
     typeof wanted === 'string'

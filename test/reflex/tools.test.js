@@ -105,7 +105,7 @@ describe("a reflex writer's tools", () => {
       'tsconfig.json': read('test/consumer/tsconfig.json'),
       'typed.ts': read('test/reflex/typed.ts'),
       'untyped.ts': untypedFilter,
-      'manual.ts': /```ts\n(.*?)```/s.exec(read('docs/reflexes.md'))[1],
+      'manual.ts': /```ts\n(.*?)```/s.exec(read('docs/guides/reflexes.md'))[1],
     });
     await succeeds(join(root, 'node_modules/typescript/bin/tsc'));
   });

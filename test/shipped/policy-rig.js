@@ -27,7 +27,7 @@ export function usePolicyRig(use) {
 
     /** Serves the manual's example of this reflex. */
     startExample(page) {
-      const text = readFileSync(new URL(`../../docs/${page}`, import.meta.url), 'utf8');
+      const text = readFileSync(new URL(`../../docs/reference/${page}`, import.meta.url), 'utf8');
       const examples = [...text.matchAll(/```json\n(.*?)```/gs)].map(([, json]) => json);
       rig.scratch.write({ 'config/reflexes.json': examples.find((json) => json.includes(`"use": "${use}"`)) });
       return rig.server({ config: rig.scratch.path('config') });

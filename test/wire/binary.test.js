@@ -20,7 +20,7 @@ const rigged = () => {
 };
 const toEcho = (verb) => record.route(0, { verb, to: 'echo', event: 'say' });
 
-describe('a binary client written from docs/protocol.md', () => {
+describe('a binary client written from docs/reference/protocol.md', () => {
   const { rig, echo, open } = rigged();
   const body = { text: 'é', list: [1, -2, 0.5, null, true], bytes: Uint8Array.of(9) };
 

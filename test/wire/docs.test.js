@@ -22,8 +22,8 @@ function rowsOf(page, heading) {
   );
 }
 
-describe('docs/protocol.md', () => {
-  const page = read('docs/protocol.md');
+describe('docs/reference/protocol.md', () => {
+  const page = read('docs/reference/protocol.md');
 
   it('lists every operation with its parameters', () => {
     const rows = rowsOf(page, 'Operation');
@@ -55,9 +55,12 @@ describe('docs/protocol.md', () => {
   });
 });
 
-describe('docs/errors.md', () => {
+describe('docs/reference/errors.md', () => {
   it('lists every code, and whether it is retryable', () => {
-    const listed = rowsOf(read('docs/errors.md'), 'Code').map(([code, retry]) => [quoted(code)[0], retry === 'yes']);
+    const listed = rowsOf(read('docs/reference/errors.md'), 'Code').map(([code, retry]) => [
+      quoted(code)[0],
+      retry === 'yes',
+    ]);
     assert.deepEqual(Object.fromEntries(listed), errorCodes);
   });
 

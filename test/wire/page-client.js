@@ -1,4 +1,4 @@
-// The binary encoding as docs/protocol.md gives it, using nothing of the SDK.
+// The binary encoding as docs/reference/protocol.md gives it, using nothing of the SDK.
 const uint = (n) => (n < 128 ? [n] : [(n % 128) + 128, ...uint(Math.floor(n / 128))]);
 const span = (bytes) => [...uint(bytes.length), ...bytes];
 const fixed = (Type, n) => new Uint8Array(Type.of(n).buffer);
