@@ -12,6 +12,8 @@ function doubled(array) {
 export class Driver {
   /** Set by the system under test: sends the message with this id. */
   send;
+  /** Called with each id that has reached all its stops, before the next is sent. */
+  onCompleted;
   // Ids go on from run to run, so that a late duplicate is still seen.
   #sent = 0;
   #completed = 0;
@@ -44,6 +46,7 @@ export class Driver {
     this.#seen[slot] = 1;
     if (++this.#stopsReached[id] < this.#stops) return;
     this.#completed++;
+    this.onCompleted?.(id);
     this.#latencies?.push(performance.now() - this.#startOf(id));
     this.#advance(!this.#freedByConfirmation);
   }

@@ -48,6 +48,8 @@ const results = new Map();
 async function resultOf(system, name) {
   const key = (workload) => `${workload.name} on ${system}`;
   const workload = workloads[name];
+  if (workload.cpuOf)
+    return resultOf(system, workload.cpuOf).then(({ error, serverUs }) => ({ error, value: serverUs }));
   if (!results.has(key(workload))) {
     const shares = (other) =>
       other.stage === workload.stage && needed.has(other.name) && systemsOf(other).includes(system);

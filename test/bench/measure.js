@@ -52,20 +52,23 @@ async function withProcesses(system, workload, profile, use) {
       : [];
   const folder = temporaryFolder();
   const server = await servers[system]({ folder, workload, nodeArgs: profiling('server') });
-  const setup = JSON.stringify({ system, url: server?.url, folder, workload });
+  const all = server ? [server, ...(server.others ?? [])] : [];
+  const setup = JSON.stringify({ system, url: server?.url, urls: all.map(({ url }) => url), folder, workload });
   const client = startNode(new URL('client.js', import.meta.url), [setup], {
     ipc: true,
     nodeArgs: profiling('client'),
   });
   // Without this, clients would wait for a dead server to return.
-  const crashed = server ? [server.exited.then(() => Promise.reject(server.failure('ended during the run')))] : [];
+  const crashed = all.map(({ exited, failure }) => exited.then(() => Promise.reject(failure('ended during the run'))));
   const tell = (command, details) => Promise.race([ask(client, { command, ...details }), ...crashed]);
   try {
-    return await use({ serverPid: server?.child.pid, tell });
+    return await use({ serverPids: all.map(({ child }) => child.pid), tell });
   } finally {
     await client.stop();
     // An orderly end takes time, and is needed only to write a profile or to end a pool's workers.
-    await (profile || workload.settings?.pools ? server?.stop({ timeoutMs: 60_000 }) : server?.kill());
+    await Promise.all(
+      all.map((one) => (profile || workload.settings?.pools ? one.stop({ timeoutMs: 60_000 }) : one.kill())),
+    );
     removeFolder(folder);
   }
 }
@@ -98,12 +101,12 @@ async function undisturbed(run) {
   return result;
 }
 
-async function traffic(workload, { serverPid, tell }) {
-  const serverCpu = () => (serverPid ? cpuUs(serverPid) : 0);
+async function traffic(workload, { serverPids, tell }) {
+  const serverCpu = () => serverPids.reduce((sum, pid) => sum + cpuUs(pid), 0);
   async function run(durationMs, rate) {
     const before = serverCpu();
     const result = await tell('run', { durationMs, rate });
-    const deliveries = result.messages * (workload.pattern === 'fanout' ? workload.receivers : 1);
+    const deliveries = result.messages * workload.receivers;
     return {
       value: valueOf(workload, result, deliveries / result.seconds),
       serverUs: (serverCpu() - before) / deliveries,
@@ -121,7 +124,7 @@ async function traffic(workload, { serverPid, tell }) {
   return { value: rate, serverUs: median(runs.map(({ serverUs }) => serverUs)), percentilesUs };
 }
 
-async function idle({ before, connections }, { serverPid, tell }) {
+async function idle({ before, connections }, { serverPids: [serverPid], tell }) {
   const residentWith = async (total) => {
     await tell('open', { connections: total });
     await sleep(SETTLE_MS);

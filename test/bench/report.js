@@ -46,6 +46,11 @@ const groupNotes = {
     'rpc-serial is the median round trip.',
     "idle is the growth of the server's RSS for each of 5,000 connections, and idle-next for each of 5,000 more.",
   ],
+  rooms: [
+    'rooms has 2,000 connections in rooms of 10, whose members publish in turn, with one transient message under way in each room.',
+    "rooms-cpu is the server's CPU for each of those deliveries. Its bounds hold for both peers.",
+    'room-fanout is one room of 50. ReflexMQ stores its messages, as it does those of rooms-stored; no peer does.',
+  ],
   bodies: [
     'nested has 32 levels. In changing-keys no key comes twice. The json rows are lists of orders, each checked.',
   ],
@@ -55,7 +60,8 @@ const groupNotes = {
     'pool-mixed has three workers that take 10 ms and one that takes 100. Its plain case is the sum of each alone.',
   ],
   interfaces: [
-    'In the chromium rows the peers run in the page too; in the jsonrpc and postgres rows they run the plain case.',
+    'In the chromium rows the peers run in the page too; in the jsonrpc, postgres and cluster rows they run the plain case.',
+    "chromium-rooms has 200 connections. The cluster rows spread each room's members over three servers, whose CPU is added up.",
     "In-process CPU is all the client's. CPU leaves out PostgreSQL's own processes.",
     'The cli rows time a whole process: until it listens, or until it has printed the reply and ended.',
   ],
@@ -65,6 +71,7 @@ const groupNotes = {
   scale: [
     'Each of the senders is a connection with one message under way.',
     'Each of the services is a connection, and they are addressed in turn.',
+    'The members are those of one room. Each of the rooms has one member, and they publish in turn.',
     'The workers compete for one queue. A quota allows 100,000 at once, and a full one 100.',
   ],
   backlog: [
@@ -85,10 +92,10 @@ function ratioOf({ results, plain }, peer) {
 
 /** Whether the row meets its `'floor'` or `'goal'`; undefined if it has none, or no ratio. */
 export function meets(row, target) {
-  const ratio = ratioOf(row, row.workload.peers[0]);
-  const bound = row.workload[target];
-  if (Number.isNaN(ratio) || bound === undefined) return undefined;
-  return row.workload.lowerIsBetter ? ratio <= bound : ratio >= bound;
+  const { [target]: bound, peers, cpuOf, lowerIsBetter } = row.workload;
+  const ratios = (cpuOf ? peers : [peers[0]]).map((peer) => ratioOf(row, peer));
+  if (ratios.some(Number.isNaN) || bound === undefined) return undefined;
+  return ratios.every((ratio) => (lowerIsBetter ? ratio <= bound : ratio >= bound));
 }
 
 function verdict(row, target) {
@@ -179,7 +186,7 @@ export function method(systems, quick) {
       ? 'Each figure is from one short run (`--quick`): good for tuning, and not for quoting.'
       : 'Each figure is the median of three runs (five for the workers and services in scale) after a warm-up. Only ratios from one run can be compared.',
     'For every system, a run is repeated if the host of a virtual machine took over 3% of a core from it.',
-    "CPU is server + client, in µs for each message (in a broadcast, each delivery). Concurrency is that of ReflexMQ's receivers.",
+    "CPU is server + client, in µs for each message (in a broadcast or a room, each delivery). Concurrency is that of ReflexMQ's receivers.",
     `Small bodies are about ${bodyBytes} bytes as JSON, and large ones 64 KiB. ReflexMQ checks them against a schema; no peer does.`,
     'Floors and goals bound the ratio to the first peer in the row, or else to the plain case.',
   ])}`;

@@ -24,7 +24,7 @@ function writeConfig({ reflexes = [], settings = {} }, folder) {
 
 let postgres;
 
-/** Each resolves to a process with a `url`, or to nothing where the workload needs no server. */
+/** Each resolves to a process with a `url`, and any `others` of its cluster, or to nothing if no server is needed. */
 export const servers = {
   async reflexmq({ folder, workload, nodeArgs }) {
     if (workload.via === 'embedded' || workload.pattern === 'start') return undefined;
@@ -35,7 +35,9 @@ export const servers = {
       options.script = programAt('slow-disk-server');
       options.args = ['--delay', String(workload.commitDelayMs)];
     }
-    return startServer(options);
+    const first = await startServer(options);
+    const another = (_, n) => startServer({ ...options, name: `other-${n}`, nodeArgs: [] });
+    return { ...first, others: await Promise.all(Array.from({ length: (workload.servers ?? 1) - 1 }, another)) };
   },
 
   async nats({ folder, workload }) {

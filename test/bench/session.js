@@ -1,7 +1,8 @@
 // The clients' side of a measurement, in Node or in a page.
 //
 // A module in clients/ has a function for each pattern. It connects the receivers and resolves to a function that
-// connects one sender, which in turn resolves to the function that sends one id. Its `member` connects one of a crowd.
+// connects one sender, which in turn resolves to the function that sends one id. Its `member` connects one of a crowd,
+// and its `join` connects a member of a room and resolves to the function that publishes a body there.
 import { bodiesOf, orders } from './bodies.js';
 import { abandon, Driver } from './driver.js';
 
@@ -34,6 +35,29 @@ async function oneAtATime(count, connectSender, driver) {
   return (id) => free.pop()(id);
 }
 
+/** The next message goes to the room that has been without one for longest. */
+async function inRooms(join, { urls, workload, driver, bodies: { make, idOf } }) {
+  const { rooms, receivers, speakers, inFlight } = workload;
+  const roomOf = new Map();
+  const members = await openMany(rooms * receivers, (number) => {
+    const [room, stop] = [Math.floor(number / receivers), number % receivers];
+    const receive = (body) => driver.arrived(idOf(body), stop);
+    return join({ url: urls[number % urls.length], workload, room: `room-${room}`, receive });
+  });
+  const free = Array.from({ length: Math.max(rooms, inFlight) }, (_, n) => n % rooms);
+  let [taken, freed] = [0, 0];
+  driver.onCompleted = (id) => {
+    free[freed++ % free.length] = roomOf.get(id);
+    roomOf.delete(id);
+  };
+  return (id) => {
+    const turn = Math.floor(taken / free.length) % speakers;
+    const room = free[taken++ % free.length];
+    roomOf.set(id, room);
+    members[room * receivers + turn](make(id));
+  };
+}
+
 /** The commands that measure.js gives. A crowd outlives a workload, so that the next can add to it. */
 export function createSession(patterns, place) {
   const crowd = [];
@@ -56,12 +80,12 @@ export function createSession(patterns, place) {
       driver = new Driver(workload);
       crowdSize = workload.crowd;
       if (workload.crowd) await open({ connections: workload.crowd });
-      const connectSender = await patterns[workload.pattern]({
-        ...place,
-        workload,
-        driver,
-        bodies: bodiesOf(workload),
-      });
+      const setup = { ...place, workload, driver, bodies: bodiesOf(workload) };
+      if (workload.pattern === 'rooms') {
+        driver.send = await inRooms(patterns.join, setup);
+        return {};
+      }
+      const connectSender = await patterns[workload.pattern](setup);
       driver.send = await (workload.ownConnections
         ? oneAtATime(workload.inFlight, connectSender, driver)
         : connectSender({ number: 0, answered: driver.answered, confirmed: driver.confirmed }));

@@ -4,6 +4,7 @@
 //   like         their run of this other workload serves, since they have no such setting
 //   plain        our own plain case: a workload, or several whose rates add up
 //   floor, goal  bounds on the ratio to the first peer, or else to the plain case
+//   cpuOf        the row is the server's CPU in that workload's runs, and its bounds hold for every peer
 //   tenth        the same work at a tenth of the size, for the scaling table
 //   stage        rows of one stage share their processes, and grow one crowd or backlog in their order
 import { randomBytes } from 'node:crypto';
@@ -32,6 +33,17 @@ const core = {
   'idle-next': { ...idle, before: 5200 },
 };
 
+/** `receivers` is the size of each room, and `speakers` how many of those publish in turn. */
+const chat = { pattern: 'rooms', rooms: 200, receivers: 10, speakers: 10, inFlight: 200, unit: 'deliveries/s' };
+const lecture = { ...chat, rooms: 1, receivers: 50, speakers: 1, inFlight: 1000, stored: true, peers: live };
+
+const rooms = {
+  rooms: { ...chat, peers: ['socketio', 'nats'], floor: 1.2, goal: 1.5 },
+  'rooms-cpu': { cpuOf: 'rooms', unit: 'µs', lowerIsBetter: true, peers: ['socketio', 'nats'], floor: 0.9, goal: 0.6 },
+  'rooms-stored': { ...chat, stored: true, plain: 'rooms', floor: 0.8 },
+  'room-fanout': { ...lecture, floor: 2.5, goal: 4 },
+};
+
 const bodies = {
   nested: { ...oneway, body: 'nested', plain: 'oneway' },
   'non-ascii': { ...oneway, body: 'unicode', plain: 'oneway' },
@@ -43,14 +55,16 @@ const bodies = {
   'durable-large': { ...durable, ...kib64, peers: ['nats'], untilHandled: true },
 };
 
+const plainCases = { ...core, ...rooms, ...bodies };
+
 /** The workload `plain` with a change that only ReflexMQ has. */
 function varied(plain, change) {
-  const { floor: _floor, goal: _goal, ...base } = { ...core, ...bodies }[plain];
+  const { floor: _floor, goal: _goal, ...base } = plainCases[plain];
   return { ...base, peers: [], plain, ...change };
 }
 
 /** The same, and still beside the peers' run of `plain`. */
-const beside = (plain, change) => varied(plain, { peers: { ...core, ...bodies }[plain].peers, like: plain, ...change });
+const beside = (plain, change) => varied(plain, { peers: plainCases[plain].peers, like: plain, ...change });
 
 const trivial = (count, match) => ({
   reflexes: Array.from({ length: count }, (_, index) => ({ use: 'trivial', name: `trivial-${index}`, match })),
@@ -76,6 +90,8 @@ const features = {
   'oneway-3-unmatched': beside('oneway', trivial(3, { service: 'another' })),
   'rpc-serial-1-reflex': beside('rpc-serial', trivial(1)),
   'durable-2ms-commit': beside('durable', { commitDelayMs: 2 }),
+  'rooms-2ms-commit': beside('rooms', { stored: true, commitDelayMs: 2 }),
+  'room-fanout-2ms-commit': beside('room-fanout', { commitDelayMs: 2 }),
   // Samples that are taken again would fill the default room for keys.
   'durable-idempotent': varied('durable', { keyed: true, settings: { limits: { idempotencyBytes: 2 ** 30 } } }),
   'oneway-access-limit': varied('oneway', guarded),
@@ -139,7 +155,11 @@ const interfaces = {
   ...through('chromium', basics, (plain) =>
     varied(plain, { inChromium: true, peers: plain === 'durable' ? ['nats'] : live }),
   ),
-  ...through('jsonrpc', basics, (plain) => beside(plain, { via: 'jsonrpc' })),
+  // A page may open 255 WebSockets.
+  'chromium-rooms': { ...chat, rooms: 20, inFlight: 20, inChromium: true, peers: ['socketio', 'nats'] },
+  'chromium-room-fanout': { ...lecture, inChromium: true },
+  ...through('cluster', ['rooms', 'room-fanout'], (plain) => beside(plain, { postgres: true, servers: 3 })),
+  ...through('jsonrpc', [...basics, 'rooms', 'room-fanout'], (plain) => beside(plain, { via: 'jsonrpc' })),
   ...through('in-process', basics, (plain) => varied(plain, { via: 'embedded' })),
   ...through('postgres', ['oneway', 'durable', 'durable-large'], (plain) => beside(plain, { postgres: true })),
   gateway: { ...rpc, ...gateway, inFlight: 64, floor: 0.6 },
@@ -187,6 +207,8 @@ const scale = {
     };
   }),
   ...scaled(5000, (receivers) => ({ broadcast: { ...fanout, receivers, inFlight: 10 } })),
+  ...scaled(5000, (receivers) => ({ members: { ...lecture, receivers, inFlight: 10 } })),
+  ...scaled(10_000, (rooms) => ({ rooms: { ...chat, rooms, receivers: 1, speakers: 1, inFlight: 100, ...longer } })),
   ...scaled(10_000, (crowd) => {
     // A warm-up comes round to every addressee, since a first message also pays for finding its receivers.
     const each = { pattern: 'crowd', stage: 'services', crowd, inFlight: 100, unit: 'msg/s', ...longer };
@@ -207,15 +229,21 @@ const backlog = scaled(1_000_000, (depth) => {
   };
 });
 
-const all = { core, bodies, features, requests, interfaces, latency, scale, backlog };
+const all = { core, rooms, bodies, features, requests, interfaces, latency, scale, backlog };
 
 export const groups = Object.fromEntries(Object.entries(all).map(([group, rows]) => [group, Object.keys(rows)]));
 
 export const workloads = Object.fromEntries(
   Object.values(all).flatMap((rows) => {
     // The features are set beside the core's runs, so they get as long to warm up.
-    const pace = rows === core || rows === features ? { warmUpMs: 400, runMs: 1000 } : { warmUpMs: 250, runMs: 500 };
+    const pace = [core, rooms, features].includes(rows)
+      ? { warmUpMs: 400, runMs: 1000 }
+      : { warmUpMs: 250, runMs: 500 };
     const defaults = { receivers: 1, peers: [], ...pace };
-    return Object.entries(rows).map(([name, row]) => [name, { name, ...defaults, concurrency: row.inFlight, ...row }]);
+    const concurrencyOf = ({ pattern, inFlight }) => (pattern === 'rooms' ? undefined : inFlight);
+    return Object.entries(rows).map(([name, row]) => [
+      name,
+      { name, ...defaults, concurrency: concurrencyOf(row), ...row },
+    ]);
   }),
 );

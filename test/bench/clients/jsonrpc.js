@@ -1,5 +1,5 @@
 // The patterns as a program without the SDK does them, in JSON-RPC.
-import { once } from 'node:events';
+import { EventEmitter, once } from 'node:events';
 import { WebSocket } from 'ws';
 import { abandon } from '../driver.js';
 
@@ -45,6 +45,7 @@ async function connect(url, { service, onMessage, onResult }) {
     const { id, method, params, result, error } = JSON.parse(frame);
     if (error) abandon(error.message);
     else if (method === 'message') tell(JSON.stringify({ jsonrpc: '2.0', id, result: onMessage(params.body) }));
+    else if (method === 'publication') onMessage(params.body);
     else if (typeof id === 'number') onResult(result);
   });
   call('hello', 'hello', { service });
@@ -72,6 +73,15 @@ async function pattern({ url, workload, driver, bodies: { schema, make, idOf } }
     return (id) =>
       call(isOneway ? undefined : id, method, { to: 'receiver', event: 'order', delivery, body: encode(make(id)) });
   };
+}
+
+export async function join({ url, workload, room, receive }) {
+  const joined = new EventEmitter();
+  const call = await connect(url, { onMessage: receive, onResult: () => joined.emit('joined') });
+  call(0, 'join', { join: 1, room });
+  await once(joined, 'joined');
+  const delivery = workload.stored ? undefined : 'transient';
+  return (body) => call(undefined, 'publish', { room, event: 'order', delivery, body });
 }
 
 export { pattern as durable, pattern as oneway, pattern as rpc };

@@ -88,3 +88,9 @@ export function crowd({ url, workload, bodies: { make } }) {
     return (id) => sender.publish(`member-${id % workload.crowd}.order`, json.encode(make(id)));
   };
 }
+
+export async function join({ url, room, receive }) {
+  const connection = await connect(url);
+  await subscribe(connection, room, (message) => receive(json.decode(message)));
+  return (body) => connection.publish(room, json.encode(body));
+}

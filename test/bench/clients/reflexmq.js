@@ -66,6 +66,14 @@ export const rpc = pattern((sender, { workload, bodies: { make, idOf } }, lane) 
   return (id) => ask(id).then(answered);
 });
 
+export async function join(setup) {
+  const { room, receive, workload } = setup;
+  const service = await connect(setup);
+  await service.join(room, { events: { order: (body) => void receive(body) } });
+  const options = workload.stored ? undefined : transient;
+  return (body) => service.publish(room, 'order', body, options);
+}
+
 /** Resolves to a function that says whether the connection has stayed open. */
 export async function member(setup) {
   const { number, schema, receive, workload } = setup;

@@ -48,3 +48,8 @@ export function crowd({ url, workload, bodies: { make } }) {
     return (id) => sender.emit('broadcast', `room-${id % workload.crowd}`, make(id));
   };
 }
+
+export async function join({ url, room, receive }) {
+  const socket = (await connect(url, room)).on('order', receive);
+  return (body) => socket.emit('broadcast', room, body);
+}

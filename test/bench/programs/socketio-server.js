@@ -10,6 +10,7 @@ io.engine.on('connection', (raw) => (raw.request = null));
 const sockets = new Map();
 io.on('connection', (socket) => {
   const { room } = socket.handshake.auth;
+  socket.on('broadcast', (to, body) => io.to(to).emit('order', body));
   if (room) {
     sockets.set(room, socket);
     void socket.join(room);
@@ -17,7 +18,6 @@ io.on('connection', (socket) => {
   }
   socket.on('send', (to, body) => sockets.get(to).emit('order', body));
   socket.on('request', (to, body, reply) => sockets.get(to).emit('order', body, reply));
-  socket.on('broadcast', (to, body) => io.to(to).emit('order', body));
 });
 
 http.listen(0, '127.0.0.1', () => {
