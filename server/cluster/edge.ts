@@ -159,7 +159,7 @@ export class Edge implements Broker {
 
   follow(namespace: string, room: string, follower: Follower): Following {
     const partition = this.cluster.placement.ofRoom(room);
-    return followThrough(this.cluster.ownerOf(partition), { partition, namespace, room }, follower);
+    return followThrough(this.cluster, { partition, namespace, room }, follower);
   }
 
   /** Only a partition knows. */

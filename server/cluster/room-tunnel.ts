@@ -12,6 +12,14 @@ import type { FollowRequest } from './tunnel.js';
 /** The first byte of a frame from the partition. One from the edge is always an announcement. */
 const Frame = { Head: 1, Batch: 2, Members: 3 } as const;
 
+const NO_LEASE = 'this server has no lease in its cluster';
+
+/** What an edge needs of its cluster. */
+interface Way {
+  readonly membership: { isLeased(): boolean };
+  ownerOf(partition: number): RemoteServer | undefined;
+}
+
 const writer = new Writer(64 * 1024);
 
 function send(end: TunnelEnd, kind: number, value: Span): void {
@@ -21,7 +29,7 @@ function send(end: TunnelEnd, kind: number, value: Span): void {
 }
 
 /** The edge's end. With no owner, the follower is told that it is lost. */
-export function followThrough(owner: RemoteServer | undefined, request: FollowRequest, follower: Follower): Following {
+export function followThrough(cluster: Way, request: FollowRequest, follower: Follower): Following {
   let isOpen = true;
   const onClose = (reason: string) => {
     if (isOpen) follower.onLost(failure('DISCONNECTED', reason));
@@ -29,13 +37,18 @@ export function followThrough(owner: RemoteServer | undefined, request: FollowRe
   };
   const onFrame = (frame: Uint8Array) => {
     if (!isOpen) return;
+    // A server that wakes from a pause may have been left out of a `recheck`, and must pass nothing on.
+    if (!cluster.membership.isLeased()) {
+      end!.close(NO_LEASE);
+      return onClose(NO_LEASE);
+    }
     const reader = new Reader(Span.of(frame));
     const [kind, value] = [reader.byte(), reader.span()];
     if (kind === Frame.Batch) follower.onBatch(Batch.read(value));
     else if (kind === Frame.Head) follower.onHead(unpack(value) as string);
     else follower.onMembers(unpack(value) as MembersChange);
   };
-  const end = owner?.open(request, { onFrame, onClose });
+  const end = cluster.ownerOf(request.partition)?.open(request, { onFrame, onClose });
   if (end === undefined) queueMicrotask(() => onClose('its partition has no owner'));
   return {
     announce: (id, member) => end!.send(pack(member === undefined ? [id] : [id, member]).toBytes()),

@@ -1,13 +1,6 @@
 import assert from 'node:assert/strict';
 import { useRig } from '../support/rig.js';
-import { enter } from './support.js';
-
-const listOf = (members = []) =>
-  members
-    .map(({ user, info }) => `${user}:${info}`)
-    .toSorted()
-    .join(' ');
-const shows = (room, expected) => room.people.until((all) => listOf(all.at(-1)) === expected);
+import { enter, shows } from './support.js';
 
 describe('presence in a room', () => {
   const rig = useRig();

@@ -18,3 +18,12 @@ export const publishAll = (service, room, values, options) =>
 
 /** The entry of reflexes.json that gives rooms these settings. */
 export const roomsEntry = (...rooms) => ({ use: 'rooms', options: { rooms } });
+
+const listOf = (members = []) =>
+  members
+    .map(({ user, info }) => `${user}:${info}`)
+    .toSorted()
+    .join(' ');
+
+/** Resolves once its members are these, as in `ada:teal bob:red`. */
+export const shows = (room, expected) => room.people.until((all) => listOf(all.at(-1)) === expected);

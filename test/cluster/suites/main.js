@@ -14,7 +14,7 @@ const filesIn = (folder) =>
 
 const mail = [
   // Those of paging count what one partition holds. Chaos pages mail in a cluster.
-  ...['delivery', 'broker', 'gateway'].flatMap(filesIn).filter((file) => !file.includes('/paging')),
+  ...['delivery', 'broker', 'gateway', 'rooms'].flatMap(filesIn).filter((file) => !file.includes('/paging')),
   'test/services.test.js',
   'test/wire/json-rpc.test.js',
 ];
