@@ -52,11 +52,14 @@ export function useExample(name) {
 
   const example = {
     /** Starts the one command of the README that contains `words`. */
-    start(words) {
+    start(words, variables) {
       const matching = commands.filter((line) => `${line}\n`.includes(words));
       assert.equal(matching.length, 1, `commands of the README with ${words}`);
       started.add(matching[0]);
-      const program = startProcess('sh', ['-c', `exec ${matching[0]}`], { cwd: example.folder, env });
+      const program = startProcess('sh', ['-c', `exec ${matching[0]}`], {
+        cwd: example.folder,
+        env: { ...env, ...variables },
+      });
       stops.add(program.kill);
       return { ...program, printed: (pattern) => program.logged(({ msg }) => pattern.test(msg)) };
     },

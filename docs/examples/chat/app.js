@@ -13,6 +13,7 @@ const files = new Map([
   ['/', file('text/html', 'public/index.html')],
   ['/chat.css', file('text/css', 'public/chat.css')],
   ['/chat.js', file('text/javascript', 'public/chat.js')],
+  ['/view.js', file('text/javascript', 'public/view.js')],
   ['/reflexmq.js', file('text/javascript', new URL(import.meta.resolve('reflexmq/browser.js')))],
 ]);
 
@@ -40,6 +41,7 @@ async function respond(request, response) {
 
 const site = http.createServer((request, response) => void respond(request, response));
 const mq = await createServer({ server: site, path: '/mq', config: 'config' });
-site.listen(3000, '127.0.0.1', () => console.log('Open http://127.0.0.1:3000'));
+const port = Number(process.env.PORT ?? 3000);
+site.listen(port, '127.0.0.1', () => console.log(`Open http://127.0.0.1:${site.address().port}`));
 
 for (const signal of ['SIGINT', 'SIGTERM']) process.once(signal, () => void mq.close().then(() => process.exit()));

@@ -1,36 +1,15 @@
+// All that talks to the server. view.js draws the page.
 import { connect } from '/reflexmq.js';
+import * as view from '/view.js';
 
-const KEPT_LINES = 200;
-const $ = (id) => document.getElementById(id);
-const members = new Map();
-let me;
+const { $ } = view;
+const ROOMS = ['lobby', 'random'];
+const PAGE_LINES = 50;
+const TYPING_EVERY_MS = 2000;
 
-/** Strings become text nodes, so nothing that a user types is read as HTML. */
-function element(tag, ...children) {
-  const node = document.createElement(tag);
-  node.append(...children);
-  return node;
-}
-
-function showLine({ text }, { from }) {
-  const lines = $('lines');
-  lines.append(element('li', element('b', from.user), ' ', text));
-  if (lines.children.length > KEPT_LINES) lines.firstChild.remove();
-  lines.scrollTop = lines.scrollHeight;
-}
-
-function showPeople() {
-  const here = [...members.values()].filter((one) => one.connected && one.properties?.room === $('room').value);
-  const names = new Set(here.map(({ user }) => user).sort((a, b) => a.localeCompare(b)));
-  $('people').replaceChildren(...[...names].map((name) => element('li', name)));
-}
-
-function trackPeople(change) {
-  if (change.is === 'snapshot') members.clear();
-  if (change.is === 'removed') members.delete(change.service.id);
-  else for (const service of change.services ?? [change.service]) members.set(service.id, service);
-  showPeople();
-}
+let me, room, visit;
+let sending = Promise.resolve();
+let typedAt = 0;
 
 async function fetchToken(name) {
   const response = await fetch(`/login?${new URLSearchParams({ name })}`, { method: 'POST' });
@@ -38,48 +17,98 @@ async function fetchToken(name) {
   return response.text();
 }
 
-async function join(name) {
+async function logIn(name) {
   // Asked once here, so that a refused name is reported at once: connect() would keep trying.
   await fetchToken(name);
-  me = await connect({
-    servers: `${location.origin}/mq`,
-    token: () => fetchToken(name),
-    name: `chat/${name}`,
-    properties: { room: $('room').value },
-    events: { say: { handler: showLine } },
-  });
-  me.on('state', ({ is, reason }) => {
-    $('notice').textContent = { connecting: 'Reconnecting…', closed: reason?.message }[is] ?? '';
-  });
-  await me.watch('chat/*', trackPeople);
-  $('login').hidden = true;
-  $('chat').hidden = false;
-  $('text').focus();
+  me = await connect({ servers: `${location.origin}/mq`, token: () => fetchToken(name) });
+  me.on('state', view.showConnection);
+  sessionStorage.setItem('name', name);
+  view.showChat();
+  addEventListener('hashchange', () => void enterRoom().catch(view.showError));
+  await enterRoom();
 }
 
-async function changeRoom() {
-  $('lines').replaceChildren();
-  await me.update({ properties: { room: $('room').value } });
+/** Enters the room in the URL. During an outage the join waits, and the old room is left at once all the same. */
+async function enterRoom() {
+  const name = ROOMS.find((one) => location.hash === `#${one}`) ?? ROOMS[0];
+  room = `chat/${name}`;
+  visit?.abort();
+  const { signal } = (visit = new AbortController());
+  view.showRoom(name, room);
+  try {
+    await me.join(room, {
+      last: PAGE_LINES,
+      events: { say: onLine, typing: (_, { from }) => view.showTyping(from.user) },
+      onMembers: view.showPeople,
+      onGap: view.showGap,
+      onRemoved: view.showError,
+      signal,
+    });
+  } catch (error) {
+    if (!signal.aborted) throw error;
+  }
 }
 
-async function say() {
-  const text = $('text').value;
-  $('text').value = '';
-  const room = { name: 'chat/*', properties: { room: $('room').value } };
-  await me.broadcast(room, 'say', { text }, { delivery: 'transient' });
+function onLine(_, message) {
+  // If the server cannot say whether there are earlier lines, the button is offered.
+  if (view.oldestPosition() === undefined) checkEarlier(message.position).catch(() => view.offerEarlier(true));
+  view.addLine(message);
 }
 
-function on(id, type, action) {
-  $(id).addEventListener(type, (event) => {
-    event.preventDefault();
-    $('notice').textContent = '';
-    action().catch((error) => ($('notice').textContent = error.message));
-  });
+async function checkEarlier(before) {
+  const asked = visit;
+  const lines = await me.history(room, { before, limit: 1 });
+  if (visit === asked && view.oldestPosition() === before) view.offerEarlier(lines.length > 0);
 }
 
-on('login', 'submit', async () => {
+async function loadEarlier() {
+  const [asked, before] = [visit, view.oldestPosition()];
+  const lines = await me.history(room, { before, limit: PAGE_LINES });
+  // Meanwhile the room may have changed, or another click may have been answered.
+  if (visit !== asked || view.oldestPosition() !== before) return;
+  view.addEarlier(lines, lines.length === PAGE_LINES);
+}
+
+function say() {
+  const text = view.takeText();
+  if (text === '') return;
+  const to = room;
+  const line = view.addUnsent(to, text);
+  // One at a time, so that a line that waits for the rate limit is not overtaken.
+  sending = sending.then(() => publish(to, text)).then(line.sent, line.failed);
+  typedAt = 0;
+}
+
+/** The client waits out an outage by itself. Waiting out the rate limit is up to the page. */
+async function publish(to, text) {
+  for (;;) {
+    try {
+      return await me.publish(to, 'say', { text });
+    } catch (error) {
+      if (error.retryAfterMs === undefined) throw error;
+      await new Promise((resolve) => setTimeout(resolve, error.retryAfterMs));
+    }
+  }
+}
+
+function tellTyping() {
+  if (me.state.is !== 'open' || Date.now() - typedAt < TYPING_EVERY_MS) return;
+  typedAt = Date.now();
+  // Nobody misses one that is lost.
+  me.publish(room, 'typing', {}, { delivery: 'transient', excludeSelf: true }).catch(() => {});
+}
+
+view.on('login', 'submit', async () => {
   $('login').inert = true;
-  await join($('name').value).finally(() => ($('login').inert = false));
+  await logIn($('name').value.trim()).finally(() => ($('login').inert = false));
 });
-on('room', 'change', changeRoom);
-on('say', 'submit', say);
+view.on('logout', 'click', () => {
+  sessionStorage.removeItem('name');
+  location.reload();
+});
+view.on('earlier', 'click', loadEarlier);
+view.on('say', 'submit', say);
+view.on('text', 'input', tellTyping);
+
+$('name').value = sessionStorage.getItem('name') ?? '';
+if ($('name').value !== '') $('login').requestSubmit();
