@@ -262,8 +262,10 @@ export class Client implements ConnectorOwner {
   }
 
   readonly #abort = (): void => {
-    if (this.latest === undefined) return this.#end(failure('ABORTED', 'the signal was aborted'));
+    const reason = failure('ABORTED', 'the signal was aborted');
+    if (this.latest === undefined) return this.#end(reason);
     this.inbox.refusing = true;
+    this.joins.close(reason);
     // A durable outbox has the unconfirmed sends, and its next owner waits for it.
     void this.close(this.durable ? { timeoutMs: 0 } : {});
   };

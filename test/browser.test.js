@@ -146,6 +146,27 @@ for (const [name, launch] of Object.entries(browsers)) {
     // The rest does not depend on the browser.
     if (name !== 'Chromium') return;
 
+    it('is in no room while it is left, and after Back gets what it missed, once', async () => {
+      const node = await rig.connect();
+      const page = await openPage();
+      await page.evaluate(async (servers) => {
+        window.got = [];
+        window.service = await connect({ servers });
+        await service.join('lobby', { events: { say: (body) => got.push(body) }, onGap: () => got.push('gap') });
+      }, rig.main.url);
+      const say = (body) => node.publish('lobby', 'say', body);
+      const shown = (last) => eventually(() => page.evaluate((last) => got.includes(last) && got, last));
+      await say('before');
+      await shown('before');
+      await page.navigate(() => location.assign('/next'));
+      await eventually(async () => (await node.members('lobby')).length === 0);
+      await say('meanwhile');
+      await page.navigate(() => history.back());
+      await say('after');
+      assert.deepEqual(await shown('after'), ['before', 'meanwhile', 'after']);
+      assert.equal((await node.members('lobby')).length, 1);
+    });
+
     it("shows the mail that waited in the manual's React component, and takes none once that is gone", async () => {
       const node = await rig.connect();
       const note = (body) => node.send('web/ada', 'note', body, { delivery: 'persistent' });

@@ -1,4 +1,5 @@
 import { platform } from '#platform';
+import { onAbort } from '../base/abort.js';
 import { Fifo } from '../base/fifo.js';
 import { Batch } from '../protocol/batch.js';
 import { failure, type Failure, messageOf, ReflexError } from '../protocol/errors.js';
@@ -38,6 +39,7 @@ export class Membership implements Room {
   #members: Map<string, Member> | undefined;
   readonly #owner: MembershipOwner;
   readonly #options: JoinOptions;
+  readonly #stopListening: (() => void) | undefined;
 
   constructor(
     owner: MembershipOwner,
@@ -48,7 +50,7 @@ export class Membership implements Room {
     this.#options = options;
     this.position = options.after!;
     this.joined = new Promise((resolve, reject) => (this.#first = { resolve, reject }));
-    options.signal?.addEventListener('abort', this.#abort);
+    this.#stopListening = options.signal && onAbort(options.signal, () => void this.leave());
   }
 
   /** What has come and not been shown is dropped, since the server sends it again. */
@@ -110,7 +112,7 @@ export class Membership implements Room {
 
   end(reason: Failure): void {
     this.#hasEnded = true;
-    this.#options.signal?.removeEventListener('abort', this.#abort);
+    this.#stopListening?.();
     this.#owner.forget(this);
     this.#first?.reject(ReflexError.from(reason));
   }
@@ -122,8 +124,6 @@ export class Membership implements Room {
     this.#first = undefined;
     platform.afterTask(this.#resume);
   }
-
-  readonly #abort = (): void => void this.leave();
 
   readonly #resume = (): void => {
     this.#isWaiting = false;

@@ -15,6 +15,8 @@ import { malformed } from './problems.js';
 import { type Match, routeForElement, routesFor } from './routes.js';
 import { Soap } from './soap.js';
 
+const NO_BYTES = Buffer.alloc(0);
+
 /** Turns HTTP calls into operations of a connection, as any other transport does. */
 export class Endpoints {
   readonly #callers: Callers;
@@ -36,7 +38,8 @@ export class Endpoints {
     let route = routes[0]!;
     const peer = await this.#authenticate(exchange);
     if (hasBody(headers) && !takesBody(route)) throw malformed(`${route.method} takes no body. Use the query.`);
-    const body = hasBody(headers) ? this.#read(exchange, await this.#receive(exchange)) : exchange.format.read('');
+    const bytes = hasBody(headers) ? await this.#receive(exchange) : NO_BYTES;
+    const body = route.rawBody ? bytes : this.#read(exchange, bytes);
     if (soap !== undefined) {
       route = routeForElement(routes, soap.called.name);
       soap.replyAs(route.soapReply);

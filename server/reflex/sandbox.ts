@@ -55,6 +55,8 @@ export class Sandbox {
 
   /** Comes when a call returns, and again when its promise settles. It blames also if the reflex caught the error. */
   leave(cause: Cause): void {
+    // Another call may resume in this same turn, and must not be charged with this one's time.
+    this.#blockingSince = 0;
     if (!this.#stopped) return;
     this.#stopped = false;
     this.rests.strike(cause);

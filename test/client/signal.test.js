@@ -1,6 +1,7 @@
 import assert from 'node:assert/strict';
 import { getEventListeners } from 'node:events';
 import { connect } from 'reflexmq';
+import { enter } from '../rooms/support.js';
 import { temporaryFolder } from '../support/processes.js';
 import { bodies, eventually, gate, nextState, range, refused, useRig } from '../support/rig.js';
 
@@ -45,6 +46,22 @@ describe('a signal', () => {
     );
   });
 
+  it('silences its rooms at once, though a handler is still running', async () => {
+    const [controller, release] = [new AbortController(), gate()];
+    const page = await rig.receiver('page', 'note', { handler: () => release }, { signal: controller.signal });
+    const lobby = await enter(page, 'lobby');
+    await page.send('page', 'note');
+    await page.got.next();
+    controller.abort();
+    // Its own publication reaches it before the answer to a later call does.
+    await page.publish('lobby', 'say', 'too late');
+    assert.equal((await page.history('lobby')).length, 1);
+    await refused(page.join('lobby'), 'ABORTED');
+    release.resolve();
+    await page.close();
+    assert.deepEqual([lobby.got.all, lobby.removals.all], [[], []]);
+  });
+
   it('frees a durable outbox at once, with its sends', async () => {
     const sink = await rig.receiver('sink', 'put');
     const [proxy, controller] = [await rig.proxy(), new AbortController()];
@@ -72,6 +89,7 @@ describe('a signal', () => {
     const calls = range(20).flatMap(() => [
       service.request('slow', 'work', 1, { signal }),
       service.result(id, { signal }),
+      service.join('lobby', { signal }),
     ]);
     assert.equal(listeners(), 1);
     controller.abort();

@@ -24,6 +24,13 @@ describe('the HTTP gateway', () => {
     assert.equal((await promisify(execFile)(curl, args)).stdout, '{"név":[1,null]}');
   });
 
+  it('passes the exact bytes on with rawBody, which only a route with a JSON body may have', async () => {
+    const handler = (body) => new TextDecoder().decode(body);
+    const [server] = await start([{ ...echoRoute, rawBody: true }], {}, { schema: { bytes: true }, handler });
+    for (const raw of ['{ "n":  1.0 }', '']) assert.equal((await call(server, '/echo', { raw })).body, raw);
+    await refused(start([{ ...echoRoute, method: 'GET', rawBody: true }]), 'INVALID_CONFIG', /rawBody/);
+  });
+
   it('gives 404 for an unknown route, 405 for a wrong method, and keeps its own paths', async () => {
     const [server] = await start([echoRoute, { ...echoRoute, method: 'GET', path: '/:page' }]);
     assert.equal((await call(server, '/no/where')).status, 404);

@@ -35,6 +35,25 @@ describe("a reflex whose loops one sender's messages keep running into the guard
     assert.equal(await shop.request('shop', 'pay', 'quick'), 'paid');
   });
 
+  it("does not stop the short loop of another sender's call that resumes in the same turn", async () => {
+    // Through `globalThis` they resume as after a database's answers, and not in a timer that the server sees.
+    const heavy = `const waiting = [];
+      return { async onMessage({ body }) {
+        await new Promise((resume) => {
+          if (waiting.push(resume) === 2) waiting.forEach((one) => globalThis.setImmediate(one));
+          probe.note(body);
+        });
+        ${loop}
+        for (const letter of body) void letter;
+      } };`;
+    await rig.serve({ heavy }, [{ use: 'heavy', timeoutMs: 2000 }]);
+    const shop = await rig.receiver('shop', 'pay', { handler: () => 'paid' });
+    const slow = refused((await rig.connect()).request('shop', 'pay', 'slow'), 'REFLEX_FAILED');
+    await rig.notes.next();
+    assert.equal(await shop.request('shop', 'pay', 'quick'), 'paid');
+    await slow;
+  });
+
   it('keeps its local service open to others', async () => {
     const heavy = `return { service: { name: 'local', events: { pay: { handler(body) { ${loop} return 'paid'; } } } } };`;
     await rig.serve({ heavy }, [{ use: 'heavy', timeoutMs: 100 }]);
