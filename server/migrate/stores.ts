@@ -40,7 +40,7 @@ const refusal = (reason: string) => new ReflexError('STORE_FAILED', reason);
 export async function openFolder(folder: string): Promise<SourceStore> {
   const label = resolve(folder);
   if (!existsSync(join(label, FILE))) throw refusal(`${label} has no store. Name the data directory of a server.`);
-  const journal = openLmdb(label);
+  const journal = openLmdb(label, Infinity);
   const { storeId, epoch } = await journal.acquire().catch((error: Error) => {
     // The advice to a second server does not fit here.
     throw / is in use /.test(error.message) ? refusal(`${label} is in use. Stop its server first.`) : error;

@@ -36,6 +36,9 @@ export const replyKey = (id: string): string => `reply ${id}`;
 /** The key in `bodies` of a page's bodies, with which its key and those of its rows in `ids` and `times` end. */
 export const segmentIn = (key: string): string => key.slice(key.lastIndexOf('/') + 1);
 
+/** The key in `runs` of a page's run, with which its key begins. */
+export const runIn = (key: string): string => key.split('/', 1)[0]!;
+
 /** About the most that one commit takes of each kind: new mail, replies, and changes to envelopes. */
 export const BATCH_BYTES = 32 * 1024 * 1024;
 

@@ -29,6 +29,7 @@ import {
   type Change,
   type Journal,
   replyKey,
+  runIn,
   SCAN_BYTES,
   segmentIn,
   type StoredRow,
@@ -46,6 +47,9 @@ const fileName = 'journal.mdb';
 const reserveBytes = 32 * 1024 * 1024;
 /** Replies to mail that was accepted may use the reserve, all but this much. */
 const lastReserveBytes = 4 * 1024 * 1024;
+
+/** What a start checks of the file before it serves: about a tenth of a second, or all of half a million messages. */
+const START_READS = 10_000;
 
 const badChecksum = new Unreadable('fails its checksum');
 
@@ -70,7 +74,7 @@ const tags: Record<Table, string> = {
 };
 
 /** The embedded journal: one file in `directory`, which is not touched until `acquire`. */
-export function openLmdb(directory: string): Journal {
+export function openLmdb(directory: string, startReads = START_READS): Journal {
   const path = resolve(directory, fileName);
   let store: Store | undefined;
   /** As last measured, less the bodies that were written since. */
@@ -90,6 +94,7 @@ export function openLmdb(directory: string): Journal {
 
   function opened(): Environment {
     if (!store) throw new Error('it is not open');
+    if (store.check.damage) throw store.check.damage;
     return store.environment;
   }
 
@@ -110,7 +115,7 @@ export function openLmdb(directory: string): Journal {
     hasChecksums: true,
 
     async acquire() {
-      const acquired = await acquireStore(path, FORMAT).catch((error: unknown) => {
+      const acquired = await acquireStore(path, FORMAT, startReads).catch((error: unknown) => {
         throw failed('open', path, error);
       });
       if (!acquired) {
@@ -225,16 +230,22 @@ function requireStore(path: string): void {
   if (!existsSync(path)) throw new Error('there is no such file. Name the data directory of a server');
 }
 
-/** Throws `Damage` unless every row is sound, and every body and reply that a row points to is there. */
+/** Throws `Damage` unless every row is sound, and every body, reply, run and page that a row points to is there. */
 async function verifyContents(path: string): Promise<void> {
   const environment = await openEnvironment(path, true);
-  const expectBodies = (key: string) => {
-    if (!environment.doesExist(Buffer.from(tags.bodies + key))) throw new Damage(`the row "bodies/${key}" is missing`);
+  const expectRow = (table: Table, key: string) => {
+    if (!environment.doesExist(Buffer.from(tags[table] + key)))
+      throw new Damage(`the row "${table}/${key}" is missing`);
   };
+  const expectBodies = (key: string) => expectRow('bodies', key);
   try {
     verifyRows(environment);
     scanRows(environment, tags.envelopes, expectBodies);
-    scanRows(environment, tags.pages, (key) => expectBodies(segmentIn(key)));
+    scanRows(environment, tags.pages, (key) => {
+      expectBodies(segmentIn(key));
+      expectRow('runs', runIn(key));
+    });
+    scanRows(environment, tags.ids, (_, value) => expectRow('pages', (unpack(Span.of(value)) as [string])[0]));
     scanRows(environment, tags.results, (id, value) => {
       if ((unpack(Span.of(value)) as { size: number }).size > 0) expectBodies(replyKey(id));
     });

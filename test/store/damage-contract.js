@@ -203,18 +203,29 @@ export function damageContract(rig, { serve, rows, flip, remove, spoil, migrate 
       assert.equal((await (await rig.connect()).deadLetters({ limit: COUNT })).length, COUNT - others.length);
     });
 
-    it('counts a damaged run again', async () => {
-      await paged();
-      const before = await rows('runs');
-      await spoil('runs', 'queued');
-      await stopped(async (client) => {
-        await isReported(rig.main, 'runs');
-        assert.equal((await client.processing('box', 'put')).waiting, COUNT);
-        await eventually(async () => (await damagedRows(client)) === 0);
+    for (const fault of ['damaged', 'missing']) {
+      it(`counts a ${fault} run again`, async () => {
+        await paged();
+        const before = await rows('runs');
+        await (fault === 'damaged' ? spoil('runs', 'queued') : remove('runs', before[0][0]));
+        await stopped(async (client) => {
+          await isReported(rig.main, 'runs');
+          assert.equal((await client.processing('box', 'put')).waiting, COUNT);
+          await eventually(async () => (await damagedRows(client)) === 0);
+        });
+        assert.deepEqual(await rows('runs'), before);
+        await serve(small);
+        assert.deepEqual(await takeBodies(COUNT), range(COUNT));
       });
-      assert.deepEqual(await rows('runs'), before);
-      await serve(small);
-      assert.deepEqual(await takeBodies(COUNT), range(COUNT));
+    }
+
+    it('reports a missing page once the rest of its queue has gone', async () => {
+      await paged();
+      const [key, others] = await pageOf(300);
+      await remove('pages', key);
+      const server = await serve(small);
+      assert.deepEqual(await takeBodies(others.length), others);
+      assert.equal((await isReported(server, 'pages')).reason, `it is missing, with ${COUNT - others.length} messages`);
     });
 
     it('finds a message by its id though its row of ids is damaged', async () => {

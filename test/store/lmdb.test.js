@@ -4,6 +4,7 @@ import { join } from 'node:path';
 import { openEnvironment } from '../../dist/sdk/platform/lmdb/environment.js';
 import { headerKey } from '../../dist/sdk/platform/lmdb/rows.js';
 import { backupLmdb, openLmdb } from '../../dist/server/store/lmdb.js';
+import { eventually } from '../support/rig.js';
 import { journalContract, put, rowsOf, storeFailed } from './journal-contract.js';
 import { useProcesses } from './processes.js';
 
@@ -165,6 +166,41 @@ describe('the embedded journal', () => {
         assert.ok(readFileSync(file()).equals(damaged));
       });
     }
+
+    describe('that is too large to check before it is opened', () => {
+      const isDamaged = storeFailed(/journal\.mdb: it is damaged.*restore a backup/);
+      const damage = (name) => writeFileSync(file(), damages[name](readFileSync(file())));
+      const isUnchecked = () => existsSync(`${file()}-unchecked`);
+
+      for (const name of ['cut in half', 'overwritten at the start', 'that claims terabytes']) {
+        it(`still refuses one ${name} at once`, async () => {
+          damage(name);
+          await assert.rejects(openLmdb(path(), 1).acquire(), isDamaged);
+        });
+      }
+
+      it('stops using it once the damage is found, and refuses it from then on', async () => {
+        damage('changed in a key');
+        const journal = openLmdb(path(), 1);
+        const { epoch } = await journal.acquire();
+        await eventually(() => journal.room().then(() => false, Boolean));
+        await assert.rejects(journal.commit([put('lanes', 'l', 'new')], epoch), isDamaged);
+        await journal.close();
+        await assert.rejects(openLmdb(path(), 1).acquire(), isDamaged);
+        await assert.rejects(openLmdb(path(), 1).acquire(), isDamaged);
+      });
+
+      it('finds nothing wrong with a sound one that is rewritten meanwhile', async () => {
+        const many = (text) => Array.from({ length: 20_000 }, (_, i) => put('ids', `${i}`, text.repeat(1500)));
+        await using(path(), (journal, epoch) => journal.commit(many('x'), epoch));
+        const journal = openLmdb(path(), 1);
+        const { epoch } = await journal.acquire();
+        const last = many('y').filter(({ key }) => key.startsWith('99'));
+        do await journal.commit(last, epoch);
+        while (isUnchecked());
+        await journal.close();
+      });
+    });
 
     it('refuses to load a table that has lost a row to its neighbour', async () => {
       writeFileSync(file(), readFileSync(file(), 'latin1').replaceAll('ekey-999', 'fkey-999'), 'latin1');

@@ -5,12 +5,14 @@ import { dirname } from 'node:path';
 import { messageOf } from '../../protocol/errors.js';
 import { lockDirectory } from '../directory-lock.js';
 import { openEnvironment, removeEnvironment, type Environment } from './environment.js';
+import { FileCheck } from './file-check.js';
 import { commit, headerKey } from './rows.js';
-import { Damage, verifyFile } from './verify.js';
+import { Damage } from './verify.js';
 
-/** An LMDB file that has been verified, in a directory that is locked. */
+/** An LMDB file that has been verified or is being, in a directory that is locked. */
 export interface Store {
   environment: Environment;
+  check: FileCheck;
   epoch: number;
   storeId: string;
   unlock: () => Promise<void>;
@@ -18,19 +20,23 @@ export interface Store {
 
 /**
  * Opens or creates the store at `path` as its next owner; `undefined` if its directory is held. One of an earlier
- * `format` is marked with this one, so that earlier versions refuse it from now on.
+ * `format` is marked with this one, so that earlier versions refuse it from now on. What `maxReads` leaves of its
+ * check is done while it is in use.
  */
-export async function acquireStore(path: string, format: number): Promise<Store | undefined> {
+export async function acquireStore(path: string, format: number, maxReads = Infinity): Promise<Store | undefined> {
   await mkdir(dirname(path), { recursive: true, mode: 0o700 });
   const unlock = await lockDirectory(dirname(path));
   if (!unlock) return undefined;
+  const check = new FileCheck(path);
   let environment;
   try {
     if (!existsSync(path)) await install(path, (draft) => writeEmptyStore(draft, format));
-    verifyFile(path);
+    check.begin(maxReads);
     environment = await openEnvironment(path);
-    return { environment, unlock, ...(await takeOver(environment, format)) };
+    void check.finish(environment);
+    return { environment, check, unlock, ...(await takeOver(environment, format)) };
   } catch (error) {
+    check.abandon();
     await environment?.close();
     await unlock();
     throw error;
@@ -38,8 +44,9 @@ export async function acquireStore(path: string, format: number): Promise<Store 
 }
 
 /** Waits for commits under way. */
-export async function releaseStore({ environment, unlock }: Store): Promise<void> {
+export async function releaseStore({ environment, check, unlock }: Store): Promise<void> {
   try {
+    check.end();
     await environment.close();
   } finally {
     await unlock();

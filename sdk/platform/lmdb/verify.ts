@@ -21,11 +21,21 @@ export class Damage extends Error {}
  * Nobody may be writing to the file.
  */
 export function verifyFile(path: string): void {
+  for (const steps = verifyInSteps(path); !steps.next().done;);
+}
+
+/**
+ * The same, with a pause after each leaf that gives how many reads it has made. The headers, the file's length and the
+ * tree of free pages come before the first. Writing may then begin, if a reader keeps the pages from being reused.
+ */
+export function* verifyInSteps(path: string): Generator<number, void> {
   const file = openSync(path, 'r');
   try {
     const walk = new Walk(file);
-    walk.tree(META.main);
-    walk.tree(META.free);
+    Array.from(walk.tree(META.free));
+    // If pages are absent that may be in use, only the whole walk can tell.
+    if (walk.lacksOnlyFreePages()) yield* walk.tree(META.main);
+    else Array.from(walk.tree(META.main));
     walk.freePages();
   } catch (error) {
     throw error instanceof RangeError ? new Damage('a page points outside itself') : error;
@@ -48,6 +58,7 @@ class Walk {
   private freedBy = 0;
   private inFreeList = false;
   private entries = 0;
+  private reads = 0;
   private previous = { page: view(0), start: 0, size: 0 };
 
   constructor(private readonly file: number) {
@@ -68,7 +79,7 @@ class Walk {
     this.seen = new Uint8Array(this.pageCount);
   }
 
-  tree(at: number): void {
+  *tree(at: number): Generator<number, void> {
     this.inFreeList = at === META.free;
     const depth = this.meta.getUint16(at + TREE.depth, true);
     const flags = this.meta.getUint16(at + TREE.flags, true);
@@ -77,13 +88,27 @@ class Walk {
     if (!expected || depth > 32 || empty !== (depth === 0)) throw new Damage('its header is invalid');
     this.levels = Array.from({ length: depth }, () => view(this.pageSize));
     this.entries = 0;
-    if (!empty) this.visit(uint64(this.meta, at + TREE.root), depth - 1);
+    if (!empty) yield* this.visit(uint64(this.meta, at + TREE.root), depth - 1);
     if (this.entries !== uint64(this.meta, at + TREE.entries)) throw new Damage('rows are missing');
   }
 
   /** Checks that no page in use is listed as free, and that those past the end of the file are. */
   freePages(): void {
     let unlisted = this.lastPage + 1 - this.pageCount;
+    for (const [first, span] of this.freeRuns()) {
+      if (this.seen.subarray(first, first + span).includes(1)) throw invalidFreeList();
+      unlisted -= span;
+    }
+    if (unlisted > maxLeakedPages) throw new Damage('its header is invalid');
+  }
+
+  lacksOnlyFreePages(): boolean {
+    let absent = this.lastPage + 1 - this.pageCount;
+    for (const [first, span] of this.freeRuns()) absent -= Math.max(0, first + span - Math.max(first, this.pageCount));
+    return absent === 0;
+  }
+
+  private *freeRuns(): Generator<[first: number, span: number]> {
     for (const list of this.freeLists) {
       const length = uint64(list, 0);
       const entry = (i: number) => (i > length ? 0 : Number(list.getBigInt64(i * 8, true)));
@@ -92,16 +117,13 @@ class Walk {
         const span = entry(i) < 0 ? -entry(i++) : 1;
         const first = entry(i);
         if (first === 0 && span <= this.lastPage) continue;
-        if (first < 2 || first + span > this.lastPage + 1 || this.seen.subarray(first, first + span).includes(1)) {
-          throw new Damage('its list of free pages is invalid');
-        }
-        unlisted -= span;
+        if (first < 2 || first + span > this.lastPage + 1) throw invalidFreeList();
+        yield [first, span];
       }
     }
-    if (unlisted > maxLeakedPages) throw new Damage('its header is invalid');
   }
 
-  private visit(number: number, level: number): void {
+  private *visit(number: number, level: number): Generator<number, void> {
     const page = this.readPage(this.levels[level]!, number, 1, level > 0 ? KIND.branch : KIND.leaf);
     const lower = page.getUint16(PAGE.lower, true);
     const upper = page.getUint16(PAGE.upper, true);
@@ -117,13 +139,14 @@ class Walk {
       // A branch keeps a child's number where a leaf keeps a value's size and flags.
       const size = page.getUint32(node, true);
       const flags = page.getUint16(node + NODE.flags, true);
-      if (level > 0) this.visit(size + flags * 2 ** 32, level - 1);
+      if (level > 0) yield* this.visit(size + flags * 2 ** 32, level - 1);
       else if (!this.acceptValue(page, number * this.pageSize, data, size, flags)) throw invalid(number);
       const nodeSize = data - node + (level > 0 ? 0 : flags === 1 ? OVERFLOW.size : size);
       unaccounted -= nodeSize + (nodeSize % 2);
     }
     // Nodes are packed, and LMDB moves memory on the strength of that.
     if (unaccounted !== 0) throw invalid(number);
+    if (level === 0) yield this.reads;
   }
 
   /** A key out of order would hide its neighbours from a search. */
@@ -185,6 +208,7 @@ class Walk {
   }
 
   private read(into: DataView, position: number): DataView {
+    this.reads++;
     if (readSync(this.file, into, 0, into.byteLength, position) < into.byteLength) throw new Damage('it is cut short');
     return into;
   }
@@ -192,4 +216,5 @@ class Walk {
 
 const view = (bytes: number): DataView => new DataView(new ArrayBuffer(bytes));
 const uint64 = (from: DataView, at: number) => from.getUint32(at, true) + from.getUint32(at + 4, true) * 2 ** 32;
+const invalidFreeList = () => new Damage('its list of free pages is invalid');
 const invalid = (page: number) => new Damage(`page ${page} is invalid`);

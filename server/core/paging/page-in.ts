@@ -178,9 +178,13 @@ export class PageIn {
   }
 
   /** The dead letters that a sender is yet to be told of. */
-  loadUnnoticed({ id, namespace }: Service): void {
+  loadUnnoticed(service: Service): void {
+    const { id, namespace, attachment } = service;
     if (this.deps.runs.deadIn(namespace).length === 0) return;
-    this.#follow('ids', unnoticedRange(id)).catch((error: unknown) => this.afterFailure(error));
+    this.#follow('ids', unnoticedRange(id)).catch(async (error: unknown) => {
+      await this.afterFailure(error);
+      if (!this.deps.stopped && service.attachment === attachment) this.loadUnnoticed(service);
+    });
   }
 
   loadExpired(): void {

@@ -4,7 +4,7 @@ import { fromSystemTime } from '../../../sdk/base/time.js';
 import { Span } from '../../../sdk/protocol/bytes.js';
 import { pack, unpack } from '../../../sdk/protocol/frames.js';
 import type { Committer } from '../../store/committer.js';
-import { keyAfter, scanAll, segmentIn } from '../../store/journal.js';
+import { keyAfter, keyAfterAll, runIn, scanAll, segmentIn, Unreadable } from '../../store/journal.js';
 import { Lane } from '../model/lane.js';
 import { Marker, PagedRun, parsePageKey, type RunRecord } from '../model/paged-run.js';
 import type { Eventually } from '../model/policy.js';
@@ -22,6 +22,8 @@ import { emptyRun, kindOf, within, withPage } from './page-index.js';
 const NOBODY = Object.freeze({ id: '' });
 /** In `totals`, before the key of a damaged page. Such a page outlives its run, and this is how a start finds it. */
 const DAMAGED = 'damaged ';
+const GAPS_AT_ONCE = 32;
+const MISSING = new Unreadable('is missing');
 
 interface Deps extends Runtime {
   readonly addresses: Addresses;
@@ -44,6 +46,8 @@ export class PagedRuns {
   written: Promise<unknown> = Promise.resolve();
   /** By namespace. */
   readonly #dead = new Map<string, Set<PagedRun>>();
+  /** The ids of those in which a damaged page has been met. */
+  readonly #withDamage = new Set<string>();
   readonly #timers: Deadlines<PagedRun>;
   /** What resolves each `written` that is still awaited. */
   readonly #unwritten = new Set<() => void>();
@@ -80,7 +84,9 @@ export class PagedRuns {
 
   /** Comes after the rows of the pages that it accounts for have been put. A run with no `first` is gone. */
   update(run: PagedRun, record: RunRecord): void {
-    const { committer } = this.deps;
+    const { committer, damaged } = this.deps;
+    if (record.first === undefined && record.copies > 0 && !this.#withDamage.has(run.id))
+      damaged.report('pages', `${run.id}/*`, new Unreadable(`is missing, with ${record.copies} messages`));
     this.#set(run, record);
     committer.put('runs', run.id, record.first === undefined ? undefined : pack(record).toBytes());
     this.written = new Promise<void>((resolve) => {
@@ -99,6 +105,7 @@ export class PagedRuns {
       throw error;
     });
     for (const { key } of pages.filter(({ record }) => record === undefined)) {
+      this.#withDamage.add(id);
       // So that nothing is written over its bodies.
       segments.reserve(Math.max(Number(id), Number(segmentIn(key))));
       committer.put('totals', DAMAGED + key, new Uint8Array());
@@ -126,8 +133,11 @@ export class PagedRuns {
     const records = new Map<string, RunRecord | undefined>();
     const visit = (id: string, value: Uint8Array) => records.set(id, decodeRun(value));
     await damaged.load('runs', visit, (id) => records.set(id, undefined));
+    const unlisted = await this.#unlisted([...records.keys()]);
+    for (const id of unlisted) records.set(id, undefined);
     for (const [id, stored] of records) {
       const record = stored ?? (await this.#recount(id));
+      if (record !== undefined && unlisted.has(id)) damaged.report('runs', id, MISSING);
       if (record === undefined) {
         committer.put('runs', id, undefined);
         continue;
@@ -139,7 +149,26 @@ export class PagedRuns {
     }
   }
 
-  /** Makes a damaged record anew, so that the damage costs no mail. */
+  /** The runs that have pages and no record. It looks only between those that are `listed`, which are in order. */
+  async #unlisted(listed: string[]): Promise<Set<string>> {
+    const { journal } = this.deps.committer;
+    const found = new Set<string>();
+    const search = async ({ from, to }: { from: string; to: string }) => {
+      for (let rows; from < to && (rows = await journal.scan('pages', { from, to, limit: 1 })).length > 0;) {
+        const id = runIn(rows[0]!.key);
+        found.add(id);
+        from = keyAfterAll(id);
+      }
+    };
+    const ends = [...listed, keyAfterAll('')];
+    const gaps = ends.map((to, at) => ({ from: at === 0 ? '' : keyAfterAll(ends[at - 1]!), to }));
+    // LMDB answers without a turn of the event loop.
+    for (let at = 0; at < gaps.length; at += GAPS_AT_ONCE)
+      await Promise.all([...gaps.slice(at, at + GAPS_AT_ONCE).map(search), setImmediate()]);
+    return found;
+  }
+
+  /** Makes a damaged or missing record anew, so that the damage costs no mail. */
   async #recount(id: string): Promise<RunRecord | undefined> {
     let run: RunRecord | undefined;
     for (let from = `${id}/`, pages; (pages = await this.pages(id, from, 64)).length > 0;) {
