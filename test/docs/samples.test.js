@@ -27,9 +27,9 @@ function fileOf({ path, line, language, code }) {
   return named ? `${page}/${named}` : `${page}-${line}.${language}`;
 }
 
-/** The hooks as the tables of the page on reflexes write them, each with an empty body. */
+/** The hooks as the tables of the reference write them, each with an empty body. */
 function hookSignatures() {
-  const { path, prose } = pages.find((page) => page.path === join('docs/guides/reflexes.md'));
+  const { path, prose } = pages.find((page) => page.path === join('docs/reference/reflex-api.md'));
   const hooks = prose.match(/(?<=^\| `)(on[A-Z]\w+|authorize|choose)\(.*?\)(?=`)/gm);
   assert.ok(hooks.length >= 11);
   const code = `export const hooks: import('reflexmq/reflex').Hooks = { ${hooks.map((hook) => `${hook} {}`).join()} };`;

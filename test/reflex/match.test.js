@@ -28,10 +28,45 @@ describe("an entry's match", () => {
     await rig.notes.until((all) => all.includes('onDisconnect billing'));
 
     const expected = [
-      ...['shop', 'billing'].flatMap((name) => [`onConnect ${name}`, `authorize ${name}.charge`, `authorize ${name}.other`]),
+      ...['shop', 'billing'].flatMap((name) => [
+        `onConnect ${name}`,
+        `authorize ${name}.charge`,
+        `authorize ${name}.other`,
+      ]),
       ...['onRegister', 'onJoin', 'onDisconnect'].map((hook) => `${hook} billing`),
-      ...['onMessage', 'onAccept', 'onSettle', 'onRefuse', 'choose', 'onDeliver'].map((hook) => `${hook} billing.charge`),
+      ...['onMessage', 'onAccept', 'onSettle', 'onRefuse', 'choose', 'onDeliver'].map(
+        (hook) => `${hook} billing.charge`,
+      ),
       'onRefuse reflexes',
+    ];
+    assert.deepEqual(new Set(rig.notes.all), new Set(expected));
+  });
+
+  it('covers mail, rooms or both, by which of service and room it names', async () => {
+    const matches = {
+      neither: {},
+      service: { service: 'shop' },
+      room: { room: 'chat/*' },
+      both: { service: 'shop', room: 'chat/*' },
+    };
+    const sorter = `const note = (hook) => ({ to }) => probe.note([context.options.name, hook, to.room ?? to].join(' '));
+      return Object.fromEntries(['onMessage', 'onAccept', 'onDeliver', 'onSettle', 'choose'].map((hook) => [hook, note(hook)]));`;
+    const entries = Object.entries(matches).map(([name, match]) => ({ use: 'sorter', name, match, options: { name } }));
+    await rig.serve({ sorter }, entries);
+    const shop = await rig.receiver('shop', 'say');
+    for (const room of ['chat/lobby', 'news']) {
+      await shop.publish(room, 'say', 1);
+      await shop.history(room);
+    }
+    await shop.send('shop', 'say', 1, { until: 'processed' });
+    await rig.notes.until((all) => all.includes('both onSettle shop'));
+
+    const seen = (names, hooks, to) => names.flatMap((name) => hooks.map((hook) => `${name} ${hook} ${to}`));
+    const ofRooms = ['onMessage', 'onAccept', 'onDeliver'];
+    const expected = [
+      ...seen(['neither', 'room', 'both'], ofRooms, 'chat/lobby'),
+      ...seen(['neither'], ofRooms, 'news'),
+      ...seen(['neither', 'service', 'both'], [...ofRooms, 'onSettle', 'choose'], 'shop'),
     ];
     assert.deepEqual(new Set(rig.notes.all), new Set(expected));
   });
