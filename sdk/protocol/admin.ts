@@ -2,13 +2,14 @@ import type { Failure } from './errors.js';
 import type { Operation } from './operations.js';
 import type { PoolInfo } from './pools.js';
 import type { Profile, ProfileFields } from './profile.js';
-import type { HistoryOptions, Member, RoomInfo, RoomMessage } from './rooms.js';
+import type { HistoryOptions, Keep, Member, RoomInfo, RoomMessage } from './rooms.js';
 import type {
   DeadLetter,
   DeadLetterMatch,
   DeadLetterProfile,
   Envelope,
   Headers,
+  JsonSchema,
   ServiceInfo,
   WaitingEnvelope,
 } from './types.js';
@@ -237,12 +238,21 @@ export interface DeadLetterPage {
   asOf: number;
 }
 
+/** What a reflex has set for the rooms that fit `match`. With `events`, they take no others. */
+export interface RoomSettingsInfo {
+  match: readonly string[];
+  keep?: Partial<Keep>;
+  events?: Record<string, { schema?: JsonSchema }>;
+}
+
 /** Operations for a server's operators. */
 export interface AdminOperations {
   /** The rooms of the caller's namespace that have members or messages, by name. */
   rooms: { params: { search?: string; offset?: number; limit?: number }; result: { rooms: RoomInfo[]; total: number } };
   /** Who is in a room, and its history as it is stored, whether or not the caller may join it. */
   room: { params: { room: string } & HistoryOptions; result: { members: Member[]; messages: RoomMessage[] } };
+  /** In the order in which they are tried. */
+  roomSettings: Operation<object, RoomSettingsInfo[]>;
   /** Who the caller is. It costs nothing, so it also shows whether the server answers. */
   whoami: Operation<object, { user?: string; namespace?: string }>;
   server: Operation<object, ServerStatus>;

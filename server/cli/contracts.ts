@@ -1,12 +1,14 @@
 import { mkdir, writeFile } from 'node:fs/promises';
 import { dirname } from 'node:path';
+import type { Service } from '../../sdk/index.js';
 import { ReflexError } from '../../sdk/protocol/errors.js';
+import { fieldsOf, matchesText, type Profile } from '../../sdk/protocol/profile.js';
 import { withoutSecrets } from '../../sdk/protocol/servers-list.js';
 import { printable } from '../base/printable.js';
 import { asyncApiOf } from '../contracts/asyncapi.js';
-import { type ServiceContracts, catalogOf } from '../contracts/catalog.js';
+import { type Catalog, type RoomContracts, roomContractsOf, serviceContractsOf } from '../contracts/catalog.js';
 import { typeScriptOf } from '../contracts/typescript.js';
-import { withService } from './client.js';
+import { ignoring, withService } from './client.js';
 import { defineCommand, UsageError, type Values } from './command.js';
 import { profileOf } from './input.js';
 import { note, print } from './output.js';
@@ -14,34 +16,47 @@ import { reachFlags } from './reach.js';
 import { counted } from './words.js';
 
 const contractFlags = { out: ['PATH', 'write this file, and not standard output'], ...reachFlags } as const;
-const notes = ['It covers the named services that are registered now, or those that match PROFILE.'];
+const notes = [
+  'It covers the named services that are registered now and the rooms that have "events", or those that match PROFILE.',
+];
+
+/** Rooms have only a name, so a profile with other fields matches none. */
+async function roomsOf(service: Service, match: Profile): Promise<RoomContracts> {
+  const { name = '*', ...others } = fieldsOf(match);
+  if (Object.keys(others).length > 0) return [];
+  const settings = await service.admin('roomSettings', {}).catch(ignoring('FORBIDDEN'));
+  if (settings === undefined) await note('Rooms are left out: reading their settings takes the "administer" grant.');
+  return roomContractsOf(settings ?? []).filter((room) => matchesText(name, room.match));
+}
 
 function writeContract(
   flags: Values<typeof contractFlags>,
   profile: string | undefined,
-  textOf: (catalog: ServiceContracts, url: string) => string,
+  textOf: (catalog: Catalog, url: string) => string,
 ): Promise<void> {
   const match = profile === undefined ? {} : profileOf(profile);
   return withService(flags, async (service) => {
-    const catalog = catalogOf(await service.services(match));
+    const services = serviceContractsOf(await service.services(match));
+    const rooms = await roomsOf(service, match);
     // An empty contract would replace a good one.
-    if (catalog.length === 0)
-      throw new ReflexError('NOT_FOUND', 'no named service with events matches. Start the services first.');
-    for (const { name, events } of catalog)
+    if (services.length + rooms.length === 0)
+      throw new ReflexError('NOT_FOUND', 'no named service or room with events matches. Start the services first.');
+    for (const { name, events } of services)
       for (const event of events.filter(({ bodies, replies }) => bodies.length > 1 || replies.length > 1))
         await note(
           `The instances of "${name}" disagree on "${event.name}". The contract allows what any of them does.`,
         );
-    const lines = textOf(catalog, withoutSecrets(service.server.url)).split('\n');
+    const lines = textOf({ services, rooms }, withoutSecrets(service.server.url)).split('\n');
     if (flags.out === undefined) return print(lines);
     await mkdir(dirname(flags.out), { recursive: true });
     await writeFile(flags.out, `${lines.map(printable).join('\n')}\n`);
-    await note(`Wrote ${counted(catalog.length, 'service')} to ${flags.out}.`);
+    const more = rooms.length > 0 ? ` and ${counted(rooms.length, 'room pattern')}` : '';
+    await note(`Wrote ${counted(services.length, 'service')}${more} to ${flags.out}.`);
   });
 }
 
 export const types = defineCommand({
-  summary: "Write the TypeScript contract type of a server's services",
+  summary: "Write the TypeScript contract type of a server's services and rooms",
   operands: '[PROFILE]',
   notes,
   flags: { name: ['NAME', 'the name of the type (default Contract)'], ...contractFlags },
@@ -55,7 +70,7 @@ export const types = defineCommand({
 });
 
 export const asyncapi = defineCommand({
-  summary: "Write an AsyncAPI 3 document of a server's services, as JSON",
+  summary: "Write an AsyncAPI 3 document of a server's services and rooms, as JSON",
   operands: '[PROFILE]',
   notes,
   flags: {

@@ -16,10 +16,7 @@ export const bodyFlags = {
   bytes: ['', 'the body is raw bytes, not JSON'],
 } as const;
 
-export const BODY_NOTES = [
-  `TO is a service's name, or a profile in JSON such as '{"type":"screen"}'.`,
-  'BODY is JSON, or - for standard input. Bytes in JSON are {"$bytes":"base64"}.',
-];
+export const BODY_NOTE = 'BODY is JSON, or - for standard input. Bytes in JSON are {"$bytes":"base64"}.';
 
 /** Reads a file, or standard input for `-`. */
 export async function readInput(path: string): Promise<Buffer> {

@@ -1,12 +1,12 @@
 import type { Job } from '../../sdk/index.js';
 import { ReflexError } from '../../sdk/protocol/errors.js';
 import { clientFlags, withService } from './client.js';
-import { defineCommand, UsageError } from './command.js';
-import { choiceFlag, durationFlag, given, integerFlag, pairsFlag } from './flags.js';
+import { defineCommand } from './command.js';
+import { choiceFlag, durationFlag, given, integerFlag } from './flags.js';
 import { filterFlags, matchOf } from './input.js';
-import { jsonLine, note, show, withProgress } from './output.js';
+import { jsonLine, note, show } from './output.js';
 import { facts, paragraphs, table } from './table.js';
-import { ago, counted, nameOf, profileText, reasonText, stackLines } from './words.js';
+import { ago, nameOf, profileText, reasonText, stackLines } from './words.js';
 
 const STATES = ['waiting', 'running', 'done', 'failed'] as const;
 
@@ -98,26 +98,4 @@ export const cancel = defineCommand({
         throw new ReflexError('NOT_FOUND', `"${id}" has ended, is another user's, or is no message's id.`);
       await show(flags, { id, cancelled: true }, () => `Cancelled ${id}.`);
     }),
-});
-
-export const clear = defineCommand({
-  summary: 'Withdraw the messages that wait, by id or by filter',
-  operands: '[ID]',
-  notes: ["A filter needs --to, and --to '*' means all. Messages that are running go on."],
-  flags: { ...filterFlags, header: ['NAME=VALUE...', 'only those with this header'], ...clientFlags },
-  example: 'reflexmq clear --to email --header campaign=spring',
-
-  async run(flags, [id]) {
-    const { to, ...filter } = given({ ...matchOf(flags), headers: pairsFlag('header', flags.header) });
-    if (id === undefined && !to) throw new UsageError("give an ID, or a filter with --to. To clear all, use --to '*'.");
-    if (id !== undefined && (to !== undefined || Object.keys(filter).length > 0))
-      throw new UsageError('give an ID or a filter, not both');
-    await withService(flags, async (service) => {
-      const clearing = id === undefined ? service.clear({ ...filter, to: to! }) : service.clear(id).then(Number);
-      const count = await withProgress('Waiting for the store', clearing);
-      if (id !== undefined && count === 0)
-        throw new ReflexError('NOT_FOUND', `"${id}" does not wait. To stop one that runs, use reflexmq cancel.`);
-      await show(flags, { count }, () => `Cleared ${counted(count, 'message')}.`);
-    });
-  },
 });

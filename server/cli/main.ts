@@ -3,6 +3,7 @@
 import { version } from '../base/version.js';
 import { backup } from './backup.js';
 import { check } from './check.js';
+import { clear } from './clear.js';
 import { compact } from './compact.js';
 import type { Command, Group } from './command.js';
 import { asyncapi, types } from './contracts.js';
@@ -11,7 +12,7 @@ import { drain } from './drain.js';
 import { report } from './exit.js';
 import { hashPassword } from './hash-password.js';
 import { init } from './init.js';
-import { cancel, clear, jobs } from './jobs.js';
+import { cancel, jobs } from './jobs.js';
 import { listen } from './listen.js';
 import { migrate } from './migrate.js';
 import { create } from './new.js';
@@ -19,9 +20,10 @@ import { print } from './output.js';
 import { pools } from './pools.js';
 import { queues } from './queues.js';
 import { reflexes } from './reflexes.js';
+import { join, rooms } from './rooms.js';
 import { routes } from './routes.js';
 import { schedules } from './schedules.js';
-import { request, result, send } from './send.js';
+import { publish, request, result, send } from './send.js';
 import { serve } from './serve.js';
 import { pause, resume, services } from './services.js';
 import { status } from './status.js';
@@ -47,11 +49,14 @@ const sections: Record<string, Commands> = {
     request,
     result,
     listen,
+    publish,
+    join,
   },
   'Look and operate': {
     status,
     services,
     queues,
+    rooms,
     jobs,
     cancel,
     clear,

@@ -4,11 +4,13 @@ import { ReflexError } from '../../sdk/protocol/errors.js';
 import { clientFlags, withService } from './client.js';
 import { defineCommand, UsageError, type Values } from './command.js';
 import { choiceFlag, durationFlag, given, integerFlag, pairsFlag } from './flags.js';
-import { BODY_NOTES, bodyFlags, profileOf, readBody } from './input.js';
+import { BODY_NOTE, bodyFlags, profileOf, readBody } from './input.js';
 import { indentedJson, jsonLine, note, show, withProgress } from './output.js';
 import { counted } from './words.js';
 
 const TIMEOUT_MS = 30_000;
+
+const BODY_NOTES = [`TO is a service's name, or a profile in JSON such as '{"type":"screen"}'.`, BODY_NOTE];
 
 const onProgress = (value: unknown) => void note(`progress: ${jsonLine(value)}`);
 
@@ -41,7 +43,7 @@ function optionsOf(flags: Values<typeof messageFlags>): Omit<SendOptions, 'copie
 }
 
 /** The SDK sends again for as long as it lives, which a command must not. */
-async function sendWithin(timeoutMs: number, stop: AbortSignal, call: (signal: AbortSignal) => Promise<Sent>) {
+async function sendWithin<T>(timeoutMs: number, stop: AbortSignal, call: (signal: AbortSignal) => Promise<T>) {
   const late = AbortSignal.timeout(Math.min(timeoutMs, MAX_TIMER_MS));
   try {
     return await withProgress('Sending', call(AbortSignal.any([stop, late])));
@@ -90,6 +92,41 @@ export const send = defineCommand({
           flags,
           await sendWithin(timeoutMs, stop, (signal) => service[verb](...message, { ...options, signal })),
         ),
+      { name: flags.as },
+    );
+  },
+});
+
+export const publish = defineCommand({
+  summary: 'Publish a message in a room, and print its position',
+  operands: 'ROOM EVENT [BODY]',
+  notes: [BODY_NOTE, 'A transient message has no position, so nothing is printed.'],
+  flags: {
+    ...bodyFlags,
+    header: messageFlags.header,
+    delivery: ['MODE', 'guaranteed (the default), or transient for a message that is not kept'],
+    'idempotency-key': messageFlags['idempotency-key'],
+    as: ['NAME', 'publish under this service name'],
+    timeout: ['TIME', 'give up after this long (default 30s)'],
+    ...clientFlags,
+  },
+  example: `reflexmq publish chat/lobby say '{"text":"hello"}'`,
+
+  async run(flags, [room, event, operand]) {
+    const options = given({
+      headers: pairsFlag('header', flags.header),
+      delivery: choiceFlag('delivery', flags.delivery, ['guaranteed', 'transient']),
+      idempotencyKey: flags['idempotency-key'],
+    });
+    const timeoutMs = durationFlag('timeout', flags.timeout) ?? TIMEOUT_MS;
+    const body = await readBody(operand, flags);
+    await withService(
+      flags,
+      async (service, stop) => {
+        const call = (signal: AbortSignal) => service.publish(room!, event!, body, { ...options, signal });
+        const published = await sendWithin(timeoutMs, stop, call);
+        await show(flags, published, () => published.position ?? []);
+      },
       { name: flags.as },
     );
   },

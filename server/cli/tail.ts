@@ -3,7 +3,7 @@ import { TRACE_IDLE_MS } from '../../sdk/protocol/admin.js';
 import { withoutSecrets } from '../../sdk/protocol/servers-list.js';
 import { timeOfDay } from '../base/readable.js';
 import { clientFlags, ignoring, untilStopped } from './client.js';
-import { defineCommand } from './command.js';
+import { defineCommand, UsageError } from './command.js';
 import { integerFlag } from './flags.js';
 import { filterFlags, matchOf } from './input.js';
 import { jsonLine, note, print } from './output.js';
@@ -33,6 +33,7 @@ export const tail = defineCommand({
   notes: ['It never holds traffic up. What comes faster than it can be shown is counted on standard error.'],
   flags: {
     ...filterFlags,
+    room: ['ROOM', 'only the publications in these rooms, where * stands for any text'],
     id: ['ID', 'only this message'],
     bodies: ['', 'show bodies of up to 64 KiB'],
     steps: ['', "show every step: each reflex's decision, deliveries and acknowledgements"],
@@ -43,7 +44,9 @@ export const tail = defineCommand({
 
   async run(flags) {
     let left = integerFlag('count', flags.count, 1) ?? Infinity;
-    const trace = { match: matchOf(flags, flags.id), bodies: flags.bodies };
+    const { room, bodies } = flags;
+    if (room !== undefined && flags.to !== undefined) throw new UsageError('give --to or --room, not both');
+    const trace = { match: { ...matchOf(flags, flags.id), ...(room !== undefined && { to: { room } }) }, bodies };
     await untilStopped(flags, async (service, signal) => {
       let { cursor }: { cursor?: string } = await service.admin('trace', trace);
       await note(`Watching ${withoutSecrets(service.server.url)}. Ctrl-C stops.`);
@@ -60,7 +63,7 @@ export const tail = defineCommand({
         const start = performance.now();
         await print(steps.map((step) => (flags.json ? jsonLine(step) : lineOf(step))));
         if (page.missed > 0)
-          await note(`Missed ${counted(page.missed, 'step')}. Narrow it with --to, --from or --event.`);
+          await note(`Missed ${counted(page.missed, 'step')}. Narrow it with --to, --room, --from or --event.`);
         if (performance.now() - start > TRACE_IDLE_MS) await note('The output was held up, and steps may be missing.');
       }
     });

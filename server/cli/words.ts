@@ -4,9 +4,10 @@ import type { Failure } from '../../sdk/protocol/errors.js';
 import type { Profile, ProfileFields } from '../../sdk/protocol/profile.js';
 import type { HandlerError } from '../../sdk/protocol/types.js';
 
-/** As a command takes it: a name, or JSON. */
+/** As a command takes it: a name, or JSON. A publication is addressed to a room. */
 export function profileText(profile: Profile): string {
   if (typeof profile === 'string') return profile;
+  if (profile.room !== undefined) return `room ${profile.room}`;
   return profile.name !== undefined && Object.keys(profile).length === 1 ? profile.name : JSON.stringify(profile);
 }
 

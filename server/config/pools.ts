@@ -55,7 +55,7 @@ type Routed = PoolsConfig & Pick<WebConfig, 'routes'>;
 /** The routes that name a module, each with its place in the list. */
 export function moduleRoutesOf({ routes }: Routed) {
   return routes.flatMap(({ service, event, module, export: exported = 'default' }, index) =>
-    module === undefined ? [] : [{ service, event, module, export: exported, index }],
+    module === undefined ? [] : [{ service: service!, event, module, export: exported, index }],
   );
 }
 

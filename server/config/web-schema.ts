@@ -41,11 +41,12 @@ const routeKeys: Record<keyof HttpRoute, Schema> = {
     description: 'The element of a SOAP reply.',
   },
   service: { ...name, description: 'The name of the service. Default: the path of the module, without its ending.' },
+  room: { ...name, description: 'For the verb publish: the room, in which {id} stands for the path parameter :id.' },
   event: { ...name, description: 'The event. Default: the name of the export.' },
   module: { ...text, description: 'A file, relative to this one, that the server runs in a pool of workers.' },
   export: { ...name, description: 'The function of the module that handles the event. Default: its default export.' },
   verb: {
-    enum: ['request', 'send', 'submit', 'broadcast'],
+    enum: ['request', 'send', 'submit', 'broadcast', 'publish'],
     default: 'request',
     description: 'How the message is sent.',
   },

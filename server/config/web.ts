@@ -14,7 +14,10 @@ export interface HttpRoute {
   /** With one, it takes only the SOAP calls that have this element in their Body. */
   soapElement?: string;
   soapReply?: SoapReply;
-  service: string;
+  /** Absent with the verb `publish`, which has a `room`. */
+  service?: string;
+  /** Such as `orders/{id}`, where `{id}` stands for the path parameter `:id`. */
+  room?: string;
   event: string;
   /** A file, and the function in it, that the server runs in a pool of workers as this service and event. */
   module?: string;
@@ -58,6 +61,7 @@ export interface WebSettings extends Partial<Omit<WebConfig, 'routes' | 'gateway
 }
 
 export const RESULTS_PATH = '/results';
+export const ROOM_PARAMETER = /\{([^{}]*)\}/g;
 const RESERVED_PATH = new RegExp(`^(/healthz|/metrics|/console|${RESULTS_PATH})(/|$)`);
 const ROUTE_PATH = /^\/$|^(\/([\w.~@-]+|:[A-Za-z]\w*))+$/;
 const PREFIX = /^(\/[\w~-][\w.~-]*)*$/;
@@ -112,6 +116,11 @@ function settleRoute(route: HttpRoute, base: string, refuse: Refuse): HttpRoute 
     if (CREDENTIALS.test(header))
       refuse(['headers', index], 'is never passed on. A handler finds who is calling in message.from.user.');
   }
+  if (route.verb === 'publish') {
+    checkPublishing(route, params, refuse);
+    return settled;
+  }
+  if (route.room !== undefined) refuse(['room'], 'needs "verb": "publish".');
   if (route.module !== undefined) {
     settled.module = resolve(base, route.module);
     settled.export ??= 'default';
@@ -122,6 +131,19 @@ function settleRoute(route: HttpRoute, base: string, refuse: Refuse): HttpRoute 
   } else if (route.export !== undefined) refuse(['export'], 'needs a "module".');
   if (!settled.service || !settled.event) refuse([], 'needs a "service" and an "event", or a "module".');
   return settled;
+}
+
+function checkPublishing(route: HttpRoute, params: string[], refuse: Refuse): void {
+  const { room = '', event } = route;
+  for (const key of ['service', 'module', 'export', 'aliveMs', 'priority'] as const)
+    if (route[key] !== undefined) refuse([key], 'is not for the verb "publish", whose message goes to a "room".');
+  if (!room || !event) refuse([], 'needs a "room" and an "event" for the verb "publish".');
+  if (room.includes('*')) refuse(['room'], 'must have no *. Write {id} for the path parameter :id.');
+  for (const [, name] of room.matchAll(ROOM_PARAMETER))
+    if (!params.includes(`:${name}`)) refuse(['room'], `has {${name}}, but the path has no :${name}.`);
+  // Taken as text, it would put the calls of every path in one room.
+  const mistaken = room.match(/:\w+/g)?.find((param) => params.includes(param));
+  if (mistaken !== undefined) refuse(['room'], `must have {${mistaken.slice(1)}} for the path parameter ${mistaken}.`);
 }
 
 /** Paths that differ only in the names of their parameters take the same calls. */

@@ -1,5 +1,5 @@
 import type { JsonSchema } from '../../sdk/protocol/types.js';
-import { type ServiceContracts, nameGiver } from './catalog.js';
+import { type Catalog, nameGiver } from './catalog.js';
 import { type Keywords, SchemaDocument } from './document.js';
 import { Draft7 } from './draft7.js';
 
@@ -16,8 +16,24 @@ function serverOf(address: string): Keywords {
   return { host, protocol: protocol.slice(0, -1), ...(pathname !== '/' && { pathname }) };
 }
 
-/** A channel for each service, and an operation for each event that it receives. */
-export function asyncApiOf(catalog: ServiceContracts, info: { title: string; version: string }, url: string): Keywords {
+/** In an address, these would be read as a parameter, a query or a fragment. */
+const UNFIT_FOR_ADDRESS = /[{}?#]/;
+
+/** Each `*` becomes a parameter. */
+function roomAddressOf(match: string): Keywords {
+  if (UNFIT_FOR_ADDRESS.test(match)) return { address: null };
+  const nameFor = nameGiver();
+  const parameters: Keywords = {};
+  const address = match.replace(/\*+/g, () => {
+    const name = nameFor('name');
+    parameters[name] = { description: 'Any text.' };
+    return `{${name}}`;
+  });
+  return address === match ? { address } : { address, parameters };
+}
+
+/** A channel for each service and each pattern of rooms, with operations for their events. */
+export function asyncApiOf(catalog: Catalog, info: { title: string; version: string }, url: string): Keywords {
   const [channelKey, operationKey, schemaKey] = [nameGiver(), nameGiver(), nameGiver()];
   const channels: Keywords = {};
   const operations: Keywords = {};
@@ -46,9 +62,8 @@ export function asyncApiOf(catalog: ServiceContracts, info: { title: string; ver
     };
   };
 
-  for (const { name: service, events } of catalog) {
-    // In an address, these would be read as a parameter, a query or a fragment.
-    const address = /[{}?#]/.test(service) ? null : service;
+  for (const { name: service, events } of catalog.services) {
+    const address = UNFIT_FOR_ADDRESS.test(service) ? null : service;
     const addMessage = channelFor(channelKey(keyOf(service)), { address, title: service });
     const addReply = channelFor(channelKey(keyOf(service, 'replies')), {
       address: null,
@@ -61,6 +76,15 @@ export function asyncApiOf(catalog: ServiceContracts, info: { title: string; ver
         ...addMessage(event, payloadOf(bodies, service, event, 'body')),
         ...(declaresReply && { reply: addReply(event, payloadOf(replies, service, event, 'reply')) }),
       };
+    }
+  }
+  for (const { match, events } of catalog.rooms) {
+    const room = `room ${match}`;
+    const addMessage = channelFor(channelKey(keyOf(room)), { ...roomAddressOf(match), title: `Room ${match}` });
+    for (const { name: event, body } of events) {
+      const references = addMessage(event, payloadOf([body], room, event, 'body'));
+      operations[operationKey(keyOf(room, event, 'publish'))] = { action: 'receive', ...references };
+      operations[operationKey(keyOf(room, event, 'join'))] = { action: 'send', ...references };
     }
   }
   return {

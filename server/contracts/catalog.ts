@@ -1,3 +1,5 @@
+import type { RoomSettingsInfo } from '../../sdk/protocol/admin.js';
+import { matchesText } from '../../sdk/protocol/profile.js';
 import type { JsonSchema, ServiceInfo } from '../../sdk/protocol/types.js';
 
 /** Each list has the different schemas that a name's instances declare. `true` stands for none. */
@@ -9,11 +11,19 @@ export interface EventEntry {
 
 export type ServiceContracts = { name: string; events: EventEntry[] }[];
 
+/** `match` is a room's name, in which `*` stands for any text. */
+export type RoomContracts = { match: string; events: { name: string; body: JsonSchema }[] }[];
+
+export interface Catalog {
+  services: ServiceContracts;
+  rooms: RoomContracts;
+}
+
 const compare = (a: string, b: string) => (a < b ? -1 : +(a > b));
 const byKey = <Value>(entries: Iterable<[string, Value]>) => [...entries].sort(([a], [b]) => compare(a, b));
 
 /** What can be sent to each name. It is the same in whatever order, and however many, instances have connected. */
-export function catalogOf(services: readonly ServiceInfo[]): ServiceContracts {
+export function serviceContractsOf(services: readonly ServiceInfo[]): ServiceContracts {
   const names = new Map<string, Map<string, EventEntry>>();
   for (const { name, events } of services) {
     if (name === undefined) continue;
@@ -33,6 +43,16 @@ export function catalogOf(services: readonly ServiceInfo[]): ServiceContracts {
       replies: distinct(replies),
     })),
   }));
+}
+
+/** What can be published in the rooms that have `events`. A pattern that an earlier one covers never applies. */
+export function roomContractsOf(settings: readonly RoomSettingsInfo[]): RoomContracts {
+  const all = settings.flatMap(({ match, events }) => match.map((pattern) => ({ pattern, events })));
+  return all.flatMap(({ pattern, events }, index) => {
+    if (events === undefined || all.slice(0, index).some((earlier) => matchesText(earlier.pattern, pattern))) return [];
+    const declared = byKey(Object.entries(events)).map(([name, { schema = true }]) => ({ name, body: schema }));
+    return { match: pattern, events: declared };
+  });
 }
 
 /** Without those that differ only in the order of their keys. */

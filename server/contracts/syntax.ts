@@ -30,6 +30,13 @@ export function member(key: string, type: Type, { optional = false, comment = ''
   return `${comment}${/^[A-Za-z_$][\w$]*$/.test(key) ? key : literal(key).text}${optional ? '?' : ''}: ${type.text};`;
 }
 
+/** A member for every key that fits `pattern`, in which `*` stands for any text. */
+export function patternMember(pattern: string, type: Type): string {
+  if (!pattern.includes('*')) return member(pattern, type);
+  const parts = pattern.split(/\*+/).map((part) => literal(part).text.slice(1, -1).replace(/[`$]/g, '\\$&'));
+  return `[name: \`${parts.join('${string}')}\`]: ${type.text};`;
+}
+
 export function block(members: string[]): Type {
   return { text: `{\n${members.join('\n').replace(/^/gm, '  ')}\n}` };
 }

@@ -1,13 +1,13 @@
 import type { JsonSchema } from '../../sdk/protocol/types.js';
-import { type ServiceContracts, nameGiver } from './catalog.js';
+import { type Catalog, nameGiver } from './catalog.js';
 import { SchemaDocument } from './document.js';
 import { documentationOf, SchemaTypes } from './schema-types.js';
-import { block, identifierOf, member, union } from './syntax.js';
+import { block, identifierOf, intersection, member, patternMember, union } from './syntax.js';
 
 const HEADING = '// Written by `reflexmq types` from the schemas of a running server. To change it, run that again.';
 
 /** A module that exports the contract as `name`, with a type for each definition that a schema refers to. */
-export function typeScriptOf(catalog: ServiceContracts, name: string): string {
+export function typeScriptOf(catalog: Catalog, name: string): string {
   const giveName = nameGiver(name);
   const declarations: string[] = [];
 
@@ -18,11 +18,20 @@ export function typeScriptOf(catalog: ServiceContracts, name: string): string {
     return member(key, union(written.map(({ type }) => type)), { comment: schemas.map(documentationOf).find(Boolean) });
   };
 
-  const services = catalog.map(({ name: service, events }) => {
+  const services = catalog.services.map(({ name: service, events }) => {
     const members = events.map(({ name: event, bodies, replies }) =>
       member(event, block([part(service, event, 'body', bodies), part(service, event, 'reply', replies)])),
     );
     return member(service, block(members));
   });
-  return [HEADING, `export interface ${name} ${block(services).text}`, ...declarations].join('\n\n');
+  // Each in a type of its own, since within one type a name that fits a pattern would have to have its events.
+  const rooms = catalog.rooms.map(({ match, events }) => {
+    const members = events.map(({ name: event, body }) => member(event, block([part(match, event, 'body', [body])])));
+    return block([patternMember(match, block(members))]);
+  });
+  const contract =
+    rooms.length === 0
+      ? `export interface ${name} ${block(services).text}`
+      : `export type ${name} = ${intersection(services.length === 0 ? rooms : [block(services), ...rooms]).text};`;
+  return [HEADING, contract, ...declarations].join('\n\n');
 }

@@ -20,6 +20,8 @@ export interface Sample {
 /** What one server has done since it started, over all the partitions that it has owned. */
 export class ServerStats {
   accepted = 0;
+  /** Those of `accepted` that went to rooms. */
+  readonly published = { guaranteed: 0, transient: 0 };
   /** By error code. The codes that reflexes make up count as `REJECTED`, which bounds it. */
   readonly refusals = new Map<string, number>();
   /** Copies to settle until one is timed. */

@@ -1,4 +1,5 @@
 import { ReflexError } from '../../sdk/protocol/errors.js';
+import type { SendParams } from '../../sdk/protocol/operations.js';
 import type { JobResult } from '../../sdk/protocol/types.js';
 import { type GatewayLimits, RESULTS_PATH } from '../config/web.js';
 import type { Connections } from '../operations/connections.js';
@@ -10,7 +11,7 @@ import type { Caller } from './caller.js';
 import { Callers, shuttingDown } from './callers.js';
 import { type Exchange, overloaded } from './exchange.js';
 import { contentOf, hasBody, json, textOf } from './formats.js';
-import { preferencesOf, queryOf, sendParamsOf, takesBody } from './message.js';
+import { preferencesOf, publishParamsOf, queryOf, sendParamsOf, takesBody } from './message.js';
 import { malformed } from './problems.js';
 import { type Match, routeForElement, routesFor } from './routes.js';
 import { Soap } from './soap.js';
@@ -46,7 +47,10 @@ export class Endpoints {
     }
     const { async, waitMs } = preferencesOf(headers);
     const verb = async && route.verb === 'request' ? 'submit' : route.verb;
-    const message = sendParamsOf(request, route, match.values, verb, body);
+    const message =
+      verb === 'publish'
+        ? publishParamsOf(request, route, match.values, body)
+        : sendParamsOf(request, route, match.values, verb, body);
     if (soap !== undefined)
       message.headers = {
         ...message.headers,
@@ -62,7 +66,7 @@ export class Endpoints {
       if (verb === 'request') {
         // With a key, hanging up is followed by another try, which is to get the reply of this one.
         if (message.idempotencyKey === undefined) exchange.onHangUp = caller.abort;
-        return exchange.reply(200, await caller.call(verb, message));
+        return exchange.reply(200, await caller.call(verb, message as SendParams));
       }
       const sent = await caller.call(verb, message);
       if (verb !== 'submit') return exchange.reply(202, sent);

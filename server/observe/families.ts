@@ -16,7 +16,13 @@ type Series = [labels: Record<string, string | number>, value: number][];
 export type Family = [name: string, help: string, values: number | Series];
 
 export async function familiesOf(monitor: Monitor, pools: Pools): Promise<Family[]> {
-  return [...ofMail(monitor), ...ofReflexes(monitor), ...(await ofPools(pools)), ...ofServer(monitor)];
+  return [
+    ...ofMail(monitor),
+    ...ofRooms(monitor),
+    ...ofReflexes(monitor),
+    ...(await ofPools(pools)),
+    ...ofServer(monitor),
+  ];
 }
 
 function ofMail({ host, node }: Monitor): Family[] {
@@ -46,7 +52,29 @@ function ofMail({ host, node }: Monitor): Family[] {
       sum(partitions, ({ capacity }) => capacity.storeBytes),
     ],
     ['reflexmq_connections', 'Open connections.', connections],
-    ['reflexmq_services', 'Registered services, warm ones included.', services],
+    ['reflexmq_services', 'Registered services, disconnected ones included.', services],
+  ];
+}
+
+function ofRooms({ host, node }: Monitor): Family[] {
+  const { counts, joins, size } = host.connections.feeds;
+  const partitions = node.partitions();
+  return [
+    [
+      'reflexmq_room_publications_total',
+      'Publications accepted.',
+      Object.entries(host.stats.published).map(([delivery, count]) => [{ delivery }, count]),
+    ],
+    ['reflexmq_room_deliveries_total', 'Publications sent to members, once for each join.', counts.deliveries],
+    ['reflexmq_room_gaps_total', 'Times that a member was told that it has missed messages.', counts.gaps],
+    ['reflexmq_room_joins', "The joins of this server's connections.", joins],
+    ['reflexmq_rooms_joined', 'Rooms that have a member on this server.', size],
+    ['reflexmq_room_stored_bytes', 'What rooms take in the store.', sum(partitions, ({ rooms }) => rooms.savedBytes)],
+    [
+      'reflexmq_room_stored_ratio',
+      'How much of limits.roomBytes is used, in the fullest partition.',
+      Math.max(0, ...partitions.map(({ rooms, limits }) => rooms.savedBytes / limits.roomBytes)),
+    ],
   ];
 }
 

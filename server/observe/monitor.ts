@@ -71,6 +71,14 @@ export class Monitor {
     return { reflexes: this.host.status(), loadError: this.host.loadError };
   }
 
+  roomSettings(): Result<'roomSettings'> {
+    return this.host.generation.rooms.map(({ match, keep, events }) => ({
+      match,
+      keep,
+      events: events && Object.fromEntries([...events].map(([event, { declaration }]) => [event, declaration])),
+    }));
+  }
+
   async queues(namespace: string, params: Params<'queues'>): Promise<Result<'queues'>> {
     return mergeQueues((await this.#ask('queues', { ...params, namespace })).flat(), params);
   }

@@ -18,6 +18,7 @@ export interface Administration {
   monitor: {
     server(): Promise<Result<'server'>>;
     reflexes(): Result<'reflexes'>;
+    roomSettings(): Result<'roomSettings'>;
     queues(namespace: string, params: Params<'queues'>): Promise<Result<'queues'>>;
     roster(namespace: string, params: Params<'roster'>): Promise<Result<'roster'>>;
     locate(namespace: string, id: string): Promise<Result<'locate'>>;
@@ -89,6 +90,11 @@ export const adminOperations: { [M in keyof AdminOperations]: Operation<M> } = {
       );
       return { members: await broker.calls.members(connection, { room: params.room }), messages };
     },
+  },
+  roomSettings: {
+    params: is.record({}),
+    permission: 'administer',
+    run: (connection) => wholeServer(connection).monitor.roomSettings(),
   },
   locate: {
     params: is.record({ id: is.name }, ['id']),

@@ -4,11 +4,21 @@ import { join } from 'node:path';
 import { Parser } from '@asyncapi/parser';
 import { Ajv } from 'ajv';
 import { root, startNode } from '../support/processes.js';
+import { roomsEntry } from '../rooms/support.js';
 import { HOSTILE, useCli } from './support.js';
 
 const AWKWARD = `it's "{odd}" */ #?~/${HOSTILE}`;
 const text = { type: 'string' };
 const record = (properties, more) => ({ type: 'object', properties, required: Object.keys(properties), ...more });
+
+const ODD_ROOM = 'odd`${1}\\/*';
+const rooms = roomsEntry(
+  { match: 'chat/staff', events: { note: {} } },
+  { match: 'chat/*', events: { say: { schema: record({ text }) } } },
+  { match: 'chat/covered/*', events: { never: {} } },
+  { match: ODD_ROOM, events: { odd: { schema: text } } },
+  { match: 'free/*', keep: { messages: 1 } },
+);
 
 /** For each event: its schema, bodies that fit, and bodies that do not. */
 const cases = {
@@ -114,7 +124,7 @@ const declarations = [
 describe('contracts from a running server', () => {
   const { rig, path, write, start, ok, fails } = useCli();
   const declareAll = async (list) => {
-    const server = await rig.server();
+    const server = await rig.server({ reflexes: [rooms] });
     for (const declaration of list) await rig.connect({ ...declaration, servers: server.url });
     return server;
   };
@@ -135,6 +145,10 @@ describe('contracts from a running server', () => {
     const right = [
       ...Object.entries(cases).flatMap(([event, [, bodies]]) => bodies.map((body) => call('shop', event, body))),
       call('mixed', 'put', 1),
+      `await mq.publish('chat/lobby', 'say', { text: 'hi' });`,
+      `await mq.publish('chat/staff', 'note', 1);`,
+      `await mq.publish(${JSON.stringify(ODD_ROOM.replace('*', 'x'))}, 'odd', 'a');`,
+      `await mq.join('chat/a/b', { events: { say: ({ text }) => text.trim() } });`,
       call('mixed', 'put', 'a'),
       call('mixed', 'old', [{}]),
       call(AWKWARD, AWKWARD, { name: '', children: [] }),
@@ -145,6 +159,10 @@ describe('contracts from a running server', () => {
       ...Object.entries(cases).flatMap(([event, [, , bodies]]) => bodies.map((body) => call('shop', event, body))),
       call('shop', 'plain', { amount: 1, kind: 1, typo: 1 }),
       call('mixed', 'put', true),
+      `await mq.publish('chat/lobby', 'say', { text: 1 });`,
+      `await mq.publish('chat/lobby', 'never', 1);`,
+      `await mq.publish('chat/staff', 'say', { text: 'hi' });`,
+      `await mq.publish(${JSON.stringify(ODD_ROOM.replace('*', 'x'))}, 'say', { text: 'hi' });`,
       call('shpo', 'plain', {}),
       call('photos', 'plain', {}),
       call('photos', 'store', { image: 'AQ==' }),
@@ -176,7 +194,8 @@ describe('contracts from a running server', () => {
     const operations = document.operations().all();
     const named = operations.map((one) => `${one.channels()[0].json().title} ${one.messages()[0].name()}`);
     const declared = declarations.flatMap(({ name, events }) => Object.keys(events).map((event) => `${name} ${event}`));
-    assert.deepEqual(named.toSorted(), [...new Set(declared)].toSorted());
+    const inRooms = ['chat/staff note', 'chat/* say', `${ODD_ROOM} odd`].map((event) => `Room ${event}`);
+    assert.deepEqual(named.toSorted(), [...new Set(declared), ...inRooms, ...inRooms].toSorted());
     assert.deepEqual(operations[named.indexOf('photos store')].reply().messages()[0].payload().required(), ['id']);
 
     const { channels, components } = JSON.parse(output);
@@ -187,6 +206,8 @@ describe('contracts from a running server', () => {
     for (const [event, [, good, bad]] of Object.entries(cases))
       for (const body of [...good, ...bad])
         assert.equal(fits('shop', event, body), good.includes(body), JSON.stringify(body));
+    assert.equal(channels.room_chat.address, 'chat/{name}');
+    assert.ok(fits('room_chat', 'say', { text: '' }) && !fits('room_chat', 'say', {}));
     assert.ok(!fits('shop', 'map', { a: 1 }));
     assert.ok(fits('photos', 'store', { image: { $bytes: 'AQ==' } }));
     assert.deepEqual(

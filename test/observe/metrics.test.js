@@ -3,6 +3,7 @@ import { spawnSync } from 'node:child_process';
 import { once } from 'node:events';
 import { readFileSync } from 'node:fs';
 import { createServer } from 'node:http';
+import { enter, publishAll, roomsEntry } from '../rooms/support.js';
 import { tokenOf, usePolicyRig, usersOf } from '../shipped/policy-rig.js';
 import { errorsIn, eventually, needProgram, range, refused } from '../support/rig.js';
 import { httpUrl } from './support.js';
@@ -44,6 +45,29 @@ describe('/metrics', () => {
       assert.ok(text.split('\n').includes(line), `${line} is not in\n${text}`);
     const manual = readFileSync(new URL('../../docs/reference/metrics.md', import.meta.url), 'utf8');
     for (const [, name] of text.matchAll(/^# TYPE (\S+)/gm)) assert.ok(manual.includes(`\`${name}\``), name);
+  });
+
+  it('has the figures of rooms', async () => {
+    await rig.server({ reflexes: [roomsEntry({ match: '*', keep: { messages: 1 } })], limits: { roomBytes: 2 ** 30 } });
+    const ada = await rig.connect();
+    const [{ position }] = await publishAll(ada, 'lobby', [1, 2, 3]);
+    const [late] = await Promise.all([enter(ada, 'lobby', { after: position }), enter(ada, 'lobby')]);
+    await late.got.next();
+    await ada.publish('lobby', 'say', 4, { delivery: 'transient' });
+    await late.got.next();
+    const text = await scrape();
+    for (const line of [
+      'reflexmq_room_publications_total{delivery="guaranteed"} 3',
+      'reflexmq_room_publications_total{delivery="transient"} 1',
+      'reflexmq_room_deliveries_total 3',
+      'reflexmq_room_gaps_total 1',
+      'reflexmq_room_joins 2',
+      'reflexmq_rooms_joined 1',
+    ])
+      assert.ok(text.split('\n').includes(line), `${line} is not in\n${text}`);
+    const [bytes, ratio] = text.match(/(?<=^reflexmq_room_stored_\w+ ).*/gm).map(Number);
+    assert.ok(bytes > 0);
+    assert.equal(ratio, bytes / 2 ** 30);
   });
 
   it('passes promtool', async function () {

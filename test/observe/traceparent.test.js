@@ -1,4 +1,5 @@
 import assert from 'node:assert/strict';
+import { enter } from '../rooms/support.js';
 import { router } from '../shipped/routing-support.js';
 import { useReflexRig } from '../support/reflexes.js';
 import { httpUrl } from './support.js';
@@ -32,6 +33,14 @@ describe('the W3C trace context', () => {
       audit: `return { async onAccept({ headers }) { await send('audit', 'job', {}, { headers }); } };`,
     });
     await assertArrives('desk', await rig.receiver('desk', 'job'), await rig.receiver('audit', 'job'));
+  });
+
+  it('reaches the members of a room, and stays in its history', async () => {
+    await rig.server({ routes: [{ path: '/news', verb: 'publish', room: 'news', event: 'say' }] });
+    const ada = await rig.connect();
+    const { got } = await enter(ada, 'news');
+    await fetch(httpUrl(rig.main, '/news'), { method: 'POST', headers: context });
+    assert.deepEqual([await got.next(), ...(await ada.history('news'))].map(contextOf), [context, context]);
   });
 
   it('goes from an HTTP call to its handler, and comes back with the reply', async () => {

@@ -2,6 +2,7 @@ import assert from 'node:assert/strict';
 import { existsSync, mkdirSync, readFileSync, symlinkSync } from 'node:fs';
 import { join } from 'node:path';
 import { tryReflex } from 'reflexmq/testing';
+import { enter } from '../rooms/support.js';
 import { cli, root, startProcess } from '../support/processes.js';
 import { reflexOf, useReflexRig } from '../support/reflexes.js';
 import { refused } from '../support/rig.js';
@@ -82,6 +83,22 @@ describe("a reflex writer's tools", () => {
       await chat.request('chat', 'say', { text: 'spam' });
       await refused(chat.send('chat', 'say', { text: 'ham' }), 'REJECTED', /No spam/);
     }
+  });
+
+  it('tryReflex shows a reflex publications and joins', async () => {
+    write({
+      'host.ts': reflexOf(`return {
+        authorize: (action) => (action.permission === 'join' && action.room === 'staff' ? { reject: 'Staff only' } : undefined),
+        onMessage: ({ body }) => ({ change: { body: body.toUpperCase() } }),
+      };`),
+    });
+    const server = await tryReflex(path('host.ts'), { match: { room: 'chat/*' } });
+    rig.later(() => server.close());
+    const ada = await server.connect();
+    const { got } = await enter(ada, 'chat/lobby');
+    await ada.publish('chat/lobby', 'say', 'hi');
+    assert.equal((await got.next()).body, 'HI');
+    await refused(ada.join('staff'), 'FORBIDDEN', /Staff only/);
   });
 
   it("the README's sample is docs/examples/hello.js, and runs on the default config", async () => {

@@ -29,6 +29,7 @@ export class Observers {
   accepted(message: Message): void {
     this.chain.tap?.accepted(message);
     this.#stats.accepted++;
+    if (message.route.room !== undefined) this.#stats.published[message.route.stored ? 'guaranteed' : 'transient']++;
     if (this.chain.generation.with.onAccept.length === 0) return;
     const reflexes = this.#matching('onAccept', message);
     if (reflexes.length === 0) return;
