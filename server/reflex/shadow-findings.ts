@@ -1,4 +1,5 @@
 import type { Decision, ShadowSubject } from '../../sdk/protocol/admin.js';
+import { fieldsOf } from '../../sdk/protocol/profile.js';
 import type { Envelope, Hooks, Peer } from './api.js';
 import {
   checkCopyChange,
@@ -7,6 +8,7 @@ import {
   rejectionIn,
   requireAllow,
   requireRejection,
+  withinRoom,
 } from './chain/verdicts.js';
 import type { HookName } from './hook-names.js';
 
@@ -15,7 +17,7 @@ export type ShadowedHook = Exclude<HookName, 'onConnect' | 'choose'>;
 type Table = {
   [Hook in ShadowedHook]: {
     /** Throws unless a result other than a rejection is a verdict. An observer has none. */
-    check?(result: unknown): unknown;
+    check?(result: unknown, ...args: Parameters<NonNullable<Hooks[Hook]>>): unknown;
     subject(...args: Parameters<NonNullable<Hooks[Hook]>>): ShadowSubject;
   };
 };
@@ -45,7 +47,13 @@ const table: Table = {
     }),
   },
   onRegister: { check: (result) => requireRejection(result, 'REJECTED'), subject: ofService },
-  onMessage: { check: checkMessageVerdict, subject: ofMessage },
+  onMessage: {
+    check(result, { to }) {
+      const verdict = checkMessageVerdict(result);
+      if (fieldsOf(to).room !== undefined) withinRoom(verdict);
+    },
+    subject: ofMessage,
+  },
   onDeliver: {
     check: checkCopyChange,
     subject: (message, service) => ({ ...ofService(service), ...ofMessage(message) }),
@@ -62,12 +70,12 @@ const table: Table = {
 export const shadowedHooks = Object.keys(table) as ShadowedHook[];
 
 /** What a live reflex would have done by returning this. Throws if that is to fail. */
-export function findingIn(hook: ShadowedHook, result: unknown): [Decision, string?] {
+export function findingIn(hook: ShadowedHook, args: unknown[], result: unknown): [Decision, string?] {
   const row = table[hook];
   if (result === undefined || row.check === undefined) return ['passed'];
   const refusal = rejectionIn(result, 'REJECTED');
   if (refusal !== undefined) return ['rejected', refusal.message];
-  row.check(result);
+  (row.check as (...args: unknown[]) => unknown)(result, ...args);
   return decisionIn(result as object);
 }
 

@@ -67,9 +67,9 @@ export class Shadow {
     try {
       reflex.enter(EVERYBODY);
       const result: unknown = Reflect.apply(hooks[hook]!, hooks, args);
-      if (!isThenable(result)) return note(...findingIn(hook, result));
+      if (!isThenable(result)) return note(...findingIn(hook, args, result));
       return this.#await(result)
-        .then((settled) => note(...findingIn(hook, settled)))
+        .then((settled) => note(...findingIn(hook, args, settled)))
         .catch(failed);
     } catch (error) {
       return failed(error);

@@ -34,6 +34,15 @@ describe('a shadow', () => {
     assert.equal(findings(), undefined);
   });
 
+  it('counts the forwarding of a publication as the failure that it would be', async () => {
+    await shadow(judge);
+    const member = await rig.connect();
+    for (const body of ['forward', 'change']) await member.publish('lobby', 'say', body);
+    assert.deepEqual(counts(), { refused: 0, changed: 1, failed: 1, skipped: 0, samples: 2 });
+    await rig.change({ trial: judge });
+    await refused(member.publish('lobby', 'say', 'forward'), 'REFLEX_FAILED');
+  });
+
   it('is tried on authorize, onRegister, onDeliver and observers', async () => {
     await shadow(`const no = () => ({ reject: 'No' });
       return { authorize: no, onRegister: no, onDeliver: no, onSettle() { throw new Error('late'); } };`);

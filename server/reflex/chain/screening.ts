@@ -10,7 +10,7 @@ import type { Generation, Pass } from './generation.js';
 import { causedBy, needsCause } from '../hops.js';
 import { type Cause, senderOf } from '../rests.js';
 import { changesOf, positionsFor } from './plans.js';
-import { checkMessageVerdict, encodeBody, rejectionIn } from './verdicts.js';
+import { checkMessageVerdict, encodeBody, rejectionIn, withinRoom } from './verdicts.js';
 import { messageView } from './views.js';
 import type * as api from '../api.js';
 
@@ -157,14 +157,6 @@ export class Screening implements Pass {
     branch.view = undefined;
     branch.version = STALE;
   }
-}
-
-/** As much of a change as concerns a publication. Throws for one that would take it out of its room. */
-function withinRoom(verdict: ReturnType<typeof checkMessageVerdict>): api.MessageChange {
-  if (!('change' in verdict) || verdict.change.to !== undefined)
-    throw new Error('a publication cannot be forwarded or readdressed. Give the entry a "match" with "service".');
-  const { event, headers, body } = verdict.change;
-  return 'body' in verdict.change ? { event, headers, body } : { event, headers };
 }
 
 /** An entry wants no more of its message than the sender wanted of the one that it is made from. */

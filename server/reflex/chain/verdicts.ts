@@ -53,6 +53,14 @@ export const checkMessageVerdict = is.shape<{ change: MessageChange } | { forwar
   label,
 );
 
+/** As much of a change as concerns a publication. Throws for one that would take it out of its room. */
+export function withinRoom(verdict: ReturnType<typeof checkMessageVerdict>): MessageChange {
+  if (!('change' in verdict) || verdict.change.to !== undefined)
+    throw new Error('a publication cannot be forwarded or readdressed. Give the entry a "match" with "service".');
+  const { event, headers, body } = verdict.change;
+  return 'body' in verdict.change ? { event, headers, body } : { event, headers };
+}
+
 /** Every field is optional, so an `Error` that is returned and not thrown would pass for anonymous credentials. */
 export function checkCredentials(result: unknown): Credentials {
   if (Object.prototype.toString.call(result) !== '[object Object]') throw new Error(`${label}: it is no plain object`);
