@@ -2,7 +2,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { now, within } from '../../sdk/base/time.js';
 import { failure } from '../../sdk/protocol/errors.js';
 import { waitWhile } from '../core/handover.js';
-import { isInternal } from '../operations/connection.js';
+import { isInternal } from '../operations/pre-authenticated.js';
 import type { Edge } from './edge.js';
 import type { Membership } from './membership.js';
 import type { Relay } from './relay.js';

@@ -2,7 +2,7 @@ import { findBySeq } from '../../sdk/base/search.js';
 import { failure, type Failure } from '../../sdk/protocol/errors.js';
 import type { Message } from '../core/model/message.js';
 import type { Eventually } from '../core/model/policy.js';
-import { isInternal } from '../operations/connection.js';
+import { isInternal } from '../operations/pre-authenticated.js';
 import { actionOf, dependsOnWhoIsThere } from '../reflex/chain/plans.js';
 import type { Relay } from './relay.js';
 

@@ -56,11 +56,6 @@ export function connectionOf(service: Service | undefined): Connection | undefin
   return service?.attachment instanceof Connection ? service.attachment : undefined;
 }
 
-/** Whether it is a reflex, a pool or a client in this process, none of which can move to another server. */
-export function isInternal({ peer, preAuth }: Connection): boolean {
-  return peer.address === 'in-process' || preAuth !== undefined;
-}
-
 /** One peer, whatever its transport and encoding: runs its calls, and lets go of what it holds when it ends. */
 export class Connection implements Attachment, RoomClient {
   readonly broker: Broker;

@@ -9,7 +9,8 @@ import { merged } from '../base/merged.js';
 import { weightOf } from '../core/model/registration-bytes.js';
 import type { AccessControl } from './hooks.js';
 import { withSchemasCompiled } from '../schema/events.js';
-import { type Connection, isInternal } from './connection.js';
+import type { Connection } from './connection.js';
+import { isInternal } from './pre-authenticated.js';
 import { checkNames } from './sizes.js';
 
 const admissions = new WeakMap<Connection, Promise<void>>();

@@ -18,3 +18,8 @@ export interface PreAuthenticated {
   onOpen?(connection: Connection): void;
   onClose?(connection: Connection): void;
 }
+
+/** Whether it is a reflex, a pool or a client in this process, none of which can move to another server. */
+export function isInternal({ peer, preAuth }: Connection): boolean {
+  return peer.address === 'in-process' || preAuth !== undefined;
+}

@@ -10,10 +10,10 @@ import { root } from '../support/processes.js';
 const read = (...path) => readFileSync(join(root, ...path), 'utf8');
 const quoted = (text) => [...text.matchAll(/`([\w?]+)`/g)].map(([, word]) => word);
 
-/** The cells of the table whose first heading is `heading`. */
+/** The cells of the tables whose first heading is `heading`. */
 function rowsOf(page, heading) {
-  const table = page.split('\n\n').find((block) => new RegExp(`^\\| ${heading} +\\|`).test(block));
-  const lines = table.trim().split('\n').slice(2);
+  const tables = page.split('\n\n').filter((block) => new RegExp(`^\\| ${heading} +\\|`).test(block));
+  const lines = tables.flatMap((table) => table.trim().split('\n').slice(2));
   return lines.map((line) =>
     line
       .split('|')
@@ -27,10 +27,7 @@ describe('docs/reference/protocol.md', () => {
 
   it('lists every operation with its parameters', () => {
     const rows = rowsOf(page, 'Operation');
-    assert.deepEqual(
-      rows.flatMap(([name]) => quoted(name)),
-      Object.keys(operations),
-    );
+    assert.deepEqual(rows.flatMap(([name]) => quoted(name)).toSorted(), Object.keys(operations).toSorted());
     const sending = rowsOf(page, 'Part').flatMap(([, fields]) => quoted(fields));
     for (const [cell, listed] of rows) {
       const { properties, required } = operations[quoted(cell)[0]].params;
