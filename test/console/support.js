@@ -1,11 +1,10 @@
 import assert from 'node:assert/strict';
 import { join } from 'node:path';
-import { chromium } from 'playwright-core';
 import { httpUrl } from '../observe/support.js';
 import { usePolicyRig } from '../shipped/policy-rig.js';
-import { eventually, needProgram } from '../support/rig.js';
+import { launchChromium } from '../support/playwright.js';
+import { eventually } from '../support/rig.js';
 
-const FLAGS = ['--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1', '--no-proxy-server', '--disable-gpu'];
 export const MARKUP = '<img src=x><b id=injected>';
 
 /** Those of the running test. */
@@ -14,8 +13,7 @@ export let rig, page;
 export function useConsole() {
   let browser, context, errors;
   before(async function () {
-    const executablePath = needProgram(this, 'chromium', 'chromium-browser', 'google-chrome');
-    browser = await chromium.launch({ executablePath, args: FLAGS });
+    browser = await launchChromium(this);
     context = await browser.newContext({ ignoreHTTPSErrors: true });
   });
   after(() => browser?.close());

@@ -41,7 +41,7 @@ async function compile(blocks) {
   const folder = temporaryFolder();
   mkdirSync(join(folder, 'node_modules'));
   symlinkSync(root, join(folder, 'node_modules/reflexmq'));
-  for (const name of ['@types', 'zod'])
+  for (const name of ['@types', 'zod', 'socket.io', 'socket.io-client'])
     symlinkSync(join(root, 'node_modules', name), join(folder, 'node_modules', name));
   writeFileSync(join(folder, 'package.json'), '{ "type": "module" }');
   writeFileSync(join(folder, 'tsconfig.json'), JSON.stringify({ compilerOptions }));

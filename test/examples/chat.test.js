@@ -2,12 +2,10 @@ import assert from 'node:assert/strict';
 import { readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { SignJWT } from 'jose';
-import { chromium } from 'playwright-core';
 import { connect } from '../../dist/sdk/index.js';
-import { needProgram, range } from '../support/rig.js';
+import { launchChromium } from '../support/playwright.js';
+import { range } from '../support/rig.js';
 import { useExample } from './support.js';
-
-const FLAGS = ['--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1', '--no-proxy-server', '--disable-gpu'];
 
 describe('the chat example', () => {
   const example = useExample('chat');
@@ -49,8 +47,7 @@ describe('the chat example', () => {
   }
 
   before(async function () {
-    const executablePath = needProgram(this, 'chromium', 'chromium-browser', 'google-chrome');
-    [browser] = await Promise.all([chromium.launch({ executablePath, args: FLAGS }), startApp()]);
+    [browser] = await Promise.all([launchChromium(this), startApp()]);
     context = (await browser.newContext()).on('weberror', (report) => errors.push(report.error()));
     ann = await joinAs('ann');
     bob = await joinAs('bob');

@@ -17,23 +17,19 @@ async function freePorts() {
   return ports;
 }
 
-function copyWithPorts(name, ports) {
-  const folder = temporaryFolder();
+export const withPorts = (text, ports) =>
+  text.replace(new RegExp(`\\b(${PORTS.join('|')})\\b`, 'g'), (port) => ports[port]);
+
+function copyWithPorts(name, { folder, ports }) {
   cpSync(join(root, 'docs/examples', name), folder, { recursive: true });
-  const anyPort = new RegExp(`\\b(${PORTS.join('|')})\\b`, 'g');
   for (const entry of readdirSync(folder, { recursive: true, withFileTypes: true })) {
     const path = join(entry.parentPath, entry.name);
-    if (entry.isFile())
-      writeFileSync(
-        path,
-        readFileSync(path, 'utf8').replace(anyPort, (port) => ports[port]),
-      );
+    if (entry.isFile()) writeFileSync(path, withPorts(readFileSync(path, 'utf8'), ports));
   }
-  return folder;
 }
 
 /** Stands in for `npm install`, which test/package.test.js covers. */
-function install(folder) {
+export function install(folder) {
   const modules = join(folder, 'node_modules');
   mkdirSync(join(modules, '.bin'), { recursive: true });
   symlinkSync(root, join(modules, 'reflexmq'));
@@ -44,6 +40,15 @@ function install(folder) {
 
 /** Gives the enclosing suite a copy of an example on free ports, in which the commands of its README can be run. */
 export function useExample(name) {
+  return useProject((example) => {
+    copyWithPorts(name, example);
+    install(example.folder);
+    return readFileSync(join(example.folder, 'README.md'), 'utf8');
+  });
+}
+
+/** Gives the enclosing suite an empty folder and free ports. `prepare` returns the README whose commands run there. */
+export function useProject(prepare) {
   const stops = new Set();
   const stopAll = () => Promise.all([...stops].map((stop) => stop()));
   const stopAtExit = () => void stopAll();
@@ -89,9 +94,8 @@ export function useExample(name) {
 
   before(async () => {
     example.ports = await freePorts();
-    example.folder = copyWithPorts(name, example.ports);
-    install(example.folder);
-    const blocks = readFileSync(join(example.folder, 'README.md'), 'utf8').matchAll(/^```sh\n(.*?)\n```/gms);
+    example.folder = temporaryFolder();
+    const blocks = prepare(example).matchAll(/^```sh\n(.*?)\n```/gms);
     commands = [...blocks].flatMap(([, block]) => block.split('\n'));
     process.prependListener('exit', stopAtExit);
   });

@@ -14,6 +14,9 @@ declare global {
   const events: client.ConnectOptions['events'];
   const routes: NonNullable<Parameters<typeof server.createServer>[0]>['routes'];
 
+  // For the comparison with Socket.IO.
+  const io: import('socket.io').Server, socket: import('socket.io-client').Socket;
+
   // The reader's own values and functions.
   const cartId: string, secret: string;
   const body: object, item: object, order: object, pages: object[];
