@@ -1,8 +1,8 @@
 import { createHash } from 'node:crypto';
 import { ReflexError } from '../../sdk/protocol/errors.js';
-import { ROWS_PREFIX } from '../core/rooms/rows.js';
 import { CodecCounts, type Coding, COUNTS_KEY, parseCoding } from '../store/codings.js';
 import { type Change, keyAfterAll, type Table, tables } from '../store/journal.js';
+import { ROWS_PREFIX } from '../store/room-keys.js';
 import { entryOf, lettersOf, repliesOf, segmentsOf } from './mail.js';
 import { BATCH_BYTES, BATCH_ROWS, type StoredPartition, type Row } from './stored-partition.js';
 import type { TargetStore } from './stores.js';

@@ -1,6 +1,6 @@
 import { pack } from '../../sdk/protocol/frames.js';
 import { bytesOf, type RoomRecord, TOTAL_KEY } from '../core/rooms/record.js';
-import { rowRange } from '../core/rooms/rows.js';
+import { rowRange } from '../store/room-keys.js';
 import type { Copier } from './copier.js';
 import { recordOf } from './mail.js';
 import type { StoredPartition } from './stored-partition.js';

@@ -75,6 +75,7 @@ export class Connections {
   /** Closes the connections that the reflexes of a reload would not have let in, and ends such memberships. */
   async recheck(): Promise<void> {
     const check = async (connection: Connection) => {
+      connection.joins?.hold();
       await connection.reauthenticate();
       const { peer, service } = connection;
       if (this.access.authenticates && service.identity.user !== peer.user) {

@@ -29,13 +29,14 @@ export class History {
       throw new ReflexError('INVALID_ARGUMENT', 'history takes "before" or "after", not both');
     if (after !== undefined) return this.#forward(await this.#page({ from: after, limit }), Infinity, limit);
     const messages: RoomMessage[] = [];
-    // `before` is left out itself. The start of a page is a message that no page has had yet.
-    for (let from = before, skipped = before === undefined ? 0 : 1; ; skipped = 0) {
+    // `before` is left out itself.
+    for (let from = before, skipped = before === undefined ? 0 : 1; ;) {
       const wanted = limit - messages.length;
       const page = await this.#page({ from, back: wanted + skipped, limit: wanted });
-      messages.unshift(...(await this.#forward(page, numberIn(from ?? page.head) - skipped, wanted)));
-      if (messages.length === limit || page.gap || numberIn(page.start) === 0) return messages;
-      from = page.start;
+      from ??= page.head;
+      messages.unshift(...(await this.#forward(page, numberIn(from) - skipped, wanted)));
+      if (messages.length === limit || page.isFirst) return messages;
+      skipped += wanted;
     }
   }
 

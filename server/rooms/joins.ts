@@ -88,6 +88,15 @@ export class Joins {
     return result;
   }
 
+  /** Gives no membership anything until the next `recheck` has allowed it. */
+  hold(): void {
+    this.#rechecks++;
+    for (const join of this.#byNumber.values()) {
+      join.checks++;
+      join.subscription?.hold();
+    }
+  }
+
   /** Judges every membership again. From this call on, none is given anything until it has been allowed. */
   async recheck(): Promise<void> {
     this.#rechecks++;

@@ -36,6 +36,7 @@ import {
   type Table,
   Unreadable,
 } from './journal.js';
+import { type Mark, placeIn, rowRange } from './room-keys.js';
 import { takeSnapshot } from './snapshot.js';
 
 /** Format 2 has mail in `pages`, which a version that reads only format 1 would overlook. */
@@ -249,9 +250,27 @@ async function verifyContents(path: string): Promise<void> {
     scanRows(environment, tags.results, (id, value) => {
       if ((unpack(Span.of(value)) as { size: number }).size > 0) expectBodies(replyKey(id));
     });
+    scanRows(environment, tags.rooms, (_key, value) => verifyLog(environment, unpack(Span.of(value)) as RoomLog));
   } finally {
     await environment.close();
   }
+}
+
+interface RoomLog {
+  name: string;
+  log: string;
+  head: Mark;
+  trimmed: Mark;
+}
+
+function verifyLog(environment: Environment, { name, log, head, trimmed }: RoomLog): void {
+  const { from, to } = rowRange(log, trimmed.number + 1);
+  let reached = trimmed.number;
+  for (const [key] of rowsBetween(environment, tags.bodies + from, tags.bodies + to)) {
+    const { after, end } = placeIn(key);
+    if (after === reached) reached = end.number;
+  }
+  if (reached < head.number) throw new Damage(`a row of the room ${JSON.stringify(name)} is missing`);
 }
 
 interface TreeStats {

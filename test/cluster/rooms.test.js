@@ -1,7 +1,9 @@
 import assert from 'node:assert/strict';
 import { Cluster } from '../../dist/server/cluster/cluster.js';
 import { Placement } from '../../dist/server/cluster/placement.js';
+import { migrateStore } from '../../dist/server/migrate/index.js';
 import { enter, publishAll, shows } from '../rooms/support.js';
+import { temporaryFolder } from '../support/processes.js';
 import { startProxy } from '../support/proxy.js';
 import { bodies, eventually, range, refused } from '../support/rig.js';
 import { on, PARTITIONS, useCluster } from './support.js';
@@ -108,6 +110,39 @@ describe('rooms in a cluster', () => {
     owner.link.heal();
     assert.deepEqual([bodies(await there.got.take(600)), there.gaps.all], [range(600), []]);
     await here.people.until((all) => all.at(-1).length === 2);
+  });
+
+  it('are migrated in and out, under a codec, with their positions, keys and sizes', async () => {
+    const options = { reflexes: [{ use: 'compress' }] };
+    const { data, port } = await rig.server(options);
+    let from = data;
+    const me = await rig.connect();
+    const text = (n) => `${n} `.repeat(1000);
+    const rooms = await Promise.all(names.map((name) => enter(me, name)));
+    const empty = await enter(me, 'empty');
+    const once = () => me.publish('keyed', 'say', 1, { idempotencyKey: 'k' });
+    const first = await once();
+    const sizes = async () => (await me.admin('rooms', {})).rooms.map(({ room, bytes }) => [room, bytes]);
+    const publish = (n) => Promise.all(names.map((name) => me.publish(name, 'say', text(n))));
+    await publish(0);
+
+    for (const [n, target] of [{ store: rig.store }, { data: temporaryFolder() }].entries()) {
+      const before = await sizes();
+      await rig.main.close();
+      const to = target.store ?? target.data;
+      await migrateStore({ from, to, partitions: PARTITIONS, quotas: [], sendWindow: 4096 });
+      from = to;
+      rig.main = await rig.server({ ...options, ...target, port });
+      await eventually(async () => (await me.members('empty')).length === 1);
+      assert.deepEqual([await sizes(), await once()], [before, first]);
+      await publish(n + 1);
+    }
+    for (const { name, got, gaps } of rooms) {
+      const messages = await got.take(3);
+      assert.deepEqual([bodies(messages), gaps.all], [range(3).map(text), []]);
+      assert.deepEqual(await me.history(name), messages);
+    }
+    assert.deepEqual(empty.gaps.all, []);
   });
 
   it('are judged again on every server by recheck, which rejects if one cannot be reached', async () => {

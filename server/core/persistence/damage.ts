@@ -94,7 +94,13 @@ export class DamagedRows implements Contributor {
 
   /** The first rows of a range. One that is damaged has no record. */
   async scan<T>(table: Table, range: KeyRange, parse: (value: Uint8Array) => T): Promise<Scanned<T>[]> {
-    const rows = await this.committer.journal.scan(table, range);
+    const { journal } = this.committer;
+    let rows = await journal.scan(table, range);
+    for (const ms of CODEC_RETRY_MS) {
+      if (!rows.some(({ key, value }) => mayPass(value) && !this.has(table, key))) break;
+      await sleep(ms);
+      rows = await journal.scan(table, range);
+    }
     return rows.map(({ key, value }) => ({ key, value, record: this.parse(table, key, value, parse) }));
   }
 

@@ -3,11 +3,12 @@ import type { Keep, Member, RoomInfo } from '../../../sdk/protocol/rooms.js';
 import { Slices } from '../../base/slices.js';
 import type { Committer } from '../../store/committer.js';
 import { keyAfterAll, scanAll, Unreadable } from '../../store/journal.js';
+import { placeIn, type RowPlace, rowRange } from '../../store/room-keys.js';
 import type { DamagedRows } from '../persistence/damage.js';
 import { decodeRecord, isInLog, namespaceKey, numberIn, type RoomRecord } from './record.js';
 import type { Room } from './room.js';
 import type { Rooms } from './rooms.js';
-import { batchesIn, between, placeIn, ROW_MESSAGES, type RowPlace, rowRange, sizeOf } from './rows.js';
+import { batchesIn, between, ROW_MESSAGES, sizeOf } from './rows.js';
 
 export interface LogQuery {
   room: string;
@@ -22,6 +23,8 @@ export interface LogPage {
   /** The position that it follows. With `gap` that is a later one than was asked for. */
   start: string;
   gap: boolean;
+  /** Nothing before it is kept. A gap does not say that, since it may be a damaged row. */
+  isFirst: boolean;
   batches: Uint8Array[];
   /** Where the next page follows, and the end of the log. */
   end: string;
@@ -89,6 +92,7 @@ export class RoomReader {
     const oldest = !isKnown && back > 0 ? head.number : Math.max(trimmed.number, head.number - keep.messages);
     let start = Math.max(asked, oldest);
     let end = start;
+    let isFirst = start === oldest;
     const batches: Batch[] = [];
     while (end === start && end < head.number) {
       for (const row of await this.#rowsAfter(room, record, end, limit)) {
@@ -96,6 +100,7 @@ export class RoomReader {
         const expired = lastExpiredIn(row, record, keep);
         // A gap comes only at the start of a page.
         if (expired > end && end > start) break;
+        if (row.batches !== undefined && expired > Math.max(end, row.after)) isFirst = true;
         if (expired > end) start = end = Math.min(expired, head.number);
         const last = Math.min(row.end.number, start + limit, head.number);
         batches.push(...(row.batches ?? []).flatMap((batch) => between(batch, end, last)));
@@ -105,6 +110,7 @@ export class RoomReader {
     return {
       start: rooms.positionAt(record, start),
       gap: start > asked,
+      isFirst,
       batches: batches.map(({ span }) => span.toBytes()),
       end: rooms.positionAt(record, end),
       head: rooms.positionAt(record, head.number),

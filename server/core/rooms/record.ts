@@ -3,6 +3,7 @@ import { Span } from '../../../sdk/protocol/bytes.js';
 import { pack, unpack } from '../../../sdk/protocol/frames.js';
 import { formatPosition, type Keep } from '../../../sdk/protocol/rooms.js';
 import { digest } from '../../base/digest.js';
+import type { Mark } from '../../store/room-keys.js';
 
 const DAY_MS = 24 * 3_600_000;
 
@@ -16,12 +17,6 @@ const RECORD_BYTES = 512;
 
 /** The key in `totals` of the bytes of all rooms. */
 export const TOTAL_KEY = 'rooms';
-
-/** A place in a room's log: how many messages and bytes it has had up to there. */
-export interface Mark {
-  number: number;
-  bytes: number;
-}
 
 export interface RoomRecord {
   namespace: string;

@@ -1,10 +1,11 @@
 import { Batch, type Publication } from '../../../sdk/protocol/batch.js';
 import { formatPosition, type Keep } from '../../../sdk/protocol/rooms.js';
 import type { Change } from '../../store/journal.js';
+import { rowKey } from '../../store/room-keys.js';
 import type { Route } from '../model/route.js';
 import { Audience } from './audience.js';
 import { bytesOf, encodeRecord, type RoomRecord } from './record.js';
-import { ROW_BYTES, ROW_MESSAGES, rowKey, rowOf, sizeOf } from './rows.js';
+import { ROW_BYTES, ROW_MESSAGES, rowOf, sizeOf } from './rows.js';
 
 /** Publications that are to be one batch. */
 interface Draft {
@@ -138,9 +139,10 @@ export class Room {
   }
 
   #batchOf({ route, publications }: Draft, after: number, at: number): Batch {
-    const { ids, event, from, stored, params } = route;
+    const { ids, event, from, lane, stored, params } = route;
     const term = stored ? this.record.terms.at(-1)![0] : undefined;
-    const publisher = { id: from.id, name: from.name, user: from.user };
+    // Where nobody authenticates, a client may claim any user. That of a reflex would let it skip that reflex.
+    const publisher = { id: from.id, name: from.name, user: from.user?.startsWith('reflex:') ? lane.user : from.user };
     return Batch.of(
       { origin: ids.origin, event, from: publisher, at, after, term, excludeSelf: params.excludeSelf },
       publications,

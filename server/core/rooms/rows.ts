@@ -1,9 +1,8 @@
-// A room's log in the table `bodies`. A row has the batches of one commit, and its key says all that trimming needs.
+// A room's log in the table `bodies`. A row has the batches of one commit.
 import { crc32 } from 'node:zlib';
 import { Batch, type Publication } from '../../../sdk/protocol/batch.js';
 import { Reader, Span, Writer } from '../../../sdk/protocol/bytes.js';
-import { type Change, keyAfterAll, sortable } from '../../store/journal.js';
-import type { Mark } from './record.js';
+import type { Change } from '../../store/journal.js';
 
 /** A row, and so a batch, is full at either. A reader of a few messages then has little else to read. */
 export const ROW_MESSAGES = 128;
@@ -13,38 +12,9 @@ export const ROW_BYTES = 64 * 1024;
 const OVERHEAD_BYTES = 128;
 const CHECKSUM_BYTES = 4;
 
-/** Of the keys of all rooms' rows. */
-export const ROWS_PREFIX = 'room ';
-
-export interface RowPlace {
-  /** The number that its first message follows. */
-  after: number;
-  end: Mark;
-  /** When it was written, in milliseconds since 1970. */
-  at: number;
-}
-
 export const sizeOf = ({ body, headers }: Publication): number => body.length + (headers?.length ?? 0) + OVERHEAD_BYTES;
 
 export const sizeOfAll = ({ publications }: Batch): number => publications.reduce((sum, one) => sum + sizeOf(one), 0);
-
-const prefixOf = (log: string) => `${ROWS_PREFIX}${log} `;
-
-/** The keys of the rows that end with a number from `from` on and before `to`. */
-export function rowRange(log: string, from = 0, to?: number): { from: string; to: string } {
-  const prefix = prefixOf(log);
-  return { from: prefix + sortable(from), to: to === undefined ? keyAfterAll(prefix) : prefix + sortable(to) };
-}
-
-export function rowKey(log: string, { after, end, at }: RowPlace): string {
-  return `${prefixOf(log)}${sortable(end.number)} ${end.number - after} ${end.bytes} ${at}`;
-}
-
-export function placeIn(key: string): RowPlace {
-  const [, , last, count, bytes, at] = key.split(' ');
-  const number = parseInt(last!, 36);
-  return { after: number - Number(count), end: { number, bytes: Number(bytes) }, at: Number(at) };
-}
 
 const writer = new Writer(64 * 1024);
 

@@ -3,12 +3,13 @@ import { messageOf } from '../../../sdk/protocol/errors.js';
 import type { Keep } from '../../../sdk/protocol/rooms.js';
 import type { Committer } from '../../store/committer.js';
 import { keyAfter, keyAfterAll } from '../../store/journal.js';
+import { placeIn, type RowPlace, rowRange } from '../../store/room-keys.js';
 import type { Runtime } from '../model/runtime.js';
 import type { DamagedRows } from '../persistence/damage.js';
 import { decodeRecord, dueAt, emptyRecord, isInLog, numberIn, type RoomRecord } from './record.js';
 import type { Room } from './room.js';
 import type { Rooms } from './rooms.js';
-import { batchesIn, between, placeIn, ROW_BYTES, ROW_MESSAGES, rowOf, type RowPlace, rowRange } from './rows.js';
+import { batchesIn, between, ROW_BYTES, ROW_MESSAGES, rowOf } from './rows.js';
 
 /** How many records one sweep reads, and how many rows one commit deletes. */
 const STEP = 1000;

@@ -44,7 +44,9 @@ export class ChainPolicy implements Policy {
     const generation = this.#generationFor(message);
     const begun = route.lane.screening as Screening | undefined;
     if (begun !== undefined) return generation.run(begun.again(generation));
-    if (generation.with.authorize.length === 0) return this.#onMessage(message, generation);
+    // With no hook to ask, only a publication can lack a grant.
+    if (generation.with.authorize.length === 0 && (route.room === undefined || !this.access.authenticates))
+      return this.#onMessage(message, generation);
     const refusal = this.access.refusalOf(
       actionOf(route, generation, this.broker),
       route.lane.peer as Peer,

@@ -17,7 +17,6 @@ const anyLayout = {
     'counts a sleep towards delays and ttlMs',
     'runs a time that summer time skips',
   ],
-  'each kill would wait out a lease, so test/cluster has its own': ['gets each message once through kills'],
   'a server of a cluster needs a port': ["takes its events' settings from the pool, and needs no port"],
   'a refusal outlives a restart only where its own partition has stored later mail of that sender': [
     'gives a resend its first outcome',

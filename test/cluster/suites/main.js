@@ -14,7 +14,9 @@ const filesIn = (folder) =>
 
 const mail = [
   // Those of paging count what one partition holds. Chaos pages mail in a cluster.
-  ...['delivery', 'broker', 'gateway', 'rooms'].flatMap(filesIn).filter((file) => !file.includes('/paging')),
+  ...['delivery', 'broker', 'gateway'].flatMap(filesIn).filter((file) => !file.includes('/paging')),
+  // The rest stop servers or read their files, and test/cluster has its own of those.
+  ...['log', 'keeping', 'access', 'reflexes', 'json-rpc'].map((name) => `test/rooms/${name}.test.js`),
   'test/services.test.js',
   'test/wire/json-rpc.test.js',
 ];
