@@ -54,7 +54,15 @@ describe('chaos', function () {
   });
 
   it('accounts for every message when features are mixed', async () => {
-    assertAccountedFor(await runChaos({ seed: 1, messages: 4000, faults: 6, serverCount: 1, mixed: true }));
+    assertAccountedFor(await runChaos({ seed: 1, messages: 4000, faults: 6, serverCount: 1, workload: 'mixed' }));
+  });
+
+  it('shows every member of a room one order, with no gap that it is not told of', async () => {
+    const report = await runChaos({ seed: 1, messages: 4000, faults: 6, serverCount: 1, workload: 'rooms' });
+    assert.ifError(report.error);
+    assert.deepEqual(Object.values(report.violations).flat(), []);
+    assert.equal(report.confirmed, 4000);
+    assert.ok(report.handled >= 4000, 'the members have been shown the messages');
   });
 
   it('keeps waiting mail through a kill -9', async () => {

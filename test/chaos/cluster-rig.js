@@ -41,7 +41,7 @@ export class ClusterRig extends Rig {
   }
 
   reflexes() {
-    if (this.mixed) return super.reflexes();
+    if (this.workload !== 'plain') return super.reflexes();
     const quotas = Object.values(cluster.quotas).map((one) => ({ ...one, concurrency: one.concurrency + this.excess }));
     const witnessed = { event: ['vote', ...Object.keys(cluster.quotas)] };
     return [

@@ -18,7 +18,7 @@
 //   lapse         { until }                       a lease ran out
 //   handover      { until }                       a partition moved, or a link between servers broke
 //
-// The mixed workload has its own records of mail, which mixed/gather.js lists.
+// The other workloads have their own records of mail, which mixed/gather.js and rooms/checker.js list.
 //
 // Every record also has `type` and `at`, and once it is read, `process` and `party`.
 import { closeSync, openSync, readSync, writeSync } from 'node:fs';

@@ -7,16 +7,22 @@ import { parseArgs } from 'node:util';
 import { temporaryFolder } from '../support/processes.js';
 import { formatMixedReport } from './mixed/report.js';
 import { FAILOVER_LIMIT_MS, formatReport } from './report.js';
+import { formatRoomsReport } from './rooms/report.js';
 import { runChaos } from './run.js';
 
-const USAGE = `Usage: npm run chaos -- [--seed N] [--messages N] [--faults N] [--servers 1|2|3] [--workload plain|mixed]
+const USAGE = `Usage: npm run chaos -- [--seed N] [--messages N] [--faults N] [--servers 1|2|3] [--workload plain|mixed|rooms]
 --servers: 1 is a lone server, 2 adds an independent spare, 3 is a cluster on PostgreSQL. Without it, 1 and then 3.
---workload: plain is guaranteed mail, and mixed draws features at random, on 1 or 3 servers. Without it, both.`;
+--workload: plain is guaranteed mail. On 1 or 3 servers, mixed draws features at random, and rooms publishes to
+  members. Without it, all.`;
 const embedded = { messages: 1e6, faults: 200 };
 const defaults = {
-  1: { plain: embedded, mixed: { messages: 100_000, faults: 100 } },
+  1: { plain: embedded, mixed: { messages: 100_000, faults: 100 }, rooms: { messages: 200_000, faults: 100 } },
   2: { plain: embedded },
-  3: { plain: { messages: 200_000, faults: 100 }, mixed: { messages: 40_000, faults: 60 } },
+  3: {
+    plain: { messages: 200_000, faults: 100 },
+    mixed: { messages: 40_000, faults: 60 },
+    rooms: { messages: 100_000, faults: 60 },
+  },
 };
 
 /** The settings of each run. */
@@ -39,7 +45,7 @@ function readArguments() {
         const { messages, faults } = { ...defaults[serverCount][name], ...sizes };
         if (messages < 100 * (faults + 1))
           throw new Error(`${faults} faults need at least ${100 * (faults + 1)} messages.`);
-        return { seed: Number(seed), messages, faults, serverCount, mixed: name === 'mixed' };
+        return { seed: Number(seed), messages, faults, serverCount, workload: name };
       });
     });
   } catch (error) {
@@ -56,7 +62,7 @@ for (const settings of readArguments()) {
   console.error(`Seed ${settings.seed}`);
   const began = performance.now();
   const report = await runChaos({ ...settings, folder, onFault });
-  const format = settings.mixed ? formatMixedReport : formatReport;
+  const format = { plain: formatReport, mixed: formatMixedReport, rooms: formatRoomsReport }[settings.workload];
   console.log(format(report, { ...settings, seconds: (performance.now() - began) / 1000 }), '\n');
 
   if (report.error)

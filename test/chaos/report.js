@@ -3,6 +3,7 @@ import { cluster } from './cast.js';
 
 export const FAILOVER_LIMIT_MS = 1000;
 const EXAMPLES = 5;
+const WORKLOADS = { plain: '', mixed: 'mixed features, ', rooms: 'rooms, ' };
 const LAYOUTS = { 1: 'one server', 2: 'two servers', 3: 'three servers on PostgreSQL' };
 
 export const whole = (number) => Math.round(number).toLocaleString('en');
@@ -43,8 +44,8 @@ function clusterRows({ violations, overruns, lapses }) {
   ];
 }
 
-export function table({ seed, serverCount, mixed, seconds }, rows) {
-  const title = `Seed ${seed}, ${mixed ? 'mixed features, ' : ''}${LAYOUTS[serverCount]}, ${whole(seconds)} s`;
+export function table({ seed, serverCount, workload, seconds }, rows) {
+  const title = `Seed ${seed}, ${WORKLOADS[workload]}${LAYOUTS[serverCount]}, ${whole(seconds)} s`;
   return [[title, 'Result'], ['---', '---'], ...rows].map((cells) => `| ${cells.join(' | ')} |`).join('\n');
 }
 

@@ -9,6 +9,7 @@ import * as cast from './cast.js';
 import { History, now, openRecorder } from './history.js';
 import { quota } from './mixed/cast.js';
 import { Party } from './party.js';
+import { rooms, settings as roomSettings } from './rooms/cast.js';
 
 const POLL_MS = 5;
 const START_MS = 60_000;
@@ -27,11 +28,11 @@ export class Rig {
   #inherited = new Map();
 
   /**
-   * `folder` receives the history and the logs. `script` stands in for `reflexmq serve`. `mixed` takes the
-   * clients and the quota in mixed/.
+   * `folder` receives the history and the logs. `script` stands in for `reflexmq serve`. A `workload` other
+   * than 'plain' takes the clients and settings in the folder of its name.
    */
-  constructor({ seed, serverCount, script, mixed = false, folder = temporaryFolder() }) {
-    Object.assign(this, { seed, serverCount, script, mixed, folder });
+  constructor({ seed, serverCount, script, workload = 'plain', folder = temporaryFolder() }) {
+    Object.assign(this, { seed, serverCount, script, workload, folder });
     this.cast = { servers: cast.servers.slice(0, serverCount), receivers: cast.receivers };
     this.history = new History(folder);
     this.history.follow('rig');
@@ -48,6 +49,9 @@ export class Rig {
     await Promise.all([...this.receivers, ...this.senders].map((party) => party.start()));
     if (!(await this.until(() => this.allOn(this.clustered ? undefined : 'main'), START_MS)))
       throw new Error('The clients did not connect.');
+    const joins = this.workload === 'rooms' ? this.receivers.length * rooms.length : 0;
+    if (!(await this.until(() => this.history.count('joined') === joins, START_MS)))
+      throw new Error('The members did not join.');
   }
 
   settings() {
@@ -56,7 +60,8 @@ export class Rig {
   }
 
   reflexes() {
-    return this.mixed ? [{ use: 'limit', options: { quotas: [quota] } }] : [];
+    if (this.workload === 'rooms') return [{ use: 'rooms', options: { rooms: roomSettings } }];
+    return this.workload === 'mixed' ? [{ use: 'limit', options: { quotas: [quota] } }] : [];
   }
 
   serverOptions(_name, _process) {
@@ -174,7 +179,8 @@ export class Rig {
         folder,
         clustered,
       });
-      return startNode(new URL(this.mixed ? `mixed/${script}` : script, import.meta.url), [setup], { ipc: true });
+      const path = this.workload === 'plain' ? script : `${this.workload}/${script}`;
+      return startNode(new URL(path, import.meta.url), [setup], { ipc: true });
     };
     const ended = (process) => {
       this.history.finish(process);

@@ -9,6 +9,9 @@ import { audit } from './mixed/audit.js';
 import { checkMixed } from './mixed/checker.js';
 import { planClusterFaults, planFaults } from './plan.js';
 import { Rig } from './rig.js';
+import { checkRooms, findUnseen } from './rooms/checker.js';
+
+const checkers = { plain: check, mixed: checkMixed, rooms: checkRooms };
 
 const STALL_MS = 30_000;
 /** On a starved machine, leases can lapse one after another for a good while. */
@@ -22,8 +25,8 @@ const QUIET_MS = 300;
 const BURST = 0.6;
 
 /** Resolves to the checker's report, with `error` if the run could not be finished. */
-export async function runChaos({ seed, messages, faults, serverCount, mixed, folder, onFault }) {
-  const rig = new (serverCount === 3 ? ClusterRig : Rig)({ seed, serverCount, mixed, folder });
+export async function runChaos({ seed, messages, faults, serverCount, workload, folder, onFault }) {
+  const rig = new (serverCount === 3 ? ClusterRig : Rig)({ seed, serverCount, workload, folder });
   const plan = (rig.clustered ? planClusterFaults : planFaults)({ seed, faults, serverCount });
   const step = messages / (faults + 1);
   return judge(rig, async () => {
@@ -32,7 +35,7 @@ export async function runChaos({ seed, messages, faults, serverCount, mixed, fol
       await strike(rig, fault, index * step, step);
     }
     await sendUpTo(rig, messages);
-    return mixed ? audit(rig) : collect(rig);
+    return workload === 'mixed' ? audit(rig) : collect(rig);
   });
 }
 
@@ -48,7 +51,7 @@ export async function judge(rig, scenario) {
   } finally {
     await rig.close();
   }
-  return { ...(rig.mixed ? checkMixed : check)(rig.history.records, rig), ...outcome };
+  return { ...checkers[rig.workload](rig.history.records, rig), ...outcome };
 }
 
 /** Resolves once `confirmed` messages are confirmed, with up to `total` allowed. */
@@ -91,7 +94,7 @@ async function drain(rig, patienceMs) {
   for (;;) {
     // The search for missing mail reads the whole history, so it waits for a lull. That also lets late repeats show.
     while (await arrival(QUIET_MS));
-    const missing = findLost(rig.history.records, rig).length;
+    const missing = (rig.workload === 'rooms' ? findUnseen : findLost)(rig.history.records, rig).length;
     if (missing === 0 || !(await arrival(patienceMs))) return missing;
   }
 }
