@@ -1,4 +1,4 @@
-// What a reflex's threads cost everybody else. Run: node test/bench/threads.js latency|reloads
+// What a reflex's threads cost everybody else. Run: npm run bench:threads -- latency|reloads
 import { mkdirSync, readdirSync, readFileSync, renameSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { setTimeout as delay } from 'node:timers/promises';
