@@ -32,23 +32,46 @@ function limitRow([name, [value, meaning]]) {
   return `| \`${name}\` | ${amount}${fittedLimits.includes(name) ? ' †' : ''} | ${meaning} |`;
 }
 
+/** The page's sections, each by the limit that it begins with. */
+const sections = {
+  bodyBytes: 'Message and schema sizes',
+  connections: 'Clients',
+  frameBytes: 'Network buffers',
+  queueMessages: 'Queues',
+  residentBytes: 'Memory',
+  roomBytes: 'Rooms',
+  resultMs: 'Jobs and requests',
+  requestGraceMs: 'Absent receivers',
+  deadLetterMs: 'Dead letters',
+};
+
+function sectionStart(name) {
+  if (!(name in sections)) return '';
+  return `\n## ${sections[name]}\n\n| Limit | Default | What it limits, and what happens at the limit |\n|---|---|---|\n`;
+}
+
 const limitsPage = `<!-- Written by scripts/generate.js from server/config/limits.ts. -->
 
 # Limits
 
-Set any of these under \`limits\` in [server.json](configuration.md), as a whole number of bytes, milliseconds or items.
-No value means "unlimited".
+Every queue, buffer and table in the server has a limit, so that one client cannot use up its memory or disk. The defaults
+suit most servers. When the server refuses something because of a limit, the [error](errors.md) usually names it.
+
+To change a limit, set it under \`limits\` in [server.json](configuration.md) and restart the server. This allows bodies of
+only 1 MiB, and keeps the results of jobs for three days:
 
 \`\`\`json
-{ "limits": { "bodyBytes": 1048576 } }
+{ "limits": { "bodyBytes": 1048576, "resultMs": 259200000 } }
 \`\`\`
 
-| Limit | Default | What it bounds, and what happens there |
-|---|---|---|
-${Object.entries(limitTable).map(limitRow).join('\n')}
+Each value is a whole number of bytes, milliseconds or items. There is no value that means "unlimited".
 
-† At most. Unless you set it, it is [fitted to the machine](../guides/operating.md#memory), and \`storeBytes\` is 8 GiB for each
-partition of a cluster.
+A default that is marked † is the most that it can be. Unless you set that limit, the server
+[lowers it to fit the machine](../guides/operating.md#memory). In a [cluster](../guides/cluster.md#limits), the limits on messages,
+results, sessions and rooms apply to each partition, and \`storeBytes\` is 8 GiB by default.
+${Object.entries(limitTable)
+  .map((limit) => sectionStart(limit[0]) + limitRow(limit))
+  .join('\n')}
 `;
 
 /** The text that each generated file should have, by its path. */

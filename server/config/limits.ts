@@ -10,60 +10,167 @@ export const MAX_NAME_LENGTH = 256;
 
 /** Every bound of the server: its default, and what happens at it. Each can be set under `limits` in server.json. */
 export const limitTable = {
-  bodyBytes: [16 * MiB, 'An encoded body or reply. Larger ones get TOO_LARGE.'],
-  bodyValues: [2_000_000, 'Values and keys in one body, reply or JSON-RPC frame. More get TOO_LARGE.'],
-  bodyDepth: [MAX_BODY_DEPTH, 'Levels of nesting in a body or reply, at most 256. More get INVALID_BODY.'],
-  nameLength: [MAX_NAME_LENGTH, 'Characters in a name, type, key or event, at most 256. More get INVALID_ARGUMENT.'],
-  headerBytes: [8 * KiB, 'The headers of one message. Larger ones get TOO_LARGE.'],
-  declarationBytes: [1 * MiB, 'One declaration with all its schemas. Larger ones get TOO_LARGE.'],
-  schemaBytes: [64 * KiB, 'One schema, as JSON. Larger ones get TOO_LARGE.'],
-  schemaCompileMs: [500, 'Time to compile one schema, as estimated and then as taken. Slower ones get TOO_LARGE.'],
-  eventsPerService: [256, 'Events that one service declares. More get TOO_LARGE.'],
-  connections: [20_000, 'Open connections. More get HTTP status 503.'],
-  services: [100_000, 'Registrations, warm ones included. More get CAPACITY_EXCEEDED.'],
-  registrationBytes: [512 * MiB, 'Joins, and declarations and watches past 2 KiB each. More get CAPACITY_EXCEEDED.'],
-  senders: [200_000, 'Senders remembered for deduplication. Past it the longest absent is forgotten.'],
-  helloMs: [10_000, 'Time for a new connection to say hello. Then it is closed.'],
-  pendingCalls: [1024, 'Unanswered calls other than sends on one connection. More get CAPACITY_EXCEEDED.'],
-  pendingResults: [100_000, 'Results that one connection waits for. More get CAPACITY_EXCEEDED.'],
-  watches: [256, 'Watches of one connection. More get CAPACITY_EXCEEDED.'],
-  listBytes: [64 * MiB, 'One listing, or the answers to one JSON-RPC batch. Larger ones get TOO_LARGE.'],
-  frameBytes: [34 * MiB, 'One WebSocket frame. Past it, close code 1009. Unless set, it follows bodyBytes.'],
-  frameRecords: [16_384, 'Records in one binary frame. Past it the connection is closed with TOO_LARGE.'],
-  sendWindow: [4096, 'Unconfirmed sends of one sender. The SDK waits; other clients get CAPACITY_EXCEEDED.'],
-  sendWindowBytes: [8 * MiB, 'The same in bytes. One message may always be unconfirmed, whatever its size.'],
-  receiveWindowBytes: [8 * MiB, 'Unacknowledged bodies that one event of one service holds. More wait on the server.'],
-  socketBytes: [256 * MiB, 'Output waiting for a peer that does not read. Past it the connection is closed.'],
-  outputBytes: [2 * GiB, 'The same for all peers. At half, deliveries wait; past it, the worst holder is closed.'],
-  outputStallMs: [5000, 'While deliveries wait so, a peer that reads under 1% of its output in this is closed.'],
-  inputBytes: [512 * MiB, 'Frames that have partly arrived, from all peers. Past it, the worst holder is closed.'],
-  routeBytes: [128 * MiB, 'Routes kept ready, past 1,024 a connection. Past it, some are made anew; no send fails.'],
-  paceMessages: [8192, 'Transient messages in one queue, past which their senders are confirmed as it drains.'],
-  paceBytes: [16 * MiB, 'The same in bytes.'],
-  queueTransientMessages: [100_000, 'Transient messages in one queue. More get CAPACITY_EXCEEDED.'],
-  queueTransientBytes: [64 * MiB, 'The same in bytes.'],
-  residentBytes: [16 * GiB, 'All that a server keeps in memory for mail and services. More gets CAPACITY_EXCEEDED.'],
-  cacheBytes: [32 * MiB, 'Bodies of stored mail that are in memory as well. Past it, the oldest are read again.'],
-  residentMessages: [32_768, 'Waiting stored messages in memory. Past it, the oldest are only on disk; no send fails.'],
-  queueMessages: [1_000_000_000, 'Messages of any kind in one queue. More get CAPACITY_EXCEEDED.'],
-  messages: [1_000_000_000, 'Unsettled copies and dead letters in the whole server. More get CAPACITY_EXCEEDED.'],
-  memoryBytes: [512 * MiB, 'Transient bodies and headers in memory. At it, unpageable mail gets CAPACITY_EXCEEDED.'],
-  storeBytes: [1024 * GiB, 'Stored mail, dead letters included. More gets CAPACITY_EXCEEDED; acknowledgements go on.'],
-  roomBytes: [2 * GiB, 'The stored messages of all rooms. At it, stored publications get CAPACITY_EXCEEDED.'],
-  deadLetters: [100_000, "One namespace's dead letters of transient mail. Past it the oldest is discarded."],
-  deadLetterBytes: [1 * GiB, 'The same in bytes.'],
-  deadLetterMs: [7 * DAY, 'How long a dead letter is kept.'],
-  absentMs: [7 * DAY, 'How long stored mail to a name waits for a worker. Then it is dead-lettered.'],
-  absentCopies: [1000, 'Broadcasts kept for each event of a vanished receiver with no key. It misses later ones.'],
+  bodyBytes: [16 * MiB, 'The size of one encoded body or reply. A larger one gets TOO_LARGE.'],
+  bodyValues: [2_000_000, 'The number of values and keys in one body, reply or JSON-RPC frame. More get TOO_LARGE.'],
+  bodyDepth: [MAX_BODY_DEPTH, 'How deeply a body or reply may nest, at most 256. A deeper one gets INVALID_BODY.'],
+  nameLength: [
+    MAX_NAME_LENGTH,
+    'The characters in a name, type, key or event, at most 256. More get INVALID_ARGUMENT.',
+  ],
+  headerBytes: [8 * KiB, "The size of one message's headers. Larger ones get TOO_LARGE."],
+  declarationBytes: [1 * MiB, 'The size of all that one service declares, with its schemas. More gets TOO_LARGE.'],
+  schemaBytes: [64 * KiB, 'The size of one schema, as JSON. A larger one gets TOO_LARGE.'],
+  schemaCompileMs: [
+    500,
+    'How long one schema may take to compile, by estimate or in fact. A slower one gets TOO_LARGE.',
+  ],
+  eventsPerService: [256, 'The number of events that one service may declare. More get TOO_LARGE.'],
+  listBytes: [
+    64 * MiB,
+    'The size of one listing, or of the answers to one JSON-RPC batch. A larger one gets TOO_LARGE.',
+  ],
+
+  connections: [20_000, 'The number of open connections. A further one gets HTTP status 503.'],
+  helloMs: [10_000, 'How long a new connection has to send its hello. After that it is closed.'],
+  services: [
+    100_000,
+    'The number of registered services, including disconnected ones that may return. More get CAPACITY_EXCEEDED.',
+  ],
+  registrationBytes: [
+    512 * MiB,
+    'The memory for room memberships, and for all but the first 2 KiB of each declaration and watch. More gets CAPACITY_EXCEEDED.',
+  ],
+  senders: [
+    200_000,
+    'The number of senders remembered in order to detect resent messages. Past it, the one that has been away longest is forgotten.',
+  ],
+  pendingCalls: [
+    1024,
+    'The number of unanswered calls on one connection, not counting sends. More get CAPACITY_EXCEEDED.',
+  ],
+  pendingResults: [100_000, 'The number of job results that one connection may wait for. More get CAPACITY_EXCEEDED.'],
+  watches: [256, 'The number of watches on one connection. More get CAPACITY_EXCEEDED.'],
+
+  frameBytes: [
+    34 * MiB,
+    'The size of one WebSocket frame. A larger one closes the connection with code 1009. Unless you set it, it grows with bodyBytes.',
+  ],
+  frameRecords: [16_384, 'The number of records in one binary frame. More close the connection with TOO_LARGE.'],
+  sendWindow: [
+    4096,
+    'The number of unconfirmed sends of one sender. At it the SDK waits, and other clients get CAPACITY_EXCEEDED.',
+  ],
+  sendWindowBytes: [
+    8 * MiB,
+    "The size of one sender's unconfirmed sends, with the effect of sendWindow. A single message may always be sent.",
+  ],
+  receiveWindowBytes: [
+    8 * MiB,
+    'The size of the unacknowledged bodies that a service may hold for one event. Further messages wait on the server.',
+  ],
+  socketBytes: [
+    256 * MiB,
+    'The output that may wait for one client that is not reading. Past it, its connection is closed.',
+  ],
+  outputBytes: [
+    2 * GiB,
+    'The output that may wait for all clients together. At half of it, deliveries pause. Past it, the connection with the most is closed.',
+  ],
+  outputStallMs: [
+    5000,
+    'While outputBytes has paused deliveries, a client that reads under 1% of its waiting output in this time is disconnected.',
+  ],
+  inputBytes: [
+    512 * MiB,
+    'The size of all frames that have only partly arrived. Past it, the connection with the most is closed.',
+  ],
+
+  queueMessages: [1_000_000_000, 'The number of messages of any kind in one queue. More get CAPACITY_EXCEEDED.'],
+  queueTransientMessages: [100_000, 'The number of transient messages in one queue. More get CAPACITY_EXCEEDED.'],
+  queueTransientBytes: [64 * MiB, 'The size of the transient messages in one queue. More get CAPACITY_EXCEEDED.'],
+  paceMessages: [
+    8192,
+    'Past this many transient messages in one queue, senders are slowed: a send is confirmed only as a message leaves.',
+  ],
+  paceBytes: [
+    16 * MiB,
+    'Past this size of the transient messages in one queue, senders are slowed as at paceMessages.',
+  ],
+  messages: [
+    1_000_000_000,
+    'The number of messages and dead letters in the whole server, counting each copy. More get CAPACITY_EXCEEDED.',
+  ],
+  storeBytes: [
+    1024 * GiB,
+    'The size of all stored messages and dead letters. More get CAPACITY_EXCEEDED, while acknowledgements still work.',
+  ],
+
+  residentBytes: [
+    16 * GiB,
+    'The memory budget: all that the server keeps in memory for messages and services. More gets CAPACITY_EXCEEDED.',
+  ],
+  memoryBytes: [
+    512 * MiB,
+    'The memory for headers and transient bodies. At it, messages that cannot wait on disk get CAPACITY_EXCEEDED.',
+  ],
+  residentMessages: [
+    32_768,
+    'The number of waiting stored messages that are kept in memory. The rest wait only on disk, and no send fails.',
+  ],
+  cacheBytes: [32 * MiB, 'The cache of stored bodies. Past it, the oldest are dropped and read from disk when needed.'],
+  routeBytes: [
+    128 * MiB,
+    "The cache of senders' addresses and options, past 1,024 for each connection. Past it, some are worked out again, and no send fails.",
+  ],
+
+  roomBytes: [
+    2 * GiB,
+    'The size of the stored messages of all rooms together. At it, stored publications get CAPACITY_EXCEEDED.',
+  ],
+
+  resultMs: [DAY, "How long a job's result is kept, unless the job's keepMs is shorter."],
+  results: [
+    1_000_000_000,
+    'The number of stored job results. At it, new jobs get CAPACITY_EXCEEDED. No result is deleted early.',
+  ],
+  resultBytes: [
+    1024 * GiB,
+    'The size of all stored job results. At it, new jobs get CAPACITY_EXCEEDED. No result is deleted early.',
+  ],
   idempotencyMs: [10 * MINUTE, 'How long an idempotencyKey is remembered.'],
-  idempotencyBytes: [128 * MiB, 'Remembered idempotency keys and their replies. More get CAPACITY_EXCEEDED.'],
-  resultMs: [DAY, 'How long the result of a submitted job is kept, unless its keepMs is less.'],
-  results: [1_000_000_000, 'Stored results. At it new jobs get CAPACITY_EXCEEDED; no result goes before its time.'],
-  resultBytes: [1024 * GiB, 'The same in bytes.'],
-  sessions: [100_000, 'Sticky sessions. More get CAPACITY_EXCEEDED.'],
-  sessionIdleMs: [10 * MINUTE, 'How long a sticky session lasts without a message, unless its service says.'],
-  requestGraceMs: [2000, 'How long a request waits when every candidate is disconnected. Then it fails.'],
-  arrivalGraceMs: [5000, 'How long after a failover or restart a send waits for its addressee to arrive.'],
+  idempotencyBytes: [
+    128 * MiB,
+    'The size of all remembered idempotency keys and their replies. More get CAPACITY_EXCEEDED.',
+  ],
+  sessions: [100_000, 'The number of sticky sessions. More get CAPACITY_EXCEEDED.'],
+  sessionIdleMs: [
+    10 * MINUTE,
+    'How long a sticky session lasts without a message, unless its service sets another time.',
+  ],
+
+  requestGraceMs: [
+    2000,
+    'How long a worker that has lost its connection keeps its running messages, and how long a request waits for one to reconnect.',
+  ],
+  arrivalGraceMs: [5000, 'How long after a failover or restart a send waits for its receiver to connect.'],
+  absentMs: [
+    7 * DAY,
+    'How long a stored message that was sent to a name waits for a worker. After that it becomes a dead letter.',
+  ],
+  absentCopies: [
+    1000,
+    'The number of broadcasts kept for each event of a disconnected receiver that has no key. It misses later ones.',
+  ],
+
+  deadLetterMs: [7 * DAY, 'How long a dead letter is kept.'],
+  deadLetters: [
+    100_000,
+    'The number of dead letters of transient messages in one namespace. Past it, the oldest is discarded.',
+  ],
+  deadLetterBytes: [
+    1 * GiB,
+    'The size of the dead letters of transient messages in one namespace. Past it, the oldest is discarded.',
+  ],
 } as const satisfies Record<string, readonly [value: number, meaning: string]>;
 
 /** `frameBytes` is there only if it is set: see `maxFrameBytes`. */

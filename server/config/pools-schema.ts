@@ -7,7 +7,11 @@ const name = { ...word, maxLength: 200 };
 const count = (minimum: number) => ({ type: 'integer', minimum });
 const port = { type: 'integer', minimum: 1, maximum: 65_535 };
 const table = (values: object) => ({ type: 'object', additionalProperties: values });
-const params = { type: 'object', default: {}, description: 'Handed to the workers as they are.' };
+const params = {
+  type: 'object',
+  default: {},
+  description: 'Values of your own, which are passed to the workers unchanged.',
+};
 const schema = { type: ['object', 'boolean'] };
 const scalar = ['string', 'number', 'boolean', 'null'];
 
@@ -22,32 +26,56 @@ const eventKeys: Record<keyof EventSettings, Schema> = {
 };
 
 export const poolKeys: Record<keyof PoolConfig, Schema> = {
-  id: { ...name, description: 'Unique among the pools.' },
+  id: { ...name, description: 'The name of the pool. No two pools may have the same one.' },
   description: { type: 'string', description: 'Shown to operators.' },
   service: { ...name, description: 'The name of the service. Default: the id.' },
   type: { ...name, description: 'The type of the service.' },
-  properties: { ...table({ type: [...scalar, 'array'], items: { type: scalar } }), description: 'Its properties.' },
-  user: { ...word, maxLength: 256, description: 'The user that the workers are. Default: pool:<id>.' },
+  properties: {
+    ...table({ type: [...scalar, 'array'], items: { type: scalar } }),
+    description: 'The properties of the service.',
+  },
+  user: { ...word, maxLength: 256, description: 'The user that the workers connect as. Default: pool:<id>.' },
   namespace: { ...name, description: 'The namespace that the workers are in.' },
-  events: { ...table(record(eventKeys)), description: 'As in a declaration. Default: learnt from a worker.' },
-  command: { ...text, description: 'The program that is a worker, run with no shell. Default: the stock worker.' },
-  args: { type: 'array', items: { type: 'string' }, default: [], description: 'Its arguments.' },
-  cwd: { ...text, description: 'Where it runs. Default: the folder of this file.' },
-  env: { ...table({ type: 'string' }), default: {}, description: 'Environment variables for it.' },
-  url: { ...text, description: 'Where started workers reach this server. Default: its local address.' },
-  autoStart: { type: 'boolean', default: true, description: 'false starts nothing: workers join with the secret.' },
+  events: {
+    ...table(record(eventKeys)),
+    description: 'The events of the service, as in connect(). Default: those that a worker declares.',
+  },
+  command: {
+    ...text,
+    description: 'The program to start for each worker, with no shell. Default: the built-in worker.',
+  },
+  args: { type: 'array', items: { type: 'string' }, default: [], description: 'The arguments of the command.' },
+  cwd: { ...text, description: 'The folder in which the command runs. Default: the folder of this file.' },
+  env: { ...table({ type: 'string' }), default: {}, description: 'Environment variables for the command.' },
+  url: { ...text, description: 'The URL at which the workers reach this server. Default: its local address.' },
+  autoStart: {
+    type: 'boolean',
+    default: true,
+    description: 'With false, you start the workers yourself, and they join with the secret.',
+  },
   secret: { type: 'string', minLength: 32, description: 'Lets workers that were started elsewhere join.' },
-  minInstances: { ...count(0), default: 0, description: 'Workers that run even when idle.' },
+  minInstances: { ...count(0), default: 0, description: 'How many workers keep running when there is no work.' },
   maxInstances: { ...count(1), default: 4, description: 'The most workers that the pool runs.' },
-  maxQueueSize: { ...count(0), default: 0, description: 'Waiting messages for each instance, past which it grows.' },
-  maxSessions: { ...count(1), description: 'Sticky sessions of one worker. Default: what the worker declares.' },
-  restartDelayMs: { ...duration, default: 500, description: 'The wait after a failure. It doubles, up to 30 s.' },
+  maxQueueSize: {
+    ...count(0),
+    default: 0,
+    description: 'The pool grows when more messages than this are waiting for each worker.',
+  },
+  maxSessions: {
+    ...count(1),
+    description: 'The most sticky sessions that one worker holds. Default: what the worker declares.',
+  },
+  restartDelayMs: {
+    ...duration,
+    default: 500,
+    description: 'The wait before a failed worker is started again. It doubles, up to 30 s.',
+  },
   startTimeoutMs: { ...duration, default: 30_000, description: 'How long a worker has to become ready.' },
-  idleMs: { ...duration, default: 60_000, description: 'How long a worker that is not needed stays.' },
+  idleMs: { ...duration, default: 60_000, description: 'How long a spare worker may be idle before it is stopped.' },
   sendTimeoutMs: { ...duration, description: 'The timeoutMs of events that set none.' },
   logLevel: {
     ...logLevel,
-    description: "The least severe of the workers' lines that are logged. Default: the server's.",
+    description: "The lowest level of the workers' lines that is logged. Default: the server's.",
   },
   params,
   links: { type: 'array', items: word, default: [], description: 'The names of the links that the workers get.' },

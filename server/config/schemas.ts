@@ -21,7 +21,11 @@ const limits = Object.entries(limitTable).map(([name, [value, description]]): [s
 
 const serverKeys: Record<keyof ServerConfig, Schema> = {
   name: { ...word, default: 'main', description: 'The name of this server, as in servers.lst.' },
-  role: { type: 'integer', default: 1, description: 'A number whose meaning is yours. Clients prefer lower roles.' },
+  role: {
+    type: 'integer',
+    default: 1,
+    description: 'The rank of this server. Clients prefer servers with lower roles.',
+  },
   host: { ...text, default: '127.0.0.1', description: 'The address to listen on.' },
   port: {
     type: 'integer',
@@ -30,7 +34,10 @@ const serverKeys: Record<keyof ServerConfig, Schema> = {
     default: 7600,
     description: 'The port for WebSocket and HTTP. 0 picks a free one.',
   },
-  data: { ...text, description: 'The folder of the store, relative to this file. Default: ./data where it is run.' },
+  data: {
+    ...text,
+    description: 'The folder of the store, relative to this file. Default: ./data in the working directory.',
+  },
   store: {
     ...text,
     pattern: '^postgres(ql)?://',
@@ -47,23 +54,23 @@ const serverKeys: Record<keyof ServerConfig, Schema> = {
         ...duration,
         minimum: 500,
         default: 3000,
-        description: 'How long a silent server keeps its partitions.',
+        description: 'How long a server may be silent before the others take over its partitions.',
       },
       partitions: {
         type: 'integer',
         minimum: 1,
         maximum: 1024,
         default: 12,
-        description: 'How many the store has. Fixed when it is made.',
+        description: 'How many partitions the data is divided into. It cannot be changed once the store exists.',
       },
     }),
     default: {},
-    description: 'Used with a store.',
+    description: 'The settings of a cluster. They apply only if store is set.',
   },
   allowAnonymous: {
     type: 'boolean',
     default: false,
-    description: 'Lets peers that no reflex has authenticated connect from beyond this machine.',
+    description: 'Lets clients on other machines connect without logging in.',
   },
   origins: {
     type: 'array',
@@ -77,12 +84,16 @@ const serverKeys: Record<keyof ServerConfig, Schema> = {
     default: [],
     description: 'Names under which the server may be reached, such as mq.example.com.',
   },
-  heartbeatMs: { ...duration, default: 10_000, description: 'How often each connection is checked for life.' },
+  heartbeatMs: {
+    ...duration,
+    default: 10_000,
+    description: 'How often the server checks that each connection is alive.',
+  },
   shutdownMs: {
     ...duration,
     minimum: 0,
     default: 10_000,
-    description: 'How long a shutdown waits for running handlers.',
+    description: 'The longest that a shutdown or a drain waits for work that cannot survive it, such as requests.',
   },
   metricServices: {
     type: 'array',
@@ -93,9 +104,13 @@ const serverKeys: Record<keyof ServerConfig, Schema> = {
   logLevel: {
     ...logLevel,
     default: 'info',
-    description: 'The least severe lines that are logged.',
+    description: 'The lowest level that is logged.',
   },
-  limits: { ...record(Object.fromEntries(limits)), default: {}, description: 'The bounds of the server.' },
+  limits: {
+    ...record(Object.fromEntries(limits)),
+    default: {},
+    description: 'Limits on sizes, counts and times. Each has a default.',
+  },
   direct: {
     type: 'array',
     items: record({
@@ -103,15 +118,22 @@ const serverKeys: Record<keyof ServerConfig, Schema> = {
       event: { ...patterns, description: 'Names of events. * is a wildcard.' },
     }),
     default: [],
-    description: 'The requests whose bodies may go straight between a caller and a worker.',
+    description: 'The requests whose bodies may go straight from a caller to a worker, and not through the server.',
   },
   ...poolsKeys,
   ...webKeys,
 };
 
 const entryKeys: Record<keyof ReflexEntry, Schema> = {
-  use: { ...word, description: 'A file or folder in the directory, else a shipped reflex, else an npm package.' },
-  name: { ...word, description: 'Unique in the list. Default: the value of use.' },
+  use: {
+    ...word,
+    description:
+      'The reflex to run: a file or folder in the directory, a shipped reflex or an npm package, in that order.',
+  },
+  name: {
+    ...word,
+    description: 'A name that is unique in the list. Set it to list one reflex twice. Default: the value of use.',
+  },
   match: {
     ...record({
       service: { ...patterns, description: 'Names of services that the message could reach. * is a wildcard.' },
@@ -120,7 +142,10 @@ const entryKeys: Record<keyof ReflexEntry, Schema> = {
     }),
     description: 'The messages that this reflex sees. Default: all.',
   },
-  options: { type: 'object', description: 'Checked against the options schema of the reflex.' },
+  options: {
+    type: 'object',
+    description: 'The options of the reflex. They are checked against its schema, if it has one.',
+  },
   roles: {
     type: 'array',
     minItems: 1,
@@ -128,7 +153,10 @@ const entryKeys: Record<keyof ReflexEntry, Schema> = {
     description: 'Runs only on servers with one of these roles. Default: on all.',
   },
   enabled: { type: 'boolean', description: 'false keeps the entry without running it.' },
-  shadow: { type: 'boolean', description: 'true counts what the reflex would do, and applies none of it.' },
+  shadow: {
+    type: 'boolean',
+    description: 'true tries the reflex on live traffic: what it would do is counted, but not applied.',
+  },
   timeoutMs: { ...duration, description: 'How long one call of a hook may take.' },
 };
 

@@ -5,11 +5,17 @@ export const METHODS = ['GET', 'POST', 'PUT', 'PATCH', 'DELETE'] as const;
 
 const MiB = 2 ** 20;
 export const gatewayLimits = {
-  calls: [10_000, 'HTTP calls in progress. More get 429.'],
-  bufferBytes: [256 * MiB, 'The bodies of all HTTP calls in progress. More get 429.'],
-  receiveMs: [30_000, 'Time for the body of a call to arrive (then 408), and for its answer to go unread.'],
-  xmlBytes: [MiB / 2, 'One SOAP envelope. Larger ones get 413.'],
-  idleMs: [60_000, 'How long a connection that HTTP calls of one user share is kept unused.'],
+  calls: [10_000, 'The number of HTTP calls in progress. More get 429.'],
+  bufferBytes: [256 * MiB, 'The size of the bodies of all HTTP calls in progress. More get 429.'],
+  receiveMs: [
+    30_000,
+    'How long the body of a call may take to arrive (then it gets 408), and how long its answer may go unread.',
+  ],
+  xmlBytes: [MiB / 2, 'The size of one SOAP envelope. A larger one gets 413.'],
+  idleMs: [
+    60_000,
+    'The HTTP calls of one user share an internal connection. This is how long it is kept while unused.',
+  ],
   // Longer than proxies keep an idle connection, or one would now and then send a call as the server closes it.
   keepAliveMs: [75_000, 'How long an idle HTTP socket stays open. Keep it above that of a proxy in front.'],
 } as const;
@@ -18,11 +24,11 @@ const name = { ...word, maxLength: 256 };
 const xmlName = { ...name, pattern: '^[A-Za-z_][\\w.-]*$' };
 const routeKeys: Record<keyof HttpRoute, Schema> = {
   method: { enum: METHODS, default: 'POST', description: 'The HTTP method.' },
-  path: { ...text, description: 'Such as /orders/:id.' },
-  soapAction: { type: 'string', description: 'With one, the route takes SOAP calls of this action, and no JSON.' },
+  path: { ...text, description: 'The path of the URL, such as /orders/:id.' },
+  soapAction: { type: 'string', description: 'If set, the route takes SOAP calls with this action, and no JSON.' },
   soapElement: {
     ...xmlName,
-    description: 'With one, the route takes only SOAP calls with this element in their Body.',
+    description: 'If set, the route takes only SOAP calls with this element in their Body.',
   },
   soapReply: {
     ...record({
@@ -51,8 +57,13 @@ const routeKeys: Record<keyof HttpRoute, Schema> = {
     description: 'How the message is sent.',
   },
   timeoutMs: { ...duration, description: 'How long a request waits for its reply.' },
-  aliveMs: { ...duration, minimum: 10, maximum: 3_600_000, description: 'How often the handler gives a sign of life.' },
-  priority: { type: 'integer', minimum: 0, maximum: 9, description: 'Higher goes first.' },
+  aliveMs: {
+    ...duration,
+    minimum: 10,
+    maximum: 3_600_000,
+    description: 'How often the handler must give a sign of life.',
+  },
+  priority: { type: 'integer', minimum: 0, maximum: 9, description: 'The priority of the message. Higher goes first.' },
   headers: { type: 'array', items: word, default: [], description: 'HTTP headers that the handler gets.' },
   rawBody: { type: 'boolean', description: "true makes the message's body the bytes of the call, unparsed." },
 };
@@ -74,7 +85,7 @@ export const webKeys: Record<keyof WebConfig, Schema> = {
       ),
     ),
     default: {},
-    description: 'The bounds of the HTTP gateway.',
+    description: 'The limits of the HTTP gateway.',
   },
   tls: {
     ...record({

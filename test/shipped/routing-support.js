@@ -6,10 +6,10 @@ import { root } from '../support/processes.js';
 export const bodiesOf = (messages) => messages.map(({ body }) => body);
 export const router = (routes = [], options = {}) => ({ use: 'router', options: { routes, ...options } });
 
-/** The entries of the reflexes.json in a page of the manual that uses this reflex. */
+/** The entries of the last reflexes.json in a page of the manual that begins with this reflex. */
 export function exampleOf(page, use) {
-  const blocks = readFileSync(join(root, 'docs', page), 'utf8').matchAll(/```json\n(.*?)```/gs);
-  return [...blocks].map(([, json]) => JSON.parse(json).reflexes).find(([entry]) => entry.use === use);
+  const blocks = readFileSync(join(root, 'docs/reference', page), 'utf8').matchAll(/```json\n(.*?)```/gs);
+  return [...blocks].map(([, json]) => JSON.parse(json).reflexes).findLast(([entry]) => entry.use === use);
 }
 
 /** Every byte in a data folder. */
