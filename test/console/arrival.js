@@ -74,6 +74,7 @@ export function arrival() {
     assert.deepEqual(await page.locator('nav a').allTextContents(), [
       'Services',
       'Mailboxes',
+      'Rooms',
       'Jobs',
       'Dead letters',
       'Trace',
@@ -107,5 +108,21 @@ export function arrival() {
       await sees('authorize', card('Reflex chain'));
       await sees(`servers: '${proxy.url}/'`);
     }
+  });
+
+  it('works under a path that only a plain proxy knows, and says what that needs', async () => {
+    const settings = { trustProxy: ['127.0.0.1'], allowAnonymous: true };
+    const server = await rig.serve({ grant }, undefined, settings);
+    const proxy = await startReverseProxy(rig, server);
+    await page.goto(httpUrl(proxy, '/'));
+    assert.equal(page.url(), httpUrl(proxy, '/console/'));
+    const { origin } = new URL(page.url());
+    await sees(`"origins" in server.json may need ${origin}`);
+    const { port } = server;
+    await server.close();
+    await rig.server({ ...settings, config: rig.scratch.path('config'), port, origins: [origin] });
+    await page.getByRole('button', { name: 'Connect' }).click();
+    await sees('authorize', card('Reflex chain'));
+    assert.equal(await page.getByRole('alert').count(), 0);
   });
 }

@@ -5,6 +5,7 @@ import { jobs } from './jobs.js';
 import { lists } from './lists.js';
 import { outages } from './outages.js';
 import { pages } from './pages.js';
+import { rooms } from './rooms.js';
 import { useConsole } from './support.js';
 
 describe('the console', () => {
@@ -13,6 +14,7 @@ describe('the console', () => {
   describe('on each page', pages);
   describe('when it acts', actions);
   describe('with much to show', lists);
+  describe('with rooms', rooms);
   describe('with jobs', jobs);
   describe('when it has not heard from the server', outages);
 });

@@ -79,5 +79,20 @@ export function jobs() {
     await search('weekly');
     await sees('Nothing matches “weekly”.');
     assert.equal((await admin.jobs()).jobs.length, 1);
+
+    await rig.receiver('render', 'page');
+    const seen = gate();
+    const handler = async (_, message) => {
+      await message.step('cover', 'render', 'page', 0);
+      message.progress({ pages: 3 });
+      await seen;
+      throw new Error('out of paper');
+    };
+    await rig.receiver('reports', 'build', { retry: { attempts: 1 }, handler });
+    await open('#schedules?open=nightly');
+    for (const text of ['"pages": 3', 'cover']) await sees(text);
+    seen.resolve();
+    await sees(/Error: out of paper\n +at /);
+    await showsAll('schedule');
   });
 }

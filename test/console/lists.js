@@ -54,6 +54,16 @@ export function lists() {
     await button('till-last').click();
     await button('Show the rest').click();
     await sees('x the end');
+    for (const [text, expected] of [
+      ['TILL-LAST', 'Showing 1 of 1'],
+      ['NOTE', 'Showing 100 of 105'],
+      [tills[103].id.toUpperCase(), 'till-203'],
+      ['shop', 'Nothing matches “shop”.'],
+    ]) {
+      await search(text);
+      await page.keyboard.press('Enter');
+      await sees(expected);
+    }
     await go('Mailboxes');
     await sees('Showing 100 of 104');
     await go('Next');
@@ -113,6 +123,8 @@ export function lists() {
     await page.keyboard.press('Enter');
     await sees('dead', card('Where is a message?'));
     await showsAll('trace');
+    await go('Find its dead letter');
+    await button(id).waitFor();
     for (const [section, text] of [
       ['Overview', 'stamp'],
       ['Services', name],

@@ -2,7 +2,7 @@ import assert from 'node:assert/strict';
 import { openLmdb } from '../../dist/server/store/lmdb.js';
 import { httpUrl } from '../observe/support.js';
 import { temporaryFolder } from '../support/processes.js';
-import { card, go, MARKUP, open, page, rig, sees, showsAll } from './support.js';
+import { card, go, MARKUP, open, page, rig, row, sees, showsAll } from './support.js';
 
 export function pages() {
   it('says that the store has a damaged row', async () => {
@@ -29,6 +29,8 @@ export function pages() {
     await sees('waiting 1', card('Backlog'));
     await sees(/filter\.ts:3: /, page.getByRole('alert'));
     assert.equal(await page.locator('canvas').count(), 3);
+    await rig.change({ filter: 'return { onMessage() {} };' });
+    await page.getByRole('alert').waitFor({ state: 'detached' });
 
     const background = () => page.evaluate(() => getComputedStyle(document.body).backgroundColor);
     const light = await background();
@@ -100,19 +102,25 @@ export function pages() {
   });
 
   it('shows what a shadow would have done, and tells that apart in a trace', async () => {
-    const cap = `return { onMessage: ({ body }) => (body > 100 ? { reject: ${JSON.stringify(MARKUP)} } : undefined) };`;
+    const cap = `return { onMessage({ body }) {
+      if (body < 0) throw new Error('below zero');
+      if (body === 0) return { change: { priority: 1 } };
+      if (body > 100) return { reject: ${JSON.stringify(MARKUP)} };
+    } };`;
     await rig.serve({ cap }, [{ use: 'cap', shadow: true }]);
     const desk = await rig.receiver('desk', 'pay');
     await open('#trace');
     await page.getByRole('button', { name: 'Start' }).click();
     await sees('Waiting for a message');
-    await desk.send('desk', 'pay', 1);
+    for (const amount of [1, 0, -1]) await desk.send('desk', 'pay', amount);
     const { id } = await desk.send('desk', 'pay', 500);
     await sees('would have rejected it');
     await go('Reflexes');
     const report = card('What cap would have done');
-    await sees('would have refused 1, changed 0 and failed on 0', report);
-    for (const text of [id, 'pay for desk', MARKUP]) await sees(text, report);
+    await sees('would have refused 1, changed 1 and failed on 1', report);
+    for (const text of [id, 'pay for desk', MARKUP]) await sees(text, row('would have rejected'));
+    await sees('priority', row('would have changed'));
+    await sees('below zero', row('would have failed'));
     await showsAll('shadow');
   });
 }

@@ -2,6 +2,7 @@ import type { Profile, ServiceName } from '../../../sdk/index.js';
 
 const whole = new Intl.NumberFormat('en', { maximumFractionDigits: 0 });
 const short = new Intl.NumberFormat('en', { notation: 'compact', maximumSignificantDigits: 3 });
+const EXCERPT_CHARACTERS = 160;
 const UNITS = [
   ['d', 86_400_000],
   ['h', 3_600_000],
@@ -25,18 +26,33 @@ export function duration(ms: number | undefined): string {
   return `${Number((ms / size).toPrecision(ms / size < 100 ? 2 : 3))} ${unit}`;
 }
 
+export function bytes(size: number): string {
+  const power = Math.min(Math.floor(Math.log2(Math.max(size, 1)) / 10), 3);
+  return `${Number((size / 1024 ** power).toFixed(1))} ${['B', 'KiB', 'MiB', 'GiB'][power]}`;
+}
+
+/** The room that a message goes to, if it is a publication. */
+export const roomOf = (to: Profile): string | undefined => (typeof to === 'string' ? undefined : to.room);
+
 export function addressee(to: Profile): string {
   if (typeof to === 'string') return to;
+  if (to.room !== undefined) return `room ${to.room}`;
   return Object.keys(to).join() === 'name' ? to.name! : JSON.stringify(to);
 }
 
 /** Bytes are written in hex, and no more than `maxBytes` of each array. */
-export function json(value: unknown, maxBytes: number): string {
+export function json(value: unknown, maxBytes: number, indent = 2): string {
   const hex = (bytes: Uint8Array) =>
     Array.from(bytes.subarray(0, maxBytes), (byte) => byte.toString(16).padStart(2, '0')).join('');
   const shown = (_: string, one: unknown) =>
     one instanceof Uint8Array ? `(${counted(one.length, 'byte')}) ${hex(one)}` : one;
-  return JSON.stringify(value, shown, 2) ?? '';
+  return JSON.stringify(value, shown, indent) ?? '';
+}
+
+/** The start of a value, on one line. */
+export function excerpt(value: unknown): string {
+  const text = json(value, EXCERPT_CHARACTERS, 0);
+  return text.length > EXCERPT_CHARACTERS ? `${text.slice(0, EXCERPT_CHARACTERS)}…` : text;
 }
 
 /** Refuses an integer that would be rounded, as the server does in JSON that it is sent. */

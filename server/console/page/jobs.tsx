@@ -1,6 +1,6 @@
 import type { Job } from '../../../sdk/index.js';
 import { Action, Outcome, useActions } from './actions.js';
-import { addressee, duration, nameOf } from './format.js';
+import { addressee, duration, excerpt, nameOf } from './format.js';
 import { once, useClient, usePoll } from './hooks.js';
 import { narrow, PagedTable, Search, usePage } from './paging.js';
 import { Badge, Card, Json, Problem, Reason, Stack, Time, type Tone } from './parts.js';
@@ -72,7 +72,7 @@ export function Jobs() {
         filters={FILTERS}
         keyOf={({ id }) => id}
         empty="No jobs. A job is a message that was sent with submit()."
-        detail={(job) => <Detail job={job} />}
+        detail={(job) => <JobDetail job={job} />}
         columns={[['Job', ({ id }) => <code>{id}</code>], ...standing, ['Actions', cancel, 'actions']]}
       />
     </Card>
@@ -84,12 +84,12 @@ function stateOf({ state, attempt, progress, error, thrown }: Job) {
   return (
     <span class="clamped">
       <JobState state={state} /> {attempt > 1 && <span class="quiet">attempt {attempt} </span>}
-      {progress !== undefined && <code>{JSON.stringify(progress).slice(0, 200)}</code>}
+      {progress !== undefined && <code>{excerpt(progress)}</code>}
     </span>
   );
 }
 
-function Detail({ job }: { job: Job }) {
+export function JobDetail({ job }: { job: Job }) {
   const { id, from, state, attempt, acceptedAt, endedAt, progress, error, thrown, parent, step } = job;
   return (
     <>

@@ -1,7 +1,8 @@
 import type { TraceStep } from '../../../sdk/index.js';
-import { addressee, count, duration, nameOf } from './format.js';
+import { addressee, count, duration, nameOf, roomOf } from './format.js';
 import { useClient } from './hooks.js';
 import { Badge, Disclosure, Json, Problem, Time, type Tone } from './parts.js';
+import { roomLink } from './rooms.js';
 import { MAX_STEPS, type Traced } from './tracing.js';
 
 const MAX_TRACED_BYTES = 64 * 1024;
@@ -11,6 +12,7 @@ const TONES: Record<string, Tone> = {
   changed: 'warn',
   forwarded: 'warn',
   acknowledged: 'good',
+  published: 'good',
   refused: 'bad',
   rejected: 'bad',
   failed: 'bad',
@@ -40,20 +42,21 @@ export function Journeys({ traced: { messages, missed, gap, error }, empty }: { 
 function Journey({ steps }: { steps: readonly TraceStep[] }) {
   const { id, event, from, to, at } = steps[0]!;
   const client = useClient();
+  const room = roomOf(to);
   const spread = new Set(steps.map(({ server }) => server)).size > 1;
   return (
     <article class="journey">
       <h3>
         {event} <span class="quiet">from</span>{' '}
         {from.id === client.id ? 'this console' : (from.name ?? from.user ?? from.id)} <span class="quiet">to</span>{' '}
-        {addressee(to)}
+        {room === undefined ? addressee(to) : <a href={roomLink(room)}>{addressee(to)}</a>}
         <code>
           {id} · <Time at={at} />
         </code>
       </h3>
       <ol>
         {steps.map((step) => {
-          const what = step.is === 'reflex' ? step.decision : step.is;
+          const what = labelOf(step);
           return (
             <li>
               <span class="quiet">+{duration(step.at - at)}</span>
@@ -69,6 +72,12 @@ function Journey({ steps }: { steps: readonly TraceStep[] }) {
       {steps.length === MAX_STEPS && <p class="quiet">Only the first {MAX_STEPS} steps are shown.</p>}
     </article>
   );
+}
+
+/** Members acknowledge nothing, so a publication's way ends when it is accepted. */
+function labelOf(step: TraceStep): string {
+  if (step.is === 'reflex') return step.decision;
+  return step.is === 'accepted' && roomOf(step.to) !== undefined ? 'published' : step.is;
 }
 
 function describe(step: TraceStep) {

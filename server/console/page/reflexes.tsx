@@ -66,7 +66,11 @@ export function Chain({ chain: { value, error } }: Props) {
 }
 
 function scopeOf({ match }: ReflexStatus): string {
-  return match === undefined
-    ? ''
-    : [match.service, match.event].map((part = '*') => [part].flat().join(', ')).join(' / ');
+  if (match === undefined) return '';
+  const list = (patterns: string | string[] = '*') => [patterns].flat().join(', ');
+  const targets = [
+    match.service && list(match.service),
+    'room' in match && `room ${list(match.room as string | string[])}`,
+  ];
+  return `${targets.filter(Boolean).join(' and ') || '*'} / ${list(match.event)}`;
 }

@@ -1,10 +1,10 @@
 import type { Failure, Job, Service } from '../../../sdk/index.js';
 import { Action, Outcome, useActions } from './actions.js';
 import { count } from './format.js';
-import { useClient } from './hooks.js';
-import { jobLink, JobState } from './jobs.js';
+import { useClient, usePoll } from './hooks.js';
+import { JobDetail, jobLink, JobState } from './jobs.js';
 import { inBrowser, PagedTable, Search, usePage } from './paging.js';
-import { Badge, Card, Json, Time } from './parts.js';
+import { Badge, Card, Json, Problem, Time } from './parts.js';
 
 /** As the schedule reflex's service lists them. */
 interface Schedule {
@@ -128,12 +128,25 @@ function lastRunOf({ lastRun, error }: Schedule) {
   );
 }
 
-function Detail({ configured, runs, missed, overlap, body, error }: Schedule) {
+function Detail({ configured, runs, missed, overlap, body, error, lastRun }: Schedule) {
   return (
     <>
       {error && <p>{error}</p>}
       <p class="quiet">{configured ? 'It is in reflexes.json.' : 'It was added while the server ran.'}</p>
       <Json value={{ runs, missed, overlap, body }} />
+      {lastRun && <LastJob key={lastRun.id} id={lastRun.id} />}
+    </>
+  );
+}
+
+function LastJob({ id }: { id: string }) {
+  const { value, error } = usePoll((client) => client.jobs({ id }));
+  const job = value?.jobs[0];
+  return (
+    <>
+      <h3>Its last job</h3>
+      <Problem error={error} />
+      {job ? <JobDetail job={job} /> : value && <p class="quiet">{id} is no longer kept.</p>}
     </>
   );
 }

@@ -8,7 +8,8 @@ import { Card, Field, Json } from './parts.js';
 import { usePlace } from './place.js';
 import { useTrace } from './tracing.js';
 
-const VERBS = ['send', 'request', 'broadcast', 'submit'] as const;
+const MAIL_VERBS = ['send', 'request', 'broadcast', 'submit'] as const;
+const VERBS = [...MAIL_VERBS, 'publish'];
 
 export function Send() {
   const client = useClient();
@@ -19,10 +20,12 @@ export function Send() {
 
   const send = async ({ verb, to = '', event = '', body = '' }: Record<string, string>) => {
     setAnswer(undefined);
-    const profile = to.startsWith('{') ? (parseJson(to, 'The profile') as Profile) : to;
+    const profile = verb !== 'publish' && to.startsWith('{') ? (parseJson(to, 'The profile') as Profile) : to;
     const value = body.trim() === '' ? undefined : parseJson(body, 'The body');
     if (!traced.running) await traced.start({ match: { from: { id: client.id } }, bodies: true });
-    const result: unknown = await client[verb as (typeof VERBS)[number]](profile, event, value);
+    const result: unknown = await (verb === 'publish'
+      ? client.publish(to, event, value)
+      : client[verb as (typeof MAIL_VERBS)[number]](profile, event, value));
     setAnswer({ title: verb === 'request' ? 'Reply' : 'Accepted', value: result });
   };
   return (
@@ -38,11 +41,11 @@ export function Send() {
             </select>
           </label>
           <Field
-            label="To"
+            label={chosen === 'publish' ? 'Room' : 'To'}
             name="to"
             defaultValue={params.get('to') ?? ''}
             required
-            placeholder='billing, or {"type":"screen"}'
+            placeholder={chosen === 'publish' ? 'chat/lobby' : 'billing, or {"type":"screen"}'}
           />
           <Field label="Event" name="event" defaultValue={params.get('event') ?? ''} required />
           <label class="wide">

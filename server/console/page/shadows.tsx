@@ -20,7 +20,9 @@ export function Shadow({ name, shadow }: { name: string; shadow: ShadowStatus })
           [
             'Decision',
             ({ decision }) => (
-              <Badge tone={/rejected|failed/.test(decision) ? 'bad' : 'warn'}>would have {decision}</Badge>
+              <Badge tone={/rejected|failed/.test(decision) ? 'bad' : 'warn'}>
+                <span class="unbroken">would have {decision}</span>
+              </Badge>
             ),
           ],
           ['Hook', ({ hook }) => hook],

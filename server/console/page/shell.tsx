@@ -10,6 +10,7 @@ import { Overview, ownDeadLetters } from './overview.js';
 import { Badge, Problem, Time } from './parts.js';
 import { linkTo, usePlace } from './place.js';
 import { Reflexes } from './reflexes.js';
+import { Rooms } from './rooms.js';
 import { Schedules } from './schedules.js';
 import { Send } from './send.js';
 import { Servers } from './servers.js';
@@ -32,6 +33,7 @@ export function Shell({ namespace }: { namespace: string | undefined }) {
     seesServer && { name: 'Overview', view: <Overview status={status} history={history} chain={chain} /> },
     { name: 'Services', view: <Services /> },
     { name: 'Mailboxes', view: <Mailboxes /> },
+    { name: 'Rooms', view: <Rooms /> },
     { name: 'Jobs', view: <Jobs /> },
     seesServer && { name: 'Schedules', view: <Schedules /> },
     { name: 'Dead letters', view: <DeadLetters />, alarm: hasDead && 'there are some' },

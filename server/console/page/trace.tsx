@@ -4,7 +4,7 @@ import { usePoll } from './hooks.js';
 import { Journeys } from './journeys.js';
 import { Candidates } from './mailboxes.js';
 import { Badge, Card, Field, Problem, Reason, Time } from './parts.js';
-import { setParams, useParam, usePlace } from './place.js';
+import { linkTo, setParams, useParam, usePlace } from './place.js';
 import { Table } from './table.js';
 import { useTrace } from './tracing.js';
 
@@ -13,9 +13,11 @@ export function Trace() {
   const traced = useTrace();
   const { running, start, stop } = traced;
   const begin = (fields: Record<string, string>) => {
-    const { bodies, ...match } = Object.fromEntries(Object.entries(fields).filter(([, value]) => value !== ''));
-    setParams({ from: match.from, to: match.to, event: match.event, bodies });
-    return start({ match, bodies: bodies !== undefined });
+    const { bodies, room, ...match } = Object.fromEntries(Object.entries(fields).filter(([, value]) => value !== ''));
+    if (room && match.to)
+      throw new Error('A message goes to a service or to a room. Fill in “To” or “Room”, not both.');
+    setParams({ from: match.from, to: match.to, room, event: match.event, bodies });
+    return start({ match: room ? { ...match, to: { room } } : match, bodies: bodies !== undefined });
   };
   const filter = (label: string, name: string) => (
     <Field label={label} name={name} defaultValue={params.get(name) ?? ''} placeholder="*" disabled={running} />
@@ -27,6 +29,7 @@ export function Trace() {
         <Form action={running ? 'Stop' : 'Start'} onSubmit={running ? stop : begin}>
           {filter('From', 'from')}
           {filter('To', 'to')}
+          {filter('Room', 'room')}
           {filter('Event', 'event')}
           <Field
             label="Bodies"
@@ -64,12 +67,14 @@ function Locate() {
       <Table
         rows={isStale ? undefined : value}
         keyOf={(_, index) => String(index)}
-        empty="It does not wait, run or lie dead here. It has ended, or was never accepted."
+        empty="It does not wait, run or lie dead here. It has ended, went to a room, or was never accepted."
         columns={[
           [
             'State',
             ({ state }) => (
-              <Badge tone={state === 'dead' ? 'bad' : state === 'running' ? 'good' : 'warn'}>{state}</Badge>
+              <Badge tone={state === 'dead' ? 'bad' : state === 'running' ? 'good' : 'warn'}>
+                {state === 'seed' ? 'kept for new services' : state}
+              </Badge>
             ),
           ],
           ['To', ({ to, service }) => <b>{service === undefined ? addressee(to) : nameOf(service)}</b>],
@@ -78,7 +83,10 @@ function Locate() {
             'Detail',
             (copy) =>
               copy.reason ? (
-                <Reason code={copy.reason.code} message={copy.reason.message} />
+                <>
+                  <Reason code={copy.reason.code} message={copy.reason.message} />
+                  <a href={linkTo('dead-letters', { search: copy.id })}>Find its dead letter</a>
+                </>
               ) : copy.dueAt === undefined ? (
                 <Candidates of={copy} />
               ) : (
