@@ -196,7 +196,8 @@ export class Service<Contract = C.AnyContract, Own = Contract[keyof Contract]> {
     if (!isObject(which)) return this.#withdraw('clear', which as string);
     const match = which as Exclude<typeof which, string>;
     if ('room' in match) return (await (await this.#client.session()).call('clearPublication', match)).count;
-    for (const part of [match, match.to, match.from, match.headers, fieldsOf(match.to)?.properties])
+    const profiles = [match.to, match.from].filter((profile) => typeof profile === 'object');
+    for (const part of [match, match.headers, ...profiles, ...profiles.map((profile) => profile?.properties)])
       if (isObject(part)) refuseUndefined(part as object);
     return (await (await this.#client.session()).call('clearMatching', { match })).count;
   }

@@ -53,13 +53,14 @@ export function fixedLeases({ leases, attachment }: Service): Leased[] {
   return leases.all().filter(({ message: { route } }) => !attachment?.mayReturn || !route.stored || route.request);
 }
 
-/** Stops the partition, and leaves its next owner word of who is running what. */
+/** Stops the partition, and leaves its next owner word of who is running what, and of recent starts. */
 export async function handOver(core: Partition): Promise<void> {
   const { committer, conditions, lanes, registry, suspensions } = core;
   core.draining = core.stopped = true;
   conditions.check();
   for (const lane of lanes.byOrigin.values())
     for (const message of lane.messages.filter(isUnstartedRequest)) returnToSender(core, message);
+  core.quotas.saveStarts();
   const claims = suspensions.claims(registry.services.values());
   if (claims.length > 0) {
     const row = { table: 'totals', key: CLAIMS_KEY, value: pack(claims).toBytes() } as const;

@@ -20,6 +20,7 @@ export async function recover(core: Partition): Promise<void> {
     await journal.load('pauses', (key, value) => core.pauses.restore(key, value));
     await core.damaged.load('services', (id, value) => core.presence.restore(id, value));
     await journal.load('sessions', (id, value) => core.sessions.restore(id, value));
+    await core.quotas.restore();
     await core.lanes.restore();
     await core.idempotency.restore();
     await core.rooms.restore();

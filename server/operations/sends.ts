@@ -106,7 +106,10 @@ export function applyExtras(
   if (sticky !== undefined) more.sticky = sticky === true ? route.from.id : sticky || undefined;
   if (step !== undefined) {
     if (!route.submit || !route.stored || idempotencyKey !== undefined)
-      throw new ReflexError('INVALID_ARGUMENT', 'a step is a stored job, and takes no "idempotencyKey"');
+      throw new ReflexError(
+        'INVALID_ARGUMENT',
+        `a step is a stored job: it takes no "idempotencyKey" and no delivery: 'transient'`,
+      );
     more.step = step;
     more.idempotencyKey = stepKeyOf(route.lane.namespace, step);
   }

@@ -7,10 +7,10 @@ import { held, untilAborted } from './support.js';
 const persistent = { delivery: 'persistent' };
 const idsOf = (jobs) => jobs.map(({ id }) => id);
 
-async function allJobs(service, query) {
+async function allJobs(service, query, limit) {
   const all = [];
   for (let page; page === undefined || page.cursor !== undefined; all.push(...page.jobs))
-    page = await service.jobs({ ...query, cursor: page?.cursor });
+    page = await service.jobs({ ...query, limit, cursor: page?.cursor });
   return all;
 }
 
@@ -70,7 +70,7 @@ describe('jobs()', () => {
     await Promise.all(sent.filter(({ to }) => to === 'quick').map(({ id }) => shop.result(id)));
 
     async function check(service) {
-      const all = await allJobs(service, { limit: 70 });
+      const all = await allJobs(service, {}, 70);
       assert.deepEqual(idsOf(all).sort(), idsOf(sent).sort());
       assert.ok(all.every((job, at) => at === 0 || job.acceptedAt <= all[at - 1].acceptedAt));
       const [acceptedAfter, acceptedBefore] = [all[900].acceptedAt, all[300].acceptedAt];
@@ -82,7 +82,7 @@ describe('jobs()', () => {
         [{ to: 'quick', state: 'waiting' }, () => false],
         [{ acceptedAfter, acceptedBefore }, ({ acceptedAt: at }) => at > acceptedAfter && at < acceptedBefore],
       ])
-        assert.deepEqual(await allJobs(service, { ...query, limit: 110 }), all.filter(fits), JSON.stringify(query));
+        assert.deepEqual(await allJobs(service, query, 110), all.filter(fits), JSON.stringify(query));
     }
     await check(shop);
     await rig.restart();
@@ -270,6 +270,21 @@ describe('clear(filter)', () => {
       worker.got.all.map(({ body }) => body),
       range(900).filter((n) => n === 0 || n % 3),
     );
+  });
+
+  it('reaches delayed jobs on disk after a restart, as cancel does, and leaves dead letters alone', async () => {
+    await rig.serve({}, [], { limits: { residentMessages: 64 } });
+    const shop = await rig.receiver('broken', 'job', { handler: () => assert.fail('no ink'), retry: { attempts: 1 } });
+    const dead = await shop.submit('broken', 'job', 1);
+    await refused(shop.result(dead.id), 'HANDLER_FAILED');
+    const later = { ...persistent, delayMs: 3_600_000 };
+    const delayed = await Promise.all(range(600).map((n) => shop.submit('absent', 'job', n, later)));
+    await rig.restart();
+    const ops = await rig.connect();
+    assert.deepEqual([await ops.cancel(delayed[300].id), await ops.cancel(dead.id)], [true, false]);
+    assert.equal(await ops.clear({ to: '*' }), 599);
+    assert.deepEqual((await ops.jobs({ state: 'waiting' })).jobs, []);
+    assert.deepEqual(idsOf(await ops.deadLetters()), [dead.id]);
   });
 
   it('needs "to", and refuses a field that is undefined', async () => {

@@ -65,6 +65,7 @@ describe('steps', () => {
   });
 
   it('fail their parent for good, and only the failed one runs again when that is redriven', async () => {
+    await rig.serve({});
     let isBroken = true;
     const handler = (n) => (n === 2 && isBroken ? Promise.reject(new Error('no ink')) : n);
     const part = await rig.receiver('part', 'job', { handler, ...once });
@@ -114,7 +115,8 @@ describe('steps', () => {
     it(`are cancelled once their parent from ${verb}() is ${fate}`, async () => {
       const [handler, failure] = [untilAborted(), gate()];
       const part = await rig.receiver('part', 'job', { handler });
-      const parent = (_body, { step }) => Promise.all([failure, ...range(3).map((n) => step(`${n}`, 'part', 'job', n))]);
+      const parent = (_body, { step }) =>
+        Promise.all([failure, ...range(3).map((n) => step(`${n}`, 'part', 'job', n))]);
       const shop = await rig.receiver('parent', 'job', { handler: parent, ...once });
       const { id } = await shop[verb]('parent', 'job', null);
       const inState = async (state) => (await shop.jobs({ parent: id, state })).jobs;
@@ -126,6 +128,18 @@ describe('steps', () => {
       assert.equal(part.got.all.length, 1);
     });
   }
+
+  it('are cancelled with their grandparent', async () => {
+    const handler = untilAborted();
+    const leaf = await rig.receiver('leaf', 'job', { handler });
+    const asking = (to) => ({ handler: (_body, { step }) => step('a', to, 'job', null) });
+    await rig.receiver('middle', 'job', asking('leaf'));
+    const shop = await rig.receiver('top', 'job', asking('middle'));
+    const { id } = await shop.submit('top', 'job', null);
+    await leaf.got.next();
+    await shop.cancel(id);
+    assert.equal((await handler.aborted).code, 'CLEARED');
+  });
 
   it('go on when their parent has succeeded without them', async () => {
     const options = { delivery: 'persistent', delayMs: 2500 };

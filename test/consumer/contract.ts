@@ -13,6 +13,25 @@ await shop.send('bill*', 'audit', 'text');
 
 const job = await shop.submit('billing', 'charge', { amount: 1 }, { keepMs: 1000, sticky: true, aliveMs: 500 });
 (await shop.result<{ ok: boolean }>(job.id)).ok satisfies boolean;
+(await shop.result(job.id)).ok satisfies boolean;
+// @ts-expect-error: wrong result
+(await shop.result(job.id)).ok satisfies string;
+await connect<Shop>({
+  name: 'billing',
+  events: {
+    audit: {
+      async handler(_text, { step }) {
+        (await step('pay', 'billing', 'charge', { amount: 1 })).ok satisfies boolean;
+        // @ts-expect-error: wrong result
+        (await step('pay', 'billing', 'charge', { amount: 1 })).ok satisfies string;
+        // @ts-expect-error: wrong body
+        await step('pay', 'billing', 'charge', { amount: '1' });
+        // @ts-expect-error: no such service
+        await step('pay', 'biling', 'charge', { amount: 1 });
+      },
+    },
+  },
+});
 (await shop.status(job.id)).state satisfies 'waiting' | 'running' | 'done' | 'failed';
 await shop.request({ names: ['billing'] }, 'charge', { amount: 1 }, { direct: true, onProgress: () => {} });
 

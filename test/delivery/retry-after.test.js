@@ -57,6 +57,17 @@ describe('an error that says when to try again', () => {
     assert.equal((await worker.got.next()).body, 'next');
   });
 
+  it('waits on through a restart, with its orderKey', async () => {
+    const first = await rig.server();
+    const worker = await failing({}, [{ retryAfterMs: HOUR, countsAsAttempt: false }]);
+    for (const body of ['waits', 'behind']) await worker.send('crm', 'call', body, { orderKey: 'k' });
+    await processed(worker);
+    await first.close();
+    await rig.server({ data: first.data, port: first.port });
+    await processed(worker);
+    assert.equal(worker.times.length, 3);
+  });
+
   it('falls back on the backoff for a wait that is no number', async () => {
     const waits = [NaN, Infinity, '3600000', null, -5].map((retryAfterMs) => ({ retryAfterMs }));
     const worker = await failing({ attempts: 6, backoffMs: 1 }, waits);

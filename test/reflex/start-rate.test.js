@@ -77,6 +77,32 @@ describe("a quota's startRate", () => {
     assert.deepEqual([events.call.running, events.call.waiting], [1, 5]);
   });
 
+  for (const [end, left] of [
+    ['stop', 1],
+    ['kill', 0],
+  ]) {
+    it(`has ${left} of its 2 starts left after one start and a ${end} of the server`, async () => {
+      const entries = [limit({ messages: 2, everyMs: 3_600_000 })];
+      const first = await rig.serveApart({}, entries);
+      const crm = await rig.connect({ name: 'crm', events: { call: {} } });
+      await send(crm, 3);
+      await (await crm.get()).ack();
+      await first[end]();
+      const { url } = await rig.serveApart({}, entries, { data: first.data });
+      const next = await rig.connect({ servers: url, name: 'crm', events: { call: {} } });
+      assert.equal([await next.get(), await next.get()].filter(Boolean).length, left);
+    });
+  }
+
+  it('starts again a span after a kill of the server', async () => {
+    const entries = [limit({ messages: 1, everyMs: 1000 })];
+    const first = await rig.serveApart({}, entries);
+    await (await rig.connect()).send('crm', 'call', 1, { delivery: 'persistent' });
+    await first.kill();
+    const { url } = await rig.serveApart({}, entries, { data: first.data });
+    await (await rig.receiver('crm', 'call', {}, { servers: url })).got.next();
+  });
+
   it('does not load without its span', () =>
     refused(rig.serve({ own: 'return { quotas: [{ startRate: { messages: 1 } }] };' }), 'INVALID_CONFIG', /everyMs/));
 });

@@ -9,6 +9,8 @@ const YEARLY = { cron: '0 0 1 1 *', ...job };
 const slotOf = ({ headers }) => headers['reflexmq-slot'];
 const list = (client) => client.request('schedule', 'list');
 const listed = (client, holds) => eventually(async () => (await list(client)).find(holds));
+const preload = `--import ${new URL('../delivery/settable-clock.js', import.meta.url)}`;
+const clockAhead = (ms) => ({ CLOCK_OFFSET_MS: ms, NODE_OPTIONS: preload });
 
 describe('schedule', () => {
   const rig = usePolicyRig('schedule');
@@ -20,8 +22,7 @@ describe('schedule', () => {
   /** A server in its own process, whose clock starts at `time` and can be set. */
   async function serveAt(time, schedules, options) {
     const offsetTo = (when) => Date.parse(when) - Date.now();
-    const preload = `--import ${new URL('../delivery/settable-clock.js', import.meta.url)}`;
-    const env = { CLOCK_OFFSET_MS: offsetTo(time), NODE_OPTIONS: preload };
+    const env = clockAhead(offsetTo(time));
     const entries = [{ use: 'schedule', options: { schedules } }];
     const server = await rig.serveApart({}, entries, { env, ipc: true, ...options });
     const admin = await rig.connect({ servers: server.url });
@@ -93,7 +94,7 @@ describe('schedule', () => {
     );
   });
 
-  it('does not repeat a job when the server died before it could note the slot', async () => {
+  it('does not repeat a job when the server died before it could note the slot, however long it was down', async () => {
     const die = `return { onAccept: ({ submitted }) => submitted && process.env.DIE && process.kill(process.pid, 'SIGKILL') };`;
     const entries = ['die', 'schedule'];
     const first = await rig.serveApart({ die }, entries, { env: { DIE: 'yes' } });
@@ -101,7 +102,8 @@ describe('schedule', () => {
     const tick = { name: 'tick', everyMs: 100, overlap: true, ...job };
     admin.request('schedule', 'add', tick).catch(() => {});
     await first.exited;
-    const { url } = await rig.serveApart({ die }, entries, { data: first.data });
+    const env = clockAhead(2 * 3_600_000);
+    const { url } = await rig.serveApart({ die }, entries, { data: first.data, env, ipc: true });
     const { got } = await rig.receiver('reports', 'build', {}, { servers: url });
     assert.equal(new Set((await got.take(3)).map(slotOf)).size, 3);
   });

@@ -193,7 +193,8 @@ export class Leases {
     if (outcomes.expireIfDue(copy)) return;
     const isFree = countsAsAttempt === false && reason.retryable && !copy.message.route.request;
     if (!isFree && (this.countAttempt(copy, consumer) || !reason.retryable)) outcomes.fail(copy, reason, thrown);
-    else backlog.retryLater(copy, retryAfterMs ?? consumer.backoffMs(copy.attempts + Number(isFree)));
+    else if (retryAfterMs !== undefined) backlog.retryAsAsked(copy, retryAfterMs);
+    else backlog.retryLater(copy, consumer.backoffMs(copy.attempts + Number(isFree)));
   }
 
   #armBy(service: Service, at: number): void {

@@ -77,7 +77,7 @@ export class Enqueuer {
     if (details !== undefined) {
       if (holder !== undefined) details.takenBy!.delete(holder);
       outcomes.expiries.cancel(details.expiry);
-      Object.assign(details, { expiresAt: 0, refusedBy: undefined });
+      Object.assign(details, { expiresAt: 0, retryAt: 0, refusedBy: undefined });
       if (details.sticky !== undefined) this.#leaveSession(message);
     }
     if (route.submit && !details?.part?.optional) results.forget(message);

@@ -9,6 +9,8 @@ export interface IdempotencyRecord {
   /** The first send's id and copies. */
   sent: Outcome;
   expiresAt: number;
+  /** Its time begins anew at each recovery. */
+  renews?: true;
   /** How it ended, once it has: a failure, a reply, or plain success. */
   end?: Failure | Uint8Array | true;
 }

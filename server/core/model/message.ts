@@ -26,6 +26,8 @@ export class Details {
   expiresAt = 0;
   expiry: Deadline<Message> | undefined = undefined;
   dueAt = 0;
+  /** The end of the wait that a handler has asked for with `retryAfterMs`. */
+  retryAt = 0;
   orderKey: string | undefined = undefined;
   idempotencyKey: string | undefined = undefined;
   remembered: IdempotencyEntry | undefined = undefined;

@@ -29,6 +29,8 @@ export class QuotaCounter {
   reserved = 0;
   /** Under a `startRate`: when each recent start stops counting, on the steady clock. */
   readonly starts = new Fifo<number>();
+  /** Nothing starts before this, on the steady clock. 0 if not set. */
+  closedUntil = 0;
   readonly maxStarts: number;
   readonly spanMs: number;
   readonly concurrency: number;
@@ -51,13 +53,18 @@ export class QuotaCounter {
     return this.capacity - this.running - this.waiting;
   }
 
+  /** Quotas with the same key have counted the same starts. */
+  get spanKey(): string {
+    return JSON.stringify([this.quota.match?.service, this.quota.match?.event, this.spanMs]);
+  }
+
   covers(name: string | undefined, event: string): boolean {
     return matchCovers(this.quota.match, name, event);
   }
 
   /** Mail that it counts as waiting takes no further place by starting. */
   hasRoomAt(address: Address): boolean {
-    if (this.starts.length + this.reserved >= this.maxStarts) return false;
+    if (this.closedUntil !== 0 || this.starts.length + this.reserved >= this.maxStarts) return false;
     return this.running < this.concurrency && (this.free > 0 || address.quotas.includes(this));
   }
 }

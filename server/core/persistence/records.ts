@@ -35,6 +35,7 @@ export interface DetailsRecord {
   headers?: Uint8Array;
   expiresAt?: number;
   dueAt?: number;
+  retryAt?: number;
   orderKey?: string;
   idempotencyKey?: string;
   takenBy?: string[];
@@ -127,9 +128,9 @@ function isPlain(message: Message): boolean {
   const { details, copy } = message;
   if (message.route.copies !== 1 || copy!.attempts > 0 || copy!.state instanceof DeadLetterInfo) return false;
   if (details === undefined) return true;
-  const { expiresAt, dueAt, answered, orderKey, idempotencyKey, sticky, forward, parenthood } = details;
+  const { expiresAt, dueAt, retryAt, answered, orderKey, idempotencyKey, sticky, forward, parenthood } = details;
   const extra = orderKey ?? idempotencyKey ?? sticky ?? forward ?? parenthood;
-  return expiresAt + dueAt === 0 && !answered && extra === undefined;
+  return expiresAt + dueAt + retryAt === 0 && !answered && extra === undefined;
 }
 
 function routeRecord({ lane: { origin, namespace, user }, from, params, branch }: Route): RouteRecord {
@@ -146,6 +147,7 @@ function detailsRecord(message: Message): DetailsRecord {
     headers: details?.headers?.toBytes(),
     expiresAt: toSystemTime(details?.expiresAt ?? 0) || undefined,
     dueAt: toSystemTime(details?.dueAt ?? 0) || undefined,
+    retryAt: toSystemTime(details?.retryAt ?? 0) || undefined,
     orderKey: details?.orderKey,
     idempotencyKey: details?.idempotencyKey,
     takenBy: details?.takenBy && [...details.takenBy].filter((id) => !holders.has(id)),

@@ -82,12 +82,13 @@ export class SegmentReader {
 const UNTRIED: readonly CopyRecord[] = [[null, 0]];
 
 function readDetails(message: Message, record: DetailsRecord, lead: number): void {
-  const { headers, takenBy, expiresAt, dueAt, forwarded, part } = record;
+  const { headers, takenBy, expiresAt, dueAt, retryAt, forwarded, part } = record;
   const details = message.more;
   details.headers = headers && Span.of(headers);
   details.takenBy = takenBy && new Set(takenBy);
   details.expiresAt = expiresAt ? expiresAt + lead : 0;
   details.dueAt = dueAt ? dueAt + lead : 0;
+  details.retryAt = retryAt ? retryAt + lead : 0;
   details.orderKey = record.orderKey;
   details.idempotencyKey = record.idempotencyKey;
   details.sticky = record.sticky;

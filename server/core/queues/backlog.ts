@@ -52,14 +52,15 @@ export class Backlog {
   isReady(copy: Copy): boolean {
     const { message } = copy;
     if (message.details === undefined) return true;
-    const { dueAt, orderKey } = message.details;
+    const { dueAt, orderKey, retryAt } = message.details;
     if (dueAt !== 0 && (dueAt > now() || isBehindPage(copy))) {
       this.#waitUntil(copy, 'delayed', dueAt);
       return false;
     }
     if (dueAt !== 0) this.#endDelay(message);
-    if (orderKey === undefined || this.deps.orderKeys.acquire(copy, orderKey)) return true;
-    this.deps.copies.set(copy, 'locked');
+    if (orderKey !== undefined && !this.deps.orderKeys.acquire(copy, orderKey)) this.deps.copies.set(copy, 'locked');
+    else if (retryAt !== 0 && retryAt > now()) this.#waitUntil(copy, 'backoff', retryAt);
+    else return true;
     return false;
   }
 
@@ -105,6 +106,16 @@ export class Backlog {
     if (isOneOfSeveral(copy)) this.deps.severalCopies.unassign(copy);
     this.deps.segments.cache.shelve(copy.message);
     this.#waitUntil(copy, 'backoff', now() + delayMs);
+  }
+
+  /** Like `retryLater`, and the wait of a message with one copy outlives a restart. */
+  retryAsAsked(copy: Copy, delayMs: number): void {
+    const { message } = copy;
+    if (delayMs > 0 && message.route.copies === 1) {
+      message.more.retryAt = now() + delayMs;
+      this.deps.segments.touch(message);
+    }
+    this.retryLater(copy, delayMs);
   }
 
   /** The copy has been settled or paged out, so the next message with its `orderKey` may go. */

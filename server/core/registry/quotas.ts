@@ -1,16 +1,28 @@
 import type { Deadlines } from '../../../sdk/base/deadlines.js';
 import { isPattern } from '../../../sdk/protocol/profile.js';
 import { steadyNow } from '../../base/clock.js';
+import type { Committer } from '../../store/committer.js';
+import type { Unreadable } from '../../store/journal.js';
 import type { Address } from '../model/address.js';
 import type { Agenda } from '../model/agenda.js';
 import type { Consumer } from '../model/consumer.js';
 import { Attempt, Lease, type Reservation } from '../model/copy.js';
 import { NO_QUOTAS, type Quota, QuotaCounter } from '../model/quota.js';
 import type { Runtime } from '../model/runtime.js';
+import { decodeStarts, encodeStarts, inheritStarts, STARTS_KEY, type StartsRecord } from './recent-starts.js';
 import type { Registry } from './registry.js';
 
 interface Deps extends Runtime {
   readonly agenda: Agenda;
+  readonly committer: Committer;
+  readonly damaged: {
+    parse<T>(
+      table: 'totals',
+      key: string,
+      value: Uint8Array | Unreadable | undefined,
+      decode: (value: Uint8Array) => T,
+    ): T | undefined;
+  };
   readonly registry: Registry;
 }
 
@@ -21,6 +33,9 @@ export class Quotas {
   readonly #reservations = new Set<Reservation>();
   /** One for each quota that has recent starts, at the end of its oldest. */
   readonly #spanEnds: Deadlines<QuotaCounter>;
+  /** The last owner's starts, from `restore` until there are quotas to count them. */
+  #inherited: StartsRecord[] | undefined;
+  #hasRow = false;
 
   constructor(readonly deps: Deps) {
     this.#spanEnds = deps.deadlines((quota) => this.#forgetStarts(quota), steadyNow);
@@ -31,12 +46,14 @@ export class Quotas {
     if (quotas.length + this.all.length === 0) return;
     const services = [...this.deps.registry.services.values()];
     const leases = services.flatMap((service) => service.leases.all().map(({ state }) => state));
-    const before = new Map(this.all.map((counter) => [spanKeyOf(counter), counter]));
+    const before = new Map(this.all.map((counter) => [counter.spanKey, counter]));
     this.all = quotas.map((quota, serial) => new QuotaCounter(quota, serial));
     for (const counter of this.all) {
-      for (const end of before.get(spanKeyOf(counter))?.starts.toArray() ?? []) counter.starts.push(end);
-      this.#awaitSpanEnd(counter);
+      const earlier = before.get(counter.spanKey);
+      for (const end of earlier?.starts.toArray() ?? []) counter.starts.push(end);
+      counter.closedUntil = earlier?.closedUntil ?? 0;
     }
+    this.#resumeSpans();
     for (const service of services) {
       for (const consumer of service.consumers) this.matchConsumer(consumer);
       this.deps.agenda.addService(service);
@@ -49,6 +66,22 @@ export class Quotas {
       this.matchConsumer(reservation.consumer);
       this.countRunning(reservation, 1);
     }
+  }
+
+  /** Reads what the last owner has left of its starts. The first quotas may be set before this, or after. */
+  async restore(): Promise<void> {
+    const { committer, damaged } = this.deps;
+    const [value] = await committer.journal.read('totals', [STARTS_KEY]);
+    this.#inherited = damaged.parse('totals', STARTS_KEY, value, decodeStarts) ?? [];
+    this.#hasRow = value !== undefined;
+    this.#resumeSpans();
+  }
+
+  saveStarts(): void {
+    if (this.#inherited === undefined || this.#inherited.length > 0) return;
+    const value = encodeStarts(this.all, this.deps.stopped);
+    if (value !== undefined || this.#hasRow) this.deps.committer.put('totals', STARTS_KEY, value);
+    this.#hasRow = value !== undefined;
   }
 
   matchConsumer(consumer: Consumer): void {
@@ -95,20 +128,27 @@ export class Quotas {
     }
   }
 
+  #resumeSpans(): void {
+    const inherited = this.all.length === 0 ? [] : (this.#inherited?.splice(0) ?? []);
+    for (const quota of this.all) {
+      const record = inherited.find(([spanKey]) => spanKey === quota.spanKey);
+      if (record !== undefined) inheritStarts(quota, record);
+      this.#awaitSpanEnd(quota);
+    }
+    this.saveStarts();
+  }
+
   #awaitSpanEnd(quota: QuotaCounter): void {
-    if (quota.starts.length > 0) this.#spanEnds.add(quota.starts.at(0)!, quota);
+    if (quota.closedUntil !== 0) this.#spanEnds.add(quota.closedUntil, quota);
+    else if (quota.starts.length > 0) this.#spanEnds.add(quota.starts.at(0)!, quota);
   }
 
   #forgetStarts(quota: QuotaCounter): void {
     if (!this.all.includes(quota)) return;
     const time = steadyNow();
+    if (quota.closedUntil <= time) quota.closedUntil = 0;
     while (quota.starts.length > 0 && quota.starts.at(0)! <= time) quota.starts.shift();
     this.deps.agenda.addQuota(quota);
     this.#awaitSpanEnd(quota);
   }
-}
-
-/** Quotas with the same key have counted the same starts. */
-function spanKeyOf({ quota, spanMs }: QuotaCounter): string {
-  return JSON.stringify([quota.match?.service, quota.match?.event, spanMs]);
 }

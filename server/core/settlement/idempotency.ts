@@ -87,6 +87,8 @@ export class Idempotency {
     const row = route.stored ? datedKey(key) : undefined;
     const record: IdempotencyEntry = { sent: merged(note, { id }), expiresAt, end: undefined, key, row, uncommitted };
     if (more.step !== undefined) record.step = { ...more.step, namespace: route.lane.namespace };
+    // A reflex is down whenever its server is, so it cannot have repeated a job during an outage, however long.
+    else if (route.submit && route.from.user?.startsWith('reflex:')) record.renews = true;
     // Any of a forward's messages may be the only one that is stored, or that is left after a restart.
     for (const one of group) {
       one.more.idempotencyKey = key;
@@ -149,16 +151,16 @@ export class Idempotency {
 
   async restore(): Promise<void> {
     const records: IdempotencyEntry[] = [];
-    const add = (row: string, { sent, expiresAt, end, step }: IdempotencyRecord, damage?: Failure) =>
-      records.push({ sent, expiresAt, end, step, key: nameIn(row), row, uncommitted: false, damage });
+    const fullTime = now() + this.deps.limits.idempotencyMs;
+    const add = (row: string, { sent, expiresAt, end, step, renews }: IdempotencyRecord, damage?: Failure) =>
+      records.push({ sent, expiresAt, end, step, renews, key: nameIn(row), row, uncommitted: false, damage });
     await this.deps.damaged.load(
       'idempotency',
       (row, value) => {
-        const { sent, expiresAt, end, step } = unpack(Span.of(value)) as IdempotencyRecord;
-        add(row, { sent, expiresAt: fromSystemTime(expiresAt), end, step });
+        const record = unpack(Span.of(value)) as IdempotencyRecord;
+        add(row, { ...record, expiresAt: record.renews ? fullTime : fromSystemTime(record.expiresAt) });
       },
-      (row, reason) =>
-        add(row, { sent: {}, expiresAt: now() + this.deps.limits.idempotencyMs }, { ...reason, outcome: 'unknown' }),
+      (row, reason) => add(row, { sent: {}, expiresAt: fullTime }, { ...reason, outcome: 'unknown' }),
     );
     const slices = new Slices();
     await slices.each(await slices.sorted(records, ({ expiresAt }) => expiresAt), (record) => this.#add(record));
@@ -197,11 +199,11 @@ export class Idempotency {
     if (record.row !== undefined) this.deps.committer.put('idempotency', record.row, undefined);
   }
 
-  #save({ row, sent, expiresAt, end, step }: IdempotencyEntry): void {
+  #save({ row, sent, expiresAt, end, step, renews }: IdempotencyEntry): void {
     if (row === undefined) return;
     const { committer } = this.deps;
     const encode = (how: IdempotencyRecord['end']) =>
-      pack({ sent, expiresAt: toSystemTime(expiresAt), end: how, step } satisfies IdempotencyRecord).toBytes();
+      pack({ sent, expiresAt: toSystemTime(expiresAt), end: how, step, renews } satisfies IdempotencyRecord).toBytes();
     if (!(end instanceof Uint8Array)) return committer.put('idempotency', row, encode(end));
     // That it has ended goes to disk with its acknowledgement, even if there is no room for the reply.
     committer.put('idempotency', row, encode(REPLY_NOT_STORED));
