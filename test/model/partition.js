@@ -105,7 +105,7 @@ export async function openPartition(on = {}) {
       core.sequencer.submit(message);
       return message.id;
     },
-    clear: (seq) => core.sequencer.clear(messages.get(seq).route.lane, seq),
+    clear: (seq) => core.sequencer.withdraw('clear', messages.get(seq).route.lane, seq),
     endSession: (key) => core.sessions.end({ namespace: NAMESPACE, user: undefined }, key),
     /** How many of its copies are open, or yet to be made. */
     owed: (seq) => messages.get(seq).open + (messages.get(seq).details?.unissued ?? 0),

@@ -61,7 +61,7 @@ describe('a server on loopback', () => {
 // Nothing here listens beyond loopback, even if the rule under test is broken.
 describe('a server that other machines could reach', () => {
   const rig = useRig();
-  const config = { hosts: ['mq.example.com'], origins: ['https://app.example.com'] };
+  const config = { hosts: ['mq.example.com'], origins: ['https://app.example.com'], gateway: {} };
   const peer = { address: '192.0.2.1', headers: {}, namespace: '' };
   const accessWith = (exposure) => new Access({ generation: new Generation([]) }, exposure, new Registry());
   const boundTo = (address) => Object.assign(createServer(), { address: () => ({ address, port: 1 }) });

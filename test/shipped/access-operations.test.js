@@ -20,6 +20,7 @@ const examples = {
   broadcast: mail,
   request: mail,
   submit: mail,
+  publish: { room: 'lobby', event: 'say' },
   status: { id: 'origin.1' },
   result: { id: 'origin.1' },
   processing: mail,
@@ -44,6 +45,15 @@ const examples = {
   purge: { match: {} },
   pause: { match: 'nobody' },
   resume: { match: 'nobody' },
+  join: { join: 1, room: 'lobby' },
+  leaveRoom: { join: 1 },
+  credit: { join: 1, bytes: 1 },
+  history: { room: 'lobby' },
+  members: { room: 'lobby' },
+  clearPublication: { room: 'lobby', position: 'term.1' },
+  rooms: {},
+  room: { room: 'lobby' },
+  roomSettings: {},
   server: {},
   reflexes: {},
   queues: {},
@@ -67,8 +77,10 @@ const grants = {
   list: { list: true },
   route: { route: true },
   administer: { administer: true },
+  rooms: { rooms: [{ match: '*', join: true, publish: ['*'] }] },
 };
-const grantOf = (permission) => ({ receive: 'register', clear: 'send', result: 'send' })[permission] ?? permission;
+const otherNames = { receive: 'register', clear: 'send', result: 'send', join: 'rooms' };
+const grantOf = (method, permission) => (method === 'publish' ? 'rooms' : (otherNames[permission] ?? permission));
 const everything = Object.assign({}, ...Object.values(grants));
 const rules = [
   { users: ['guest'] },
@@ -117,10 +129,11 @@ describe('access: every operation', () => {
       };
       for (const [method, { permission }] of table.filter(([, one]) => one.permission !== 'own')) {
         // An administrator reaches all mail, whether or not it may send.
-        const lacking = ['clear', 'result'].includes(permission) ? 'bystander' : `all-but-${grantOf(permission)}`;
+        const grant = grantOf(method, permission);
+        const lacking = ['clear', 'result'].includes(permission) ? 'bystander' : `all-but-${grant}`;
         assert.equal(await codeOf(ask(lacking, method)), 'FORBIDDEN', method);
         const expected = missing.includes(method) ? 'NOT_FOUND' : method === 'drainServer' ? 'REJECTED' : 'done';
-        assert.equal(await codeOf(ask(`only-${grantOf(permission)}`, method)), expected, method);
+        assert.equal(await codeOf(ask(`only-${grant}`, method)), expected, method);
       }
     });
 

@@ -6,7 +6,7 @@ import { call as callHttp } from '../gateway/support.js';
 import { openRpc } from '../wire/sockets.js';
 import { tokenOf } from './policy-rig.js';
 
-const SENDS = ['send', 'broadcast', 'request', 'submit'];
+const SENDS = ['send', 'broadcast', 'request', 'submit', 'publish'];
 
 /** The client inside the service that `connect` makes. */
 async function clientOf(connect) {
@@ -46,7 +46,9 @@ function throughSdk(connect) {
       const client = await clientOf(() => connect(rig, { token: tokenOf(user), ...service }));
       const session = await client.session();
       return (method, params) =>
-        SENDS.includes(method) ? client.outbox.send(method, params.to, params.event, {}) : session.call(method, params);
+        SENDS.includes(method)
+          ? client.outbox.send(method, params.to ?? params.room, params.event, {})
+          : session.call(method, params);
     },
     async callWithoutLogin(rig, method, params) {
       const { connector } = await clientOf(() => connect(rig, { token: tokenOf('guest') }));
@@ -59,7 +61,12 @@ const callsOf = (rpc) => (method, params) =>
   rpc.request(method, params).then(undefined, ({ data }) => Promise.reject(data));
 
 /** What a server needs for HTTP to reach it. */
-export const routes = SENDS.map((verb) => ({ path: `/${verb}`, verb, service: 'desk', event: 'job' }));
+export const routes = SENDS.map((verb) => ({
+  path: `/${verb}`,
+  verb,
+  [verb === 'publish' ? 'room' : 'service']: 'desk',
+  event: 'job',
+}));
 
 async function overHttp(rig, headers, operation, { id }) {
   const path = { result: `/results/${id}`, status: `/results/${id}/status` }[operation];

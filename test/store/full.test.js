@@ -195,9 +195,10 @@ for (const kind of ['the embedded store', 'PostgreSQL']) {
       const job = await box.get();
       disk.batches = [];
       await job.ack('reply');
+      // The rows of `times` are its expiry, and its places in the lists of all jobs and of its addressee's.
       assert.deepEqual(
         disk.batches.map((tables) => tables.sort()),
-        [['bodies', 'bodies', 'envelopes', 'results', 'times', 'totals']],
+        [['bodies', 'bodies', 'envelopes', 'results', 'times', 'times', 'times', 'totals']],
       );
     });
   });

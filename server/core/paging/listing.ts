@@ -1,12 +1,10 @@
-import { TimeSlice } from '../../base/time-slice.js';
+import { Slices } from '../../base/slices.js';
 import type { Copy } from '../model/copy.js';
 import type { Filter } from '../model/filter.js';
 import type { Message } from '../model/message.js';
 import { type PageCursor, type PagedRun, parsePageKey } from '../model/paged-run.js';
 import type { PageIn } from './page-in.js';
 import type { PageOut } from './page-out.js';
-
-const SLICE_MS = 10;
 
 /** A search of the mail in memory and on disk. What it finds stays in memory until it is closed. */
 export class Listing {
@@ -42,14 +40,7 @@ export class Listing {
   /** Gives every match to `visit`, in slices. It must leave none that still matches. */
   async each(find: () => Copy[], visit: (copy: Copy) => void): Promise<void> {
     const { pageIn } = this.deps;
-    const slice = new TimeSlice(SLICE_MS);
-    const visitAll = async (copies: Copy[]) => {
-      slice.start();
-      for (const copy of copies) {
-        if (this.filter.matches(copy)) visit(copy);
-        if (slice.isOver) await slice.next();
-      }
-    };
+    const visitAll = (copies: Copy[]) => new Slices().each(copies, (copy) => this.filter.matches(copy) && visit(copy));
     if (this.filter.id !== undefined) await pageIn.loadMessage(this.filter.id);
     for (;;) {
       // Pages first, since they hold the older mail.
