@@ -64,12 +64,14 @@ function judge(grants: Grants, action: Action, peer: Peer): Verdict {
         ? ALLOW
         : deny(user, `publish "${action.event}" in the room "${action.room}"`);
     case 'receive':
-      return own.some((rule) => rule.register?.length) ? ALLOW : deny(user, permission);
+      return own.some((rule) => rule.register?.length) ? ALLOW : lacks(user, action, '"register"');
     case 'clear':
     case 'result':
-      return own.some((rule) => rule.send?.length || rule.administer) ? ALLOW : deny(user, permission);
+      return own.some((rule) => rule.send?.length || rule.administer)
+        ? ALLOW
+        : lacks(user, action, '"send" or "administer"');
     default:
-      return own.some((rule) => rule[permission]) ? ALLOW : deny(user, permission);
+      return own.some((rule) => rule[permission]) ? ALLOW : lacks(user, action, `"${permission}"`);
   }
 }
 
@@ -121,6 +123,10 @@ function fits(patterns: readonly string[], text: string, user: string): boolean 
 
 function filledIn(pattern: string, user: string): string {
   return pattern.split('{user}').join(user);
+}
+
+function lacks(user: string, { operation }: Action, keys: string): Rejection {
+  return deny(user, `call "${operation}". That takes a rule with ${keys}.`);
 }
 
 function deny(user: string, what: string): Rejection {

@@ -13,6 +13,14 @@ describe('access: rules', () => {
     await refused(rig.as('bob'), 'FORBIDDEN', /no rule lets "bob" connect/);
   });
 
+  it('names the refused call, and what a rule for it needs', async () => {
+    await rig.start({ users, rules: [{ users: ['bob'], rooms: [{ match: 'lobby', join: true }] }] });
+    const bob = await rig.as('bob');
+    await refused(bob.services(), 'FORBIDDEN', /"bob" call "services"\. That takes a rule with "list"/);
+    await refused(bob.jobs(), 'FORBIDDEN', /"bob" call "jobs"\. That takes a rule with "send" or "administer"/);
+    await refused(bob.envelopes(), 'FORBIDDEN', /"bob" call "envelopes"\. That takes a rule with "register"/);
+  });
+
   it('lets a send rule name the delivery modes that it allows', async () => {
     const send = [
       { to: 'desk', delivery: ['transient'] },
