@@ -26,13 +26,13 @@ export interface DirectOptions {
 
 export interface ClientSettings extends ServiceSettings {
   /** Default `ws://127.0.0.1:7600`. */
-  servers?: Servers;
+  servers?: Servers | undefined;
   /** Use only servers with one of these roles. */
   roles?: readonly number[];
   /** Receive from every listed server at once. Sends still go to the preferred one. */
   allServers?: boolean;
   /** A function is called at each connect, and before the token expires. */
-  token?: string | (() => string | Promise<string>);
+  token?: string | (() => string | Promise<string>) | undefined;
   /** How long `connect()`, and any call but a send, waits for a server. Default 5 s. */
   connectTimeoutMs?: number;
   /** Drop the connection after this long without traffic. The next call restores it. */

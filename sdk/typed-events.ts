@@ -18,7 +18,7 @@ export type InferredEvents<Schemas, Replies> = {
     | undefined;
 } & { [Event in keyof Replies]: { reply?: Replies[Event] } | undefined };
 
-export interface EventDefinition<Schema, Reply> extends EventSettings {
+export interface EventDefinition<Schema, Reply> extends Omit<EventSettings, 'schema' | 'reply'> {
   schema?: Schema & EventSettings['schema'];
   reply?: Reply & EventSettings['reply'];
   handler: HandlerFor<Schema, Reply>;

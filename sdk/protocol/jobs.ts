@@ -17,7 +17,7 @@ export interface JobQuery {
   /** Default 100, and at most 1,000. */
   limit?: number;
   /** From the page before. */
-  cursor?: string;
+  cursor?: string | undefined;
 }
 
 export interface Job extends Pick<JobStatus, 'state' | 'progress'> {

@@ -58,9 +58,9 @@ export interface JoinParams {
 
 export interface HistoryOptions {
   /** The newest messages before this position. */
-  before?: string;
+  before?: string | undefined;
   /** The oldest messages after this position. */
-  after?: string;
+  after?: string | undefined;
   /** Default 50, and at most 1,000. */
   limit?: number;
 }

@@ -52,11 +52,11 @@ export interface ServiceSettings extends Traits {
   key?: string;
   /** What becomes of this service's mail when it goes away. */
   disconnect?: DisconnectMode;
-  /** How long it stays warm. Default one hour with a `key`, one minute without. */
+  /** How long the server waits for it after it disconnects. Default one hour with a `key`, one minute without. */
   reconnectTimeoutMs?: number;
   /** How long a sticky session of its lasts without a message. Default: the server's `limits.sessionIdleMs`. */
   sessionIdleMs?: number;
-  /** It is given nothing, and stands in for instances that are yet to start: their mail is accepted, and waits. */
+  /** It is given no messages, but sends to it are accepted and wait for a real worker. */
   standby?: boolean;
 }
 

@@ -21,7 +21,7 @@ export interface JoinOptions<Events = Record<string, { body: unknown }>, Info = 
   /** Begin with this many of the newest stored messages. By default, only what is new. */
   last?: number;
   /** Begin behind this position. */
-  after?: string;
+  after?: string | undefined;
   /** By event. `'*'` takes those that have no listener of their own. */
   events?: { [Event in EventName<Events>]?: RoomListener<BodyOf<Events, Event>> } & { '*'?: RoomListener };
   /** Messages were missed and are no longer kept. The room goes on from its oldest. */

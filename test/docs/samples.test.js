@@ -11,6 +11,7 @@ const compilerOptions = {
   moduleDetection: 'force',
   types: ['node'],
   strict: true,
+  exactOptionalPropertyTypes: true,
   allowJs: true,
   checkJs: true,
   noEmit: true,

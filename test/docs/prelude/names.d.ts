@@ -11,8 +11,8 @@ declare global {
   const http: typeof import('node:http');
 
   const admin: client.Service, service: client.Service, shop: client.Service;
-  const events: client.ConnectOptions['events'];
-  const routes: NonNullable<Parameters<typeof server.createServer>[0]>['routes'];
+  const events: NonNullable<client.ConnectOptions['events']>;
+  const routes: NonNullable<NonNullable<Parameters<typeof server.createServer>[0]>['routes']>;
 
   // For the comparison with Socket.IO.
   const io: import('socket.io').Server, socket: import('socket.io-client').Socket;
