@@ -1,6 +1,6 @@
 import assert from 'node:assert/strict';
 import { bodies, range } from '../support/rig.js';
-import { agree, button, failing, open, page, rig, row, search, sees, untilDead } from './support.js';
+import { agree, button, failing, go, open, page, rig, row, search, sees, untilDead } from './support.js';
 
 export function actions() {
   const idle = () => page.locator('[aria-disabled=true]').first().waitFor({ state: 'detached' });
@@ -57,6 +57,35 @@ export function actions() {
     await Promise.all([dialog.accept(), clicked]);
     await sees('Purged 2 dead letters.');
     assert.deepEqual(bodies(await desk.deadLetters({ bodies: true })), ['shop', 'later']);
+  });
+
+  it('leads from a message to its own dead letter, and not to those whose ids begin alike', async () => {
+    const desk = await failing('desk', 'job');
+    const sent = await Promise.all(range(12).map((n) => desk.submit('desk', 'job', n)));
+    const [{ id }] = sent;
+    assert.ok(sent.at(-1).id.startsWith(id));
+    await untilDead(desk, 12);
+    desk.mended = true;
+    for (const place of [`#trace?id=${id}`, `#jobs?id=${id}&open=${id}`]) {
+      await open(place);
+      await go('Find its dead letter');
+      await sees('Showing 1 of 1');
+    }
+    const [question] = await Promise.all([agree(), button('Redrive all (1)').click()]);
+    assert.equal(question, `Redrive 1 dead letter of ${id}?`);
+    await sees('Redrove 1 dead letter.');
+    await go('Show all');
+    await sees('Showing 11 of 11');
+  });
+
+  it('tells what an action did where that can be seen, far down a list', async () => {
+    const desk = await failing('desk', 'job');
+    await Promise.all(range(60).map((n) => desk.send('desk', 'job', n)));
+    await untilDead(desk, 60);
+    await open('#dead-letters');
+    await Promise.all([agree(), button('Purge').last().click()]);
+    const { y } = await page.getByText('Purged 1 dead letter.').boundingBox();
+    assert.ok(y >= 0 && y < page.viewportSize().height, `at ${y} px`);
   });
 
   it('sends once for a double click, and never a number that it has rounded', async () => {

@@ -43,6 +43,18 @@ export function jobs() {
     await sees('CLEARED', row(id));
   });
 
+  it('leads from a waiting job to why it waits, and counts no attempt that was not made', async () => {
+    const desk = await rig.receiver('desk', 'job');
+    const { id } = await desk.submit('desk', 'job', {}, { delayMs: 3_600_000 });
+    await open(`#jobs?open=${id}`);
+    await sees('not tried yet');
+    await go('See why it waits');
+    await sees(/due at \d{4}-/);
+    await desk.cancel(id);
+    await page.goBack();
+    await sees('never tried');
+  });
+
   it('pages and filters jobs', async () => {
     const shop = await rig.connect();
     await Promise.all(
@@ -76,6 +88,9 @@ export function jobs() {
     await Promise.all([agree(), button('Remove').click()]);
     await row(MARKUP).waitFor({ state: 'detached' });
     assert.equal(await page.getByRole('alert').count(), 0);
+    await admin.request('schedule', 'add', { name: 'sync', everyMs: 90 * 60_000, to: 'crm', event: 'sync' });
+    await sees('every 90 min', row('sync'));
+    await admin.request('schedule', 'remove', { name: 'sync' });
     await search('weekly');
     await sees('Nothing matches “weekly”.');
     assert.equal((await admin.jobs()).jobs.length, 1);

@@ -1,6 +1,6 @@
 import assert from 'node:assert/strict';
-import { eventually, range } from '../support/rig.js';
-import { button, card, open, page, rig, sees, showsAll } from './support.js';
+import { bodies, eventually, range } from '../support/rig.js';
+import { button, card, failing, open, page, rig, sees, showsAll, untilDead } from './support.js';
 
 /** How many separate stretches of its time a chart has drawn in colour. */
 function stretchesIn(title) {
@@ -50,6 +50,37 @@ export function outages() {
     server.child.kill('SIGCONT');
     await sees(/^live$/);
     assert.equal(await page.getByRole('alert').count(), 0);
+    await eventually(async () => (await stretchesIn('Backlog')) >= 2);
+  });
+
+  it('keeps no click for later while the server is silent', async () => {
+    const server = await rig.process();
+    const desk = await failing('desk', 'job');
+    for (const n of range(2)) await desk.send('desk', 'job', n);
+    await untilDead(desk, 2);
+    desk.mended = true;
+    await open('#dead-letters');
+    await sees('Showing 2 of 2');
+    server.child.kill('SIGSTOP');
+    await sees('not answering');
+    await button('Redrive').first().click({ force: true });
+    server.child.kill('SIGCONT');
+    await sees(/^live$/);
+    await button('Redrive').last().click();
+    await sees('Showing 1 of 1');
+    assert.deepEqual(bodies(await desk.deadLetters({ bodies: true })), [0]);
+  });
+
+  it('draws a restart as a gap', async () => {
+    await rig.serve({});
+    await (await rig.connect()).send('nobody', 'job', {}, { delivery: 'persistent' });
+    await page.clock.install();
+    await open();
+    await sees('accepted 0', card('Per second'));
+    await rig.main.close();
+    await sees('reconnecting');
+    await page.clock.fastForward(10_000);
+    await rig.restart();
     await eventually(async () => (await stretchesIn('Backlog')) >= 2);
   });
 

@@ -84,6 +84,6 @@ export function rooms() {
     await go('room chat/lobby');
     await sees('notice', card('chat/lobby'));
     await go('Reflexes');
-    await sees('room chat/* / *');
+    await sees(/^room chat\/\*$/);
   });
 }

@@ -126,6 +126,11 @@ describe('the chat example', () => {
     await bob.reload();
     await Promise.all([seesPeople(bob, ['bob']), sees(bob, 'old 59')]);
     assert.deepEqual(await texts(bob), all.slice(10));
+    assert.equal(await bob.locator('#me').textContent(), 'bob');
+    const late = await joinAs('eve');
+    await sees(late, '####');
+    assert.deepEqual(await texts(late), await texts(ann));
+    await late.close();
 
     const earlier = bob.getByRole('button', { name: 'Load earlier' });
     await earlier.scrollIntoViewIfNeeded();
@@ -150,10 +155,23 @@ describe('the chat example', () => {
     assert.ok(await scroller.evaluate((list) => list.scrollHeight - list.scrollTop - list.clientHeight < 2));
   });
 
+  it('stays at the end when a phone’s keyboard takes half of the page', async () => {
+    await bob.setViewportSize({ width: 390, height: 350 });
+    await bob.waitForFunction(() => document.body.clientHeight === 350);
+    await asUser('cat', (client) => client.publish('chat/random', 'say', { text: 'above the keyboard' }));
+    await sees(bob, 'above the keyboard');
+    const below = await bob
+      .locator('#scroller')
+      .evaluate((list) => list.scrollHeight - list.scrollTop - list.clientHeight);
+    await bob.setViewportSize({ width: 390, height: 700 });
+    assert.ok(below < 2, `${below} px are out of view`);
+  });
+
   it('shows lines typed in an outage, changes rooms in it, and then sends each line to its room in order', async () => {
     await app.stop();
     const reconnecting = bob.getByRole('status').getByText('Reconnecting…');
     await reconnecting.waitFor();
+    assert.ok(await bob.locator('#people').isHidden(), 'who is there is not known');
     await say(bob, 'for random');
     await go(bob, 'lobby');
     await bob.locator('[aria-current]', { hasText: 'lobby' }).waitFor();
@@ -185,6 +203,8 @@ describe('the chat example', () => {
     await seesPeople(ann, ['ann']);
     await enter(bob, 'Your name', 'no spaces');
     await bob.getByRole('alert').getByText('A name is 1 to 20').waitFor();
+    await bob.locator('#name:focus').waitFor();
+    await picture(bob, 'login');
   });
 
   it('admits nobody without its own token, and holds a client without the page to the same rules', async () => {

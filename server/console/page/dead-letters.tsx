@@ -4,21 +4,30 @@ import { addressee, count, counted } from './format.js';
 import { once, useClient, usePoll } from './hooks.js';
 import { PagedTable, Search, usePage } from './paging.js';
 import { Card, Json, Problem, Reason, Stack, Time } from './parts.js';
+import { linkTo, useParam } from './place.js';
 
 const only = ({ id, service }: DeadLetter) => ({ id, service: service ?? null });
+
+/** Not a search, which would also find the ids that begin with this one. */
+export const DeadLetterLink = ({ id }: { id: string }) => (
+  <a href={linkTo('dead-letters', { id })}>Find its dead letter</a>
+);
 
 export function DeadLetters() {
   const client = useClient();
   const actions = useActions();
+  const id = useParam('id');
   const page = usePage(
     async (_, { search, ...query }) => {
-      const { letters, asOf, ...rest } = await client.admin('deadLetterPage', { match: { search }, ...query });
-      return { ...rest, rows: letters, all: { search, asOf } };
+      const match = id === '' ? { search } : { id, search };
+      const { letters, asOf, ...rest } = await client.admin('deadLetterPage', { match, ...query });
+      return { ...rest, rows: letters, all: { ...match, asOf } };
     },
-    [actions.ended],
+    [id, actions.ended],
   );
   const { total = 0, all } = page.value ?? {};
-  const these = counted(total, 'dead letter') + (all?.search ? ` matching “${all.search}”` : '');
+  const these =
+    counted(total, 'dead letter') + (id ? ` of ${id}` : '') + (all?.search ? ` matching “${all.search}”` : '');
 
   const button = (verb: 'redrive' | 'purge', label: string, match: object | undefined, question?: string) => (
     <Action
@@ -41,9 +50,15 @@ export function DeadLetters() {
   );
   return (
     <Card title="Oldest first" tools={tools}>
+      {id && (
+        <p class="lead">
+          Only those of the message <code>{id}</code>. <a href={linkTo('dead-letters')}>Show all</a>
+        </p>
+      )}
       <Outcome actions={actions} />
       <PagedTable
         page={page}
+        filters={['id', 'search']}
         keyOf={({ id, service }) => (service === undefined ? id : `${id} ${service}`)}
         empty="No dead letters."
         detail={(letter) => <Content key={letter.diedAt} letter={letter} />}

@@ -26,6 +26,12 @@ export function duration(ms: number | undefined): string {
   return `${Number((ms / size).toPrecision(ms / size < 100 ? 2 : 3))} ${unit}`;
 }
 
+/** Never rounded, so it is in the largest unit that it is a whole number of. */
+export function exactDuration(ms: number): string {
+  const [unit, size] = UNITS.find(([, size]) => ms % size === 0) ?? ['ms', 1];
+  return `${count(ms / size)} ${unit}`;
+}
+
 export function bytes(size: number): string {
   const power = Math.min(Math.floor(Math.log2(Math.max(size, 1)) / 10), 3);
   return `${Number((size / 1024 ** power).toFixed(1))} ${['B', 'KiB', 'MiB', 'GiB'][power]}`;

@@ -1,10 +1,11 @@
 import type { Job } from '../../../sdk/index.js';
 import { Action, Outcome, useActions } from './actions.js';
-import { addressee, duration, excerpt, nameOf } from './format.js';
+import { DeadLetterLink } from './dead-letters.js';
+import { addressee, counted, duration, excerpt, nameOf } from './format.js';
 import { once, useClient, usePoll } from './hooks.js';
 import { narrow, PagedTable, Search, usePage } from './paging.js';
 import { Badge, Card, Json, Problem, Reason, Stack, Time, type Tone } from './parts.js';
-import { linkTo, usePlace } from './place.js';
+import { linkTo, useParam, usePlace } from './place.js';
 import { type Column, Table } from './table.js';
 
 const TONES = { waiting: 'warn', running: 'note', done: 'good', failed: 'bad' } satisfies Record<Job['state'], Tone>;
@@ -89,13 +90,22 @@ function stateOf({ state, attempt, progress, error, thrown }: Job) {
   );
 }
 
+/** Until a job has ended, its `attempt` is the one that runs or comes next. */
+function attemptsOf({ state, attempt }: Job): string {
+  if (state === 'running') return `on attempt ${attempt}`;
+  const made = state === 'waiting' ? attempt - 1 : attempt;
+  if (made > 0) return `tried ${counted(made, 'time')}`;
+  return state === 'waiting' ? 'not tried yet' : 'never tried';
+}
+
 export function JobDetail({ job }: { job: Job }) {
-  const { id, from, state, attempt, acceptedAt, endedAt, progress, error, thrown, parent, step } = job;
+  const isAlone = useParam('id') === job.id;
+  const { id, from, state, acceptedAt, endedAt, progress, error, thrown, parent, step } = job;
   return (
     <>
       {error && <p>{error.message}</p>}
       <p class="quiet">
-        From {from.user ?? nameOf(from)}, attempt {attempt}.{' '}
+        From {from.user ?? nameOf(from)}, {attemptsOf(job)}.{' '}
         {endedAt !== undefined && (
           <>
             Ended <Time at={endedAt} />, {duration(endedAt - acceptedAt)} after it was accepted.{' '}
@@ -106,8 +116,11 @@ export function JobDetail({ job }: { job: Job }) {
             The step “{step}” of <a href={jobLink(parent)}>{parent}</a>.{' '}
           </>
         )}
-        <a href={jobLink(id)}>Show it alone</a>{' '}
-        {error && error.code !== 'CLEARED' && <a href={linkTo('dead-letters', { search: id })}>Find its dead letter</a>}
+      </p>
+      <p class="links">
+        {!isAlone && <a href={jobLink(id)}>Show it alone</a>}
+        {state === 'waiting' && <a href={linkTo('trace', { id })}>See why it waits</a>}
+        {error && error.code !== 'CLEARED' && <DeadLetterLink id={id} />}
       </p>
       {progress !== undefined && <Json title="Progress" value={progress} />}
       {state === 'done' && <Result id={id} />}

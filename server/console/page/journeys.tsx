@@ -85,11 +85,12 @@ function describe(step: TraceStep) {
     case 'reflex':
       return (
         <>
-          <b>{step.reflex}</b> {step.shadow && `would have ${step.decision} it `}
+          <b>{step.reflex}</b>
+          {step.shadow && ` would have ${step.decision} it`}
+          {step.detail && `: ${step.detail}`}{' '}
           <span class="quiet">
-            {step.hook}, {duration(step.tookMs)}
-          </span>{' '}
-          {step.detail}
+            ({step.hook}, {duration(step.tookMs)})
+          </span>
         </>
       );
     case 'accepted':

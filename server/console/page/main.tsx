@@ -68,7 +68,7 @@ function App() {
         <Form onSubmit={logIn} action="Connect">
           <Problem error={session.reason}>{session.reason?.code === 'DISCONNECTED' && PROXY_ADVICE}</Problem>
           <Field label="Token, or user:password" name="token" type="password" autocomplete="off" />
-          <p class="quiet">The console takes the “administer” grant.</p>
+          <p class="quiet">Log in as a user who has the “administer” grant.</p>
         </Form>
       )}
     </main>

@@ -40,7 +40,7 @@ export function Chain({ chain: { value, error } }: Props) {
               <>
                 <span class="quiet">{reflexes!.indexOf(reflex) + 1}.</span> <b>{reflex.name}</b>{' '}
                 {reflex.shadow && <Badge tone="warn">shadow</Badge>}
-                <span class="quiet">{scopeOf(reflex)}</span>
+                <div class="quiet">{scopeOf(reflex)}</div>
               </>
             ),
           ],
@@ -67,10 +67,7 @@ export function Chain({ chain: { value, error } }: Props) {
 
 function scopeOf({ match }: ReflexStatus): string {
   if (match === undefined) return '';
-  const list = (patterns: string | string[] = '*') => [patterns].flat().join(', ');
-  const targets = [
-    match.service && list(match.service),
-    'room' in match && `room ${list(match.room as string | string[])}`,
-  ];
-  return `${targets.filter(Boolean).join(' and ') || '*'} / ${list(match.event)}`;
+  return Object.entries(match)
+    .map(([field, patterns]) => `${field} ${[patterns].flat().join(', ')}`)
+    .join(' · ');
 }

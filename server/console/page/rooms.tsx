@@ -1,6 +1,6 @@
 import type { Member, RoomInfo, RoomMessage } from '../../../sdk/index.js';
 import { Action, Outcome, useActions } from './actions.js';
-import { bytes, count, duration, excerpt } from './format.js';
+import { bytes, count, exactDuration, excerpt } from './format.js';
 import { useClient } from './hooks.js';
 import { byOffset, inBrowser, PagedTable, Search, usePage } from './paging.js';
 import { Card, Json, Time } from './parts.js';
@@ -58,7 +58,8 @@ function List() {
   );
 }
 
-const keepOf = ({ keep }: RoomInfo) => `${count(keep.messages)} messages, ${bytes(keep.bytes)}, ${duration(keep.ms)}`;
+const keepOf = ({ keep }: RoomInfo) =>
+  `${count(keep.messages)} messages, ${bytes(keep.bytes)}, ${exactDuration(keep.ms)}`;
 
 const authorOf = ({ user, name, id }: RoomMessage['from']) => user ?? name ?? id;
 
@@ -101,7 +102,7 @@ function Messages({ room }: { room: string }) {
           </>
         )}
         columns={[
-          ['Newest first', ({ id }) => <code>{id}</code>],
+          ['Message, newest first', ({ id }) => <code>{id}</code>],
           ['From', ({ from }) => <b>{authorOf(from)}</b>],
           ['Event', ({ event }) => event],
           ['Body', ({ body }) => <code>{excerpt(body)}</code>, 'wide'],
@@ -131,7 +132,7 @@ function Members({ room }: { room: string }) {
         columns={[
           ['Member', ({ id }) => <code>{id}</code>],
           ['User', ({ user }) => user],
-          ['Info', ({ info }) => <code>{excerpt(info)}</code>, 'wide'],
+          ['Info', ({ info }) => info !== undefined && <code>{excerpt(info)}</code>, 'wide'],
         ]}
       />
     </>

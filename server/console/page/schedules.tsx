@@ -1,6 +1,6 @@
 import type { Failure, Job, Service } from '../../../sdk/index.js';
 import { Action, Outcome, useActions } from './actions.js';
-import { count } from './format.js';
+import { exactDuration } from './format.js';
 import { useClient, usePoll } from './hooks.js';
 import { JobDetail, jobLink, JobState } from './jobs.js';
 import { inBrowser, PagedTable, Search, usePage } from './paging.js';
@@ -25,7 +25,7 @@ interface Schedule {
   error?: string;
 }
 
-const ADVICE = 'This page takes a "send" rule for the service "schedule".';
+const ADVICE = 'This page needs a "send" rule for the service "schedule".';
 
 async function ask<Reply>(client: Service, event: string, body?: object): Promise<Reply> {
   try {
@@ -91,7 +91,7 @@ export function Schedules() {
           ['When', whenOf],
           ['Job', ({ to, event }) => `${event} for ${to}`],
           ['Last run', lastRunOf],
-          ['Next run', ({ nextRunAt }) => <Time at={nextRunAt} />],
+          ['Next run, your time', ({ nextRunAt }) => <Time at={nextRunAt} />],
           ['Skipped', ({ skipped }) => skipped, 'figures'],
           ['Actions', buttons, 'actions'],
         ]}
@@ -101,8 +101,7 @@ export function Schedules() {
 }
 
 function whenOf({ cron, timeZone = 'UTC', everyMs }: Schedule) {
-  if (everyMs !== undefined)
-    return everyMs % 1000 === 0 ? `every ${count(everyMs / 1000)} s` : `every ${count(everyMs)} ms`;
+  if (everyMs !== undefined) return `every ${exactDuration(everyMs)}`;
   return (
     <>
       <code>{cron}</code> <div class="quiet unbroken">{timeZone}</div>

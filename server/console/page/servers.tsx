@@ -64,6 +64,7 @@ export function Servers() {
 }
 
 function workersOf({ instances }: PoolInfo) {
+  if (instances.length === 0) return <span class="quiet">none</span>;
   return [...new Set(instances.map(({ state }) => state))].map((state) => (
     <Badge tone={state === 'ready' ? 'good' : 'warn'}>
       {instances.filter((one) => one.state === state).length} {state}

@@ -1,10 +1,11 @@
 import { Form } from './actions.js';
+import { DeadLetterLink } from './dead-letters.js';
 import { addressee, nameOf } from './format.js';
 import { usePoll } from './hooks.js';
 import { Journeys } from './journeys.js';
 import { Candidates } from './mailboxes.js';
 import { Badge, Card, Field, Problem, Reason, Time } from './parts.js';
-import { linkTo, setParams, useParam, usePlace } from './place.js';
+import { setParams, useParam, usePlace } from './place.js';
 import { Table } from './table.js';
 import { useTrace } from './tracing.js';
 
@@ -85,7 +86,7 @@ function Locate() {
               copy.reason ? (
                 <>
                   <Reason code={copy.reason.code} message={copy.reason.message} />
-                  <a href={linkTo('dead-letters', { search: copy.id })}>Find its dead letter</a>
+                  <DeadLetterLink id={copy.id} />
                 </>
               ) : copy.dueAt === undefined ? (
                 <Candidates of={copy} />

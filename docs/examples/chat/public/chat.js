@@ -23,7 +23,7 @@ async function logIn(name) {
   me = await connect({ servers: `${location.origin}/mq`, token: () => fetchToken(name) });
   me.on('state', view.showConnection);
   sessionStorage.setItem('name', name);
-  view.showChat();
+  view.showChat(name);
   addEventListener('hashchange', () => void enterRoom().catch(view.showError));
   await enterRoom();
 }
@@ -100,7 +100,12 @@ function tellTyping() {
 
 view.on('login', 'submit', async () => {
   $('login').inert = true;
-  await logIn($('name').value.trim()).finally(() => ($('login').inert = false));
+  try {
+    await logIn($('name').value.trim());
+  } finally {
+    $('login').inert = false;
+    if (!$('login').hidden) $('name').focus();
+  }
 });
 view.on('logout', 'click', () => {
   sessionStorage.removeItem('name');

@@ -38,6 +38,13 @@ function following(change) {
   if (wasAtEnd) scrollToEnd();
 }
 
+// When a phone's keyboard shortens the list, its last visible line stays in view.
+let listHeight = 0;
+new ResizeObserver(([{ target: list }]) => {
+  if (list.clientHeight < listHeight) list.scrollTop += listHeight - list.clientHeight;
+  listHeight = list.clientHeight;
+}).observe($('scroller'));
+
 export function on(id, type, action) {
   $(id).addEventListener(type, (event) => {
     event.preventDefault();
@@ -52,7 +59,8 @@ export function showConnection({ is, reason }) {
   $('connection').textContent = { connecting: 'Reconnecting…', closed: reason?.message }[is] ?? '';
 }
 
-export function showChat() {
+export function showChat(name) {
+  $('me').textContent = name;
   $('login').hidden = true;
   $('chat').hidden = false;
   $('text').focus();
