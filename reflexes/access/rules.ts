@@ -41,11 +41,9 @@ function grantsOf(rules: Rule[], user: string, groups: unknown[]): Grants {
   );
   const sends = own
     .flatMap((rule) => rule.send ?? [])
-    .map(({ to, events, delivery }) => ({
-      delivery,
-      to: filledIn(to, user),
-      events: events?.map((one) => filledIn(one, user)),
-    }));
+    .flatMap(({ to, events, delivery }) =>
+      filledIn([to], user).map((name) => ({ delivery, to: name, events: events && filledIn(events, user) })),
+    );
   return { user, groups, own, sends, lastAllowed: undefined };
 }
 
@@ -118,11 +116,13 @@ function ungrantedTrait(own: Rule[], user: string, { type, properties = {} }: De
 }
 
 function fits(patterns: readonly string[], text: string, user: string): boolean {
-  return patterns.some((one) => matches(filledIn(one, user), text));
+  return filledIn(patterns, user).some((one) => matches(one, text));
 }
 
-function filledIn(pattern: string, user: string): string {
-  return pattern.split('{user}').join(user);
+/** Another reflex may give a user a name with a `*`. It must not become a wildcard, so `{user}` then grants nothing. */
+function filledIn(patterns: readonly string[], user: string): string[] {
+  const usable = user.includes('*') ? patterns.filter((one) => !one.includes('{user}')) : patterns;
+  return usable.map((one) => one.split('{user}').join(user));
 }
 
 function lacks(user: string, { operation }: Action, keys: string): Rejection {

@@ -105,12 +105,17 @@ describe('access to rooms, by rules', () => {
   });
 
   it('takes a * as text in the name of a user whom another reflex has named', async () => {
-    const rules = [{ users: ['*'], rooms: [{ match: 'user/{user}', join: true }] }];
+    const own = { register: ['{user}/*'], send: [{ to: '{user}/*' }, { to: 'desk', events: ['{user}'] }] };
+    const rules = [{ users: ['*'], rooms: [{ match: 'user/{user}', join: true }], ...own }];
     const rename = `return { onConnect: () => ({ user: probe.user }) };`;
     await rig.serve({ rename }, [{ use: 'access', options: { anonymous: 'guest', rules } }, 'rename']);
     const joinAs = async (user) => ((globalThis.probe.user = user), (await rig.connect()).join('user/ann'));
     await joinAs('ann');
     await refused(joinAs('a*'), 'FORBIDDEN', /"a\*" join/);
+    await refused(rig.connect({ name: 'ann/laptop' }), 'FORBIDDEN', /register/);
+    const me = await rig.connect();
+    await refused(me.send('ann/laptop', 'say', 1), 'FORBIDDEN');
+    await refused(me.send('desk', 'ann', 1), 'FORBIDDEN');
   });
 
   it('grants joining and publishing apart, and publishing by event', async () => {
