@@ -9,6 +9,23 @@ import type { Feeds } from './feeds.js';
 import { inspected } from './inspection.js';
 
 const DEFAULT_LIMIT = 50;
+const COUNTED_AT_ONCE = 512;
+
+export type ReadPage = (query: Omit<LogQuery, 'room'>) => Promise<LogPage>;
+
+/** The position that a room's newest `count` messages follow. It goes further back for each that has been cleared. */
+export async function startOfLast(count: number, read: ReadPage): Promise<string> {
+  for (let from: string | undefined; ;) {
+    const limit = Math.min(count, COUNTED_AT_ONCE);
+    const { start, end, batches, isFirst, gap } = await read({ from, back: limit, limit });
+    if (isFirst || gap) return start;
+    const found = batches.reduce((sum, bytes) => sum + Batch.read(Span.of(bytes)).publications.length, 0);
+    const cleared = numberIn(end) - numberIn(start) - found;
+    count -= limit - cleared;
+    if (count === 0) return start;
+    from = start;
+  }
+}
 
 /** One call's reading of a room's history. A page is short only at the end, whatever has been cleared or refused. */
 export class History {

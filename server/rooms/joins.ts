@@ -2,6 +2,7 @@ import { encode } from '../../sdk/protocol/encode.js';
 import { failure, type Failure, ReflexError, toFailure } from '../../sdk/protocol/errors.js';
 import { type JoinParams, MAX_INFO_BYTES, MAX_JOINS } from '../../sdk/protocol/rooms.js';
 import type { Feeds } from './feeds.js';
+import { type ReadPage, startOfLast } from './history.js';
 import { Subscription } from './subscription.js';
 import type { RoomClient } from './types.js';
 
@@ -44,7 +45,7 @@ export class Joins {
     };
     this.#byNumber.set(number, join);
     try {
-      // A recheck sees only those with a subscription, so one that comes before that is made up for here.
+      // A recheck skips a join that has no subscription yet, so this asks again if one has come meanwhile.
       for (let rechecks; rechecks !== this.#rechecks;) {
         rechecks = this.#rechecks;
         whileWanted(await this.client.requireJoin('join', room));
@@ -53,8 +54,8 @@ export class Joins {
       join.releases.push(release);
       join.subscription = new Subscription(this.feeds, feed, this.client, params);
       whileWanted(await feed.ready());
-      const page = last > 0 ? whileWanted(await this.feeds.read(namespace, { room, back: last, limit: 1 })) : undefined;
-      const position = after ?? page?.start ?? feed.head;
+      const read: ReadPage = (query) => this.feeds.read(namespace, { room, ...query }).then(whileWanted);
+      const position = last > 0 ? whileWanted(await startOfLast(last, read)) : (after ?? feed.head);
       join.subscription.start(position);
       return position;
     } catch (error) {
@@ -76,7 +77,7 @@ export class Joins {
     this.#byNumber.get(number)?.subscription?.addCredit(bytes);
   }
 
-  /** Runs `read` for one who may join the room, and gives its result only if that has not been put in doubt meanwhile. */
+  /** Runs `read` if the client may join the room. After a recheck during the read, it asks again before it answers. */
   async guard<T>(operation: string, room: string, read: () => T | Promise<T>): Promise<T> {
     let rechecks = this.#rechecks;
     await this.client.requireJoin(operation, room);
@@ -126,7 +127,7 @@ export class Joins {
     }
   }
 
-  /** Throws if there cannot be such a join. */
+  /** Checks a join, and gives the memory that it counts for. */
   #weigh({ join, after, last, info }: JoinParams): number {
     const infoBytes = encode(info, 'info').length;
     if (after !== undefined && last !== undefined)

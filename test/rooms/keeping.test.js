@@ -104,6 +104,17 @@ describe('what a room keeps', () => {
     assert.deepEqual(room.gaps.all, []);
   });
 
+  it('gives a joiner its last messages, however many newer ones have been cleared', async () => {
+    const me = await rig.connect();
+    const sent = await publishAll(me, 'lobby', range(10));
+    for (const n of [3, 6, 7, 8, 9]) await me.clear({ room: 'lobby', position: sent[n].position });
+    const [few, many] = [await enter(me, 'lobby', { last: 3 }), await enter(me, 'lobby', { last: 6 })];
+    await me.publish('lobby', 'say', 10);
+    for (const { got } of [few, many]) await got.find(({ body }) => body === 10);
+    assert.deepEqual(bodies(few.got.all), [2, 4, 5, 10]);
+    assert.deepEqual(bodies(many.got.all), [0, 1, 2, 4, 5, 10]);
+  });
+
   it('is listed for an administrator, by name', async () => {
     const me = await rig.connect({ user: 'ada' });
     await Promise.all([
