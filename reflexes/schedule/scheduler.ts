@@ -78,7 +78,7 @@ export class Scheduler {
     if (before.nextRunAt > now) return before.nextRunAt;
 
     const slots = new Slots(schedule);
-    // The earliest, since a server that died before it could save has submitted that one, and its key will tell.
+    // The earliest slot: a server may have submitted it and died before it saved, and then the idempotency key matches.
     const slot = missed === 'skip' ? Math.max(before.nextRunAt, slots.after(this.#shared.startedAt)) : before.nextRunAt;
     const runs = slot <= now && !(await this.#wouldOverlap(schedule, before));
     const after = runs ? await this.#submitSlot(schedule, before, slot) : before;

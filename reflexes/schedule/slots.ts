@@ -2,7 +2,7 @@ import { Cron } from 'croner';
 import { OptionError } from 'reflexmq/reflex';
 import type { Schedule } from './options.js';
 
-export type Timing = Pick<Schedule, 'cron' | 'timeZone' | 'everyMs'>;
+type Timing = Pick<Schedule, 'cron' | 'timeZone' | 'everyMs'>;
 
 /** Counting every slot of a long outage would hold the server up. */
 const MAX_COUNTED = 1000;

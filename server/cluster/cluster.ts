@@ -78,7 +78,7 @@ export class Cluster implements LinkHandler {
     this.shards = new Shards(host, this.membership, conditions);
   }
 
-  /** Changes whenever any partition has changed inFlight, and so may have forgotten transient mail. */
+  /** Changes whenever any partition has a new owner, and so may have forgotten transient mail. */
   get memory(): string {
     // An epoch alone may come twice, from a database that has gone back in time.
     return digest(...this.membership.census.owners.map(({ member, epoch }) => `${member} ${epoch}`)).slice(0, 16);

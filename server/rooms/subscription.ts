@@ -2,7 +2,7 @@ import { Batch } from '../../sdk/protocol/batch.js';
 import { Span } from '../../sdk/protocol/bytes.js';
 import type { Notices } from '../../sdk/protocol/operations.js';
 import { formatPosition, type JoinParams, type Member } from '../../sdk/protocol/rooms.js';
-import { numberIn } from '../core/rooms/record.js';
+import { numberIn, termIn } from '../core/rooms/record.js';
 import type { Feed, Subscriber } from './feed.js';
 import type { Feeds } from './feeds.js';
 import { inspected, isExcluded } from './inspection.js';
@@ -33,7 +33,7 @@ export class Subscription implements Subscriber {
   /** It is given nothing while its right to the room is in doubt, and once it has ended. */
   #isHeld = false;
   #retry: NodeJS.Timeout | undefined;
-  /** Whether it wants to know who is there, and if so whether it has the list that the next change applies to. */
+  /** Only a `current` member is sent changes. A `new` one, or one that has `missed` a change, needs the whole list. */
   #presence: 'unwanted' | 'new' | 'missed' | 'current';
 
   constructor(
@@ -135,7 +135,7 @@ export class Subscription implements Subscriber {
     try {
       while (this.#hasWork && this.#maySend) await (this.#isBehind ? this.#readLog() : this.#takeQueued());
     } catch {
-      // The store or a hook has failed, and has logged why.
+      // The log cannot be read, or a hook has failed. The member keeps its position, so nothing is lost.
       this.#isBehind = true;
       return this.#resumeAfter(FAILED_RETRY_MS);
     }
@@ -210,7 +210,7 @@ export class Subscription implements Subscriber {
   }
 
   #moveTo(position: string): void {
-    this.#term = position.slice(0, position.lastIndexOf('.'));
+    this.#term = termIn(position);
     this.#number = numberIn(position);
   }
 }

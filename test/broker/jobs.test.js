@@ -221,6 +221,18 @@ describe('cancel()', () => {
     });
   }
 
+  it('leaves a running job its place in a quota until its worker answers', async () => {
+    await rig.serve({}, [{ use: 'limit', options: { quotas: [{ match: { service: 'desk' }, concurrency: 1 }] } }]);
+    const handler = held();
+    const desk = await rig.receiver('desk', 'job', { handler, concurrency: 2 });
+    const [first, second] = await Promise.all(range(2).map((n) => desk.submit('desk', 'job', n)));
+    await desk.got.next();
+    await desk.cancel(first.id);
+    assert.equal((await desk.status(second.id)).state, 'waiting');
+    handler.open();
+    assert.equal(await desk.result(second.id), 1);
+  });
+
   it('keeps a running message from running again after a crash of the server', async () => {
     const { data, port } = await rig.process();
     const worker = await rig.receiver('desk', 'job', { handler: () => gate() });

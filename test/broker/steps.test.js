@@ -1,4 +1,6 @@
 import assert from 'node:assert/strict';
+import { timeoutOf } from '../../dist/server/core/dispatch/leases.js';
+import { useMailRig } from '../delivery/support.js';
 import { tokenOf, usePolicyRig, usersOf } from '../shipped/policy-rig.js';
 import { startNode } from '../support/processes.js';
 import { eventually, gate, range, refused } from '../support/rig.js';
@@ -186,5 +188,19 @@ describe('steps', () => {
     await refused(shop.request('parent', 'job', 'part'), 'HANDLER_FAILED', /stored message with one copy/);
     await refused(shop.broadcast('parent', 'job', 'part', processed), 'HANDLER_FAILED', /stored message with one copy/);
     await refused(shop.send('parent', 'job', 'parent', processed), 'HANDLER_FAILED', /own service and event/);
+  });
+});
+
+describe('the first step of a parent', () => {
+  const rig = useMailRig();
+
+  it('makes its default timeoutMs an hour', async () => {
+    const { core } = await rig.server();
+    const part = await rig.receiver('part', 'job', { handler: () => gate() });
+    const shop = await rig.receiver('parent', 'job', { handler: (_body, { step }) => step('a', 'part', 'job', 1) });
+    await shop.submit('parent', 'job', null);
+    await part.got.next();
+    const timeoutAt = ({ id }) => timeoutOf(core.registry.services.get(id).leases.all()[0]);
+    assert.deepEqual([timeoutAt(shop), timeoutAt(part)], [3_600_000, 30_000]);
   });
 });

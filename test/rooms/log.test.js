@@ -1,5 +1,7 @@
 import assert from 'node:assert/strict';
 import { bodies, eventually, gate, listen, range, refused, useRig } from '../support/rig.js';
+import { record } from '../wire/page-client.js';
+import { openSocket } from '../wire/sockets.js';
 import { enter, publishAll, roomsEntry } from './support.js';
 
 describe('a room', () => {
@@ -188,6 +190,19 @@ describe('a room', () => {
     await refused(me.join('one-more'), 'CAPACITY_EXCEEDED', /at most 1000 joins/);
     await rooms[0].leave();
     await me.join('one-more');
+  });
+
+  it('refuses a body that its members could not decode', async () => {
+    const me = await rig.connect();
+    const room = await enter(me, 'lobby');
+    const socket = await openSocket(rig, 'reflexmq.v1');
+    socket.send(Uint8Array.of(0, ...record.call(1, 'hello', {})));
+    await socket.frames.next();
+    const route = record.route(0, { verb: 'publish', to: 'lobby', event: 'say' });
+    socket.send(Uint8Array.of(1, ...route, ...record.message(0, 1, [0xff])));
+    await socket.frames.find((frame) => frame.includes('INVALID_BODY'));
+    await me.publish('lobby', 'say', 1);
+    assert.equal((await room.got.next()).body, 1);
   });
 
   it('checks events and bodies against its settings', async () => {

@@ -1,5 +1,7 @@
 import assert from 'node:assert/strict';
-import { bodies, gate, nextState, range, useRig } from '../support/rig.js';
+import { httpUrl } from '../observe/support.js';
+import { ask } from '../support/processes.js';
+import { bodies, eventually, gate, nextState, range, useRig } from '../support/rig.js';
 import { enter, publishAll } from './support.js';
 
 describe('a member of a room', () => {
@@ -44,6 +46,24 @@ describe('a member of a room', () => {
       sent,
     );
     assert.deepEqual(room.gaps.all, []);
+  });
+
+  it('is told of a gap once an emptied room has been forgotten, whose positions are not used again', async () => {
+    const NODE_OPTIONS = `--import ${new URL('../delivery/settable-clock.js', import.meta.url)}`;
+    const server = await rig.process({ env: { CLOCK_OFFSET_MS: 0, NODE_OPTIONS }, ipc: true });
+    const me = await rig.connect();
+    const { position: empty, leave } = await me.join('lobby');
+    await leave();
+    const old = await me.publish('lobby', 'say', 'old');
+    await ask(server, { clockOffsetMs: 9 * 24 * 3_600_000 });
+    const scrape = async () => (await fetch(httpUrl(server, '/metrics'))).text();
+    await eventually(async () => (await scrape()).includes('\nreflexmq_room_stored_bytes 0\n'));
+
+    assert.notEqual((await me.publish('lobby', 'say', 'new')).position, old.position);
+    for (const after of [empty, old.position]) {
+      const { got, gaps } = await enter(me, 'lobby', { after });
+      assert.deepEqual([(await got.next()).body, gaps.all], ['new', [0]]);
+    }
   });
 
   it('is told of a gap when it moves to a server with another store', async () => {

@@ -149,3 +149,17 @@ describe('a room whose commit fails', () => {
     assert.deepEqual([bodies(await me.history('new')), room.gaps.all, core.rooms.unsavedBytes], [['kept'], [], 0]);
   });
 });
+
+describe('a room that nobody uses', () => {
+  const rig = useMailRig();
+
+  it('takes no memory', async () => {
+    const { core } = await rig.server();
+    const me = await rig.connect();
+    const room = await enter(me, 'lobby');
+    await Promise.all([me.publish('lobby', 'say', 1), me.history('never-used')]);
+    await room.leave();
+    await eventually(() => [...core.rooms.loaded].length === 0);
+    assert.deepEqual(await all(me), [1]);
+  });
+});

@@ -34,7 +34,7 @@ interface Deps {
 export class Parents {
   constructor(readonly deps: Deps) {}
 
-  /** For the holder of a message. Nothing if it no longer holds that tag. */
+  /** What a handler needs to submit steps, once it is on disk. Null if the service no longer holds that message. */
   async ticketFor(service: Service, tag: number): Promise<StepTicket | null> {
     const message = service.leases.get(tag)?.message;
     if (message === undefined || message.details?.cancelled) return null;
@@ -67,7 +67,7 @@ export class Parents {
     return message.details.cancelled ? 'cancelled' : message.open > 0 ? 'open' : 'dead';
   }
 
-  /** It may be one of several that a reflex has made of a send. */
+  /** A reflex may have forwarded one send as several messages, whose origins then end in a number. */
   #find(id: string): Message | undefined {
     const { byOrigin } = this.deps.lanes;
     const { origin, seq } = parseId(id);

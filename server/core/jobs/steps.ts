@@ -57,7 +57,7 @@ export class Steps {
     const reach = { namespace: family.namespace, user: undefined, all: true };
     if (fate === 'cancelled' || fate === 'dead') {
       for (const record of family.records) {
-        // A redrive may have taken it over since the question.
+        // A step with a later `run` belongs to a redrive of the parent that came after the question.
         const isAbandoned = () => record.end === undefined && record.step!.run <= asked.run && !this.deps.stopped;
         if (isAbandoned()) await withdrawals.byId('cancel', reach, record.sent.id!, isAbandoned);
       }

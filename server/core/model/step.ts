@@ -1,7 +1,7 @@
 import type { Step, StepTicket } from '../../../sdk/protocol/types.js';
 import { digest } from '../../base/digest.js';
 
-/** What a message whose handler has asked for steps keeps of its ticket. */
+/** What a parent stores: the secret that its steps carry, and how often it has been redriven. */
 export type Parenthood = Omit<StepTicket, 'parent'>;
 
 /** A step is submitted once because this is its idempotency key. */

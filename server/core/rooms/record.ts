@@ -10,7 +10,7 @@ const DAY_MS = 24 * 3_600_000;
 export const DEFAULT_KEEP: Keep = { messages: 1000, bytes: 32 * 1024 * 1024, ms: DAY_MS };
 
 /** How long a record outlives its messages, so that a member who has had them all is not told of a gap. */
-export const REMEMBER_MS = 7 * DAY_MS;
+const REMEMBER_MS = 7 * DAY_MS;
 
 /** What a record counts for against `limits.roomBytes`. */
 const RECORD_BYTES = 512;
@@ -24,7 +24,7 @@ export interface RoomRecord {
   keep: Keep;
   /** Names its rows. It is new when a room that was forgotten begins again. */
   log: string;
-  /** Each term with the number that it follows. A term is one owner's time of writing to the log. */
+  /** A term names the messages that one owner of the partition has written. `after` is the number before its first. */
   terms: [term: string, after: number][];
   /** The end of the log, and the end of what has been deleted from its start. */
   head: Mark;
@@ -57,6 +57,7 @@ export function dueAt({ head, trimmed, oldestAt, newestAt }: RoomRecord, keep: K
   return head.number === trimmed.number ? newestAt + keep.ms + REMEMBER_MS : oldestAt + keep.ms;
 }
 
+export const termIn = (position: string): string => position.slice(0, position.lastIndexOf('.'));
 export const numberIn = (position: string): number => Number(position.slice(position.lastIndexOf('.') + 1));
 
 const termOf = ({ terms }: RoomRecord, number: number) => terms.findLast(([, after]) => after < number)?.[0];
@@ -70,8 +71,8 @@ export function positionAt(record: RoomRecord, number: number, store: string): s
 /** Whether the position is one of this log, so that all that has followed it has a higher number here. */
 export function isInLog(record: RoomRecord, position: string, store: string): boolean {
   const number = numberIn(position);
-  const term = position.slice(0, position.lastIndexOf('.'));
+  const term = termIn(position);
   if (number > 0) return number <= record.head.number && termOf(record, number) === term;
-  // Had the room begun and been forgotten since then, more time would have passed.
+  // It was taken in an empty room. Within `REMEMBER_MS`, no earlier log can have come and been forgotten since.
   return term.startsWith(`${store}-`) && beganAt(record) - parseInt(term.slice(store.length + 1), 36) < REMEMBER_MS;
 }

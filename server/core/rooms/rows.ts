@@ -14,8 +14,6 @@ const CHECKSUM_BYTES = 4;
 
 export const sizeOf = ({ body, headers }: Publication): number => body.length + (headers?.length ?? 0) + OVERHEAD_BYTES;
 
-export const sizeOfAll = ({ publications }: Batch): number => publications.reduce((sum, one) => sum + sizeOf(one), 0);
-
 const writer = new Writer(64 * 1024);
 
 /** With a checksum, since not every store has its own. */

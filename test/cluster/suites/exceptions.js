@@ -11,6 +11,7 @@ const anyLayout = {
   ],
   'it works on the insides of the one partition that a lone server has': [
     'makes the default time limits an hour',
+    'makes its default timeoutMs an hour',
     'can be redriven after their address was forgotten',
   ],
   'a server that sleeps past its lease loses its partitions': [

@@ -31,9 +31,10 @@ export interface Result {
   readonly checksum?: number;
   readonly error?: Failure;
   readonly hidden?: Hidden;
-  /** A result of 0.1.0 has none, and 0 for its attempts and times. Those are whole, and by the system clock. */
+  /** A result that 0.1.0 stored has none, and 0 for its attempts and times. */
   readonly job?: JobRoute;
   readonly attempts: number;
+  /** Both are whole milliseconds, by the system clock. */
   readonly acceptedAt: number;
   readonly endedAt: number;
   readonly step?: Step;
