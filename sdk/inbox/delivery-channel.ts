@@ -85,8 +85,14 @@ export class DeliveryChannel {
 
   /** Answers a delivery whose id has succeeded here before. */
   settleHandled(delivery: Delivery): void {
-    if (!delivery.route.heading.request) this.acknowledge(delivery.tag);
-    else this.answer(delivery, { unrun: 'handled', retryable: false });
+    if (!delivery.route.heading.request) return this.acknowledge(delivery.tag);
+    // Its reply may have gone down a link that this one has replaced, and whose end this client has yet to see.
+    const sent = [...this.inbox.channels]
+      .flatMap((other) => (other === this ? [] : other.#unsaved.toArray().concat(other.#unseen.toArray())))
+      .find(
+        (one) => one.answer instanceof Span && one.delivery.seq === delivery.seq && one.delivery.id === delivery.id,
+      );
+    this.answer(delivery, sent?.answer ?? { unrun: 'handled', retryable: false });
   }
 
   /** Drops the answers that have arrived. */

@@ -140,6 +140,25 @@ describe('a running message', () => {
     });
   }
 
+  for (const verb of ['submit', 'request']) {
+    it(`keeps its reply to a ${verb} when a second link of its worker replaces the first, unnoticed`, async () => {
+      const slowFirstHello = `let count = 0;
+        return { onConnect: async () => (count++ === 0 && (await probe.gate('hello')), { user: 'ann' }) };`;
+      await rig.serve({ slowFirstHello });
+      const [slow, quick] = [await rig.proxy(), await rig.proxy()];
+      const handler = held('done');
+      const { got } = await worker(handler, {}, { servers: [slow.url, quick.url] });
+      const shop = await rig.connect();
+      const sent = shop[verb]('worker', 'job', 1);
+      await got.next();
+      quick.halfOpen();
+      handler.open();
+      rig.gate('hello').resolve();
+      assert.equal(await (verb === 'submit' ? shop.result((await sent).id) : sent), 'done');
+      assert.equal(got.all.length, 1);
+    });
+  }
+
   it('is not said to have failed when only its reply is lost', async () => {
     await rig.server();
     const reply = { type: 'string' };
