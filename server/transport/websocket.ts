@@ -12,6 +12,7 @@ import { Challenge } from './trusted-peers.js';
 import { inputHasCome } from './busy-poll.js';
 import { type ThrottledReader, ReadThrottle } from './read-throttle.js';
 import { hasStoppedReading } from './slow-reader.js';
+import { SMALL_FRAME_BYTES, smallFrame } from './small-frame.js';
 
 export const CLOSE_TIMEOUT_MS = 1000;
 /** Time for a peer to read why it is dropped. What it sent is held until then. */
@@ -59,7 +60,8 @@ export class WebSocketChannel implements Channel, ThrottledReader {
     let done = true;
     if (this.unsent > socketBytes) this.dropUnread('socketBytes');
     else if (typeof frame === 'string') this.#gather(frame, Math.min(socketBytes, UNCOUNTED_BYTES));
-    else done = sendFrame(this.webSocket, frame);
+    else if (frame.length >= SMALL_FRAME_BYTES) done = sendFrame(this.webSocket, frame);
+    else if (this.webSocket.readyState === WebSocket.OPEN) this.socket.write(smallFrame(frame));
     if (this.unsent > UNCOUNTED_BYTES) this.budgets?.output.charge(this);
     return done;
   }

@@ -49,8 +49,8 @@ export class Rig {
     await Promise.all([...this.receivers, ...this.senders].map((party) => party.start()));
     if (!(await this.until(() => this.allOn(this.clustered ? undefined : 'main'), START_MS)))
       throw new Error('The clients did not connect.');
-    const joins = this.workload === 'rooms' ? this.receivers.length * rooms.length : 0;
-    if (!(await this.until(() => this.history.count('joined') === joins, START_MS)))
+    const joins = this.receivers.length * rooms.length;
+    if (this.workload === 'rooms' && !(await this.until(() => this.history.count('joined') === joins, START_MS)))
       throw new Error('The members did not join.');
   }
 

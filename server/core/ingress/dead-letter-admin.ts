@@ -8,7 +8,7 @@ import { countValues } from '../../base/values.js';
 import type { Copy } from '../model/copy.js';
 import { waitingEnvelopeOf } from '../model/message.js';
 import type { Runtime } from '../model/runtime.js';
-import { countOnDisk } from '../paging/count.js';
+import { countMatches } from '../paging/count.js';
 import { Listing } from '../paging/listing.js';
 import type { PageIn } from '../paging/page-in.js';
 import type { PageOut } from '../paging/page-out.js';
@@ -105,7 +105,7 @@ export class DeadLetterAdmin {
   async #count(namespace: string, filter: DeadLetterFilter): Promise<number> {
     if (Object.values(filter.match).every((value) => value === undefined || value === '')) return this.size(namespace);
     const { deadLetters, runs } = this.deps;
-    return deadLetters.find(namespace, filter).length + (await countOnDisk(this.deps, runs.deadIn(namespace), filter));
+    return countMatches(this.deps, runs.deadIn(namespace), filter, () => deadLetters.find(namespace, filter));
   }
 
   #each(namespace: string, match: DeadLetterMatch, act: (copy: Copy) => void): Promise<number> {

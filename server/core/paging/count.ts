@@ -1,19 +1,29 @@
 import { setImmediate } from 'node:timers/promises';
 import { keyAfter } from '../../store/journal.js';
+import type { Copy } from '../model/copy.js';
 import type { Filter } from '../model/filter.js';
+import type { Message } from '../model/message.js';
 import { type PagedRun, parsePageKey } from '../model/paged-run.js';
 import type { SegmentReader } from '../persistence/segment-reader.js';
 import type { PagedRuns } from './runs.js';
 
 const PAGES_AT_ONCE = 8;
 
-/** Reads the runs through and brings nothing into memory. Mail that is paged in or out meanwhile may be miscounted. */
-export async function countOnDisk(
+/** Counts the matches in memory and in the runs, and brings nothing into memory. */
+export async function countMatches(
   { reader, runs }: { readonly reader: SegmentReader; readonly runs: PagedRuns },
   among: readonly PagedRun[],
   filter: Filter,
+  inMemory: () => Copy[],
 ): Promise<number> {
-  let count = 0;
+  // Mail may be paged out or in meanwhile, and must count once.
+  const first = inMemory();
+  const [countedIds, countedSegments] = [
+    new Set(first.map(({ message }) => message.id)),
+    new Set<string | undefined>(),
+  ];
+  const isNew = ({ id }: Message) => !countedIds.has(id);
+  let count = first.length;
   for (const run of among) {
     for (let from = run.record.first; from !== undefined;) {
       const start = from;
@@ -22,12 +32,16 @@ export async function countOnDisk(
         if (record === undefined) continue;
         const segment = reader.read(parsePageKey(key).segment, record);
         reader.discard(segment);
-        count += segment.messages.flatMap((message) => message.copies()).filter((copy) => filter.matches(copy)).length;
+        countedSegments.add(segment.key);
+        const copies = segment.messages.filter(isNew).flatMap((message) => message.copies());
+        count += copies.filter((copy) => filter.matches(copy)).length;
       }
       from = pages.length === 0 ? undefined : keyAfter(pages.at(-1)!.key);
       // LMDB answers without a turn of the event loop.
       await setImmediate();
     }
   }
-  return count;
+  return (
+    count + inMemory().filter(({ message }) => isNew(message) && !countedSegments.has(message.segment?.key)).length
+  );
 }
