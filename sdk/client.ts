@@ -194,7 +194,7 @@ export class Client implements ConnectorOwner {
         this.#busy = true;
         inbox.read(channel, kind, reader);
       },
-      onBatch: (join, batch) => this.joins.read(join, batch),
+      joins: this.joins,
       onConfirm: (upTo) => outbox.confirm(session, upTo),
       onOutcome: (seq, outcome) => outbox.outcome(session, seq, outcome),
       onReply: (seq, body) => outbox.reply(session, seq, body),

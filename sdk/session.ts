@@ -25,12 +25,12 @@ export interface ServerInfo {
 export interface SessionListener {
   /** Reads the fields of a `Route` or `Message` record. */
   onDelivery(kind: number, reader: Reader): void;
-  onBatch?(join: number, batch: Span): void;
+  readonly joins?: { read(join: number, batch: Span): void };
   onConfirm(upTo: number): void;
   onOutcome(seq: number, outcome: Outcome): void;
   onReply(seq: number, body: Span): void;
   onNotice(notice: Notice): void;
-  /** A frame has been read whole. */
+  /** A frame has been read whole. One with only a room's messages changes nothing else, and does not count. */
   onFrameRead(): void;
   /** A frame is about to leave. */
   onFrameEnd(): void;
@@ -186,9 +186,14 @@ export class Session {
   #read(input: Uint8Array | Reader): void {
     try {
       const reader = input instanceof Reader ? input : this.frames.read(input);
-      while (reader.at < reader.end && this.ended === undefined && this.#held === undefined) this.#readRecord(reader);
+      let isOnlyBatches = reader.at < reader.end;
+      while (reader.at < reader.end && this.ended === undefined && this.#held === undefined) {
+        const kind = reader.byte();
+        isOnlyBatches &&= kind === Kind.Batch;
+        this.#readRecord(kind, reader);
+      }
       if (this.#held !== undefined) this.#held.reader = reader;
-      else if (this.ended === undefined) this.#listener?.onFrameRead();
+      else if (this.ended === undefined && !isOnlyBatches) this.#listener?.onFrameRead();
     } catch (error) {
       this.close(
         failure('PROTOCOL_ERROR', `the server's frame was unreadable: ${messageOf(error)}`, { retryable: true }),
@@ -196,15 +201,14 @@ export class Session {
     }
   }
 
-  #readRecord(reader: Reader): void {
-    const kind = reader.byte();
+  #readRecord(kind: number, reader: Reader): void {
     const listener = this.#listener!;
     switch (kind) {
       case Kind.Message:
       case Kind.Route:
         return listener.onDelivery(kind, reader);
       case Kind.Batch:
-        return listener.onBatch!(reader.uint(), reader.span());
+        return listener.joins!.read(reader.uint(), reader.span());
       case Kind.Clock:
         return this.frames.peerClock.read(reader.uint());
       case Kind.Confirm:

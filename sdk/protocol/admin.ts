@@ -72,7 +72,7 @@ export interface ReflexStatus {
   /** Changes with its code. */
   version: string;
   hooks: string[];
-  match?: { service?: string | string[]; event?: string | string[] };
+  match?: { service?: string | string[]; room?: string | string[]; event?: string | string[] };
   /** Over all of its versions since the server started. */
   calls: number;
   refusals: number;

@@ -26,6 +26,9 @@ export interface Publication {
   body: Span;
 }
 
+/** A heading as it is written: a list, since most batches have one message, and keys would be a fifth of its bytes. */
+type Fields = [string, string, number, number, string | null, boolean, string, string | null, string | null];
+
 const writer = new Writer(16 * 1024);
 
 /** Consecutive messages of one sender in one room. The same bytes are stored, and sent to every member. */
@@ -42,7 +45,9 @@ export class Batch {
   }
 
   static of(heading: BatchHeading, publications: readonly Publication[]): Batch {
-    writer.span(encode(heading));
+    const { origin, event, at, after, term = null, excludeSelf = false, from } = heading;
+    const fields: Fields = [origin, event, at, after, term, excludeSelf, from.id, from.name ?? null, from.user ?? null];
+    writer.span(encode(fields));
     for (const { seq, headers, body } of publications) {
       writer.uint(seq);
       writer.span(headers);
@@ -53,9 +58,11 @@ export class Batch {
 
   static read(span: Span): Batch {
     const reader = new Reader(span);
-    const heading = decode(reader.span()) as BatchHeading;
-    // Every message shares it.
-    Object.freeze(heading.from);
+    const [origin, event, at, after, term, excludeSelf, id, name, user] = decode(reader.span()) as Fields;
+    const from: Publisher = { id };
+    if (name !== null) from.name = name;
+    if (user !== null) from.user = user;
+    const heading = { origin, event, from, at, after, term: term ?? undefined, excludeSelf };
     const publications: Publication[] = [];
     while (reader.at < reader.end)
       publications.push({ seq: reader.uint(), headers: reader.optionalSpan(), body: reader.span() });
@@ -69,7 +76,7 @@ export class Batch {
       id: formatId(origin, seq),
       room,
       event,
-      from,
+      from: { ...from },
       headers: headers === undefined ? {} : (decode(headers) as Headers),
       body: decode(body),
       position: term && formatPosition(term, after + index + 1),

@@ -14,6 +14,8 @@ const OPTIONS = ['last', 'after', 'events', 'onGap', 'onMembers', 'onRemoved', '
 /** The rooms that a client wishes to be in. They follow its primary session. */
 export class Joins implements MembershipOwner {
   readonly #byNumber = new Map<number, Membership>();
+  /** The one that had the last batch, and most likely has the next. */
+  #latest: Membership | undefined;
   #lastNumber = 0;
   #session: Session | undefined;
   #closed: Failure | undefined;
@@ -47,6 +49,7 @@ export class Joins implements MembershipOwner {
 
   forget({ number }: Membership): void {
     this.#byNumber.delete(number);
+    this.#latest = undefined;
   }
 
   moveTo(session: Session): void {
@@ -56,7 +59,8 @@ export class Joins implements MembershipOwner {
   }
 
   read(join: number, batch: Span): void {
-    this.#byNumber.get(join)?.receive(Batch.read(batch));
+    if (this.#latest?.number !== join) this.#latest = this.#byNumber.get(join);
+    this.#latest?.receive(Batch.read(batch));
   }
 
   notice(session: Session, [name, params]: Notice): void {

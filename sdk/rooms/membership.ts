@@ -12,6 +12,8 @@ import type { JoinOptions, Room } from './options.js';
 const WINDOW_BYTES = 1024 * 1024;
 const RETRY_MS = 1000;
 
+type Received = Batch | Notices['position'];
+
 /** What a membership needs of its client's `Joins`. */
 export interface MembershipOwner {
   /** Gives it a number that no earlier join has had, in place of the one that it has. */
@@ -29,9 +31,10 @@ export class Membership implements Room {
   readonly joined: Promise<Room>;
   #first: { resolve(room: Room): void; reject(error: ReflexError): void } | undefined;
   #session: Session | undefined;
-  readonly #received = new Fifo<Batch | Notices['position']>();
-  /** Within the first batch of those. */
+  /** What is being shown, how far that has got, and what waits behind it. Mostly nothing does. */
+  #current: Received | undefined;
   #next = 0;
+  #later: Fifo<Received> | undefined;
   #usedBytes = 0;
   /** A listener's promise is pending, or the caller of `join` has yet to get its room. */
   #isWaiting = true;
@@ -39,6 +42,7 @@ export class Membership implements Room {
   #members: Map<string, Member> | undefined;
   readonly #owner: MembershipOwner;
   readonly #options: JoinOptions;
+  readonly #events: NonNullable<JoinOptions['events']>;
   readonly #stopListening: (() => void) | undefined;
 
   constructor(
@@ -48,6 +52,7 @@ export class Membership implements Room {
   ) {
     this.#owner = owner;
     this.#options = options;
+    this.#events = options.events ?? {};
     this.position = options.after!;
     this.joined = new Promise((resolve, reject) => (this.#first = { resolve, reject }));
     this.#stopListening = options.signal && onAbort(options.signal, () => void this.leave());
@@ -69,7 +74,7 @@ export class Membership implements Room {
     };
     const isCurrent = () => this.number === join && !this.#hasEnded && session.ended === undefined;
     this.#session = session;
-    this.#received.drain();
+    this.#current = this.#later = undefined;
     this.#next = this.#usedBytes = 0;
     session.call('join', params).then(
       ({ position }) => isCurrent() && this.#begin(position),
@@ -81,8 +86,9 @@ export class Membership implements Room {
     );
   }
 
-  receive(item: Batch | Notices['position']): void {
-    this.#received.push(item);
+  receive(item: Received): void {
+    if (this.#current === undefined) this.#current = item;
+    else (this.#later ??= new Fifo()).push(item);
     this.#run();
   }
 
@@ -131,8 +137,8 @@ export class Membership implements Room {
   };
 
   #run(): void {
-    while (!this.#isWaiting && !this.#hasEnded && this.#received.length > 0) {
-      const item = this.#received.at(0)!;
+    while (!this.#isWaiting && !this.#hasEnded && this.#current !== undefined) {
+      const item = this.#current;
       const pending = item instanceof Batch ? this.#showNext(item) : this.#skip(item);
       if (pending === undefined) continue;
       this.#isWaiting = true;
@@ -144,13 +150,12 @@ export class Membership implements Room {
     const message = batch.messageAt(this.#next++, this.name);
     if (this.#next === batch.publications.length) this.#finish(batch);
     this.position = message.position ?? this.position;
-    const { events = {} } = this.#options;
-    const listener = events[Object.hasOwn(events, message.event) ? message.event : '*'];
+    const listener = this.#events[Object.hasOwn(this.#events, message.event) ? message.event : '*'];
     return listener && this.#call(listener, message.body, message);
   }
 
   #finish({ span }: Batch): void {
-    this.#received.shift();
+    this.#current = this.#later?.shift();
     this.#next = 0;
     if ((this.#usedBytes += span.length) < WINDOW_BYTES / 2) return;
     this.#session!.tell('credit', { join: this.number, bytes: this.#usedBytes });
@@ -159,7 +164,7 @@ export class Membership implements Room {
 
   #skip({ position, gap }: Notices['position']): Promise<unknown> | undefined {
     const { onGap } = this.#options;
-    this.#received.shift();
+    this.#current = this.#later?.shift();
     this.position = position;
     if (gap && onGap) return this.#call(onGap);
     if (gap) this.#owner.report(new ReflexError('MISSED', `messages of "${this.name}" were missed, and are not kept`));
