@@ -32,6 +32,8 @@ const FULL_BYTES = 30 * 1024;
 const CLOSE_DELAYS_MS = 1000;
 /** For less mail than this at an address, a run would take more memory than it frees. */
 const MIN_RUN = 8;
+/** Of one run, since they are encoded in one turn. */
+const PAGES_PER_COMMIT = 64;
 const SLICE_MS = 10;
 const RETRY_MS = 250;
 const PROGRESS_MS = 2000;
@@ -153,13 +155,13 @@ export class PageOut {
     }
     const bytes = scattered.reduce((sum, { size }) => sum + size + OVERHEAD_BYTES, 0);
     const groups = groupsOf(scattered, runNameOf).map((group) => group.sort((a, b) => orderOf(a) - orderOf(b)));
+    const slice = new TimeSlice(SLICE_MS);
+    await slice.next();
     if (groups.length > 0 && bytes < capacity.diskRoom) ready.push(...(await segments.regroup(groups)));
     const alive = ready.filter(({ live }) => live.length > 0);
-    const slice = new TimeSlice(SLICE_MS);
     const writes: Promise<void>[] = [];
-    slice.start();
     for (const group of groupsOf(alive, ({ live }) => runNameOf(live[0]!))) {
-      writes.push(this.#writeAll(group));
+      while (group.length > 0) writes.push(this.#writeAll(group.splice(0, PAGES_PER_COMMIT)));
       // Always awaited, so that a write which need not wait for its run happens within the slice.
       await (slice.isOver ? slice.next() : undefined);
     }

@@ -116,14 +116,16 @@ export class Site {
   /** Notes the heap and the bystander's slowest request while `work` runs. */
   async watch(work) {
     this.bystander ??= startNode(programAt('bystander'), [this.server.url], { ipc: true });
-    await ask(this.bystander, 'slowest');
+    await ask(this.bystander, 'start');
     const result = work();
     const ended = result.then(() => true);
     for (let isOver = false; !isOver;) {
       isOver = await Promise.race([ended, sleep(HEAP_SAMPLE_MS, false)]);
+      this.bystanderMs = Math.max(this.bystanderMs, await ask(this.bystander, 'stop'));
+      // The probe forces a full collection, which is no pause that a user would meet.
       this.heapMB = Math.max(this.heapMB, (await ask(this.server, 'memory')).heapUsed / 1e6);
+      await ask(this.bystander, 'start');
     }
-    this.bystanderMs = Math.max(this.bystanderMs, await ask(this.bystander, 'slowest'));
     return result;
   }
 

@@ -1,16 +1,20 @@
-// Makes one request after another. Answers any message with how long the slowest took since the last, in ms.
+// Makes one request after another. `start` begins a count, and `stop` is answered with its slowest request, in ms.
 import { setTimeout as sleep } from 'node:timers/promises';
 import { connect } from 'reflexmq';
 
 const service = await connect({ servers: process.argv[2], name: 'bystander', events: { echo: { handler: (n) => n } } });
 let slowest = 0;
-process.on('message', () => {
+let pending;
+process.on('message', async (command) => {
+  await pending;
   process.send(slowest);
-  slowest = 0;
+  if (command === 'start') slowest = 0;
 });
 for (;;) {
   const began = performance.now();
-  await service.request('bystander', 'echo', 1);
-  slowest = Math.max(slowest, performance.now() - began);
+  pending = service.request('bystander', 'echo', 1).then(() => {
+    slowest = Math.max(slowest, performance.now() - began);
+  });
+  await pending;
   await sleep(10);
 }
