@@ -4,7 +4,7 @@ import { type Failure, ReflexError } from '../../sdk/protocol/errors.js';
 import type { Notices } from '../../sdk/protocol/operations.js';
 import { applyMembersChange, formatPosition, type Member, type MembersChange } from '../../sdk/protocol/rooms.js';
 import type { Follower, Following } from '../core/rooms/audience.js';
-import { numberIn } from '../core/rooms/record.js';
+import { numberIn, termIn } from '../core/rooms/record.js';
 import type { RoomInspector, RoomSource } from './types.js';
 
 const FIRST_RETRY_MS = 25;
@@ -89,7 +89,7 @@ export class Feed implements Follower {
   onHead(position: string): void {
     const last = numberIn(position);
     const hasMoved = last !== this.last || (last > 0 && position !== this.head);
-    [this.#term, this.last] = [position.slice(0, position.lastIndexOf('.')), last];
+    [this.#term, this.last] = [termIn(position), last];
     [this.#isFollowed, this.#failures] = [true, 0];
     for (const id of this.#present.keys()) this.#announce(id);
     if (hasMoved) for (const subscriber of this.subscribers) subscriber.fallBehind();
