@@ -62,3 +62,22 @@ export interface FollowedResult extends JobResult {
   updates?: unknown[];
   seen?: number;
 }
+
+/** As the schedule reflex's service lists them. */
+export interface Schedule {
+  name: string;
+  cron?: string;
+  timeZone?: string;
+  everyMs?: number;
+  to: string;
+  event: string;
+  body?: unknown;
+  missed: 'once' | 'skip';
+  overlap: boolean;
+  configured: boolean;
+  nextRunAt: number;
+  lastRun?: { id: string; at: number; state?: Job['state'] };
+  runs: number;
+  skipped: number;
+  error?: string;
+}

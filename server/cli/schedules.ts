@@ -1,5 +1,6 @@
 import type { Service } from '../../sdk/index.js';
 import { ReflexError } from '../../sdk/protocol/errors.js';
+import type { Schedule } from '../../sdk/protocol/jobs.js';
 import { clientFlags, withService } from './client.js';
 import { defineCommand, type Group, UsageError } from './command.js';
 import { choiceFlag, durationFlag, given } from './flags.js';
@@ -7,22 +8,6 @@ import { bodyFlags, readBody } from './input.js';
 import { show } from './output.js';
 import { paragraphs, table } from './table.js';
 import { ago, duration } from './words.js';
-
-/** As the schedule reflex's service lists them. */
-interface Schedule {
-  name: string;
-  cron?: string;
-  timeZone?: string;
-  everyMs?: number;
-  to: string;
-  event: string;
-  configured: boolean;
-  nextRunAt: number;
-  lastRun?: { id: string; at: number; state?: string };
-  runs: number;
-  skipped: number;
-  error?: string;
-}
 
 async function ask<Reply>(client: Service, event: string, body?: object): Promise<Reply> {
   try {

@@ -1,29 +1,11 @@
-import type { Failure, Job, Service } from '../../../sdk/index.js';
+import type { Failure, Service } from '../../../sdk/index.js';
+import type { Schedule } from '../../../sdk/protocol/jobs.js';
 import { Action, Outcome, useActions } from './actions.js';
 import { exactDuration } from './format.js';
 import { useClient, usePoll } from './hooks.js';
 import { JobDetail, jobLink, JobState } from './jobs.js';
 import { inBrowser, PagedTable, Search, usePage } from './paging.js';
 import { Badge, Card, Json, Problem, Time } from './parts.js';
-
-/** As the schedule reflex's service lists them. */
-interface Schedule {
-  name: string;
-  cron?: string;
-  timeZone?: string;
-  everyMs?: number;
-  to: string;
-  event: string;
-  body?: unknown;
-  missed: 'once' | 'skip';
-  overlap: boolean;
-  configured: boolean;
-  nextRunAt: number;
-  lastRun?: { id: string; at: number; state?: Job['state'] };
-  runs: number;
-  skipped: number;
-  error?: string;
-}
 
 const ADVICE = 'This page needs a "send" rule for the service "schedule".';
 

@@ -5,11 +5,12 @@ import { connect } from 'reflexmq';
 const service = await connect({ servers: process.argv[2], name: 'bystander', events: { echo: { handler: (n) => n } } });
 let slowest = 0;
 let pending;
-process.on('message', async (command) => {
+async function obey(command) {
   await pending;
   process.send(slowest);
   if (command === 'start') slowest = 0;
-});
+}
+process.on('message', (command) => void obey(command));
 for (;;) {
   const began = performance.now();
   pending = service.request('bystander', 'echo', 1).then(() => {
