@@ -78,7 +78,7 @@ export class Session {
   ) {
     this.frames = new Frames({
       send: (frame) => this.ended !== undefined || this.#socket.send(frame),
-      schedule: (flush) => platform.afterTask(flush),
+      schedule: (flush, wait) => (wait === 'turn' ? platform.afterTurn(flush) : platform.afterTask(flush)),
       finish: () => this.#listener?.onFrameEnd(),
     });
     // The server bounds what it accepts, and so what it passes on.

@@ -298,6 +298,8 @@ export class Outbox {
       return this.#giveUp(pending, 'TOO_LARGE', `the body is over limits.bodyBytes of server ${session.server.name}`);
     }
     this.#occupy(pending, session);
+    // A program that publishes for each request of its own then makes one write for many.
+    if (pending.route.params.verb === 'publish') session.frames.open('turn');
     const slot = slots.slotOf(pending.route);
     if (timeLeft !== Infinity) session.frames.stamp(pending.expiresAt - timeLeft);
     const lifetimeMs = timeLeft === Infinity ? 0 : Math.max(1, Math.floor(timeLeft));

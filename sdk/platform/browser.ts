@@ -10,6 +10,11 @@ const tasks: (() => void)[] = [];
 const { port1, port2 } = new MessageChannel();
 port1.onmessage = () => tasks.shift()?.();
 
+function queueTask(task: () => void): void {
+  tasks.push(task);
+  port2.postMessage(0);
+}
+
 export const platform: Platform = {
   machine: undefined,
   allocate: (size) => new Uint8Array(size),
@@ -27,10 +32,8 @@ export const platform: Platform = {
   // Not `CompressionStream`, which is async and would let frames overtake each other.
   deflate: (bytes) => deflateSync(bytes, { level: 1 }),
   inflate: (bytes, size) => inflateSync(bytes, { out: new Uint8Array(size) }),
-  afterTask(task) {
-    tasks.push(task);
-    port2.postMessage(0);
-  },
+  afterTask: queueTask,
+  afterTurn: queueTask,
   compile: undefined,
   readLocal: (location) => fetch(location, { cache: 'no-cache' }),
   watchPage(onFreeze, onThaw) {

@@ -1,5 +1,6 @@
 import { readFile } from 'node:fs/promises';
 import { hostname } from 'node:os';
+import { setImmediate } from 'node:timers';
 import { compileFunction } from 'node:vm';
 import { deflateRawSync, inflateRawSync } from 'node:zlib';
 import { asBuffer } from './node-bytes.js';
@@ -18,6 +19,7 @@ export const platform: Platform = {
   inflate: (bytes, size) => inflateRawSync(bytes, { maxOutputLength: size }),
   // A tick that is queued from a microtask runs after all the other microtasks.
   afterTask: (task) => void resolved.then(() => process.nextTick(task)),
+  afterTurn: setImmediate,
   compile: (parameter, source) => compileFunction(source, [parameter]),
   readLocal: (location) => readFile(location.startsWith('file:') ? new URL(location) : location),
   diskOption: 'directory',

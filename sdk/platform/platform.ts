@@ -16,6 +16,8 @@ export interface Platform {
   inflate(bytes: Uint8Array, size: number): Uint8Array;
   /** Runs `task` once the current task and the promise callbacks that it set off are done. */
   afterTask(task: () => void): void;
+  /** Runs `task` once the input that has come by now is handled too. */
+  afterTurn(task: () => void): void;
   /** Compiles a function of one parameter. Absent in browsers, where a content security policy may forbid it. */
   compile: ((parameter: string, source: string) => unknown) | undefined;
   /** The bytes at a location that is not an http(s) URL. */

@@ -35,10 +35,13 @@ export function unpack(span: Span): unknown {
   return decode(span, 'own', MAX_WRAPPED_DEPTH);
 }
 
+/** How long a frame takes more records: to the end of the current task, or of this turn of the event loop. */
+type Wait = 'task' | 'turn';
+
 export interface FrameSink {
-  /** May change `frame`, and returns whether it is done with it. If not, it keeps it. */
+  /** Returns whether it is done with `frame`. If not, it keeps it. */
   send(frame: Uint8Array): boolean;
-  schedule(flush: () => void): void;
+  schedule(flush: () => void, wait: Wait): void;
   /** Adds the records that are held back until a frame leaves, so that one of them covers many messages. */
   finish(): void;
 }
@@ -83,11 +86,11 @@ export class Frames {
   }
 
   /** Makes sure that a frame leaves soon, even an empty one. */
-  open(): Writer {
+  open(wait: Wait = 'task'): Writer {
     if (this.#writer !== undefined) return this.#writer;
     const writer = (this.#writer = borrowWriter());
     writer.uint(this.receipt ?? this.received);
-    if (!this.#scheduled) this.#sink.schedule(this.#flushScheduled);
+    if (!this.#scheduled) this.#sink.schedule(this.#flushScheduled, wait);
     this.#scheduled = true;
     return writer;
   }

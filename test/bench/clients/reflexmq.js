@@ -68,7 +68,8 @@ export const rpc = pattern((sender, { workload, bodies: { make, idOf } }, lane) 
 
 export async function join(setup) {
   const { room, receive, workload } = setup;
-  const service = await connect(setup);
+  // Chromium delays a page's connections by seconds when many open at once.
+  const service = await connect(setup, { connectTimeoutMs: 60_000 });
   await service.join(room, { events: { order: (body) => void receive(body) } });
   const options = workload.stored ? undefined : transient;
   return (body) => service.publish(room, 'order', body, options);
