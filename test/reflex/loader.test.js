@@ -156,7 +156,8 @@ describe('the reflex loader', () => {
   it('keeps the heap flat while a 1 MB reflex is saved and loaded again and again', async function () {
     this.timeout(180_000);
     const growth = await run(`
-      const heap = () => (gc(), gc(), process.memoryUsage().heapUsed);
+      // Newer versions of V8 keep recent sources in a cache, which only such a collection empties at once.
+      const heap = () => (gc({ type: 'major', flavor: 'last-resort' }), gc(), process.memoryUsage().heapUsed);
       let before;
       for (let n = 0; n < ${Number(process.env.RELOADS ?? 60)}; n++) {
         fs.writeFileSync('a.ts', 'import "node:os"; export default "' + n + 'x'.repeat(1e6) + '"');
