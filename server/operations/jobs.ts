@@ -4,6 +4,7 @@ import { parseId } from '../../sdk/protocol/ids.js';
 import type { Method } from '../../sdk/protocol/operations.js';
 import type { Eventually } from '../core/model/policy.js';
 import type { Connection } from './connection.js';
+import { inParts } from './in-parts.js';
 import * as is from './shapes.js';
 import type { Operation } from './table.js';
 
@@ -94,7 +95,7 @@ export const jobOperations: { [M in JobMethod]: Operation<M> } = {
     cost: 'scan',
     async run(connection, params) {
       const all = await reachesAll(connection, 'clearMatching', params);
-      return connection.broker.calls.clearMatching(connection, { ...params, all });
+      return inParts(connection.broker.calls.clearMatching(connection, { ...params, all }));
     },
   },
   stepTicket: {

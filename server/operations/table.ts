@@ -7,6 +7,7 @@ import { adminOperations } from './admin.js';
 import type { CallName, CallParams, ConnectionMethod } from './broker.js';
 import type { Connection } from './connection.js';
 import { greet, redeclare, renew } from './greeting.js';
+import { inParts } from './in-parts.js';
 import { jobOperations } from './jobs.js';
 import type { Permission } from './peer.js';
 import { roomOperations } from './rooms.js';
@@ -46,8 +47,9 @@ function own<M extends ConnectionMethod>(method: M, params: object): Operation<M
   return { params, permission: 'own', countsAs: 'none', run: brokerOperation(method) };
 }
 
-function administering(match: object) {
-  return { params: is.record({ match }, ['match']), permission: 'administer', cost: 'scan' } as const;
+function administering<Name extends 'redrive' | 'purge' | 'pause' | 'resume'>(name: Name, match: object) {
+  const run = (connection: Connection, params: CallParams<Name>) => inParts(brokerCall(name)(connection, params));
+  return { params: is.record({ match }, ['match']), permission: 'administer', cost: 'scan', run } as const;
 }
 
 function sending(verb: Verb) {
@@ -177,10 +179,10 @@ export const operations: { [M in Method]: Operation<M> } = {
     cost: 'listing',
     run: brokerCall('deadLetters'),
   },
-  redrive: { ...administering(is.deadLetterMatch), run: brokerCall('redrive') },
-  purge: { ...administering(is.deadLetterMatch), run: brokerCall('purge') },
-  pause: { ...administering(is.profile), run: brokerCall('pause') },
-  resume: { ...administering(is.profile), run: brokerCall('resume') },
+  redrive: administering('redrive', is.deadLetterMatch),
+  purge: administering('purge', is.deadLetterMatch),
+  pause: administering('pause', is.profile),
+  resume: administering('resume', is.profile),
   ...roomOperations,
   ...adminOperations,
 };

@@ -1,4 +1,5 @@
 import assert from 'node:assert/strict';
+import { ReflexError } from 'reflexmq';
 import { bodies, eventually, gate, range, refused } from '../support/rig.js';
 import { openRpc } from '../wire/sockets.js';
 import { fatal, takeAll, throwing, useMailRig } from './support.js';
@@ -417,6 +418,21 @@ describe('mail that is paged out', () => {
         assert.equal(await purged, COUNT + 300);
       });
     });
+
+    for (const call of ['redrive', 'purge']) {
+      it(`does not call a ${call} refused that the store has stopped halfway`, async () => {
+        const { sender } = await failAll();
+        const { core, journal } = rig.main;
+        const { scan } = journal;
+        journal.scan = (name, keys) =>
+          name === 'pages' && core.deadLetters.size < COUNT
+            ? Promise.reject(new ReflexError('STORE_FAILED', 'it is away'))
+            : scan(name, keys);
+        await assert.rejects(sender[call]({}), { code: 'STORE_FAILED', outcome: 'unknown' });
+        journal.scan = scan;
+        assert.ok(core.deadLetters.size > 0 && core.deadLetters.size < COUNT);
+      });
+    }
 
     it('is redriven once, though it fails again meanwhile', async () => {
       const { sender } = await failAll();
