@@ -55,9 +55,9 @@ function withdrawing<M extends 'clear' | 'cancel'>(method: M): Operation<M> {
     permission: 'clear',
     async run(connection, params) {
       const { calls, operations } = connection.broker;
-      const own = await operations[name](connection, params);
+      const own = await inParts(operations[name](connection, params));
       if (own.cleared || !(await mayLookFurther(connection, name, params))) return own;
-      return calls[name](connection, { ...params, all: true });
+      return inParts(calls[name](connection, { ...params, all: true }));
     },
   };
 }
