@@ -18,7 +18,7 @@ export type {
 export type { ConnectOptions, DirectOptions, OutboxOptions } from './options.js';
 export type { ErrorCode, Failure } from './protocol/errors.js';
 export type * from './protocol/admin.js';
-export type { ClearFilter, Job, JobPage, JobQuery } from './protocol/jobs.js';
+export type { ClearFilter, Job, JobPage, JobQuery, ScheduleInfo } from './protocol/jobs.js';
 export type * from './protocol/pools.js';
 export type { Profile, ProfileFields, Properties } from './protocol/profile.js';
 export type { HistoryOptions, Keep, Member, Published, RoomInfo, RoomMessage } from './protocol/rooms.js';

@@ -64,7 +64,7 @@ export interface FollowedResult extends JobResult {
 }
 
 /** As the schedule reflex's service lists them. */
-export interface Schedule {
+export interface ScheduleInfo {
   name: string;
   cron?: string;
   timeZone?: string;

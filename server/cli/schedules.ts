@@ -1,6 +1,5 @@
-import type { Service } from '../../sdk/index.js';
+import type { ScheduleInfo, Service } from '../../sdk/index.js';
 import { ReflexError } from '../../sdk/protocol/errors.js';
-import type { Schedule } from '../../sdk/protocol/jobs.js';
 import { clientFlags, withService } from './client.js';
 import { defineCommand, type Group, UsageError } from './command.js';
 import { choiceFlag, durationFlag, given } from './flags.js';
@@ -21,12 +20,12 @@ async function ask<Reply>(client: Service, event: string, body?: object): Promis
   }
 }
 
-const whenText = ({ cron, timeZone = 'UTC', everyMs }: Schedule) =>
+const whenText = ({ cron, timeZone = 'UTC', everyMs }: ScheduleInfo) =>
   everyMs === undefined
     ? `${cron} ${timeZone}`
     : `every ${everyMs % 1000 === 0 ? `${everyMs / 1000}s` : `${everyMs}ms`}`;
 
-const nextText = ({ nextRunAt }: Schedule) => `in ${duration(nextRunAt - Date.now())}`;
+const nextText = ({ nextRunAt }: ScheduleInfo) => `in ${duration(nextRunAt - Date.now())}`;
 
 const list = defineCommand({
   summary: 'List the schedules, with their last and next runs',
@@ -36,7 +35,7 @@ const list = defineCommand({
 
   run: (flags) =>
     withService(flags, async (client) => {
-      const all = await ask<Schedule[]>(client, 'list');
+      const all = await ask<ScheduleInfo[]>(client, 'list');
       await show(flags, all, () =>
         paragraphs(
           table(all, 'No schedules.', {
@@ -90,7 +89,7 @@ const add = defineCommand({
       overlap: flags.overlap,
     });
     await withService(flags, async (client) => {
-      const added = await ask<Schedule>(client, 'add', schedule);
+      const added = await ask<ScheduleInfo>(client, 'add', schedule);
       await show(flags, added, () => `Added the schedule. It runs next ${nextText(added)}.`);
     });
   },

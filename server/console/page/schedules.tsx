@@ -1,5 +1,4 @@
-import type { Failure, Service } from '../../../sdk/index.js';
-import type { Schedule } from '../../../sdk/protocol/jobs.js';
+import type { Failure, ScheduleInfo, Service } from '../../../sdk/index.js';
 import { Action, Outcome, useActions } from './actions.js';
 import { exactDuration } from './format.js';
 import { useClient, usePoll } from './hooks.js';
@@ -30,12 +29,12 @@ export function Schedules() {
   const actions = useActions();
   const page = usePage(
     async (_, query) => {
-      const all = (await isRunning(client)) ? await ask<Schedule[]>(client, 'list') : undefined;
+      const all = (await isRunning(client)) ? await ask<ScheduleInfo[]>(client, 'list') : undefined;
       return { ...inBrowser(query, all ?? [], ({ name, to, event }) => [name, to, event]), isOff: all === undefined };
     },
     [actions.ended],
   );
-  const buttons = ({ name, configured }: Schedule) => (
+  const buttons = ({ name, configured }: ScheduleInfo) => (
     <>
       <Action
         actions={actions}
@@ -82,7 +81,7 @@ export function Schedules() {
   );
 }
 
-function whenOf({ cron, timeZone = 'UTC', everyMs }: Schedule) {
+function whenOf({ cron, timeZone = 'UTC', everyMs }: ScheduleInfo) {
   if (everyMs !== undefined) return `every ${exactDuration(everyMs)}`;
   return (
     <>
@@ -91,7 +90,7 @@ function whenOf({ cron, timeZone = 'UTC', everyMs }: Schedule) {
   );
 }
 
-function lastRunOf({ lastRun, error }: Schedule) {
+function lastRunOf({ lastRun, error }: ScheduleInfo) {
   return (
     <>
       {lastRun?.state === undefined ? (
@@ -109,7 +108,7 @@ function lastRunOf({ lastRun, error }: Schedule) {
   );
 }
 
-function Detail({ configured, runs, missed, overlap, body, error, lastRun }: Schedule) {
+function Detail({ configured, runs, missed, overlap, body, error, lastRun }: ScheduleInfo) {
   return (
     <>
       {error && <p>{error}</p>}
