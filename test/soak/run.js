@@ -1,5 +1,6 @@
 import { ask } from '../support/processes.js';
 import { judge } from './flatness.js';
+import { startJobs, startRooms } from './rooms-and-jobs.js';
 import { openStage } from './stage.js';
 import { startTraffic } from './traffic.js';
 import { startTrouble } from './trouble.js';
@@ -10,6 +11,8 @@ export async function runSoak({ seconds, sampleCount = 45, plant, onSample }) {
   const samples = [];
   try {
     const closeLedger = await startTraffic(stage);
+    await startRooms(stage);
+    await startJobs(stage);
     const release = await startTrouble(stage);
     const began = performance.now();
     const elapsed = () => (performance.now() - began) / 1000;

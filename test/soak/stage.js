@@ -39,7 +39,10 @@ export async function openStage(plant) {
   const routes = [{ path: '/ask', service: 'desk', event: 'ask' }];
   for (const name of ['config', 'reflexes']) mkdirSync(join(folder, name));
   save('config/server.json', JSON.stringify({ routes, heartbeatMs: 2000, limits: lowLimits }));
-  save('config/reflexes.json', JSON.stringify({ reflexes: [{ use: 'stamp' }, { use: 'compress' }] }));
+  save(
+    'config/reflexes.json',
+    JSON.stringify({ reflexes: [{ use: 'stamp' }, { use: 'compress' }, { use: 'schedule' }] }),
+  );
   saveReflex(0);
 
   const nodeArgs = ['--expose-gc', '--import', new URL('probe.js', import.meta.url).href];

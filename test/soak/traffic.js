@@ -36,7 +36,8 @@ export async function startTraffic(stage) {
     build: recorded(stage, ({ n }) => n),
     poison: { retry: { attempts: 2, backoffMs: 10 }, handler: () => Promise.reject(new Error('poison')) },
   };
-  await burst(2, () => stage.connect({ name: 'desk', events: desk }));
+  for (const service of await burst(2, () => stage.connect({ name: 'desk', events: desk })))
+    service.on('error', ({ message }) => message.includes('poison') || stage.surprise(`desk: ${message}`));
   await stage.connect({ name: 'worker', events: { job: recorded(stage, undefined, { schema }) } });
   await stage.connect({ name: 'slow', events: { tick: recorded(stage, () => sleep(20), { concurrency: 1 }) } });
   const archive = await stage.connect({ name: 'archive', events: { file: {} } });
