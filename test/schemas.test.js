@@ -317,12 +317,9 @@ describe('event schemas', () => {
       }
       const before = await heapAfter(0);
       console.log((await heapAfter(1000)) - before);`;
-    const { stdout } = await promisify(execFile)(process.execPath, [
-      '--expose-gc',
-      '--input-type=module',
-      '-e',
-      script,
-    ]);
+    // Newer versions of V8 keep recent sources in a cache until memory is short.
+    const flags = ['--expose-gc', '--no-compilation-cache', '--input-type=module'];
+    const { stdout } = await promisify(execFile)(process.execPath, [...flags, '-e', script]);
     assert.ok(Number(stdout) < 1_000_000, `the heap grew by ${stdout}`);
   });
 });

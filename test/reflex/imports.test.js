@@ -88,8 +88,8 @@ describe('what a reflex imports', () => {
     for (const [source, message] of reasons)
       await assert.rejects(load({ 'a.ts': source }), { code: 'INVALID_CONFIG', message });
     assert.equal(
-      await load({ 'a.ts': `import { Stats, PathLike } from 'fs'; export default Stats.name as PathLike;` }),
-      'Stats',
+      await load({ 'a.ts': `import { Dirent, PathLike } from 'fs'; export default Dirent.name as PathLike;` }),
+      'Dirent',
     );
     await assert.rejects(load({ 'tsconfig.json': '{\n"compilerOptions" }' }), /tsconfig\.json:2: /);
   });
