@@ -1,6 +1,7 @@
 import assert from 'node:assert/strict';
 import { backoffMs } from '../../dist/sdk/base/backoff.js';
 import { Lru } from '../../dist/sdk/base/lru.js';
+import { TimeSlice } from '../../dist/server/base/time-slice.js';
 
 describe('a backoff', () => {
   it('doubles from its first wait up to its longest', () => {
@@ -19,5 +20,19 @@ describe('a bounded cache', () => {
     cache.set('b', 2);
     cache.set('d', 3);
     assert.deepEqual([cache.size, ...['a', 'b', 'c', 'd'].map((key) => cache.get(key))], [3, 1, 2, undefined, 3]);
+  });
+});
+
+describe('a time slice', () => {
+  it('is shared by the tasks that wait for it together', async () => {
+    const slice = new TimeSlice(5);
+    let hadTime = 0;
+    const useUp = async () => {
+      await slice.next();
+      if (!slice.isOver) hadTime++;
+      while (!slice.isOver);
+    };
+    await Promise.all([useUp(), useUp(), useUp()]);
+    assert.ok(hadTime <= 1, `${hadTime} tasks each had a slice`);
   });
 });

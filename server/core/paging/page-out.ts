@@ -161,7 +161,7 @@ export class PageOut {
     const alive = ready.filter(({ live }) => live.length > 0);
     const writes: Promise<void>[] = [];
     for (const group of groupsOf(alive, ({ live }) => runNameOf(live[0]!))) {
-      while (group.length > 0) writes.push(this.#writeAll(group.splice(0, PAGES_PER_COMMIT)));
+      while (group.length > 0) writes.push(this.#writeAll(group.splice(0, PAGES_PER_COMMIT), slice));
       // Always awaited, so that a write which need not wait for its run happens within the slice.
       await (slice.isOver ? slice.next() : undefined);
     }
@@ -169,7 +169,7 @@ export class PageOut {
   }
 
   /** What is no longer fit to be a page goes back on the list. */
-  async #writeAll(group: Segment[]): Promise<void> {
+  async #writeAll(group: Segment[], slice: TimeSlice): Promise<void> {
     const { runs, segments } = this.deps;
     const sample = group.find((segment) => this.#isOneRun(segment));
     if (sample !== undefined) {
@@ -182,7 +182,13 @@ export class PageOut {
           this.#write(fit, run);
       };
       if (run === undefined) write();
-      else await runs.exclusively(run, write);
+      else {
+        await runs.exclusively(run, async () => {
+          // One commit may let the writes of many runs go on at once.
+          while (slice.isOver) await slice.next();
+          write();
+        });
+      }
     }
     for (const segment of group) if (segment.live.length > 0) segments.waiting.add(segment);
   }
