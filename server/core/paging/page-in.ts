@@ -107,7 +107,7 @@ export class PageIn {
 
   /** For delayed mail that is due, and dead letters that are too old. */
   loadDue(run: PagedRun): void {
-    this.#loadFirst(run, 1).catch(async (error: unknown) => {
+    this.#loadFirst(run).catch(async (error: unknown) => {
       await this.afterFailure(error);
       if (!this.deps.stopped) this.loadDue(run);
     });
@@ -201,13 +201,13 @@ export class PageIn {
     return this.deps.sleep(RETRY_MS);
   }
 
-  #loadFirst(run: PagedRun, most = MAX_AHEAD): Promise<unknown> {
+  #loadFirst(run: PagedRun): Promise<unknown> {
     const { capacity, runs } = this.deps;
-    const share = Math.ceil(capacity.window / 4 / SEGMENT_MESSAGES / runs.byId.size);
+    const ahead = Math.min(MAX_AHEAD, Math.ceil(capacity.window / 4 / SEGMENT_MESSAGES / runs.byId.size));
     return (run.loading ??= this.#work(run, async () => {
       try {
         const { first } = run.record;
-        if (first !== undefined) await this.#take(run, await runs.pages(run.id, first, Math.min(most, share)), true);
+        if (first !== undefined) await this.#take(run, await runs.nextPages(run, first, ahead), true);
       } finally {
         run.loading = undefined;
       }

@@ -92,6 +92,11 @@ export const unnoticedRange = (senderId: string): Range => within(`unnoticed/${s
 /** The rows of `times` for the pages that have expired mail. */
 export const expiredRange = (time: number): Range => ({ from: 'expiry/', to: `expiry/${sortable(time + 1)}` });
 
+export const orderedUpTo = (run: string, order: number): Range => ({
+  from: `${run}/`,
+  to: `${run}/${sortable(order + 1)}`,
+});
+
 export const within = (prefix: string): Range => ({ from: prefix, to: keyAfterAll(prefix) });
 
 /** The key of a page, by its first message in the run's order. */

@@ -1,12 +1,12 @@
 import { setImmediate } from 'node:timers/promises';
 import type { Deadlines } from '../../../sdk/base/deadlines.js';
-import { fromSystemTime } from '../../../sdk/base/time.js';
+import { fromSystemTime, now, toSystemTime } from '../../../sdk/base/time.js';
 import { Span } from '../../../sdk/protocol/bytes.js';
 import { pack, unpack } from '../../../sdk/protocol/frames.js';
 import type { Committer } from '../../store/committer.js';
 import { keyAfter, keyAfterAll, runIn, scanAll, segmentIn, Unreadable } from '../../store/journal.js';
 import { Lane } from '../model/lane.js';
-import { Marker, PagedRun, parsePageKey, type RunRecord } from '../model/paged-run.js';
+import { Marker, PagedRun, parsePageKey, type RunKind, type RunRecord } from '../model/paged-run.js';
 import type { Eventually } from '../model/policy.js';
 import type { Queue } from '../model/queue.js';
 import { Route } from '../model/route.js';
@@ -17,7 +17,7 @@ import type { Segments } from '../persistence/segments.js';
 import type { Backlog } from '../queues/backlog.js';
 import type { CopyStates } from '../queues/copy-states.js';
 import type { Addresses } from '../registry/addresses.js';
-import { emptyRun, kindOf, within, withPage } from './page-index.js';
+import { emptyRun, kindOf, orderedUpTo, within, withPage } from './page-index.js';
 
 const NOBODY = Object.freeze({ id: '' });
 /** In `totals`, before the key of a damaged page. Such a page outlives its run, and this is how a start finds it. */
@@ -96,9 +96,9 @@ export class PagedRuns {
   }
 
   /** The first pages from a key on. */
-  async pages(id: string, from: string, limit: number): Promise<Page[]> {
+  async pages(id: string, from: string, limit: number, to = within(`${id}/`).to): Promise<Page[]> {
     const { committer, damaged, segments } = this.deps;
-    const range = { from, to: within(`${id}/`).to, limit };
+    const range = { from, to, limit };
     segments.readsFail = false;
     const pages = await damaged.scan('pages', range, decodeEnvelopes).catch((error: unknown) => {
       segments.readsFail = true;
@@ -111,6 +111,13 @@ export class PagedRuns {
       committer.put('totals', DAMAGED + key, new Uint8Array());
     }
     return pages;
+  }
+
+  /** The pages that a run is to give up next. Of delayed or dead mail, that is the first and any others that are due. */
+  nextPages({ id, record: { kind } }: PagedRun, first: string, limit: number): Promise<Page[]> {
+    if (kind === 'queued') return this.pages(id, first, limit);
+    const lastOrder = Math.max(parsePageKey(first).order, toSystemTime(now()) - this.#keepMs(kind));
+    return this.pages(id, first, limit, orderedUpTo(id, lastOrder).to);
   }
 
   /** The key of a segment's page, found without the indexes. */
@@ -179,6 +186,10 @@ export class PagedRuns {
     return run;
   }
 
+  #keepMs(kind: RunKind): number {
+    return kind === 'dead' ? this.deps.limits.deadLetterMs : 0;
+  }
+
   #set(run: PagedRun, record: RunRecord): void {
     const { kind, namespace, first, idLevel } = record;
     this.deps.copies.changeRun(run, () => (run.record = record));
@@ -187,7 +198,7 @@ export class PagedRuns {
     else this.byId.set(run.id, run);
     if (kind === 'queued') return;
     this.#timers.cancel(run.timer);
-    const keepMs = kind === 'dead' ? this.deps.limits.deadLetterMs : 0;
+    const keepMs = this.#keepMs(kind);
     run.timer =
       first === undefined ? undefined : this.#timers.add(fromSystemTime(parsePageKey(first).order) + keepMs, run);
     if (kind === 'delayed') return;
