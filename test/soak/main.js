@@ -5,12 +5,12 @@ import { runSoak } from './run.js';
 import { lowLimits, plants } from './stage.js';
 
 const USAGE = `Usage: npm run soak -- [--minutes N] [--plant ${Object.keys(plants).join('|')}]
---minutes: 15 by default. In under 5, the server may still be warming up at the end.
+--minutes: 45 by default. V8 goes on optimising rare paths for about 20, which a shorter run may take for a leak.
 --plant: adds a fault, which the run must then report.`;
 
 function readArguments() {
   try {
-    const options = { minutes: { type: 'string', default: '15' }, plant: { type: 'string' } };
+    const options = { minutes: { type: 'string', default: '45' }, plant: { type: 'string' } };
     const { minutes, plant } = parseArgs({ options }).values;
     if (!(minutes > 0)) throw new Error('--minutes takes a number above 0.');
     if (plant !== undefined && !Object.hasOwn(plants, plant)) throw new Error('There is no such plant.');
