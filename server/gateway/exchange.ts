@@ -1,3 +1,4 @@
+import { once } from 'node:events';
 import type { IncomingMessage, ServerResponse } from 'node:http';
 import { ReflexError, toFailure } from '../../sdk/protocol/errors.js';
 import type { GatewayLimits } from '../config/web.js';
@@ -110,8 +111,20 @@ export class Exchange {
     const { status, text } = this.format.fault(reason, error instanceof HttpError ? error.status : statusOf(reason));
     const retryAfterMs = reason.retryAfterMs ?? (status === 429 || status === 503 ? 1000 : undefined);
     if (retryAfterMs !== undefined) this.set('retry-after', `${Math.ceil(retryAfterMs / 1000)}`);
-    if (status === 401) for (const challenge of challengesFor(this.request)) this.set('www-authenticate', challenge);
-    this.end(status, text);
+    const challenges = status === 401 ? challengesFor(this.request) : [];
+    for (const challenge of challenges) this.set('www-authenticate', challenge);
+    // Java's client may hang if it is asked for a password while it is still sending.
+    const mustWait = !this.request.complete && challenges.some((one) => one.startsWith('Basic'));
+    if (mustWait) void this.#discardBody().then(() => this.end(status, text));
+    else this.end(status, text);
+  }
+
+  /** It does not count as a call meanwhile, or strangers could take every place by sending slowly. */
+  async #discardBody(): Promise<void> {
+    const signal = AbortSignal.timeout(this.load.limits.receiveMs);
+    this.load.calls--;
+    await once(this.request.resume(), 'end', { signal }).catch(() => {});
+    this.load.calls++;
   }
 
   end(status: number, text?: string): void {

@@ -5,7 +5,7 @@ import { fileURLToPath } from 'node:url';
 import { call, echoRoute, get, open } from '../gateway/support.js';
 import { cheapHash } from '../shipped/policy-rig.js';
 import { startProcess } from '../support/processes.js';
-import { needProgram, useRig } from '../support/rig.js';
+import { eventually, needProgram, useRig } from '../support/rig.js';
 
 describe('HTTP clients as they come', () => {
   const rig = useRig();
@@ -62,6 +62,25 @@ describe('HTTP clients as they come', () => {
       assert.equal(await challengeOf(path, { 'sec-fetch-site': 'same-origin' }), 'Bearer');
       assert.equal(await challengeOf(path, { authorization: 'Bearer wrong' }), 'Bearer');
     }
+  });
+
+  it('asks for a password once the body has come, and serves others meanwhile', async () => {
+    const server = await start({ reflexes, gateway: { calls: 1 } });
+    const authorization = `Basic ${btoa('shop:open sesame')}`;
+    const slow = open(server, '/echo', { headers: { 'content-length': 5, expect: '100-continue' } });
+    await once(slow, 'continue');
+    slow.write('"te');
+    await eventually(async () => (await get(server, '/echo', { authorization })).status === 200);
+    assert.equal(slow.res, null);
+    assert.equal((await slow.end('a"').answer).status, 401);
+  });
+
+  it('asks for a password after gateway.receiveMs, if the body never comes', async () => {
+    const server = await start({ reflexes, gateway: { receiveMs: 100 } });
+    const stalled = open(server, '/echo', { headers: { 'content-length': 5 } });
+    stalled.write('"te');
+    assert.equal((await stalled.answer).status, 401);
+    stalled.destroy();
   });
 
   it('answers HEAD as it does GET, with no body', async () => {
